@@ -1,0 +1,1 @@
+//! Golden data recorded on chips, and the code that replays it through the emulator.

@@ -1,0 +1,71 @@
+//! Who touches memory, how, and from which line.
+
+use std::fmt;
+
+use serde::Serialize;
+use tilesim_isa::SiteId;
+
+/// Something that runs a program, as a report names it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Actor {
+    /// The launch itself, before any instruction or after the last.
+    Launch,
+    Warp {
+        block: [u32; 3],
+        warp: u32,
+    },
+    Core {
+        core: u32,
+        grid_step: Vec<u64>,
+    },
+}
+
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Actor::Launch => f.write_str("the launch"),
+            Actor::Warp { block: [x, y, z], warp } => {
+                write!(f, "warp {warp} (warpgroup {}) of block ({x}, {y}, {z})", warp / 4)
+            }
+            Actor::Core { core, grid_step } if grid_step.is_empty() => write!(f, "core {core}"),
+            Actor::Core { core, grid_step } => write!(f, "core {core} at grid step {grid_step:?}"),
+        }
+    }
+}
+
+/// The route by which an access reaches memory. Routes are not ordered among each other unless
+/// the program says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Proxy {
+    /// The actor's own loads and stores.
+    Generic,
+    /// A copy engine (TMA, or a TPU's DMA), or a tensor core reading shared memory.
+    Async,
+    /// `tcgen05` operations on tensor memory.
+    TensorCore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AccessKind {
+    Read,
+    Write,
+}
+
+impl fmt::Display for AccessKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            AccessKind::Read => "read",
+            AccessKind::Write => "write",
+        })
+    }
+}
+
+/// What accompanies every read and write of emulated memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    /// A warp's number within its cluster, or a core's within its device.
+    pub actor: u32,
+    pub proxy: Proxy,
+    pub site: SiteId,
+}

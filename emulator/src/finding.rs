@@ -1,0 +1,141 @@
+//! What is wrong with a kernel, as data.
+
+use std::fmt;
+
+use serde::Serialize;
+use tilesim_isa::{Site, Unsupported};
+
+use crate::{Actor, Stop};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(into = "&'static str")]
+#[non_exhaustive]
+pub enum Kind {
+    Deadlock,
+    BarrierMisuse,
+    OutOfBounds,
+    ResourceLimit,
+    IllegalInstruction,
+    Assertion,
+}
+
+impl From<Kind> for &'static str {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Deadlock => "deadlock",
+            Kind::BarrierMisuse => "barrier-misuse",
+            Kind::OutOfBounds => "out-of-bounds",
+            Kind::ResourceLimit => "resource-limit",
+            Kind::IllegalInstruction => "illegal-instruction",
+            Kind::Assertion => "assertion",
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str((*self).into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// Only suspicious.
+    Warning,
+    /// A chip can go wrong.
+    Error,
+}
+
+/// One side of a finding.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Party {
+    pub site: Site,
+    pub actor: Actor,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    pub kind: Kind,
+    pub severity: Severity,
+    pub message: String,
+    pub at: Party,
+    pub other: Option<Party>,
+    pub buffer: Option<String>,
+    /// The element of `buffer`.
+    pub index: Option<Vec<i64>>,
+    /// Further facts, a line each, such as the other waiters of a deadlock.
+    pub notes: Vec<String>,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let severity = match self.severity {
+            Severity::Warning => "warning",
+            Severity::Error => "error",
+        };
+        write!(f, "{severity}[{}]: {}", self.kind, self.message)?;
+        for party in std::iter::once(&self.at).chain(&self.other) {
+            write!(f, "\n  --> {}, in {}", party.site, party.actor)?;
+        }
+        self.notes.iter().try_for_each(|note| write!(f, "\n  = note: {note}"))
+    }
+}
+
+/// Why a unit or a memory refused an operation. The executor adds who asked, and where.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault(Box<Cause>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Cause {
+    Finding(Finding),
+    Unsupported(String),
+}
+
+impl Fault {
+    #[cold]
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Fault(Box::new(Cause::Finding(Finding {
+            kind,
+            severity: Severity::Error,
+            message: message.into(),
+            at: Party { site: Site::default(), actor: Actor::Launch },
+            other: None,
+            buffer: None,
+            index: None,
+            notes: Vec::new(),
+        })))
+    }
+
+    /// `what` is a noun phrase, as in [`Unsupported`].
+    #[cold]
+    pub fn unsupported(what: impl Into<String>) -> Self {
+        Fault(Box::new(Cause::Unsupported(what.into())))
+    }
+
+    pub fn in_buffer(self, name: impl Into<String>, index: Option<Vec<i64>>) -> Self {
+        self.amend(|finding| (finding.buffer, finding.index) = (Some(name.into()), index))
+    }
+
+    pub fn with_note(self, note: impl Into<String>) -> Self {
+        self.amend(|finding| finding.notes.push(note.into()))
+    }
+
+    fn amend(mut self, change: impl FnOnce(&mut Finding)) -> Self {
+        if let Cause::Finding(finding) = &mut *self.0 {
+            change(finding);
+        }
+        self
+    }
+
+    pub fn at(self, site: &Site, actor: Actor) -> Stop {
+        let site = site.clone();
+        match *self.0 {
+            Cause::Finding(finding) => {
+                Stop::Finding(Box::new(Finding { at: Party { site, actor }, ..finding }))
+            }
+            Cause::Unsupported(what) => Stop::Unsupported(Unsupported { what, site }),
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Executes the programs of `tilesim-isa`: memories, units, the two executors and their findings.
+//!
+//! Nothing here knows about MLIR, PTX text, Python or files.
+
+mod access;
+mod finding;
+mod run;
+
+pub use access::{Access, AccessKind, Actor, Proxy};
+pub use finding::{Fault, Finding, Kind, Party, Severity};
+pub use run::{Buffers, Checks, Interrupt, Options, Report, Stop};

@@ -1,0 +1,73 @@
+//! What goes into a run of either executor, and what comes out.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tilesim_isa::Unsupported;
+
+use crate::Finding;
+
+/// A launch's arrays: dense, row-major, little-endian, and packed if narrower than a byte.
+///
+/// An input that is aliased to an output is not read. Its slice may be empty, and the output
+/// holds its contents on entry.
+#[derive(Debug, Default)]
+pub struct Buffers<'a> {
+    pub inputs: Vec<&'a [u8]>,
+    pub outputs: Vec<&'a mut [u8]>,
+}
+
+/// What a finding does to a run that could go on. One that cannot, such as a deadlock, always stops.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Checks {
+    #[default]
+    Raise,
+    Warn,
+    Off,
+}
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    pub checks: Checks,
+    /// Picks among the legal schedules.
+    pub seed: u64,
+    /// How many clusters a GPU holds at once, in place of the number that the target would.
+    pub resident_clusters: Option<std::num::NonZeroU32>,
+    pub interrupt: Interrupt,
+}
+
+/// Lets another thread end a run. Clones share one flag.
+#[derive(Clone, Debug, Default)]
+pub struct Interrupt(Arc<AtomicBool>);
+
+impl Interrupt {
+    pub fn request(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn poll(&self) -> Result<(), Stop> {
+        if self.0.load(Ordering::Relaxed) { Err(Stop::Interrupted) } else { Ok(()) }
+    }
+}
+
+/// Why a run ended early.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Stop {
+    #[error("{0}")]
+    Finding(Box<Finding>),
+    #[error(transparent)]
+    Unsupported(Unsupported),
+    #[error("interrupted")]
+    Interrupted,
+}
+
+/// What a run produced besides its outputs, whether or not it reached its end.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The findings that did not stop the run.
+    pub findings: Vec<Finding>,
+    /// What the kernel printed.
+    pub printed: String,
+}

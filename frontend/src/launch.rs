@@ -1,0 +1,63 @@
+//! Everything that describes one kernel launch, apart from its input bytes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tilesim_isa::number::Dtype;
+use tilesim_isa::{Site, Target};
+
+/// What JAX would have handed to the device compiler.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Launch {
+    pub target: Target,
+    pub name: String,
+    /// The Mosaic module in MLIR's generic form, with locations.
+    pub module: String,
+    /// The call's operands in order. On a TPU, dynamic grid bounds come first.
+    pub inputs: Vec<Array>,
+    pub outputs: Vec<Array>,
+    /// Pairs of an input and the output that shares its memory.
+    #[serde(default)]
+    pub aliases: Vec<(usize, usize)>,
+    /// The user's call of the kernel: the place of whatever has no line of its own.
+    #[serde(default)]
+    pub call_site: Site,
+    /// The places of the module's functions by symbol, such as a TPU window's index map.
+    #[serde(default)]
+    pub function_sites: BTreeMap<String, Site>,
+    /// Compiler parameters that are not in the module, such as `vmem_limit_bytes`.
+    #[serde(default)]
+    pub compiler_params: BTreeMap<String, serde_json::Value>,
+    /// The axes of the enclosing `shard_map`, outermost first.
+    #[serde(default)]
+    pub mesh: Vec<MeshAxis>,
+}
+
+/// A dense, row-major operand or result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Array {
+    pub dtype: Dtype,
+    pub shape: Vec<u64>,
+    /// The kernel's own name for the reference.
+    #[serde(default)]
+    pub name: Option<String>,
+    /// Where the caller pinned the array, in JAX's words; by default, main memory.
+    #[serde(default)]
+    pub memory_space: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MeshAxis {
+    pub name: String,
+    pub size: u64,
+}
+
+impl Launch {
+    /// The output that shares the memory of input number `input`.
+    pub fn alias_of(&self, input: usize) -> Option<usize> {
+        self.aliases.iter().find(|pair| pair.0 == input).map(|pair| pair.1)
+    }
+}

@@ -1,0 +1,10 @@
+//! Turns the MLIR and PTX text of a kernel into a program of `tilesim-isa`, with source lines.
+//!
+//! Nothing here knows how a program executes.
+
+mod error;
+mod launch;
+pub mod mlir;
+
+pub use error::Error;
+pub use launch::{Array, Launch, MeshAxis};

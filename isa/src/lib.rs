@@ -1,0 +1,10 @@
+//! What the chips are: number formats, targets, descriptors, layouts and the two instruction sets.
+//!
+//! Everything here is pure data and functions. Nothing knows about memory, scheduling or files.
+
+pub mod number;
+pub mod source;
+pub mod target;
+
+pub use source::{Site, SiteId, Sites, Unsupported};
+pub use target::Target;

@@ -1,0 +1,19 @@
+//! Number formats, and the one rounding routine that they share.
+
+mod dtype;
+mod float;
+
+pub use dtype::{Dtype, UnknownDtype};
+pub use float::{Float, Overflow, Rounding};
+
+/// The low `bits` bits set, for `bits` up to 64.
+#[inline(always)]
+pub const fn low_mask(bits: u32) -> u64 {
+    if bits >= 64 { u64::MAX } else { (1 << bits) - 1 }
+}
+
+/// Reads the low `bits` bits of `value`, 1 to 64 of them, as two's complement.
+#[inline(always)]
+pub const fn sign_extend(value: u64, bits: u32) -> i64 {
+    ((value << (64 - bits)) as i64) >> (64 - bits)
+}

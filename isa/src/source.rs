@@ -1,0 +1,76 @@
+//! Where an instruction came from in the user's program.
+
+use std::fmt;
+use std::ops::Index;
+
+use serde::{Deserialize, Serialize};
+
+/// A place in the user's source.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Site {
+    /// Empty when the place is unknown.
+    pub file: String,
+    /// Counted from 1; 0 when the place is unknown.
+    pub line: u32,
+    /// Counted from 0, as Python does.
+    #[serde(default)]
+    pub column: u32,
+}
+
+impl Site {
+    pub fn is_known(&self) -> bool {
+        !self.file.is_empty()
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_known() {
+            write!(f, "{}:{}", self.file, self.line)
+        } else {
+            f.write_str("an unknown line")
+        }
+    }
+}
+
+/// An index into a program's [`Sites`]. The default is the unknown place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SiteId(u32);
+
+impl SiteId {
+    pub const UNKNOWN: SiteId = SiteId(0);
+}
+
+/// The places that one program refers to.
+#[derive(Clone, Debug)]
+pub struct Sites(Vec<Site>);
+
+impl Default for Sites {
+    fn default() -> Self {
+        Sites(vec![Site::default()])
+    }
+}
+
+impl Sites {
+    pub fn push(&mut self, site: Site) -> SiteId {
+        self.0.push(site);
+        SiteId(self.0.len() as u32 - 1)
+    }
+}
+
+impl Index<SiteId> for Sites {
+    type Output = Site;
+
+    fn index(&self, id: SiteId) -> &Site {
+        &self.0[id.0 as usize]
+    }
+}
+
+/// Something that may well be legal on the chip, but that tilesim cannot run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("tilesim does not support {what}, used at {site}")]
+pub struct Unsupported {
+    /// A noun phrase, such as "the operation `math.erf`".
+    pub what: String,
+    pub site: Site,
+}

@@ -1,0 +1,125 @@
+//! From a launch to its outputs.
+
+use tilesim_emulator::Stop;
+
+use crate::{Array, Buffers, Chip, Finding, Launch, Options, Report, Unsupported};
+
+/// Why a kernel gave no result.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The kernel is at fault.
+    #[error("{0}")]
+    Finding(Box<Finding>),
+    #[error(transparent)]
+    Unsupported(Unsupported),
+    /// The launch is malformed, or the buffers do not fit it.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl From<Stop> for Error {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::Finding(finding) => Error::Finding(finding),
+            Stop::Unsupported(unsupported) => Error::Unsupported(unsupported),
+            Stop::Interrupted => Error::Interrupted,
+        }
+    }
+}
+
+impl From<tilesim_frontend::Error> for Error {
+    fn from(error: tilesim_frontend::Error) -> Self {
+        match error {
+            tilesim_frontend::Error::Unsupported(unsupported) => Error::Unsupported(unsupported),
+            other => Error::Invalid(other.to_string()),
+        }
+    }
+}
+
+/// A lowered launch, which can run any number of times, from any thread.
+#[derive(Debug)]
+pub struct Kernel {
+    launch: Launch,
+    program: Program,
+}
+
+#[derive(Debug)]
+enum Program {
+    Gpu(()),
+
+    Tpu(()),
+}
+
+impl Kernel {
+    pub fn lower(launch: Launch) -> Result<Kernel, Error> {
+        check_aliases(&launch)?;
+        let program = match launch.target.chip {
+            Chip::Gpu(_) => Program::Gpu(()),
+
+            Chip::Tpu(_) => Program::Tpu(()),
+        };
+        Ok(Kernel { launch, program })
+    }
+
+    pub fn launch(&self) -> &Launch {
+        &self.launch
+    }
+
+    /// Runs the kernel. `report` is filled in even if the run ends early.
+    pub fn run(
+        &self,
+        buffers: Buffers,
+        options: &Options,
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        let Launch { inputs, outputs, .. } = &self.launch;
+        let is_aliased = |input| self.launch.alias_of(input).is_some();
+        check_sizes("input", inputs, &buffers.inputs, is_aliased)?;
+        check_sizes("output", outputs, &buffers.outputs, |_| false)?;
+        let _ = (options, report);
+        match &self.program {
+            Program::Gpu(()) => Err(Error::Invalid("no GPU executor".into())),
+
+            Program::Tpu(()) => Err(Error::Invalid("no TPU executor".into())),
+        }
+    }
+}
+
+fn check_aliases(launch: &Launch) -> Result<(), Error> {
+    let bytes = |array: &Array| array.dtype.bytes(&array.shape);
+    for (at, &(input, output)) in launch.aliases.iter().enumerate() {
+        let repeated = launch.aliases[..at].iter().any(|pair| pair.0 == input || pair.1 == output);
+        let arrays = launch.inputs.get(input).zip(launch.outputs.get(output));
+        if repeated || arrays.is_none_or(|(input, output)| bytes(input) != bytes(output)) {
+            return Err(Error::Invalid(format!(
+                "input {input} cannot be aliased to output {output}: \
+                 both must exist, be equally large, and have no other alias"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn check_sizes(
+    role: &str,
+    arrays: &[Array],
+    buffers: &[impl AsRef<[u8]>],
+    is_unused: impl Fn(usize) -> bool,
+) -> Result<(), Error> {
+    if arrays.len() != buffers.len() {
+        let (expected, given) = (arrays.len(), buffers.len());
+        return Err(Error::Invalid(format!("the kernel has {expected} {role}s, but got {given}")));
+    }
+    for (index, (Array { dtype, shape, .. }, buffer)) in arrays.iter().zip(buffers).enumerate() {
+        let given = buffer.as_ref().len() as u64;
+        if dtype.bytes(shape) != Some(given) && !is_unused(index) {
+            return Err(Error::Invalid(format!(
+                "{role} {index} is {dtype}{shape:?}, which does not fit its buffer of {given} bytes"
+            )));
+        }
+    }
+    Ok(())
+}
