@@ -5,6 +5,7 @@
 mod access;
 mod finding;
 mod run;
+pub mod tensor_core;
 
 pub use access::{Access, AccessKind, Actor, Proxy};
 pub use finding::{Fault, Finding, Kind, Party, Severity};

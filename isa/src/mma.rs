@@ -1,0 +1,105 @@
+//! The number types of `wgmma.mma_async` and `tcgen05.mma`, and how each combination is summed.
+
+use crate::number::Float;
+
+/// The bytes of K that one instruction takes from a row of A or a column of B.
+pub const DEPTH_BYTES: usize = 32;
+
+/// The type of A or of B.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Element {
+    Float(Float),
+    /// An f32 whose low 13 bits are ignored.
+    Tf32,
+    S8,
+    U8,
+}
+
+/// The type of D. Each element has a 32-bit word, and an f16 is its low half.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Accumulator {
+    F32,
+    F16,
+    S32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unit {
+    Wgmma,
+    Tcgen05,
+}
+
+/// Everything that decides the bits of one step `D = A * B + D`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Arithmetic {
+    pub unit: Unit,
+    pub a: Element,
+    pub b: Element,
+    pub d: Accumulator,
+    /// Whether an integer sum is clamped instead of wrapped.
+    pub saturate: bool,
+}
+
+/// How a floating-point step cuts its terms and its sum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Alignment {
+    /// The bits that every term keeps below the largest exponent.
+    pub term_bits: i32,
+    /// The least value that the largest exponent is taken to have.
+    pub exponent_floor: i32,
+    /// The fraction bits that an f32 result keeps.
+    pub result_bits: i32,
+}
+
+impl Element {
+    /// The bytes that an element takes in an operand; fp6 and fp4 take a whole one.
+    pub const fn bytes(self) -> usize {
+        match self {
+            Element::Float(format) => format.bits().div_ceil(8) as usize,
+            Element::Tf32 => 4,
+            Element::S8 | Element::U8 => 1,
+        }
+    }
+
+    /// The K of one instruction.
+    pub const fn depth(self) -> usize {
+        DEPTH_BYTES / self.bytes()
+    }
+
+    fn is_fp8(self) -> bool {
+        matches!(self, Element::Float(Float::E4m3 | Float::E5m2))
+    }
+
+    fn is_f8f6f4(self) -> bool {
+        self.is_fp8() || matches!(self, Element::Float(Float::E3m2 | Float::E2m3 | Float::E2m1))
+    }
+}
+
+impl Arithmetic {
+    /// Whether the unit has this combination.
+    pub fn is_legal(&self) -> bool {
+        let both = |test: fn(Element) -> bool| test(self.a) && test(self.b);
+        if self.d == Accumulator::S32 {
+            return both(|element| matches!(element, Element::S8 | Element::U8));
+        }
+        let types_fit = match (self.a, self.unit) {
+            (Element::Float(Float::F16), _) => self.a == self.b,
+            (Element::Float(Float::Bf16) | Element::Tf32, _) => {
+                self.a == self.b && self.d == Accumulator::F32
+            }
+            (_, Unit::Wgmma) => both(Element::is_fp8),
+            (_, Unit::Tcgen05) => both(Element::is_f8f6f4),
+        };
+        types_fit && !self.saturate
+    }
+
+    /// Meaningless for integers, whose sums are exact.
+    pub fn alignment(&self) -> Alignment {
+        let short = self.unit == Unit::Wgmma && self.a.is_fp8();
+        Alignment {
+            term_bits: if short { 13 } else { 25 },
+            exponent_floor: if self.d == Accumulator::F16 { -21 } else { -133 },
+            result_bits: if short { 13 } else { 23 },
+        }
+    }
+}
