@@ -1,0 +1,147 @@
+//! The module `tilesim._native`: the Rust facade, with JSON for records and bytes for arrays.
+
+mod buffers;
+
+use std::num::NonZeroU32;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use pyo3::buffer::PyBuffer;
+use pyo3::exceptions::{PyException, PyValueError};
+use pyo3::prelude::*;
+use serde_json::{Value, json};
+use tilesim::{Checks, Chip, Error, Finding, Options, Report, Target};
+
+pyo3::create_exception!(_native, Failure, PyException, "Holds the JSON of a failed lowering.");
+
+/// What JAX may ask about the target's devices, as JSON.
+#[pyfunction]
+fn describe_target(name: &str) -> PyResult<String> {
+    let target: Target = name.parse().map_err(value_error)?;
+    let (family, mut device) = match target.chip {
+        Chip::Gpu(gpu) => {
+            let (major, minor) = gpu.compute_capability;
+            let device = json!({
+                "compute_capability": format!("{major}.{minor}"),
+                "core_count": gpu.multiprocessors,
+                "shared_memory_per_block_optin": gpu.smem_bytes_per_block,
+            });
+            ("GPU", device)
+        }
+        Chip::Tpu(tpu) => ("TPU", json!({ "num_cores": tpu.cores })),
+    };
+    device["device_kind"] = target.device_kind.into();
+    Ok(json!({ "name": target.name, "family": family, "device": device }).to_string())
+}
+
+#[pyclass(frozen)]
+#[derive(Default)]
+struct Interrupt(tilesim::Interrupt);
+
+#[pymethods]
+impl Interrupt {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    fn request(&self) {
+        self.0.request();
+    }
+}
+
+#[pyclass(frozen)]
+struct Kernel(tilesim::Kernel);
+
+#[pymethods]
+impl Kernel {
+    #[new]
+    fn lower(py: Python<'_>, launch: &str) -> PyResult<Self> {
+        let lower = || {
+            let launch = serde_json::from_str(launch);
+            tilesim::Kernel::lower(launch.map_err(|error| Error::Invalid(error.to_string()))?)
+        };
+        let kernel = py.detach(|| guarded(lower));
+        kernel.map(Kernel).map_err(|failure| Failure::new_err(failure.to_string()))
+    }
+
+    /// Returns the run's findings, prints and failure, if any, as JSON.
+    #[pyo3(signature = (inputs, outputs, *, checks, seed, resident_clusters, interrupt))]
+    fn run(
+        &self,
+        inputs: Vec<PyBuffer<u8>>,
+        outputs: Vec<PyBuffer<u8>>,
+        checks: &str,
+        seed: u64,
+        resident_clusters: Option<NonZeroU32>,
+        interrupt: &Bound<'_, Interrupt>,
+    ) -> PyResult<String> {
+        let mut options = Options::default();
+        options.checks = match checks {
+            "raise" => Checks::Raise,
+            "warn" => Checks::Warn,
+            "off" => Checks::Off,
+            other => return Err(value_error(format!("unknown checks {other:?}"))),
+        };
+        options.seed = seed;
+        options.resident_clusters = resident_clusters;
+        options.interrupt = interrupt.get().0.clone();
+
+        let mut report = Report::default();
+        let result = buffers::lend(&inputs, &outputs, |buffers| {
+            interrupt.py().detach(|| guarded(|| self.0.run(buffers, &options, &mut report)))
+        });
+        let failure = result.map_err(value_error)?.err();
+        let findings: Vec<_> = report.findings.iter().map(finding_json).collect();
+        let outcome = json!({ "findings": findings, "printed": report.printed, "failure": failure });
+        Ok(outcome.to_string())
+    }
+}
+
+/// Runs `work`, and describes its error or its panic.
+fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Value> {
+    match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(result) => result.map_err(|error| error_json(&error)),
+        Err(panic) => {
+            let formatted = panic.downcast_ref::<String>().map(String::as_str);
+            let cause = formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+            Err(json!({ "type": "panic", "text": format!("a bug in tilesim: {cause}") }))
+        }
+    }
+}
+
+fn error_json(error: &Error) -> Value {
+    let text = error.to_string();
+    match error {
+        Error::Finding(finding) => json!({ "type": "finding", "finding": finding_json(finding) }),
+        Error::Unsupported(cause) => {
+            json!({ "type": "unsupported", "text": text, "site": cause.site })
+        }
+        Error::Interrupted => json!({ "type": "interrupted" }),
+        _ => json!({ "type": "invalid", "text": text }),
+    }
+}
+
+fn finding_json(finding: &Finding) -> Value {
+    let party =
+        |party: &tilesim::Party| json!({ "site": party.site, "where": party.actor.to_string() });
+    json!({
+        "kind": finding.kind,
+        "severity": finding.severity,
+        "message": finding.message,
+        "at": party(&finding.at),
+        "other": finding.other.as_ref().map(party),
+        "buffer": finding.buffer,
+        "index": finding.index,
+        "report": finding.to_string(),
+    })
+}
+
+fn value_error(cause: impl ToString) -> PyErr {
+    PyValueError::new_err(cause.to_string())
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{Failure, Interrupt, Kernel, describe_target};
+}

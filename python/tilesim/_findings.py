@@ -1,0 +1,93 @@
+"""What tilesim reports, built from the records of the native module."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+
+@dataclasses.dataclass(frozen=True)
+class Party:
+    """The other side of a finding."""
+
+    file: str
+    line: int
+    where: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """Something wrong with a kernel. `str()` gives the whole report."""
+
+    kind: str
+    severity: Literal["error", "warning"]
+    message: str
+    file: str
+    line: int
+    where: str
+    """The warp or core, and its place in the grid."""
+    other: Party | None
+    buffer: str | None
+    index: tuple[int, ...] | None
+    """The element of `buffer`."""
+    report: str = dataclasses.field(repr=False)
+
+    def __str__(self) -> str:
+        return self.report
+
+
+class KernelError(Exception):
+    """The kernel is at fault."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+        self.kind = finding.kind
+        self.file = finding.file
+        self.line = finding.line
+
+
+class KernelWarning(UserWarning):
+    """A finding that did not stop its kernel."""
+
+
+class Unsupported(Exception):
+    """The kernel may well be right, but tilesim cannot run it."""
+
+    def __init__(self, message: str, file: str = "", line: int = 0) -> None:
+        super().__init__(message)
+        self.file = file
+        self.line = line
+
+
+def read_finding(record: Mapping[str, Any]) -> Finding:
+    at = _read_party(record["at"])
+    return Finding(
+        kind=record["kind"],
+        severity=record["severity"],
+        message=record["message"],
+        file=at.file,
+        line=at.line,
+        where=at.where,
+        other=record["other"] and _read_party(record["other"]),
+        buffer=record["buffer"],
+        index=None if record["index"] is None else tuple(record["index"]),
+        report=record["report"],
+    )
+
+
+def _read_party(record: Mapping[str, Any]) -> Party:
+    return Party(record["site"]["file"], record["site"]["line"], record["where"])
+
+
+def read_failure(record: Mapping[str, Any]) -> Exception:
+    match record["type"]:
+        case "finding":
+            return KernelError(read_finding(record["finding"]))
+        case "unsupported":
+            return Unsupported(record["text"], record["site"]["file"], record["site"]["line"])
+        case "invalid":
+            return ValueError(record["text"])
+        case "interrupted":
+            return InterruptedError("the kernel was interrupted")
+        case _:
+            return RuntimeError(record["text"])

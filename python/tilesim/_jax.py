@@ -1,0 +1,382 @@
+"""The seam with JAX, and the only file that touches its private modules.
+
+JAX's own GPU or TPU lowering is registered for the CPU. It runs to its end, with every check that
+it makes, and the custom call that it emits is swapped for a callback into the emulator.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import importlib
+import math
+import os
+import types
+import warnings
+from collections.abc import Buffer, Callable, Iterator, Mapping, Sequence
+from typing import Any
+from unittest import mock
+
+import jax
+import numpy as np
+
+from tilesim._ctrl_c import shield
+from tilesim._findings import Unsupported
+from tilesim._launch import Array, Launch, MeshAxis, Site, Target
+
+KNOWN_VERSIONS = ("0.11.1", "0.11.2", "0.12.1")
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_CUDA_VERSION = 13000
+_TPU_PARAMS = (
+    "vmem_limit_bytes",
+    "collective_id",
+    "internal_scratch_in_bytes",
+    "disable_bounds_checks",
+    "disable_semaphore_checks",
+    "skip_device_barrier",
+    "flags",
+)
+
+
+def _private(module: str, *names: str) -> Any:
+    """Imports a module of JAX, and makes sure that it has what we use of it."""
+    try:
+        imported = importlib.import_module(module)
+        for name in names:
+            getattr(imported, name)
+    except (ImportError, AttributeError) as error:
+        raise ImportError(
+            f"tilesim cannot hook into JAX {jax.__version__}: {error}. "
+            f"It works with JAX {', '.join(KNOWN_VERSIONS)}."
+        ) from error
+    return imported
+
+
+callbacks = _private("jax._src.buffer_callback", "_buffer_callback_lowering")
+ir = _private("jaxlib.mlir.ir", "loc_tracebacks", "_globals")
+mlir = _private("jax._src.interpreters.mlir", "_platform_specific_lowerings", "_lowerings")
+sources = _private("jax._src.source_info_util", "_exclude_paths", "_exclude_path_regex")
+pallas_call = _private("jax._src.pallas.pallas_call", "pallas_call_p")
+mpmd = _private("jax._src.pallas.mpmd", "_mpmd_map_mgpu_lowering", "_mpmd_map_tpu_lowering")
+gpu = _private("jax.experimental.mosaic.gpu.core", "_mosaic_gpu_lowering_rule", "_kernel_to_module")
+gpu_attention = _private("jax.experimental.pallas.ops.gpu.attention_mgpu", "cuda_versions")
+gpu_rules = _private("jax._src.pallas.mosaic_gpu.pallas_call_registration")
+tpu = _private(
+    "jax._src.tpu_custom_call", "_tpu_custom_call_lowering", "_lower_mosaic_module_to_asm"
+)
+tpu_rules = _private(
+    "jax._src.pallas.mosaic.pallas_call_registration", "pallas_call_tpu_lowering_rule"
+)
+
+# Taken once, so that an inner block never wraps the outer block's patches.
+_gpu_custom_call = gpu._mosaic_gpu_lowering_rule
+_build_gpu_module = gpu._kernel_to_module
+_tpu_custom_call = tpu._tpu_custom_call_lowering
+_serialize_tpu_module = tpu._lower_mosaic_module_to_asm
+_ABSENT = property()  # Reading it raises AttributeError.
+_DEVICE_FACTS = ("compute_capability", "core_count", "shared_memory_per_block_optin", "num_cores")
+
+type Execute = Callable[[Sequence[Buffer], Sequence[Buffer]], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Source:
+    """What a Pallas kernel's jaxpr knows and its module does not."""
+
+    name: str | None = None
+    input_names: Sequence[str | None] = ()
+    output_names: Sequence[str | None] = ()
+    function_sites: Mapping[str, Site] = dataclasses.field(default_factory=dict)
+
+
+_source: contextvars.ContextVar[_Source | None] = contextvars.ContextVar("source", default=None)
+
+
+class Hook:
+    """Passes each kernel that JAX lowers to `prepare`, and calls the result to run it."""
+
+    def __init__(self, target: Target, prepare: Callable[[Launch], Execute]) -> None:
+        self._target = target
+        self._prepare = prepare
+        self._tpu_modules: dict[bytes, str] = {}
+        self._has_kernels = False
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        if jax.__version__ not in KNOWN_VERSIONS:
+            warnings.warn(
+                f"tilesim is tested with JAX {', '.join(KNOWN_VERSIONS)}, not {jax.__version__}",
+                stacklevel=5,
+            )
+        with contextlib.ExitStack() as stack:
+            stack.callback(_clear_caches)
+            for patch in self._patches():
+                stack.enter_context(patch)
+            _clear_caches()
+            yield
+
+    def wait_for_launches(self) -> None:
+        """Waits even for computations whose results the program has dropped."""
+        if not self._has_kernels:
+            return
+        # A CPU device runs computations in the order of their dispatch.
+        with jax.core.eval_context(), jax.set_mesh(None), jax.transfer_guard("allow"):
+            for device in jax.local_devices(backend="cpu"):
+                _marker(jax.device_put(np.int32(0), device)).block_until_ready()
+
+    def _patches(self) -> Iterator[contextlib.AbstractContextManager[Any]]:
+        facts = dict.fromkeys(_DEVICE_FACTS, _ABSENT) | dict(self._target.device)
+        yield mock.patch.multiple(jax.Device, create=True, **facts)
+        yield mock.patch.object(sources, "_exclude_paths", [*sources._exclude_paths, _PACKAGE])
+        if self._target.family == "GPU":
+            cuda = types.SimpleNamespace(cuda_runtime_get_version=lambda: _CUDA_VERSION)
+            yield mock.patch.object(gpu_attention, "cuda_versions", cuda)
+        yield mock.patch.object(gpu, "_kernel_to_module", _build_gpu_module_with_lines)
+        yield mock.patch.object(gpu, "_mosaic_gpu_lowering_rule", self._gpu_kernel)
+        yield mock.patch.object(tpu, "_lower_mosaic_module_to_asm", self._keep_tpu_module)
+        yield mock.patch.object(tpu, "_tpu_custom_call_lowering", self._tpu_kernel)
+        yield _on_cpu(gpu.mosaic_gpu_p, self._gpu_kernel)
+        yield _on_cpu(tpu.tpu_custom_call_p, self._tpu_kernel)
+        yield _on_cpu(pallas_call.pallas_call_p, self._pallas_call)
+        yield _on_cpu(mpmd.mpmd_map_p, self._mpmd_map)
+
+    def _pallas_call(self, ctx: Any, *operands: Any, **params: Any) -> Any:
+        if params["interpret"]:
+            return mlir._lowerings[pallas_call.pallas_call_p].rule(ctx, *operands, **params)
+        self._require_family_of(params["compiler_params"])
+        if self._target.family == "TPU":
+            rule = tpu_rules.pallas_call_tpu_lowering_rule
+        elif _is_for_mosaic_gpu(params["compiler_params"]):
+            rule = gpu_rules.pallas_call_lowering
+        else:
+            raise _unsupported("Pallas's Triton backend, which this `pallas_call` selects")
+        grid = params["grid_mapping"]
+        sites = {
+            f"transform_{index}": _definition_site(block.index_map_jaxpr.jaxpr)
+            for index, block in enumerate(grid.block_mappings)
+        }
+        with _lowering(ctx, params["jaxpr"], params["name"], grid.num_dynamic_grid_bounds, sites):
+            return rule(ctx, *operands, **params)
+
+    def _mpmd_map(self, ctx: Any, *operands: Any, **params: Any) -> Any:
+        if params["interpret"]:
+            return mlir._lowerings[mpmd.mpmd_map_p].rule(ctx, *operands, **params)
+        self._require_family_of(params["compiler_params"], *params["meshes"])
+        is_gpu = self._target.family == "GPU"
+        rule = mpmd._mpmd_map_mgpu_lowering if is_gpu else mpmd._mpmd_map_tpu_lowering
+        with _lowering(ctx, params["jaxprs"][0], params["name"], 0, {}):
+            return rule(ctx, *operands, **params)
+
+    def _require_family_of(self, *settings: object) -> None:
+        for setting in settings:
+            if (module := type(setting).__module__).startswith("jax._src.pallas.mosaic."):
+                self._require_family("TPU")
+            elif module.startswith(("jax._src.pallas.mosaic_gpu.", "jax._src.pallas.triton.")):
+                self._require_family("GPU")
+
+    def _require_family(self, family: str) -> None:
+        if family != self._target.family:
+            raise ValueError(
+                f"the kernel called at {_call_site()} is for a {family}, "
+                f"but tilesim is emulating {self._target.name}, a {self._target.family}"
+            )
+
+    def _gpu_kernel(self, ctx: Any, *operands: Any, **params: Any) -> Any:
+        if not _is_for_cpu(ctx):
+            return _gpu_custom_call(ctx, *operands, **params)
+        self._require_family("GPU")
+        with mock.patch.dict(gpu.KNOWN_KERNELS):
+            _check_only(_gpu_custom_call, ctx, operands, params)
+        # In-out arrays are the last operands and the last results.
+        inouts = range(-len(params["inout_types"]), 0)
+        aliases = [(len(operands) + i, len(ctx.avals_out) + i) for i in inouts]
+        aliases += params.get("input_output_aliases", ())
+        module = params["module"]
+        name = next(
+            op.attributes["sym_name"].value.removesuffix("_mosaic_gpu_kernel")
+            for op in reversed(list(module.body))
+            if op.operation.name == "func.func"
+        )
+        settings = {key: params.get(key) for key in ("collective_id", "skip_device_barrier")}
+        return self._emit(ctx, operands, name, _generic_text(module), aliases, settings)
+
+    def _keep_tpu_module(self, module: Any, **options: Any) -> Any:
+        serialized = _serialize_tpu_module(module, **options)
+        self._tpu_modules[serialized[0]] = _generic_text(module)
+        return serialized
+
+    def _tpu_kernel(self, ctx: Any, *operands: Any, **params: Any) -> Any:
+        if not _is_for_cpu(ctx):
+            return _tpu_custom_call(ctx, *operands, **params)
+        self._require_family("TPU")
+        _check_only(_tpu_custom_call, ctx, operands, params)
+        config = params["config"]
+        if (module := self._tpu_modules.get(config.lowered_module_asm)) is None:
+            raise _unsupported("a TPU module that was serialised outside this `emulate` block")
+        settings = {key: getattr(config, key, None) for key in _TPU_PARAMS}
+        name = params["kernel_name"] or "kernel"
+        return self._emit(ctx, operands, name, module, params["input_output_aliases"], settings)
+
+    def _emit(
+        self,
+        ctx: Any,
+        operands: Sequence[Any],
+        name: str,
+        module: str,
+        aliases: Sequence[tuple[int, int]],
+        settings: Mapping[str, Any],
+    ) -> Any:
+        source = _source.get() or _Source()
+        axis_context = ctx.module_context.axis_context
+        mesh = axis_context.mesh.shape if hasattr(axis_context, "mesh") else {}
+        launch = Launch(
+            target=self._target.name,
+            name=source.name or name,
+            module=module,
+            inputs=_arrays(ctx.avals_in, source.input_names),
+            outputs=_arrays(ctx.avals_out, source.output_names),
+            aliases=tuple(aliases),
+            call_site=_call_site(),
+            function_sites=source.function_sites,
+            compiler_params={key: value for key, value in settings.items() if value is not None},
+            mesh=tuple(MeshAxis(str(axis), size) for axis, size in mesh.items()),
+        )
+        execute = self._prepare(launch)
+        self._has_kernels = True
+        aliased = dict(aliases)
+
+        def callback(_: Any, outputs: Sequence[Any], *inputs: Any) -> None:
+            input_bytes = [b"" if i in aliased else _bytes(x) for i, x in enumerate(inputs)]
+            execute(input_bytes, [_bytes(x) for x in outputs])
+
+        results = callbacks._buffer_callback_lowering(
+            ctx,
+            *operands,
+            callback=callback,
+            in_tree=jax.tree.structure(((0,) * len(operands), {})),
+            out_tree=jax.tree.structure([0] * len(ctx.avals_out)),
+            # Any kernel may print or fail, but XLA cannot partition a call with side effects.
+            has_side_effect=getattr(axis_context, "num_devices", 1) == 1,
+            input_output_aliases=launch.aliases,
+            command_buffer_compatible=False,
+        )
+        # XLA would turn a KeyboardInterrupt that is raised in a callback into its own error.
+        shield(ctx.module_context.host_callbacks[-1])
+        return results
+
+
+@jax.jit
+def _marker(value: jax.Array) -> jax.Array:
+    return value + 1
+
+
+def _clear_caches() -> None:
+    jax.clear_caches()  # type: ignore[no-untyped-call]
+    sources._exclude_path_regex.cache_clear()
+    sources.is_user_filename.cache_clear()
+
+
+@contextlib.contextmanager
+def _on_cpu(primitive: Any, rule: Callable[..., Any]) -> Iterator[None]:
+    """Touches one entry only: modules imported meanwhile register rules of their own."""
+    rules = mlir._platform_specific_lowerings["cpu"]
+    previous = rules.get(primitive)
+    mlir.register_lowering(primitive, rule, platform="cpu")
+    try:
+        yield
+    finally:
+        del rules[primitive]
+        if previous is not None:
+            rules[primitive] = previous
+
+
+def _is_for_cpu(ctx: Any) -> bool:
+    return tuple(ctx.platforms or ctx.module_context.platforms) == ("cpu",)
+
+
+def _is_for_mosaic_gpu(compiler_params: object) -> bool:
+    """Whether JAX would give a `pallas_call` to Mosaic GPU, which it did until 0.12."""
+    if not hasattr(gpu_rules, "pallas_call_lowering"):
+        return False
+    if compiler_params is None:
+        return bool(getattr(jax.config, "jax_pallas_use_mosaic_gpu", False))
+    return isinstance(compiler_params, gpu_rules.gpu_core.CompilerParams)
+
+
+def _check_only(
+    rule: Callable[..., Any], ctx: Any, operands: Sequence[Any], params: Mapping[str, Any]
+) -> None:
+    """Runs a lowering rule for the errors that it raises, and drops what it emits."""
+    scratch = ir.Module.create()
+    try:
+        with ir.InsertionPoint(scratch.body):
+            rule(ctx, *operands, **params)
+    finally:
+        for op in reversed(list(scratch.body)):
+            op.erase()
+
+
+def _generic_text(module: Any) -> str:
+    return str(module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True))
+
+
+def _build_gpu_module_with_lines(body: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Plain Mosaic GPU gives its operations no locations, so MLIR reads them off the stack."""
+
+    @functools.wraps(body)
+    def located_body(*body_args: Any) -> Any:
+        with ir.loc_tracebacks(max_depth=1):
+            return body(*body_args)
+
+    for path in sources._exclude_paths:
+        ir._globals.register_traceback_file_exclusion(path)
+    ir._globals.register_traceback_file_exclusion(os.path.dirname(os.path.dirname(ir.__file__)))
+    return _build_gpu_module(located_body, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def _lowering(
+    ctx: Any, jaxpr: Any, name: str | None, grid_bounds: int, sites: Mapping[str, Site]
+) -> Iterator[None]:
+    """Tells `_emit` about the jaxpr whose lowering is about to call it."""
+    names = [None] * grid_bounds + [n or None for n in jaxpr.debug_info.arg_names or ()]
+    inputs, outputs = len(ctx.avals_in), len(ctx.avals_out)
+    name = name or jaxpr.debug_info.func_name
+    token = _source.set(_Source(name, names[:inputs], names[inputs : inputs + outputs], sites))
+    try:
+        yield
+    finally:
+        _source.reset(token)
+
+
+def _call_site() -> Site:
+    frame = sources.user_frame(sources.current().traceback)
+    return Site() if frame is None else Site(frame.file_name, frame.start_line, frame.start_column)
+
+
+def _definition_site(jaxpr: Any) -> Site:
+    """Where the user wrote a traced function; the kernel's call if it is one of JAX's own."""
+    file, line = jaxpr.debug_info.func_filename, jaxpr.debug_info.func_lineno
+    return Site(file, line) if file and line and sources.is_user_filename(file) else _call_site()
+
+
+def _unsupported(what: str) -> Unsupported:
+    site = _call_site()
+    return Unsupported(f"tilesim does not support {what}, used at {site}", site.file, site.line)
+
+
+def _arrays(avals: Sequence[Any], names: Sequence[str | None]) -> tuple[Array, ...]:
+    arrays = []
+    for index, aval in enumerate(avals):
+        space = aval.memory_space
+        pinned = None if space in (None, jax.memory.Space.Device) else str(space)
+        name = names[index] if index < len(names) else None
+        arrays.append(Array(str(aval.dtype), tuple(aval.shape), name, pinned))
+    return tuple(arrays)
+
+
+def _bytes(buffer: Any) -> memoryview:
+    """XLA's own memory. NumPy claims a byte for each element even if they are packed."""
+    array = np.asarray(buffer)
+    size = math.ceil(array.size * jax.dtypes.itemsize_bits(array.dtype) / 8)
+    return array.reshape(-1).view(np.uint8)[:size].data

@@ -1,0 +1,65 @@
+"""The plain records that pass between JAX and the native module."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from tilesim import _native
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    name: str
+    family: Literal["GPU", "TPU"]
+    device: Mapping[str, Any]
+    """The attributes that JAX's devices have on this chip."""
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        return cls(**json.loads(_native.describe_target(name)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+    file: str = ""
+    line: int = 0
+    column: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else "an unknown line"
+
+
+@dataclasses.dataclass(frozen=True)
+class Array:
+    dtype: str
+    shape: tuple[int, ...]
+    name: str | None
+    memory_space: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class MeshAxis:
+    name: str
+    size: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    """A kernel as JAX would have handed it to the device compiler."""
+
+    target: str
+    name: str
+    module: str = dataclasses.field(repr=False)
+    """The Mosaic module, in MLIR's generic form."""
+    inputs: tuple[Array, ...]
+    outputs: tuple[Array, ...]
+    aliases: tuple[tuple[int, int], ...]
+    call_site: Site
+    function_sites: Mapping[str, Site]
+    compiler_params: Mapping[str, Any]
+    mesh: tuple[MeshAxis, ...]
+
+    def to_json(self) -> str:
+        """The form that the Rust crate's `Launch` deserialises."""
+        return json.dumps(dataclasses.asdict(self))

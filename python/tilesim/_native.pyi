@@ -1,0 +1,24 @@
+from collections.abc import Buffer, Sequence
+from typing import final
+
+class Failure(Exception): ...
+
+@final
+class Interrupt:
+    def request(self) -> None: ...
+
+@final
+class Kernel:
+    def __new__(cls, launch: str) -> Kernel: ...
+    def run(
+        self,
+        inputs: Sequence[Buffer],
+        outputs: Sequence[Buffer],
+        *,
+        checks: str,
+        seed: int,
+        resident_clusters: int | None,
+        interrupt: Interrupt,
+    ) -> str: ...
+
+def describe_target(name: str) -> str: ...

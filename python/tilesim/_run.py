@@ -1,0 +1,175 @@
+"""The `emulate` block: runs the kernels that JAX lowers, and keeps what they report."""
+
+import contextlib
+import json
+import operator
+import sys
+import warnings
+from collections.abc import Buffer, Callable, Sequence
+from types import TracebackType
+from typing import Literal, Self, SupportsIndex, get_args
+
+from tilesim import _native
+from tilesim._ctrl_c import CtrlC, shield
+from tilesim._findings import Finding, KernelError, KernelWarning, read_failure, read_finding
+from tilesim._launch import Launch, Target
+
+Checks = Literal["raise", "warn", "off"]
+
+
+def emulate(
+    target: str,
+    *,
+    checks: Checks = "raise",
+    seed: int = 0,
+    resident_clusters: int | None = None,
+) -> "Run":
+    """Returns a context manager in which JAX's Mosaic kernels run on an emulated `target`.
+
+    Args:
+      target: A chip, such as "h100", "b200" or "tpu-v5e", in any letter case.
+      checks: What a finding does to a kernel that could go on. One that cannot always raises.
+      seed: Picks among the legal schedules.
+      resident_clusters: How many clusters a GPU holds at once; by default, as many as fit.
+    """
+    if not isinstance(target, str):
+        raise TypeError(f"target must be a name such as 'b200', not {target!r}")
+    chip = Target.named(target)
+    if checks not in get_args(Checks):
+        raise ValueError(f"checks must be 'raise', 'warn' or 'off', not {checks!r}")
+    seed = _integer("seed", seed, range(2**64))
+    if resident_clusters is not None:
+        resident_clusters = _integer("resident_clusters", resident_clusters, range(1, 2**32))
+        if chip.family != "GPU":
+            raise ValueError(f"resident_clusters is for GPUs, and {chip.name} is a {chip.family}")
+    return Run(chip, checks, seed, resident_clusters)
+
+
+def _integer(name: str, value: object, allowed: range) -> int:
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if (number := operator.index(value)) not in allowed:
+        raise ValueError(f"{name} must be from {allowed[0]} to {allowed[-1]}, not {number}")
+    return number
+
+
+class Run:
+    """One `emulate` block. JAX runs asynchronously, so its lists are complete once it has ended."""
+
+    def __init__(
+        self, target: Target, checks: Checks, seed: int, resident_clusters: int | None
+    ) -> None:
+        self.findings: list[Finding] = []
+        self.launches: list[Launch] = []
+        """One entry for each time that a kernel ran."""
+        self._target = target
+        self._checks = checks
+        self._seed = seed
+        self._resident_clusters = resident_clusters
+        self._kernels: dict[str, _native.Kernel] = {}
+        self._errors: list[Exception] = []
+        self._unannounced: list[Finding] = []
+        self._ctrl_c = CtrlC()
+        self._state: Literal["new", "open", "ended"] = "new"
+
+    def __enter__(self) -> Self:
+        if self._state != "new":
+            raise RuntimeError("this block has been entered before; call tilesim.emulate again")
+        from tilesim import _jax
+
+        self._hook = _jax.Hook(self._target, self._prepare)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._ctrl_c.listening())
+            stack.enter_context(self._hook.installed())
+            self._undo = stack.pop_all()
+        self._state = "open"
+        return self
+
+    @shield
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        raised: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if isinstance(raised, KeyboardInterrupt):
+            self._ctrl_c.interrupt.request()
+        try:
+            with self._undo:
+                self._hook.wait_for_launches()
+        finally:
+            self._state = "ended"
+            self._kernels.clear()
+        if self._ctrl_c.is_postponed:
+            raise KeyboardInterrupt from None
+        self._report(raised)
+
+    def _settle(self, raised: BaseException | None) -> None:
+        """Reports as the block's end would, and leaves the block open."""
+        if not isinstance(raised, KeyboardInterrupt):
+            self._hook.wait_for_launches()
+        if self._ctrl_c.is_postponed:
+            raise KeyboardInterrupt from None
+        self._report(raised)
+
+    def _report(self, raised: BaseException | None) -> None:
+        errors, self._errors = self._errors, []
+        findings, self._unannounced = self._unannounced, []
+        if isinstance(raised, KeyboardInterrupt):
+            return
+        for finding in findings:
+            warnings.warn_explicit(str(finding), KernelWarning, finding.file, finding.line)
+        for error in errors:
+            # XLA keeps only the text of a callback's exception.
+            if raised is not None and str(error) in str(raised):
+                raise error.with_traceback(raised.__traceback__) from None
+        if errors:
+            raise errors[0].with_traceback(None)
+
+    def _prepare(self, launch: Launch) -> Callable[[Sequence[Buffer], Sequence[Buffer]], None]:
+        record = launch.to_json()
+        if (kernel := self._kernels.get(record)) is None:
+            try:
+                kernel = self._kernels[record] = _native.Kernel(record)
+            except _native.Failure as failure:
+                raise self._read_failure(json.loads(str(failure))) from None
+        return lambda inputs, outputs: self._execute(launch, kernel, inputs, outputs)
+
+    def _execute(
+        self,
+        launch: Launch,
+        kernel: _native.Kernel,
+        inputs: Sequence[Buffer],
+        outputs: Sequence[Buffer],
+    ) -> None:
+        if self._state != "open":
+            raise RuntimeError(f"{launch.name} was compiled in a tilesim.emulate block that ended")
+        self.launches.append(launch)
+        outcome = json.loads(
+            kernel.run(
+                inputs,
+                outputs,
+                checks=self._checks,
+                seed=self._seed,
+                resident_clusters=self._resident_clusters,
+                interrupt=self._ctrl_c.interrupt,
+            )
+        )
+        if outcome["printed"]:
+            sys.stdout.write(outcome["printed"])
+            sys.stdout.flush()
+        for finding in map(read_finding, outcome["findings"]):
+            if finding not in self.findings:
+                self.findings.append(finding)
+                self._unannounced.append(finding)
+        if outcome["failure"] is not None:
+            error = self._read_failure(outcome["failure"])
+            if not isinstance(error, InterruptedError):
+                self._errors.append(error)
+            raise error
+
+    def _read_failure(self, record: dict[str, object]) -> Exception:
+        error = read_failure(record)
+        if isinstance(error, KernelError):
+            self.findings.append(error.finding)
+        return error
