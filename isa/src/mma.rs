@@ -40,6 +40,19 @@ pub struct Arithmetic {
     pub saturate: bool,
 }
 
+/// The block-scaled kinds of `tcgen05.mma`, by their scales. D is always f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scaling {
+    /// `kind::mxf8f6f4`: one ue8m0 scale for all 32 elements.
+    Mxf8f6f4,
+    /// `kind::mxf4`, or `kind::mxf4nvf4` with `.block32`: a ue8m0 scale for each 32 of 64.
+    Mxf4Block32,
+    /// `kind::mxf4nvf4` with `.block16`: a ue8m0 scale for each 16 of 64.
+    Mxf4Block16,
+    /// `kind::mxf4nvf4` with `.block16`: a ue4m3 scale for each 16 of 64.
+    Nvf4,
+}
+
 /// How a floating-point step cuts its terms and its sum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Alignment {
@@ -100,6 +113,68 @@ impl Arithmetic {
             term_bits: if short { 13 } else { 25 },
             exponent_floor: if self.d == Accumulator::F16 { -21 } else { -133 },
             result_bits: if short { 13 } else { 23 },
+        }
+    }
+}
+
+impl Scaling {
+    /// Whether the kind takes these types for A and B.
+    pub fn accepts(self, a: Element, b: Element) -> bool {
+        match self {
+            Scaling::Mxf8f6f4 => a.is_f8f6f4() && b.is_f8f6f4(),
+            _ => a == Element::Float(Float::E2m1) && a == b,
+        }
+    }
+
+    /// Whether the operands hold two elements to a byte.
+    pub fn is_packed(self) -> bool {
+        self != Scaling::Mxf8f6f4
+    }
+
+    /// How many scales a row of A or a column of B has in one step.
+    pub fn scale_count(self) -> usize {
+        match self {
+            Scaling::Mxf8f6f4 => 1,
+            Scaling::Mxf4Block32 => 2,
+            Scaling::Mxf4Block16 | Scaling::Nvf4 => 4,
+        }
+    }
+
+    /// The scales' format. They have no sign: ue4m3 ignores its top bit.
+    pub fn scale_format(self) -> Float {
+        if self == Scaling::Nvf4 { Float::E4m3 } else { Float::E8m0 }
+    }
+
+    pub fn alignment(self) -> Alignment {
+        let (term_bits, exponent_floor) = if self.is_packed() { (35, -139) } else { (25, -133) };
+        Alignment { term_bits, exponent_floor, result_bits: 23 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Accumulator::{F16, F32, S32};
+    use super::*;
+
+    #[test]
+    fn each_unit_has_the_combinations_of_the_manual() {
+        let [f16, bf16, e4m3, e5m2, e2m1] =
+            [Float::F16, Float::Bf16, Float::E4m3, Float::E5m2, Float::E2m1].map(Element::Float);
+        for (a, b, d, saturate, on_wgmma_and_tcgen05) in [
+            (f16, f16, F16, false, [true, true]),
+            (f16, f16, F32, true, [false, false]),
+            (f16, bf16, F32, false, [false, false]),
+            (bf16, bf16, F16, false, [false, false]),
+            (Element::Tf32, Element::Tf32, F32, false, [true, true]),
+            (e4m3, e5m2, F16, false, [true, true]),
+            (e4m3, e2m1, F32, false, [false, true]),
+            (Element::S8, Element::U8, S32, true, [true, true]),
+            (Element::S8, Element::S8, F32, false, [false, false]),
+            (e4m3, e4m3, S32, false, [false, false]),
+        ] {
+            let legal = [Unit::Wgmma, Unit::Tcgen05]
+                .map(|unit| Arithmetic { unit, a, b, d, saturate }.is_legal());
+            assert_eq!(legal, on_wgmma_and_tcgen05, "{a:?} x {b:?} into {d:?}");
         }
     }
 }

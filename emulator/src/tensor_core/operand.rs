@@ -1,8 +1,21 @@
-//! One instruction's share of A or B.
+//! One instruction's share of A or B, laid out for the vector paths.
 
+use fearless_simd::{Level, dispatch, f32x16, i16x32, i32x16, prelude::*};
 use tilesim_isa::mma::{DEPTH_BYTES, Element};
+use tilesim_isa::number::Float;
 
-use super::reference::Line;
+use super::format::{Format, SPECIAL};
+use super::reference::{ABSENT, Line};
+
+/// The lines of a panel: the rows of A or columns of B that share a vector.
+pub(super) const LANES: usize = 16;
+
+const WORDS: usize = DEPTH_BYTES / 4;
+
+/// One value for each line of a panel.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(align(64))]
+pub(super) struct Lanes<T>(pub [T; LANES]);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Side {
@@ -15,24 +28,55 @@ pub enum Side {
 pub struct Operand {
     pub(super) side: Side,
     pub(super) element: Element,
+    pub(super) packed: bool,
     negate: bool,
-    pub(super) lines: Vec<[u8; DEPTH_BYTES]>,
+    pub(super) count: usize,
+    pub(super) depth: usize,
+    /// The bytes as they came, by panel and then by 32-bit word. Lines past `count` are zero.
+    pub(super) words: Vec<[Lanes<i32>; WORDS]>,
+    /// By panel and then by k.
+    values: Vec<Lanes<f32>>,
+    /// By panel and then by pair of k, one in each 16-bit half. Unused by integers.
+    exponents: Vec<Lanes<i32>>,
 }
 
 impl Default for Operand {
     fn default() -> Self {
-        Operand { side: Side::A, element: Element::U8, negate: false, lines: Vec::new() }
+        Operand {
+            side: Side::A,
+            element: Element::U8,
+            packed: false,
+            negate: false,
+            count: 0,
+            depth: DEPTH_BYTES,
+            words: Vec::new(),
+            values: Vec::new(),
+            exponents: Vec::new(),
+        }
     }
 }
 
 impl Operand {
-    /// Reads a K-major operand: a line for each row of A or column of B.
+    /// Reads a K-major operand: a line for each row of A or column of B. An fp6 or fp4 element is
+    /// the low bits of a byte.
     pub fn decode(&mut self, side: Side, element: Element, negate: bool, lines: &[[u8; 32]]) {
-        (self.side, self.element, self.negate) = (side, element, negate);
-        lines.clone_into(&mut self.lines);
+        self.reset(side, element, false, negate, lines.len());
+        self.fill_from_lines(lines);
+        self.unpack(Level::new());
+    }
+
+    /// Reads the K-major e2m1 of `kind::mxf4` and `kind::mxf4nvf4`: two to a byte, low half first.
+    pub fn decode_packed(&mut self, side: Side, negate: bool, lines: &[[u8; 32]]) {
+        self.reset(side, Element::Float(Float::E2m1), true, negate, lines.len());
+        self.fill_from_lines(lines);
+        self.unpack(Level::new());
     }
 
     /// Reads an MN-major operand: for each k, a run of `count` elements.
+    ///
+    /// # Panics
+    ///
+    /// If there are fewer than `32 * count` bytes.
     pub fn decode_transposed(
         &mut self,
         side: Side,
@@ -41,15 +85,188 @@ impl Operand {
         count: usize,
         bytes: &[u8],
     ) {
-        (self.side, self.element, self.negate) = (side, element, negate);
-        let width = element.bytes();
-        self.lines.resize(count, [0; DEPTH_BYTES]);
-        for (index, bits) in bytes[..count * DEPTH_BYTES].chunks_exact(width).enumerate() {
-            self.lines[index % count][index / count * width..][..width].copy_from_slice(bits);
+        self.reset(side, element, false, negate, count);
+        dispatch!(Level::new(), _simd => match element.bytes() {
+            1 => self.fill_from_runs::<1>(bytes),
+            2 => self.fill_from_runs::<2>(bytes),
+            _ => self.fill_from_runs::<4>(bytes),
+        });
+        self.unpack(Level::new());
+    }
+
+    fn reset(&mut self, side: Side, element: Element, packed: bool, negate: bool, count: usize) {
+        (self.side, self.element, self.packed, self.negate) = (side, element, packed, negate);
+        (self.count, self.depth) = (count, element.depth() << u32::from(packed));
+        let panels = count.div_ceil(LANES);
+        self.words.resize(panels, Default::default());
+        self.values.resize(panels * self.depth, Lanes::default());
+        self.exponents.resize(panels * self.depth / 2, Lanes::default());
+    }
+
+    fn fill_from_lines(&mut self, lines: &[[u8; DEPTH_BYTES]]) {
+        let (whole, rest) = lines.as_chunks::<LANES>();
+        let mut padded = [[0; DEPTH_BYTES]; LANES];
+        padded[..rest.len()].copy_from_slice(rest);
+        dispatch!(Level::new(), simd => {
+            for (words, lines) in self.words.iter_mut().zip(whole.iter().chain([&padded])) {
+                transpose(simd, lines, words);
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn fill_from_runs<const WIDTH: usize>(&mut self, bytes: &[u8]) {
+        let (elements, _) = bytes[..self.count * DEPTH_BYTES].as_chunks::<WIDTH>();
+        let per_word = 4 / WIDTH;
+        for (panel, words) in self.words.iter_mut().enumerate() {
+            let lines = LANES.min(self.count - panel * LANES);
+            for (index, word) in words.iter_mut().enumerate() {
+                let mut joined = [0; LANES];
+                for part in 0..per_word {
+                    let run = &elements[(index * per_word + part) * self.count + panel * LANES..];
+                    let run = padded(&run[..lines], [0; WIDTH]);
+                    for lane in 0..LANES {
+                        let mut bytes = [0; 4];
+                        bytes[..WIDTH].copy_from_slice(&run[lane]);
+                        joined[lane] |= i32::from_le_bytes(bytes) << (8 * WIDTH * part);
+                    }
+                }
+                word.0 = joined;
+            }
         }
     }
 
+    /// Derives the values and exponents from the words.
+    pub(super) fn unpack(&mut self, level: Level) {
+        // The commonest formats are named so that their fields become constants.
+        dispatch!(level, simd => match self.element {
+            Element::Float(Float::F16) => self.unpack_floats(simd, Format::of(Float::F16), 16),
+            Element::Float(Float::Bf16) => self.unpack_floats(simd, Format::of(Float::Bf16), 16),
+            Element::Float(format) => self.unpack_floats(simd, Format::of(format), self.depth),
+            Element::Tf32 => self.unpack_floats(simd, Format::TF32, 8),
+            Element::S8 | Element::U8 => self.unpack_integers(simd),
+        });
+    }
+
+    #[inline(always)]
+    fn unpack_floats<S: Simd>(&mut self, simd: S, format: Format, depth: usize) {
+        let sign = if self.negate { i32::MIN } else { 0 };
+        let element_bits = 8 * DEPTH_BYTES / depth;
+        for (panel, words) in self.words.iter().enumerate() {
+            let values = self.values[panel * depth..][..depth].as_chunks_mut::<2>().0;
+            let exponents = &mut self.exponents[panel * depth / 2..][..depth / 2];
+            for (pair, (values, exponents)) in values.iter_mut().zip(exponents).enumerate() {
+                let mut both = i32x16::splat(simd, 0);
+                for (half, values) in values.iter_mut().enumerate() {
+                    let bit = (2 * pair + half) * element_bits;
+                    let word = i32x16::load_array_ref(simd, &words[bit / 32].0);
+                    let (value, exponent) = format.unpack(word >> (bit % 32) as u32);
+                    (value.bitcast::<i32x16<S>>() ^ sign)
+                        .bitcast::<f32x16<S>>()
+                        .store_array(&mut values.0);
+                    both = (both << 16) | (exponent & 0xffff);
+                }
+                both.store_array(&mut exponents.0);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn unpack_integers<S: Simd>(&mut self, simd: S) {
+        let mask = if self.element == Element::U8 { 0xff } else { -1 };
+        let sign = if self.negate { -1.0 } else { 1.0 };
+        for (word, values) in
+            self.words.as_flattened().iter().zip(self.values.as_chunks_mut::<4>().0)
+        {
+            let word = i32x16::load_array_ref(simd, &word.0);
+            for (values, above) in values.iter_mut().zip([24, 16, 8, 0]) {
+                let value: f32x16<S> = (((word << above) >> 24) & mask).to_float();
+                (value * sign).store_array(&mut values.0);
+            }
+        }
+    }
+
+    /// A copy whose values and exponents include the first ue8m0 scale of each line.
+    pub(super) fn times_e8m0(&self, level: Level, scales: &[[u8; 4]]) -> Operand {
+        let mut scaled = self.clone();
+        dispatch!(level, simd => {
+            for (panel, scales) in scales[..self.count].chunks(LANES).enumerate() {
+                let scales = padded(scales, [0; 4]).map(i32::from_le_bytes);
+                scaled.scale_panel(panel, i32x16::load_array(simd, scales) & 0xff);
+            }
+        });
+        scaled
+    }
+
+    #[inline(always)]
+    fn scale_panel<S: Simd>(&mut self, panel: usize, scales: i32x16<S>) {
+        /// Within this power of two either way, every scaled fp8 value is a normal f32.
+        const REACH: i16 = 100;
+        let simd = scales.simd;
+        let factor: f32x16<S> = (scales << 23).bitcast();
+        for values in &mut self.values[panel * self.depth..][..self.depth] {
+            (f32x16::load_array_ref(simd, &values.0) * factor).store_array(&mut values.0);
+        }
+        let shift = (scales | (scales << 16)).bitcast::<i16x32<S>>() - 127;
+        let (is_nan, is_far) = (shift.simd_eq(128), shift.abs().simd_gt(REACH));
+        for exponents in &mut self.exponents[panel * self.depth / 2..][..self.depth / 2] {
+            let old: i16x32<S> = i32x16::load_array_ref(simd, &exponents.0).bitcast();
+            let is_special = is_nan | (is_far & old.simd_ne(ABSENT as i16));
+            let new = is_special.select(i16x32::splat(simd, SPECIAL as i16), old + shift);
+            new.bitcast::<i32x16<S>>().store_array(&mut exponents.0);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn values(&self, panel: usize) -> &[Lanes<f32>] {
+        &self.values[panel * self.depth..][..self.depth]
+    }
+
+    #[inline(always)]
+    pub(super) fn exponents(&self, panel: usize) -> &[Lanes<i32>] {
+        &self.exponents[panel * (self.depth / 2)..][..self.depth / 2]
+    }
+
     pub(super) fn line(&self, index: usize) -> Line {
-        Line { element: self.element, negate: self.negate, bytes: self.lines[index] }
+        let mut bytes = [0; DEPTH_BYTES];
+        for (bytes, word) in bytes.as_chunks_mut().0.iter_mut().zip(&self.words[index / LANES]) {
+            *bytes = word.0[index % LANES].to_le_bytes();
+        }
+        Line { element: self.element, negate: self.negate, packed: self.packed, bytes }
+    }
+}
+
+/// Up to a panel's worth of `items`, filled up with `padding`.
+#[inline(always)]
+pub(super) fn padded<T: Copy>(items: &[T], padding: T) -> [T; LANES] {
+    if let Some(whole) = items.first_chunk() {
+        return *whole;
+    }
+    let mut lanes = [padding; LANES];
+    lanes[..items.len()].copy_from_slice(items);
+    lanes
+}
+
+/// Gathers word `w` of every line in `words[w]`.
+#[inline(always)]
+fn transpose<S: Simd>(
+    simd: S,
+    lines: &[[u8; DEPTH_BYTES]; LANES],
+    words: &mut [Lanes<i32>; WORDS],
+) {
+    let mut vectors = [i32x16::splat(simd, 0); WORDS];
+    for (vector, bytes) in vectors.iter_mut().zip(lines.as_flattened().as_chunks::<64>().0) {
+        *vector = fearless_simd::u8x64::load_array_ref(simd, bytes).bitcast();
+    }
+    // Each round moves the lowest bit of a word's index to the top.
+    for _ in 0..WORDS.ilog2() {
+        let old = vectors;
+        for pair in 0..WORDS / 2 {
+            (vectors[pair], vectors[pair + WORDS / 2]) =
+                old[2 * pair].deinterleave(old[2 * pair + 1]);
+        }
+    }
+    for (word, vector) in words.iter_mut().zip(vectors) {
+        vector.store_array(&mut word.0);
     }
 }
