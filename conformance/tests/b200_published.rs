@@ -14,7 +14,8 @@ use tilesim_isa::mma::{Arithmetic, Element, Scaling, Unit};
 fn open(file: &str) -> Option<Arrays> {
     let Some(folder) = std::env::var_os("TILESIM_B200_PUBLISHED") else {
         // The test harness would swallow `eprintln!`.
-        writeln!(stderr(), "skipped {file}: TILESIM_B200_PUBLISHED is not set").unwrap();
+        let line = format!("skipped {file}: TILESIM_B200_PUBLISHED is not set\n");
+        stderr().write_all(line.as_bytes()).unwrap();
         return None;
     };
     Some(Arrays::open(&Path::new(&folder).join(file)).unwrap())

@@ -48,14 +48,17 @@ fn operands(element: Element, steps: usize) -> Vec<Lines> {
     (0..steps).map(|_| (0..M + N).map(|_| line()).collect()).collect()
 }
 
+#[expect(unsafe_code)]
 fn sgemm() -> f64 {
     let values: Vec<f32> = normals().take((M + N) * K).map(|value| value as f32).collect();
     let (a, b) = values.split_at(M * K);
-    let (a, b) = (ndarray::aview1(a), ndarray::aview1(b));
-    let a = a.into_shape_with_order((M, K)).expect("A has M * K values");
-    let b = b.into_shape_with_order((K, N)).expect("B has K * N values");
-    let mut d = ndarray::Array2::zeros((M, N));
-    time(|| ndarray::linalg::general_mat_mul(1.0, &a, &b, 0.0, black_box(&mut d)))
+    let mut d = vec![0.0; M * N];
+    let [k, n] = [K, N].map(|stride| stride as isize);
+    time(|| {
+        let (a, b, d) = (a.as_ptr(), b.as_ptr(), black_box(d.as_mut_ptr()));
+        // SAFETY: A, B and D are dense and row-major, with M x K, K x N and M x N elements.
+        unsafe { matrixmultiply::sgemm(M, K, N, 1.0, a, k, 1, b, n, 1, 0.0, d, n, 1) }
+    })
 }
 
 /// Prints the speed of `step` on operands that are already decoded, and on ones that are not.

@@ -11,14 +11,14 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use fearless_simd::{f32x16, i16x32, i32x16, prelude::*, u32x16};
+use fearless_simd::{Level, f32x16, i16x32, i32x16, prelude::*, u32x16};
 use tilesim_isa::mma::Alignment;
 use tilesim_isa::number::Float;
 
 use super::format::{Format, round_to_f16};
 use super::operand::Operand;
 use super::reference::ABSENT;
-use super::sweep::{Row, Tile, VectorStep};
+use super::sweep::{Row, Sweep, Tile, VectorStep};
 
 const EXPONENTS: RangeInclusive<i32> = -100..=118;
 
@@ -28,15 +28,24 @@ const RUN: usize = 16;
 /// C is less than 2^26 units, so a run plus C that wraps around lands on this magnitude or above.
 const MAYBE_WRAPPED: u32 = (1 << 31) - (1 << 26);
 
-pub struct FloatStep<'a> {
-    pub a: &'a Operand,
-    pub b: &'a Operand,
-    pub alignment: Alignment,
-    /// Whether D is f16.
-    pub half: bool,
+/// Runs one step over `sweep`, for an f16 accumulator if `half`.
+pub fn run(level: Level, sweep: Sweep, a: &Operand, b: &Operand, alignment: Alignment, half: bool) {
+    match (a.depth, half) {
+        (8, _) => sweep.run(level, &FloatStep::<8, false> { a, b, alignment }),
+        (16, false) => sweep.run(level, &FloatStep::<16, false> { a, b, alignment }),
+        (16, true) => sweep.run(level, &FloatStep::<16, true> { a, b, alignment }),
+        (_, false) => sweep.run(level, &FloatStep::<32, false> { a, b, alignment }),
+        (_, true) => sweep.run(level, &FloatStep::<32, true> { a, b, alignment }),
+    }
 }
 
-impl VectorStep for FloatStep<'_> {
+struct FloatStep<'a, const DEPTH: usize, const HALF: bool> {
+    a: &'a Operand,
+    b: &'a Operand,
+    alignment: Alignment,
+}
+
+impl<const DEPTH: usize, const HALF: bool> VectorStep for FloatStep<'_, DEPTH, HALF> {
     #[inline(always)]
     fn tile<S: Simd, const ROWS: usize>(&self, simd: S, tile: Tile, rows: &mut [Row<S>; ROWS]) {
         let (lowest, highest) = EXPONENTS.into_inner();
@@ -54,13 +63,12 @@ impl VectorStep for FloatStep<'_> {
             sums[r] = (c * scales[r].bitcast::<f32x16<S>>()).to_int();
         }
 
-        let depth = self.a.depth;
-        if depth <= RUN {
-            sums = self.add_units(simd, tile, 0..depth, &scales, sums);
+        if const { DEPTH <= RUN } {
+            sums = self.add_units(simd, tile, 0..DEPTH, &scales, sums);
         } else {
             let zeros = [i32x16::splat(simd, 0); ROWS];
             let first = self.add_units(simd, tile, 0..RUN, &scales, zeros);
-            let second = self.add_units(simd, tile, RUN..depth, &scales, zeros);
+            let second = self.add_units(simd, tile, RUN..DEPTH, &scales, zeros);
             for r in 0..ROWS {
                 (sums[r], scales[r]) =
                     add_without_overflow([sums[r], first[r], second[r]], scales[r]);
@@ -69,14 +77,16 @@ impl VectorStep for FloatStep<'_> {
 
         for r in 0..ROWS {
             let magnitude: u32x16<S> = sums[r].abs().bitcast();
-            rows[r].declined |= magnitude.simd_ge(MAYBE_WRAPPED);
+            if DEPTH == RUN {
+                rows[r].declined |= magnitude.simd_ge(MAYBE_WRAPPED);
+            }
             let unit = i32x16::splat(simd, 254 << 23) - scales[r];
             rows[r].bits = self.round(sums[r], magnitude.bitcast(), unit.bitcast());
         }
     }
 }
 
-impl FloatStep<'_> {
+impl<const DEPTH: usize, const HALF: bool> FloatStep<'_, DEPTH, HALF> {
     /// The largest exponent of a product, found for two k at a time in 16-bit lanes.
     #[inline(always)]
     fn largest_exponents<S: Simd, const ROWS: usize>(
@@ -85,7 +95,7 @@ impl FloatStep<'_> {
         tile: Tile,
     ) -> [i32x16<S>; ROWS] {
         let mut halves = [i16x32::splat(simd, i16::MIN); ROWS];
-        for (a, b) in self.a.exponents(tile.a).iter().zip(self.b.exponents(tile.b)) {
+        for (a, b) in self.a.exponents(tile.a, DEPTH).iter().zip(self.b.exponents(tile.b, DEPTH)) {
             let b: i16x32<S> = i32x16::load_array_ref(simd, &b.0).bitcast();
             for (r, largest) in halves.iter_mut().enumerate() {
                 let a: i16x32<S> = i32x16::splat(simd, a.0[tile.lane + r]).bitcast();
@@ -103,7 +113,7 @@ impl FloatStep<'_> {
     /// C's value and exponent. An f32 that is subnormal or not finite falls outside [`EXPONENTS`].
     #[inline(always)]
     fn unpack_accumulator<S: Simd>(&self, bits: i32x16<S>) -> (f32x16<S>, i32x16<S>) {
-        if self.half {
+        if HALF {
             return Format::of(Float::F16).unpack(bits);
         }
         let magnitude = bits & i32::MAX;
@@ -120,7 +130,9 @@ impl FloatStep<'_> {
         scales: &[i32x16<S>; ROWS],
         mut sums: [i32x16<S>; ROWS],
     ) -> [i32x16<S>; ROWS] {
-        for (a, b) in self.a.values(tile.a)[ks.clone()].iter().zip(&self.b.values(tile.b)[ks]) {
+        for (a, b) in
+            self.a.values(tile.a, DEPTH)[ks.clone()].iter().zip(&self.b.values(tile.b, DEPTH)[ks])
+        {
             let b = f32x16::load_array_ref(simd, &b.0);
             for r in 0..ROWS {
                 let units = b * a.0[tile.lane + r] * scales[r].bitcast::<f32x16<S>>();
@@ -137,7 +149,7 @@ impl FloatStep<'_> {
         // clear, rounding to nearest truncates.
         let truncated: f32x16<S> = (magnitude & !(magnitude >> 24)).to_float();
         let bits: i32x16<S> = (truncated * unit).bitcast();
-        if !self.half {
+        if !HALF {
             return (bits & (-1 << (23 - self.alignment.result_bits))) | (sum & i32::MIN);
         }
         // A sticky last bit makes the second rounding act as if it were the only one.

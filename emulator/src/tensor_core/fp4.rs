@@ -60,8 +60,8 @@ impl VectorStep for Fp4Step<'_> {
     fn tile<S: Simd, const ROWS: usize>(&self, simd: S, tile: Tile, rows: &mut [Row<S>; ROWS]) {
         let mut sums = [[f32x16::splat(simd, 0.0); ROWS]; GROUPS];
         for (index, sums) in sums.iter_mut().enumerate() {
-            let a = &self.a.values(tile.a)[index * FP4_GROUP..][..FP4_GROUP];
-            let b = &self.b.values(tile.b)[index * FP4_GROUP..][..FP4_GROUP];
+            let a = &self.a.values(tile.a, GROUPS * FP4_GROUP)[index * FP4_GROUP..][..FP4_GROUP];
+            let b = &self.b.values(tile.b, GROUPS * FP4_GROUP)[index * FP4_GROUP..][..FP4_GROUP];
             *sums = exact_sums(simd, a, tile.lane, b);
         }
         let (a, b) = (&self.a_groups[tile.a], &self.b_groups[tile.b]);

@@ -32,7 +32,8 @@ pub struct Scaled<'a> {
 ///
 /// # Panics
 ///
-/// If `arithmetic` is illegal, the operands were decoded for other sides or types, or `d` is short.
+/// If `arithmetic` is illegal, the operands were decoded for other sides or types, or `d`
+/// does not hold the rows side by side.
 pub fn multiply_accumulate(
     arithmetic: Arithmetic,
     a: &Operand,
@@ -81,7 +82,7 @@ fn step(
         sweep.run(level, &integer::IntegerStep { a, b, saturate: arithmetic.saturate });
     } else {
         let (alignment, half) = (arithmetic.alignment(), arithmetic.d == Accumulator::F16);
-        sweep.run(level, &float::FloatStep { a, b, alignment, half });
+        float::run(level, sweep, a, b, alignment, half);
     }
 }
 
@@ -100,6 +101,6 @@ fn scaled_step(
         sweep.run(level, &fp4::Fp4Step::new(scaling, a, b));
     } else {
         let [a, b] = &[a, b].map(|side| side.operand.times_e8m0(level, side.scales));
-        sweep.run(level, &float::FloatStep { a, b, alignment: scaling.alignment(), half: false });
+        float::run(level, sweep, a, b, scaling.alignment(), false);
     }
 }

@@ -217,14 +217,15 @@ impl Operand {
         }
     }
 
+    /// The caller repeats the operand's `depth` as a constant, so that its loops have fixed bounds.
     #[inline(always)]
-    pub(super) fn values(&self, panel: usize) -> &[Lanes<f32>] {
-        &self.values[panel * self.depth..][..self.depth]
+    pub(super) fn values(&self, panel: usize, depth: usize) -> &[Lanes<f32>] {
+        &self.values[panel * depth..][..depth]
     }
 
     #[inline(always)]
-    pub(super) fn exponents(&self, panel: usize) -> &[Lanes<i32>] {
-        &self.exponents[panel * (self.depth / 2)..][..self.depth / 2]
+    pub(super) fn exponents(&self, panel: usize, depth: usize) -> &[Lanes<i32>] {
+        &self.exponents[panel * (depth / 2)..][..depth / 2]
     }
 
     pub(super) fn line(&self, index: usize) -> Line {
@@ -238,7 +239,7 @@ impl Operand {
 
 /// Up to a panel's worth of `items`, filled up with `padding`.
 #[inline(always)]
-pub(super) fn padded<T: Copy>(items: &[T], padding: T) -> [T; LANES] {
+fn padded<T: Copy>(items: &[T], padding: T) -> [T; LANES] {
     if let Some(whole) = items.first_chunk() {
         return *whole;
     }

@@ -81,7 +81,12 @@ pub fn step(arithmetic: Arithmetic, a: Line, b: Line, c: u32) -> u32 {
             return add(c as i32, sum) as u32;
         }
     };
-    fused_sum(arithmetic.alignment(), format, products.chain([Term::new(format, c)]))
+    let c = Term::new(format, c);
+    // Rows of padding can stay NaN for a whole kernel, so this case is worth a short cut.
+    if c.value.is_nan() {
+        return format.encode(c.value) as u32;
+    }
+    fused_sum(arithmetic.alignment(), format, products.chain([c]))
 }
 
 /// `(a * a_scales) . (b * b_scales) + c`.

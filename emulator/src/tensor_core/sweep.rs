@@ -1,8 +1,14 @@
 //! Walks D in tiles of a few rows by one panel, small enough to stay in registers.
 
-use fearless_simd::{Level, dispatch, f32x16, i32x16, mask32x16, prelude::*, u32x16};
+use std::array::from_fn;
 
-use super::operand::{LANES, Lanes, padded};
+use fearless_simd::{Level, dispatch, f32x16, i32x16, mask32x16, prelude::*, u32x16};
+use tilesim_isa::number::low_mask;
+
+use super::operand::{LANES, Lanes};
+
+/// The rows of the tallest tile.
+const MAX_ROWS: usize = 4;
 
 /// Where a tile starts: at lane `lane` of A's panel `a`, and at B's panel `b`.
 #[derive(Clone, Copy)]
@@ -32,69 +38,104 @@ pub trait VectorStep {
     fn tile<S: Simd, const ROWS: usize>(&self, simd: S, tile: Tile, rows: &mut [Row<S>; ROWS]);
 }
 
+/// The result for a row, a column and an accumulator.
+type Reference<'a> = &'a dyn Fn(usize, usize, u32) -> u32;
+
 pub struct Sweep<'a> {
     pub rows: usize,
     pub columns: usize,
     pub d: &'a mut [u32],
     pub row_stride: usize,
-    /// The result for a row, a column and an accumulator.
-    pub reference: &'a dyn Fn(usize, usize, u32) -> u32,
+    pub reference: Reference<'a>,
 }
 
 impl Sweep<'_> {
-    pub fn run(self, level: Level, step: &impl VectorStep) {
-        dispatch!(level, simd => self.run_with(simd, step));
+    pub fn run(mut self, level: Level, step: &impl VectorStep) {
+        let Sweep { rows, columns, row_stride, .. } = self;
+        if rows.is_multiple_of(MAX_ROWS) && columns.is_multiple_of(LANES) {
+            return self.run_whole_tiles(level, step);
+        }
+        let stride = columns.next_multiple_of(LANES);
+        let mut padded = vec![0; rows.next_multiple_of(MAX_ROWS) * stride];
+        for i in 0..rows {
+            padded[i * stride..][..columns].copy_from_slice(&self.d[i * row_stride..][..columns]);
+        }
+        Sweep { d: &mut padded, row_stride: stride, ..self }.run_whole_tiles(level, step);
+        for i in 0..rows {
+            self.d[i * row_stride..][..columns].copy_from_slice(&padded[i * stride..][..columns]);
+        }
+    }
+
+    /// D must reach to the end of every tile, though `rows` and `columns` need not.
+    fn run_whole_tiles(&mut self, level: Level, step: &impl VectorStep) {
+        dispatch!(level, simd => self.fill_registers(simd, step));
     }
 
     #[inline(always)]
-    fn run_with<S: Simd>(self, simd: S, step: &impl VectorStep) {
+    fn fill_registers<S: Simd>(&mut self, simd: S, step: &impl VectorStep) {
         // A row takes one, two or four registers for each of its sums.
-        match const { S::f32s::LEN } {
-            16 => self.run_in_tiles::<S, 4>(simd, step),
-            8 => self.run_in_tiles::<S, 2>(simd, step),
-            _ => self.run_in_tiles::<S, 1>(simd, step),
+        if const { S::f32s::LEN == 16 } {
+            self.run_in_tiles::<S, MAX_ROWS>(simd, step);
+        } else if const { S::f32s::LEN == 8 } {
+            self.run_in_tiles::<S, 2>(simd, step);
+        } else {
+            self.run_in_tiles::<S, 1>(simd, step);
         }
     }
 
     #[inline(always)]
-    fn run_in_tiles<S: Simd, const ROWS: usize>(mut self, simd: S, step: &impl VectorStep) {
+    fn run_in_tiles<S: Simd, const ROWS: usize>(&mut self, simd: S, step: &impl VectorStep) {
+        let panels = self.columns.div_ceil(LANES);
         for i in (0..self.rows.div_ceil(ROWS)).map(|tile| tile * ROWS) {
-            let height = ROWS.min(self.rows - i);
-            for b in 0..self.columns.div_ceil(LANES) {
-                let j = b * LANES;
-                let width = LANES.min(self.columns - j);
+            let mut lines = self.d[i * self.row_stride..].chunks_mut(self.row_stride);
+            let d: [_; ROWS] =
+                from_fn(|_| &mut lines.next().unwrap_or_default().as_chunks_mut().0[..panels]);
+            #[expect(clippy::needless_range_loop, reason = "`b` indexes each row of `d`")]
+            for b in 0..panels {
                 let mut rows = [Row::settled(i32x16::splat(simd, 0)); ROWS];
-                for (r, row) in rows.iter_mut().enumerate() {
-                    if r < height {
-                        let c = &self.d[(i + r) * self.row_stride + j..][..width];
-                        row.bits = match c.first_chunk() {
-                            Some(whole) => u32x16::load_array_ref(simd, whole).bitcast(),
-                            None => u32x16::load_array(simd, padded(c, 0)).bitcast(),
-                        };
-                    }
+                for r in 0..ROWS {
+                    rows[r].bits = u32x16::load_array_ref(simd, &d[r][b]).bitcast();
                 }
                 step.tile(simd, Tile { a: i / LANES, lane: i % LANES, b }, &mut rows);
-                for (r, row) in rows.iter().enumerate() {
-                    if r < height {
-                        let bits: u32x16<S> = row.bits.bitcast();
-                        if width == LANES && !row.declined.any_true() {
-                            bits.store_slice(&mut self.d[(i + r) * self.row_stride + j..][..LANES]);
-                        } else {
-                            self.store_lanes(i + r, j, bits.to_array(), row.declined.to_bitmask());
-                        }
+                let mut any_declined = mask32x16::splat(simd, false);
+                for row in &rows {
+                    any_declined |= row.declined;
+                }
+                if any_declined.any_true() {
+                    for r in 0..ROWS {
+                        let bits = rows[r].bits.bitcast::<u32x16<S>>().to_array();
+                        let inside = if i + r < self.rows { self.columns - b * LANES } else { 0 };
+                        let declined =
+                            rows[r].declined.to_bitmask() & low_mask(inside.min(LANES) as u32);
+                        store_or_redo(
+                            self.reference,
+                            (i + r, b * LANES),
+                            bits,
+                            declined,
+                            &mut d[r][b],
+                        );
+                    }
+                } else {
+                    for r in 0..ROWS {
+                        rows[r].bits.bitcast::<u32x16<S>>().store_array(&mut d[r][b]);
                     }
                 }
             }
         }
     }
+}
 
-    #[cold]
-    #[inline(never)]
-    fn store_lanes(&mut self, i: usize, j: usize, bits: [u32; LANES], declined: u64) {
-        let d = &mut self.d[i * self.row_stride..][j..self.columns];
-        for (lane, (c, bits)) in d.iter_mut().zip(bits).enumerate() {
-            *c = if declined >> lane & 1 == 0 { bits } else { (self.reference)(i, j + lane, *c) };
-        }
+#[cold]
+#[inline(never)]
+fn store_or_redo(
+    reference: Reference,
+    (i, j): (usize, usize),
+    bits: [u32; LANES],
+    declined: u64,
+    d: &mut [u32; LANES],
+) {
+    for (lane, c) in d.iter_mut().enumerate() {
+        *c = if declined >> lane & 1 == 0 { bits[lane] } else { reference(i, j + lane, *c) };
     }
 }
 

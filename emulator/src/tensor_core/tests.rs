@@ -295,8 +295,6 @@ fn ordinary_data_never_needs_the_reference() {
         };
         let reference = &|i, j, _| panic!("{format:?} times {scale} was declined at {i}, {j}");
         let sweep = Sweep { rows: 16, columns: 16, d: &mut [0; 256], row_stride: 16, reference };
-        let step =
-            float::FloatStep { a: &both, b: &both, alignment: arithmetic.alignment(), half: false };
-        sweep.run(Level::new(), &step);
+        float::run(Level::new(), sweep, &both, &both, arithmetic.alignment(), false);
     }
 }
