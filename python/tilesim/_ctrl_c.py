@@ -19,7 +19,8 @@ from types import CodeType, FrameType
 
 from tilesim import _native
 
-_RETRY_SECONDS = 0.01
+_RETRY_SECONDS = 0.05
+"""How often a postponed KeyboardInterrupt is tried again."""
 
 _shielded: set[CodeType] = set()
 
@@ -34,7 +35,7 @@ class CtrlC:
     def __init__(self) -> None:
         self.interrupt = _native.Interrupt()
         """For launches that start now. It stays requested until Python has raised."""
-        self.is_postponed = False
+        self._is_postponed = False
         self._lock = threading.RLock()
 
     @contextlib.contextmanager
@@ -66,16 +67,20 @@ class CtrlC:
             writer.close()
             self._reader.close()
 
+    def raise_if_postponed(self) -> None:
+        with self._lock:
+            was_postponed, self._is_postponed = self._is_postponed, False
+        if was_postponed:
+            raise KeyboardInterrupt from None
+
     def _watch(self) -> None:
         while True:
-            select.select([self._reader], [], [], _RETRY_SECONDS if self.is_postponed else 0.25)
+            is_quiet = not select.select([self._reader], [], [], _RETRY_SECONDS)[0]
             with self._lock:
                 if not self._read_signals():
                     return
-                if self.is_postponed:
+                if is_quiet and self._is_postponed:
                     _thread.interrupt_main()
-            if self.is_postponed:
-                threading.Event().wait(_RETRY_SECONDS)
 
     def _read_signals(self) -> bool:
         """Returns whether more can come."""
@@ -94,8 +99,8 @@ class CtrlC:
         with self._lock:
             self.interrupt.request()
             callers = traceback.walk_stack(frame)
-            self.is_postponed = any(caller.f_code in _shielded for caller, _ in callers)
-            if self.is_postponed:
+            self._is_postponed = any(caller.f_code in _shielded for caller, _ in callers)
+            if self._is_postponed:
                 return
             self._read_signals()
             self.interrupt = _native.Interrupt()

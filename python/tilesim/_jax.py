@@ -53,6 +53,7 @@ def _private(module: str, *names: str) -> Any:
 
 
 callbacks = _private("jax._src.buffer_callback", "_buffer_callback_lowering")
+dispatch = _private("jax._src.dispatch", "runtime_tokens")
 ir = _private("jaxlib.mlir.ir", "loc_tracebacks", "_globals")
 mlir = _private("jax._src.interpreters.mlir", "_platform_specific_lowerings", "_lowerings")
 sources = _private("jax._src.source_info_util", "_exclude_paths", "_exclude_path_regex")
@@ -73,6 +74,8 @@ _gpu_custom_call = gpu._mosaic_gpu_lowering_rule
 _build_gpu_module = gpu._kernel_to_module
 _tpu_custom_call = tpu._tpu_custom_call_lowering
 _serialize_tpu_module = tpu._lower_mosaic_module_to_asm
+_user_context = sources.user_context
+_location = mlir.source_info_to_location
 _ABSENT = property()  # Reading it raises AttributeError.
 _DEVICE_FACTS = ("compute_capability", "core_count", "shared_memory_per_block_optin", "num_cores")
 
@@ -90,6 +93,8 @@ class _Source:
 
 
 _source: contextvars.ContextVar[_Source | None] = contextvars.ContextVar("source", default=None)
+_user_traceback: contextvars.ContextVar[Any] = contextvars.ContextVar("traceback", default=None)
+"""Of the innermost equation being lowered that the user wrote."""
 
 
 class Hook:
@@ -123,11 +128,14 @@ class Hook:
         with jax.core.eval_context(), jax.set_mesh(None), jax.transfer_guard("allow"):
             for device in jax.local_devices(backend="cpu"):
                 _marker(jax.device_put(np.int32(0), device)).block_until_ready()
+        _drop_failed_tokens()
 
     def _patches(self) -> Iterator[contextlib.AbstractContextManager[Any]]:
         facts = dict.fromkeys(_DEVICE_FACTS, _ABSENT) | dict(self._target.device)
         yield mock.patch.multiple(jax.Device, create=True, **facts)
         yield mock.patch.object(sources, "_exclude_paths", [*sources._exclude_paths, _PACKAGE])
+        yield mock.patch.object(sources, "user_context", _tracking_user_context)
+        yield mock.patch.object(mlir, "source_info_to_location", _inherited_location)
         if self._target.family == "GPU":
             cuda = types.SimpleNamespace(cuda_runtime_get_version=lambda: _CUDA_VERSION)
             yield mock.patch.object(gpu_attention, "cuda_versions", cuda)
@@ -271,9 +279,22 @@ def _marker(value: jax.Array) -> jax.Array:
 
 
 def _clear_caches() -> None:
-    jax.clear_caches()  # type: ignore[no-untyped-call]
+    jax.clear_caches()
     sources._exclude_path_regex.cache_clear()
     sources.is_user_filename.cache_clear()
+    sources.user_frame.cache_clear()
+
+
+def _drop_failed_tokens() -> None:
+    """JAX would raise a failed launch's error again at each later effect, and at exit."""
+    ordered = dispatch.runtime_tokens.current_tokens
+    for tokens in (ordered, dispatch.runtime_tokens.output_runtime_tokens):
+        for key, token in list(tokens.items()):
+            try:
+                token.block_until_ready()
+            except jax.errors.JaxRuntimeError as error:
+                if _PACKAGE in str(error):
+                    del tokens[key]
 
 
 @contextlib.contextmanager
@@ -339,7 +360,9 @@ def _lowering(
     ctx: Any, jaxpr: Any, name: str | None, grid_bounds: int, sites: Mapping[str, Site]
 ) -> Iterator[None]:
     """Tells `_emit` about the jaxpr whose lowering is about to call it."""
-    names = [None] * grid_bounds + [n or None for n in jaxpr.debug_info.arg_names or ()]
+    # `plgpu.kernel` hides the user's function in one of its own, which takes `*refs`.
+    arguments = jaxpr.debug_info.arg_names if _is_users(jaxpr) else None
+    names = [None] * grid_bounds + [argument or None for argument in arguments or ()]
     inputs, outputs = len(ctx.avals_in), len(ctx.avals_out)
     name = name or jaxpr.debug_info.func_name
     token = _source.set(_Source(name, names[:inputs], names[inputs : inputs + outputs], sites))
@@ -349,15 +372,40 @@ def _lowering(
         _source.reset(token)
 
 
+@contextlib.contextmanager
+def _tracking_user_context(traceback: Any, **options: Any) -> Iterator[None]:
+    """JAX cuts an equation's traceback off at its jaxpr, so those of its helpers have no line."""
+    is_users = sources.user_frame(traceback) is not None
+    token = _user_traceback.set(traceback if is_users else _user_traceback.get())
+    try:
+        with _user_context(traceback, **options):
+            yield
+    finally:
+        _user_traceback.reset(token)
+
+
+def _inherited_location(ctx: Any, primitive: Any, name_stack: Any, traceback: Any) -> Any:
+    """Puts what helpers such as `emit_pipeline` add to a kernel on the line that calls them."""
+    if _source.get() is not None and traceback is not None and not sources.user_frame(traceback):
+        traceback = _user_traceback.get() or traceback
+    return _location(ctx, primitive, name_stack, traceback)
+
+
 def _call_site() -> Site:
-    frame = sources.user_frame(sources.current().traceback)
+    # A kernel that is itself the jitted function is called by the line that is now running.
+    frame = sources.user_frame(_user_traceback.get() or sources.Traceback.get_traceback())
     return Site() if frame is None else Site(frame.file_name, frame.start_line, frame.start_column)
 
 
 def _definition_site(jaxpr: Any) -> Site:
     """Where the user wrote a traced function; the kernel's call if it is one of JAX's own."""
-    file, line = jaxpr.debug_info.func_filename, jaxpr.debug_info.func_lineno
-    return Site(file, line) if file and line and sources.is_user_filename(file) else _call_site()
+    info = jaxpr.debug_info
+    return Site(info.func_filename, info.func_lineno) if _is_users(jaxpr) else _call_site()
+
+
+def _is_users(jaxpr: Any) -> bool:
+    file = jaxpr.debug_info.func_filename
+    return bool(file and sources.is_user_filename(file))
 
 
 def _unsupported(what: str) -> Unsupported:

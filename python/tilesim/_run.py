@@ -59,6 +59,7 @@ class Run:
     def __init__(
         self, target: Target, checks: Checks, seed: int, resident_clusters: int | None
     ) -> None:
+        self.target = target.name
         self.findings: list[Finding] = []
         self.launches: list[Launch] = []
         """One entry for each time that a kernel ran."""
@@ -100,16 +101,16 @@ class Run:
         finally:
             self._state = "ended"
             self._kernels.clear()
-        if self._ctrl_c.is_postponed:
-            raise KeyboardInterrupt from None
+        self._ctrl_c.raise_if_postponed()
         self._report(raised)
 
+    @shield
     def _settle(self, raised: BaseException | None) -> None:
         """Reports as the block's end would, and leaves the block open."""
-        if not isinstance(raised, KeyboardInterrupt):
-            self._hook.wait_for_launches()
-        if self._ctrl_c.is_postponed:
-            raise KeyboardInterrupt from None
+        if isinstance(raised, KeyboardInterrupt):
+            self._ctrl_c.interrupt.request()
+        self._hook.wait_for_launches()
+        self._ctrl_c.raise_if_postponed()
         self._report(raised)
 
     def _report(self, raised: BaseException | None) -> None:
