@@ -131,7 +131,7 @@ class Hook:
         _drop_failed_tokens()
 
     def _patches(self) -> Iterator[contextlib.AbstractContextManager[Any]]:
-        facts = dict.fromkeys(_DEVICE_FACTS, _ABSENT) | dict(self._target.device)
+        facts: dict[str, Any] = dict.fromkeys(_DEVICE_FACTS, _ABSENT) | dict(self._target.device)
         yield mock.patch.multiple(jax.Device, create=True, **facts)
         yield mock.patch.object(sources, "_exclude_paths", [*sources._exclude_paths, _PACKAGE])
         yield mock.patch.object(sources, "user_context", _tracking_user_context)
@@ -151,7 +151,8 @@ class Hook:
     def _pallas_call(self, ctx: Any, *operands: Any, **params: Any) -> Any:
         if params["interpret"]:
             return mlir._lowerings[pallas_call.pallas_call_p].rule(ctx, *operands, **params)
-        self._require_family_of(params["compiler_params"])
+        spaces = [getattr(ref.aval, "memory_space", None) for ref in params["jaxpr"].invars]
+        self._require_family_of(params["compiler_params"], *spaces)
         if self._target.family == "TPU":
             rule = tpu_rules.pallas_call_tpu_lowering_rule
         elif _is_for_mosaic_gpu(params["compiler_params"]):

@@ -1,0 +1,144 @@
+"""`python -m tilesim`, `pytest --emulate` and Ctrl-C, each in a process of its own."""
+
+import os
+import pathlib
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+from small_kernels import line_of
+
+HERE = pathlib.Path(__file__).parent
+PATIENCE_SECONDS = 120
+
+
+def start(folder, name, code, *command):
+    (folder / name).write_text("from small_kernels import *\n" + textwrap.dedent(code))
+    paths = [HERE, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    return subprocess.Popen(
+        [sys.executable, *command],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, paths))},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    try:
+        out, error = process.communicate(timeout=PATIENCE_SECONDS)
+    finally:
+        process.kill()
+    return process.returncode, out, error
+
+
+def run_module(folder, code, *arguments):
+    return finish(start(folder, "script.py", code, "-m", "tilesim", *arguments))
+
+
+def test_script_runs_as_python_would_run_it(tmp_path):
+    (tmp_path / "neighbour.py").write_text("FACTOR = 2")
+    code = """
+        import sys, neighbour
+        print(__name__, sys.argv, (gpu_double(TILE) == TILE * neighbour.FACTOR).all())
+    """
+    outcome = run_module(tmp_path, code, "--target", "B200", "script.py", "--seed", "x")
+    assert outcome == (0, "__main__ ['script.py', '--seed', 'x'] True\n", "")
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "message"),
+    [
+        ("gpu_deadlock(TILE); raise SystemExit(0)", 1, f"small_kernels.py:{line_of('deadlock')}"),
+        ("triton_double(TILE)", 3, "tilesim does not support"),
+        ("raise SystemExit(7)", 7, ""),
+    ],
+)
+def test_exit_status(tmp_path, code, status, message):
+    returned, _, error = run_module(tmp_path, code, "--target", "h100", "script.py")
+    assert returned == status
+    assert message in error
+    assert "Traceback" not in error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["script.py"], "--target"),
+        (["--target", "a100", "script.py"], "unknown target"),
+        (["--target", "h100", "missing.py"], "cannot read missing.py"),
+    ],
+)
+def test_bad_usage(tmp_path, arguments, message):
+    status, _, error = run_module(tmp_path, "", *arguments)
+    assert status == 2
+    assert message in error
+
+
+def run_pytest(folder, code, *arguments):
+    return finish(start(folder, "test_it.py", code, "-m", "pytest", "-rA", *arguments))
+
+
+def test_pytest_blames_the_test_whose_kernel_failed(tmp_path):
+    code = """
+        KIND = jax.devices()[0].device_kind
+
+        def test_faulty():
+            tpu_block(TILE, 3)
+
+        def test_sound():
+            assert KIND == "TPU v5 lite"
+            assert (tpu_block(TILE, 0) == TILE).all()
+    """
+    status, out, _ = run_pytest(tmp_path, code, "--emulate=tpu-v5e")
+    assert status == 1
+    assert "FAILED test_it.py::test_faulty" in out
+    assert "error[out-of-bounds]" in out
+    assert "1 failed, 1 passed" in out
+
+
+def test_pytest_refuses_an_unknown_target(tmp_path):
+    status, _, error = run_pytest(tmp_path, "", "--emulate=a100")
+    assert status == pytest.ExitCode.USAGE_ERROR
+    assert "unknown target" in error
+
+
+@pytest.mark.parametrize(
+    ("target", "is_async", "wait"),
+    [
+        ("tpu-v5e", False, "np.asarray(endless(TILE))"),
+        ("tpu-v5e", True, "endless(TILE).block_until_ready()"),
+        ("h100", True, "[endless(TILE) for _ in range(100)]"),
+        ("h100", True, "endless(TILE)"),
+    ],
+)
+def test_ctrl_c_stops_a_kernel_on_any_thread(tmp_path, target, is_async, wait):
+    code = f"""
+        import signal, threading, time, tilesim
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        jax.config.update("jax_cpu_enable_async_dispatch", {is_async})
+        endless = jax.jit(lambda x: spin({target!r}, x, 2**30))
+
+        def announce():
+            while not run.launches:
+                time.sleep(0.01)
+            print("running", flush=True)
+
+        try:
+            with tilesim.emulate({target!r}) as run:
+                threading.Thread(target=announce, daemon=True).start()
+                {wait}
+        except KeyboardInterrupt:
+            print("interrupted", jax.devices()[0].device_kind)
+        with tilesim.emulate({target!r}):
+            print(spin({target!r}, TILE, 10)[0, 0])
+    """
+    process = start(tmp_path, "script.py", code, "script.py")
+    announcement = process.stdout.readline()
+    time.sleep(0.2)
+    process.send_signal(signal.SIGINT)
+    assert (announcement, *finish(process)) == ("running\n", 0, "interrupted cpu\n2.0\n", "")
