@@ -9,7 +9,7 @@ use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
-use tilesim::{Checks, Chip, Error, Finding, Options, Report, Target};
+use tilesim::{Checks, Chip, Dtype, Error, Finding, Options, Report, Target};
 
 pyo3::create_exception!(_native, Failure, PyException, "Holds the JSON of a failed lowering.");
 
@@ -31,6 +31,11 @@ fn describe_target(name: &str) -> PyResult<String> {
     };
     device["device_kind"] = target.device_kind.into();
     Ok(json!({ "name": target.name, "family": family, "device": device }).to_string())
+}
+
+#[pyfunction]
+fn is_known_dtype(name: &str) -> bool {
+    name.parse::<Dtype>().is_ok()
 }
 
 #[pyclass(frozen)]
@@ -92,7 +97,8 @@ impl Kernel {
         });
         let failure = result.map_err(value_error)?.err();
         let findings: Vec<_> = report.findings.iter().map(finding_json).collect();
-        let outcome = json!({ "findings": findings, "printed": report.printed, "failure": failure });
+        let outcome =
+            json!({ "findings": findings, "printed": report.printed, "failure": failure });
         Ok(outcome.to_string())
     }
 }
@@ -143,5 +149,5 @@ fn value_error(cause: impl ToString) -> PyErr {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Failure, Interrupt, Kernel, describe_target};
+    use super::{Failure, Interrupt, Kernel, describe_target, is_known_dtype};
 }

@@ -31,7 +31,7 @@ def shield[F: Callable[..., object]](function: F) -> F:
     return function
 
 
-class CtrlC:
+class _CtrlC:
     def __init__(self) -> None:
         self.interrupt = _native.Interrupt()
         """For launches that start now. It stays requested until Python has raised."""
@@ -40,19 +40,16 @@ class CtrlC:
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        """Does nothing off the main thread, or if the program has its own plans for SIGINT."""
+        """Does nothing off the main thread, or if the program or an outer block handles SIGINT."""
         handler = signal.getsignal(signal.SIGINT)
-        is_ours = isinstance(getattr(handler, "__self__", None), CtrlC)
-        is_main = threading.current_thread() is threading.main_thread()
-        if not is_main or not (is_ours or handler is signal.default_int_handler):
+        if not _on_main_thread() or handler is not signal.default_int_handler:
             yield
             return
         self._reader, writer = socket.socketpair()
         self._reader.setblocking(False)
         writer.setblocking(False)
-        previous = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
-        # An event loop needs to hear of signals too. An enclosing block does not.
-        self._forward_to = -1 if is_ours else previous
+        # An event loop may have been listening, and still needs to hear of signals.
+        self._forward_to = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGINT, self._handle)
         watcher = threading.Thread(target=self._watch, name="tilesim-ctrl-c", daemon=True)
         watcher.start()
@@ -61,16 +58,26 @@ class CtrlC:
         finally:
             writer.shutdown(socket.SHUT_WR)
             watcher.join()
-            signal.set_wakeup_fd(previous)
+            signal.set_wakeup_fd(self._forward_to)
             if signal.getsignal(signal.SIGINT) == self._handle:
                 signal.signal(signal.SIGINT, handler)
             writer.close()
             self._reader.close()
 
-    def raise_if_postponed(self) -> None:
-        with self._lock:
-            was_postponed, self._is_postponed = self._is_postponed, False
-        if was_postponed:
+    @contextlib.contextmanager
+    def draining(self, raised: BaseException | None) -> Iterator[None]:
+        """Goes around a shielded wait for launches. After Ctrl-C, it cuts them short."""
+        if is_interrupted := isinstance(raised, KeyboardInterrupt):
+            self.interrupt.request()
+        try:
+            yield
+        finally:
+            with self._lock:
+                is_owed = self._is_postponed and _on_main_thread()
+                if is_interrupted or is_owed:
+                    self._is_postponed = False
+                    self.interrupt = _native.Interrupt()
+        if is_owed:
             raise KeyboardInterrupt from None
 
     def _watch(self) -> None:
@@ -105,3 +112,10 @@ class CtrlC:
             self._read_signals()
             self.interrupt = _native.Interrupt()
         raise KeyboardInterrupt
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+CTRL_C = _CtrlC()

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from tilesim._launch import Site
+
 
 @dataclasses.dataclass(frozen=True)
 class Party:
@@ -57,6 +59,10 @@ class Unsupported(Exception):
         super().__init__(message)
         self.file = file
         self.line = line
+
+
+def unsupported(what: str, site: Site) -> Unsupported:
+    return Unsupported(f"tilesim does not support {what}, used at {site}", site.file, site.line)
 
 
 def read_finding(record: Mapping[str, Any]) -> Finding:

@@ -11,6 +11,7 @@ import functools
 import importlib
 import math
 import os
+import threading
 import types
 import warnings
 from collections.abc import Buffer, Callable, Iterator, Mapping, Sequence
@@ -21,7 +22,7 @@ import jax
 import numpy as np
 
 from tilesim._ctrl_c import shield
-from tilesim._findings import Unsupported
+from tilesim._findings import unsupported
 from tilesim._launch import Array, Launch, MeshAxis, Site, Target
 
 KNOWN_VERSIONS = ("0.11.1", "0.11.2", "0.12.1")
@@ -79,6 +80,9 @@ _location = mlir.source_info_to_location
 _ABSENT = property()  # Reading it raises AttributeError.
 _DEVICE_FACTS = ("compute_capability", "core_count", "shared_memory_per_block_optin", "num_cores")
 
+_patching = threading.RLock()
+"""Patches hold for the whole process, so blocks must nest, which only one thread can promise."""
+
 type Execute = Callable[[Sequence[Buffer], Sequence[Buffer]], None]
 
 
@@ -114,6 +118,9 @@ class Hook:
                 stacklevel=5,
             )
         with contextlib.ExitStack() as stack:
+            if not _patching.acquire(blocking=False):
+                raise RuntimeError("another thread has a tilesim.emulate block open")
+            stack.callback(_patching.release)
             stack.callback(_clear_caches)
             for patch in self._patches():
                 stack.enter_context(patch)
@@ -158,7 +165,7 @@ class Hook:
         elif _is_for_mosaic_gpu(params["compiler_params"]):
             rule = gpu_rules.pallas_call_lowering
         else:
-            raise _unsupported("Pallas's Triton backend, which this `pallas_call` selects")
+            raise unsupported("Pallas's Triton backend, which this call selects", _call_site())
         grid = params["grid_mapping"]
         sites = {
             f"transform_{index}": _definition_site(block.index_map_jaxpr.jaxpr)
@@ -221,7 +228,7 @@ class Hook:
         _check_only(_tpu_custom_call, ctx, operands, params)
         config = params["config"]
         if (module := self._tpu_modules.get(config.lowered_module_asm)) is None:
-            raise _unsupported("a TPU module that was serialised outside this `emulate` block")
+            raise unsupported("a TPU module serialised outside this `emulate` block", _call_site())
         settings = {key: getattr(config, key, None) for key in _TPU_PARAMS}
         name = params["kernel_name"] or "kernel"
         return self._emit(ctx, operands, name, module, params["input_output_aliases"], settings)
@@ -407,11 +414,6 @@ def _definition_site(jaxpr: Any) -> Site:
 def _is_users(jaxpr: Any) -> bool:
     file = jaxpr.debug_info.func_filename
     return bool(file and sources.is_user_filename(file))
-
-
-def _unsupported(what: str) -> Unsupported:
-    site = _call_site()
-    return Unsupported(f"tilesim does not support {what}, used at {site}", site.file, site.line)
 
 
 def _arrays(avals: Sequence[Any], names: Sequence[str | None]) -> tuple[Array, ...]:

@@ -10,8 +10,15 @@ from types import TracebackType
 from typing import Literal, Self, SupportsIndex, get_args
 
 from tilesim import _native
-from tilesim._ctrl_c import CtrlC, shield
-from tilesim._findings import Finding, KernelError, KernelWarning, read_failure, read_finding
+from tilesim._ctrl_c import CTRL_C, shield
+from tilesim._findings import (
+    Finding,
+    KernelError,
+    KernelWarning,
+    read_failure,
+    read_finding,
+    unsupported,
+)
 from tilesim._launch import Launch, Target
 
 Checks = Literal["raise", "warn", "off"]
@@ -70,7 +77,6 @@ class Run:
         self._kernels: dict[str, _native.Kernel] = {}
         self._errors: list[Exception] = []
         self._unannounced: list[Finding] = []
-        self._ctrl_c = CtrlC()
         self._state: Literal["new", "open", "ended"] = "new"
 
     def __enter__(self) -> Self:
@@ -80,7 +86,7 @@ class Run:
 
         self._hook = _jax.Hook(self._target, self._prepare)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._ctrl_c.listening())
+            stack.enter_context(CTRL_C.listening())
             stack.enter_context(self._hook.installed())
             self._undo = stack.pop_all()
         self._state = "open"
@@ -93,24 +99,19 @@ class Run:
         raised: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if isinstance(raised, KeyboardInterrupt):
-            self._ctrl_c.interrupt.request()
         try:
-            with self._undo:
+            with CTRL_C.draining(raised), self._undo:
                 self._hook.wait_for_launches()
         finally:
             self._state = "ended"
             self._kernels.clear()
-        self._ctrl_c.raise_if_postponed()
         self._report(raised)
 
     @shield
     def _settle(self, raised: BaseException | None) -> None:
         """Reports as the block's end would, and leaves the block open."""
-        if isinstance(raised, KeyboardInterrupt):
-            self._ctrl_c.interrupt.request()
-        self._hook.wait_for_launches()
-        self._ctrl_c.raise_if_postponed()
+        with CTRL_C.draining(raised):
+            self._hook.wait_for_launches()
         self._report(raised)
 
     def _report(self, raised: BaseException | None) -> None:
@@ -128,6 +129,9 @@ class Run:
             raise errors[0].with_traceback(None)
 
     def _prepare(self, launch: Launch) -> Callable[[Sequence[Buffer], Sequence[Buffer]], None]:
+        for array in launch.inputs + launch.outputs:
+            if not _native.is_known_dtype(array.dtype):
+                raise unsupported(f"arrays of {array.dtype}", launch.call_site)
         record = launch.to_json()
         if (kernel := self._kernels.get(record)) is None:
             try:
@@ -153,7 +157,7 @@ class Run:
                 checks=self._checks,
                 seed=self._seed,
                 resident_clusters=self._resident_clusters,
-                interrupt=self._ctrl_c.interrupt,
+                interrupt=CTRL_C.interrupt,
             )
         )
         if outcome["printed"]:

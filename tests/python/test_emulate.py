@@ -1,15 +1,16 @@
 """The `emulate` block: its arguments, its errors, and what it leaves behind."""
 
+import concurrent.futures
 import pickle
 import subprocess
 import sys
-import threading
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import small_kernels
+from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from small_kernels import TILE, gpu_deadlock, gpu_double, line_of, tpu_block, tpu_double
 
@@ -101,14 +102,10 @@ def test_nested_and_repeated_blocks_keep_their_own_kernels():
 
 
 def test_kernels_run_from_other_threads():
-    results = []
-    with tilesim.emulate("tpu-v5e") as run:
-        work = lambda: results.append(np.asarray(tpu_double(TILE)))
-        threads = [threading.Thread(target=work) for _ in range(3)]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+    with tilesim.emulate("tpu-v5e") as run, concurrent.futures.ThreadPoolExecutor() as pool:
+        results = list(pool.map(tpu_double, [TILE] * 3))
+        with pytest.raises(RuntimeError, match="another thread"):
+            pool.submit(tilesim.emulate("h100").__enter__).result()
     np.testing.assert_array_equal(results, [TILE * 2] * 3)
     assert len(run.launches) == 3
 
@@ -133,6 +130,15 @@ def test_unsupported_is_not_a_kernel_error():
         small_kernels.triton_double(TILE)
     assert not isinstance(caught.value, tilesim.KernelError)
     assert (caught.value.file, caught.value.line) == (small_kernels.__file__, line_of("tpu call"))
+
+
+def test_unknown_element_type_is_unsupported():
+    def copy(x_ref, out_ref):
+        out_ref[...] = x_ref[...]
+
+    x = TILE.astype(jnp.float8_e4m3b11fnuz)
+    with pytest.raises(tilesim.Unsupported, match="e4m3b11fnuz"), tilesim.emulate("tpu-v5e"):
+        pl.pallas_call(copy, out_shape=small_kernels.like(x))(x)
 
 
 @pytest.mark.every_jax

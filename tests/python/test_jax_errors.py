@@ -35,7 +35,7 @@ SQUARE = np.arange(128 * 128, dtype=np.float32).reshape(128, 128)
 
 
 def test_swizzled_copy_wider_than_its_swizzle():
-    message = "Async copies with swizzle=128 require the last dimension .* but got 64 elements"
+    message = "Async copies with swizzle=.*128.* require the last dimension .* but got 64 elements"
     with pytest.raises(ValueError, match=message), tilesim.emulate("h100"):
         swizzled_copy(SQUARE, columns=64)
 
@@ -96,8 +96,8 @@ A, B = np.random.default_rng(0).integers(-8, 8, (2, 128, 128)).astype(np.float16
 
 
 def test_transposed_tmem_operand():
-    # JAX meets this operand first in a check of all its transforms.
-    message = "Unsupported transforms for LHS.*Transpose|TMEM transpose not allowed"
+    # Some versions of JAX meet the operand first in a check of all its transforms.
+    message = "Unsupported transforms for .*TransposeTransform|TMEM transpose not allowed"
     with pytest.raises((NotImplementedError, ValueError), match=message), tilesim.emulate("b200"):
         mma_from_tmem(A, B, transpose=True)
 
