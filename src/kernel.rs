@@ -50,7 +50,7 @@ pub struct Kernel {
 enum Program {
     Gpu(()),
 
-    Tpu(()),
+    Tpu(tilesim_isa::tpu::Program, &'static tilesim_isa::target::Tpu),
 }
 
 impl Kernel {
@@ -59,7 +59,7 @@ impl Kernel {
         let program = match launch.target.chip {
             Chip::Gpu(_) => Program::Gpu(()),
 
-            Chip::Tpu(_) => Program::Tpu(()),
+            Chip::Tpu(chip) => Program::Tpu(tilesim_frontend::tpu::lower(&launch)?, chip),
         };
         Ok(Kernel { launch, program })
     }
@@ -83,7 +83,9 @@ impl Kernel {
         match &self.program {
             Program::Gpu(()) => Err(Error::Invalid("no GPU executor".into())),
 
-            Program::Tpu(()) => Err(Error::Invalid("no TPU executor".into())),
+            Program::Tpu(program, chip) => {
+                Ok(tilesim_emulator::tpu::run(program, chip, buffers, options)?)
+            }
         }
     }
 }

@@ -6,6 +6,7 @@ mod access;
 mod finding;
 mod run;
 pub mod tensor_core;
+pub mod tpu;
 
 pub use access::{Access, AccessKind, Actor, Proxy};
 pub use finding::{Fault, Finding, Kind, Party, Severity};

@@ -5,6 +5,7 @@
 mod error;
 mod launch;
 pub mod mlir;
+pub mod tpu;
 
 pub use error::Error;
 pub use launch::{Array, Launch, MeshAxis};

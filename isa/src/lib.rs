@@ -6,6 +6,7 @@ pub mod mma;
 pub mod number;
 pub mod source;
 pub mod target;
+pub mod tpu;
 
 pub use source::{Site, SiteId, Sites, Unsupported};
 pub use target::Target;

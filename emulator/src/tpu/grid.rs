@@ -1,0 +1,58 @@
+//! The steps of a grid, and how cores share them.
+
+use std::ops::Range;
+
+use tilesim_isa::tpu::GridAxis;
+
+pub(super) struct Grid {
+    pub sizes: Vec<u64>,
+    /// The first parallel axis with more than one step.
+    split_axis: Option<usize>,
+}
+
+/// A box of grid steps, never empty, that is walked with the last axis fastest.
+pub(super) struct Steps(Vec<Range<u64>>);
+
+impl Grid {
+    /// Dynamic sizes are the leading `inputs`. A negative one gives no steps.
+    pub fn new(axes: &[GridAxis], inputs: &[&[u8]]) -> Grid {
+        let mut bounds = inputs.iter().filter_map(|bytes| bytes.first_chunk());
+        let mut next_bound = || bounds.next().map_or(0, |&b| i32::from_le_bytes(b).max(0) as u64);
+        let sizes: Vec<_> = axes.iter().map(|a| a.size.unwrap_or_else(&mut next_bound)).collect();
+        let split_axis = axes.iter().zip(&sizes).position(|(a, &size)| a.parallel && size > 1);
+        Grid { sizes, split_axis }
+    }
+
+    /// The steps of one of `cores` cores, if it has any.
+    pub fn share(&self, core: u32, cores: u32) -> Option<Steps> {
+        let mut ranges: Vec<_> = self.sizes.iter().map(|&size| 0..size).collect();
+        match self.split_axis {
+            Some(axis) => {
+                let boundary =
+                    |core: u32| (self.sizes[axis] * u64::from(core)).div_ceil(cores.into());
+                ranges[axis] = boundary(core)..boundary(core + 1);
+            }
+            None if core > 0 => return None,
+            None => {}
+        }
+        (!ranges.iter().any(Range::is_empty)).then_some(Steps(ranges))
+    }
+}
+
+impl Steps {
+    pub fn first(&self) -> Vec<u64> {
+        self.0.iter().map(|range| range.start).collect()
+    }
+
+    /// Moves `step` on, and says whether there was another.
+    pub fn advance(&self, step: &mut [u64]) -> bool {
+        for (index, range) in step.iter_mut().zip(&self.0).rev() {
+            *index += 1;
+            if *index < range.end {
+                return true;
+            }
+            *index = range.start;
+        }
+        false
+    }
+}

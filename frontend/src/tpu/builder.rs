@@ -1,0 +1,255 @@
+//! The state of one function's lowering, and what every family of operations needs from it.
+
+use rustc_hash::FxHashMap;
+use tilesim_isa::SiteId;
+use tilesim_isa::tpu::{Binary, Compute, Function, Instruction, Op, Ref, Slot, Unary};
+
+use super::types::{Element, RefType, TileType};
+use super::{Lowered, slots};
+use crate::Error;
+use crate::mlir::{Attribute, Module, Operation, Value};
+
+/// Attributes that only guide the compiler, or that describe the operand list.
+const HINTS: &[&str] = &["fastmath", "overflowFlags", "operandSegmentSizes", "tpu.late_unroll"];
+
+/// The other attributes that each operation may have. One beyond these could change its meaning.
+fn known_attributes(operation: &str) -> &'static [&'static str] {
+    match operation {
+        "arith.constant" => &["value"],
+        "arith.cmpi" | "arith.cmpf" => &["predicate"],
+        "cf.assert" => &["msg"],
+        "tpu.annotate" => &["no_store", "no_bank_conflict", "no_hazard", "no_hazard_no_deps"],
+        "tpu.assume_multiple" => &["multiple"],
+        "tpu.concatenate" => &["dimension"],
+        "tpu.dynamic_gather" | "tpu.iota" => &["dimensions"],
+        "tpu.dynamic_rotate" => &["dimension", "stride", "stride_dimension"],
+        "tpu.enqueue_dma" | "tpu.wait_dma2" => &["priority", "strict_ordering"],
+        "tpu.iteration_bound" => &["dim"],
+        "tpu.matmul" => &[
+            "dimension_numbers",
+            "precision",
+            "transpose_lhs",
+            "transpose_lhs_hint",
+            "transpose_rhs",
+        ],
+        "tpu.reciprocal" => &["approx", "full_range"],
+        "tpu.reduce_index" => &["axis", "kind"],
+        "tpu.strided_load" | "tpu.strided_store" => &["strides"],
+        "tpu.trace_start" => &["level", "message"],
+        "tpu.trace_value" => &["label"],
+        "tpu.transpose" => &["permutation"],
+        "tpu.vector_store" => &["strides", "add"],
+        "tpu.wait_dma" => &["priority", "strict_ordering", "wait_target"],
+        "vector.extract" => &["static_position"],
+        "vector.extract_strided_slice" => &["offsets", "sizes", "strides"],
+        "vector.multi_reduction" => &["kind", "reduction_dims"],
+        _ => &[],
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Tile {
+    pub slot: Slot,
+    pub ty: TileType,
+}
+
+pub(super) struct Builder<'m, 't> {
+    pub module: &'m Module<'t>,
+    /// Until `slots` has run, every value has a slot of its own.
+    pub function: Function,
+    pub grid_rank: usize,
+    /// The line of the operation being lowered.
+    pub site: SiteId,
+    /// What the enclosing regions have allocated, innermost last.
+    pub allocations: Vec<Ref>,
+    /// The lane of each constant whose lanes are all equal.
+    pub splats: FxHashMap<Slot, u32>,
+    tiles: FxHashMap<Value, Slot>,
+    references: FxHashMap<Value, Ref>,
+}
+
+/// Lowers a `func.func` whose arguments are the grid's indices and then references.
+pub(super) fn function(module: &Module, op: &Operation, grid_rank: usize) -> Lowered<Function> {
+    let mut builder = Builder {
+        module,
+        function: Function::default(),
+        grid_rank,
+        site: op.site,
+        allocations: Vec::new(),
+        splats: FxHashMap::default(),
+        tiles: FxHashMap::default(),
+        references: FxHashMap::default(),
+    };
+    let [region] = &op.regions[..] else { return Err(builder.malformed(op)) };
+    for (axis, &argument) in region.arguments.iter().enumerate() {
+        if axis < grid_rank {
+            let result = builder.new_slot(1);
+            builder.emit(Op::GridIndex { result, axis });
+            builder.bind(argument, result)?;
+        } else {
+            builder.new_reference(argument);
+        }
+    }
+    let results = builder.region(region)?;
+    builder.function.results = builder.indices(results)?;
+    Ok(slots::optimize(builder.function))
+}
+
+impl Builder<'_, '_> {
+    pub fn operation(&mut self, op: &Operation) -> Lowered {
+        self.site = op.site;
+        let is_known = self.elementwise(op)?
+            || self.shape_operation(op)?
+            || self.memory_operation(op)?
+            || self.control_operation(op)?;
+        self.site = op.site;
+        if !is_known {
+            return Err(self.unsupported(format!("the operation `{}`", op.name)));
+        }
+        let known = known_attributes(op.name);
+        match op.attributes.iter().find(|(name, _)| !HINTS.contains(name) && !known.contains(name))
+        {
+            Some((name, _)) => {
+                Err(self.unsupported(format!("the attribute `{name}` of `{}`", op.name)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn unsupported(&self, what: impl Into<String>) -> Error {
+        self.module.unsupported(self.site, what)
+    }
+
+    pub fn malformed(&self, op: &Operation) -> Error {
+        let cause = format!("the operands, results and attributes of `{}` do not agree", op.name);
+        self.module.invalid(op.site, cause)
+    }
+
+    pub fn require(&self, op: &Operation, well_formed: bool) -> Lowered {
+        if well_formed { Ok(()) } else { Err(self.malformed(op)) }
+    }
+
+    /// A required attribute, as `read` interprets it.
+    pub fn attribute<'o, 't, T>(
+        &self,
+        op: &'o Operation<'t>,
+        name: &str,
+        read: impl FnOnce(&'o Attribute<'t>) -> Option<T>,
+    ) -> Lowered<T> {
+        op.attribute(name).and_then(read).ok_or_else(|| {
+            let cause = format!("the attribute `{name}` of `{}` is missing or invalid", op.name);
+            self.module.invalid(op.site, cause)
+        })
+    }
+
+    /// A required attribute that names one of `rank` axes.
+    pub fn axis(&self, op: &Operation, name: &str, rank: usize) -> Lowered<usize> {
+        self.attribute(op, name, |axis| usize::try_from(axis.integer()?).ok().filter(|&a| a < rank))
+    }
+
+    pub fn tile_type(&self, value: Value) -> Lowered<TileType> {
+        TileType::of(self.module, value, self.site)
+    }
+
+    pub fn tile(&self, value: Value) -> Lowered<Tile> {
+        let ty = self.tile_type(value)?;
+        let undefined = || self.module.invalid(self.site, "a value is not defined in its function");
+        Ok(Tile { slot: *self.tiles.get(&value).ok_or_else(undefined)?, ty })
+    }
+
+    pub fn tiles(&self, values: &[Value]) -> Lowered<Vec<Tile>> {
+        values.iter().map(|&value| self.tile(value)).collect()
+    }
+
+    pub fn operands<const N: usize>(&self, op: &Operation) -> Lowered<[Tile; N]> {
+        self.tiles(&op.operands)?.try_into().map_err(|_| self.malformed(op))
+    }
+
+    /// A scalar integer.
+    pub fn index(&self, value: Value) -> Lowered<Slot> {
+        match self.tile(value)? {
+            Tile { slot, ty } if ty.shape.is_empty() && !ty.element.is_float() => Ok(slot),
+            _ => Err(self.module.invalid(self.site, "a scalar integer was expected")),
+        }
+    }
+
+    pub fn indices(&self, values: &[Value]) -> Lowered<Vec<Slot>> {
+        values.iter().map(|&value| self.index(value)).collect()
+    }
+
+    pub fn reference(&self, value: Value) -> Lowered<(Ref, RefType)> {
+        let ty = RefType::of(self.module, value, self.site)?;
+        let what = "a reference that comes out of control flow";
+        Ok((*self.references.get(&value).ok_or_else(|| self.unsupported(what))?, ty))
+    }
+
+    pub fn result(&self, op: &Operation) -> Lowered<Value> {
+        match op.results[..] {
+            [result] => Ok(result),
+            _ => Err(self.malformed(op)),
+        }
+    }
+
+    pub fn result_type(&self, op: &Operation) -> Lowered<TileType> {
+        self.tile_type(self.result(op)?)
+    }
+
+    pub fn lanes(&self, slot: Slot) -> usize {
+        self.function.lanes[slot.0]
+    }
+
+    pub fn bind(&mut self, value: Value, slot: Slot) -> Lowered {
+        if self.tile_type(value)?.lanes() != self.lanes(slot) {
+            let cause = format!("a value does not fit its type `{}`", self.module.type_of(value));
+            return Err(self.module.invalid(self.site, cause));
+        }
+        self.tiles.insert(value, slot);
+        Ok(())
+    }
+
+    pub fn bind_reference(&mut self, value: Value, reference: Ref) {
+        self.references.insert(value, reference);
+    }
+
+    pub fn new_slot(&mut self, lanes: usize) -> Slot {
+        self.function.lanes.push(lanes);
+        Slot(self.function.lanes.len() - 1)
+    }
+
+    pub fn new_reference(&mut self, value: Value) -> Ref {
+        let reference = Ref(self.function.references);
+        self.function.references += 1;
+        self.bind_reference(value, reference);
+        reference
+    }
+
+    pub fn emit(&mut self, op: Op) {
+        self.function.code.push(Instruction { op, site: self.site });
+    }
+
+    pub fn compute(&mut self, function: Compute, operands: &[Slot], lanes: usize) -> Slot {
+        let result = self.new_slot(lanes);
+        if let Compute::Splat(lane) = function {
+            self.splats.insert(result, lane);
+        }
+        self.emit(Op::Compute { result, function, operands: operands.to_vec() });
+        result
+    }
+
+    /// Applies `op`, if there is one.
+    pub fn unary(&mut self, op: impl Into<Option<Unary>>, operand: Slot) -> Slot {
+        let lanes = self.lanes(operand);
+        op.into().map_or(operand, |op| self.compute(Compute::Unary(op), &[operand], lanes))
+    }
+
+    pub fn binary(&mut self, op: Binary, lhs: Slot, rhs: Slot) -> Slot {
+        self.compute(Compute::Binary(op), &[lhs, rhs], self.lanes(lhs))
+    }
+
+    /// The sum of two tiles of `element`.
+    pub fn add(&mut self, element: Element, lhs: Slot, rhs: Slot) -> Slot {
+        let op = if element.is_float() { Binary::Add } else { Binary::AddInt };
+        let sum = self.binary(op, lhs, rhs);
+        self.unary(element.narrower(), sum)
+    }
+}

@@ -1,0 +1,199 @@
+//! Loads, stores, views of references, scoped allocation, DMAs and semaphores.
+
+use tilesim_isa::tpu::{Op, Place, Ref, Size, Slot, Space, Transform};
+
+use super::Lowered;
+use super::builder::Builder;
+use super::types::{self, Element, RefType, TileType};
+use crate::mlir::{Attribute, Operation, Value};
+
+impl Builder<'_, '_> {
+    /// Lowers `op` if it belongs to this family.
+    pub fn memory_operation(&mut self, op: &Operation) -> Lowered<bool> {
+        match op.name {
+            "memref.load" | "vector.load" | "tpu.strided_load" => {
+                let ty = self.result_type(op)?;
+                let place = self.place(op, &op.operands, &ty)?;
+                let slot = self.load(place, &ty);
+                self.bind(self.result(op)?, slot)?;
+            }
+            "memref.store" | "vector.store" | "tpu.strided_store" => {
+                self.store(op, &op.operands, None)?;
+            }
+            "tpu.vector_store" => match self.segments(op)?[..] {
+                [_, _, _, []] => self.store(op, &op.operands, None)?,
+                [_, _, _, &[mask]] => {
+                    self.store(op, &op.operands[..op.operands.len() - 1], Some(mask))?;
+                }
+                _ => return Err(self.malformed(op)),
+            },
+            "tpu.memref_slice" | "tpu.memref_squeeze" | "tpu.memref_reshape"
+            | "tpu.memref_bitcast" | "tpu.annotate" => self.view(op)?,
+            "memref.alloca" | "tpu.sem_alloc" => {
+                let value = self.result(op)?;
+                let buffer = types::buffer(self.module, value, "a scoped buffer", self.site)?;
+                let result = self.new_reference(value);
+                self.allocations.push(result);
+                self.emit(Op::Allocate { result, buffer });
+            }
+            "tpu.enqueue_dma" | "tpu.wait_dma" | "tpu.wait_dma2" => self.dma(op)?,
+            "tpu.sem_signal" | "tpu.sem_wait" => {
+                let [semaphore, amount] = op.operands[..] else {
+                    return Err(self.unsupported("a signal to another core or device"));
+                };
+                let (semaphore, amount) = (self.semaphore(op, semaphore)?, self.index(amount)?);
+                self.emit(match op.name {
+                    "tpu.sem_signal" => Op::SemaphoreSignal { semaphore, amount },
+                    _ => Op::SemaphoreWait { semaphore, amount },
+                });
+            }
+            "tpu.sem_read" => {
+                let [semaphore] = op.operands[..] else { return Err(self.malformed(op)) };
+                let (semaphore, result) = (self.semaphore(op, semaphore)?, self.new_slot(1));
+                self.emit(Op::SemaphoreRead { result, semaphore });
+                self.bind(self.result(op)?, result)?;
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn segments<'o>(&self, op: &'o Operation) -> Lowered<Vec<&'o [Value]>> {
+        op.operand_segments().ok_or_else(|| self.malformed(op))
+    }
+
+    /// Where a tile of type `ty` lies. `operands` are a reference and its indices.
+    fn place(&self, op: &Operation, operands: &[Value], ty: &TileType) -> Lowered<Place> {
+        let (&base, indices) = operands.split_first().ok_or_else(|| self.malformed(op))?;
+        let (reference, RefType { shape, element, space }) = self.reference(base)?;
+        let rank = shape.len();
+        self.require(op, indices.len() == rank && ty.shape.len() <= rank)?;
+        self.require(op, element == Some(ty.element))?;
+        if space == Space::Hbm {
+            return Err(self.module.invalid(self.site, "HBM can be reached only by a DMA"));
+        }
+        let mut sizes = vec![1; rank - ty.shape.len()];
+        sizes.extend(ty.shape.iter().map(|&size| size as i64));
+        let steps = op.attribute("strides").and_then(Attribute::integers);
+        let steps = steps.filter(|steps| !steps.is_empty()).unwrap_or(vec![1; rank]);
+        let is_step = |step| (0..=i32::MAX.into()).contains(step);
+        self.require(op, steps.len() == rank && steps.iter().all(is_step))?;
+        Ok(Place { reference, starts: self.indices(indices)?, sizes, steps })
+    }
+
+    fn load(&mut self, place: Place, ty: &TileType) -> Slot {
+        let result = self.new_slot(ty.lanes());
+        self.emit(Op::Load { result, place });
+        self.unary(ty.element.decoder(), result)
+    }
+
+    /// `operands` are a value, a reference and its indices.
+    fn store(&mut self, op: &Operation, operands: &[Value], mask: Option<Value>) -> Lowered {
+        let (&value, address) = operands.split_first().ok_or_else(|| self.malformed(op))?;
+        let (tile, mask) = (self.tile(value)?, mask.map(|mask| self.tile(mask)).transpose()?);
+        let mask_type = TileType { shape: tile.ty.shape.clone(), element: Element::BOOL };
+        self.require(op, mask.as_ref().is_none_or(|mask| mask.ty == mask_type))?;
+        let place = self.place(op, address, &tile.ty)?;
+        let mut value = tile.slot;
+        if op.attribute("add").is_some_and(Attribute::is_set) {
+            let old = self.load(place.clone(), &tile.ty);
+            value = self.add(tile.ty.element, old, value);
+        }
+        let value = self.unary(tile.ty.element.encoder(), value);
+        self.emit(Op::Store { value, place, mask: mask.map(|mask| mask.slot) });
+        Ok(())
+    }
+
+    fn view(&mut self, op: &Operation) -> Lowered {
+        let (source, from) =
+            self.reference(*op.operands.first().ok_or_else(|| self.malformed(op))?)?;
+        let value = self.result(op)?;
+        let to = RefType::of(self.module, value, self.site)?;
+        let same_width = from.element_bits() == to.element_bits();
+        self.require(
+            op,
+            from.space == to.space && (same_width || op.name == "tpu.memref_bitcast"),
+        )?;
+        let transform = match op.name {
+            "tpu.memref_slice" => self.slice_of_reference(op, &from, &to)?,
+            "tpu.memref_squeeze" => {
+                let mut kept = to.shape.iter().rev().peekable();
+                let sizes = from.shape.iter().rev();
+                let mut dropped: Vec<_> =
+                    sizes.map(|size| kept.next_if_eq(&size).is_none()).collect();
+                dropped.reverse();
+                let only_ones = from.shape.iter().zip(&dropped).all(|(&n, &d)| !d || n == Some(1));
+                self.require(op, kept.next().is_none() && only_ones)?;
+                Transform::Squeeze(dropped)
+            }
+            "tpu.memref_reshape" => {
+                let dynamic = || self.unsupported("a reshape of a reference to a dynamic shape");
+                Transform::Reshape(to.static_shape().ok_or_else(dynamic)?)
+            }
+            _ if same_width => {
+                self.require(op, from.shape == to.shape)?;
+                self.bind_reference(value, source);
+                return Ok(());
+            }
+            _ => {
+                self.require(op, from.shape.len() == to.shape.len())?;
+                Transform::Bitcast(to.element_bits())
+            }
+        };
+        let result = self.new_reference(value);
+        self.emit(Op::View { result, source, transform });
+        Ok(())
+    }
+
+    fn slice_of_reference(
+        &self,
+        op: &Operation,
+        from: &RefType,
+        to: &RefType,
+    ) -> Lowered<Transform> {
+        let [_, starts, dynamic_sizes] = self.segments(op)?[..] else {
+            return Err(self.malformed(op));
+        };
+        self.require(op, starts.len() == from.shape.len() && starts.len() == to.shape.len())?;
+        let mut dynamic_sizes = self.indices(dynamic_sizes)?.into_iter();
+        let ranges = self.indices(starts)?.into_iter().zip(&to.shape).map(|(start, size)| {
+            Some(match size {
+                Some(size) => (start, Size::Static(*size as i64)),
+                None => (start, Size::Dynamic(dynamic_sizes.next()?)),
+            })
+        });
+        Ok(Transform::Slice(ranges.collect::<Option<_>>().ok_or_else(|| self.malformed(op))?))
+    }
+
+    fn dma(&mut self, op: &Operation) -> Lowered {
+        let segments = self.segments(op)?;
+        let local = match (op.name, &segments[..]) {
+            ("tpu.wait_dma2", [[semaphore], [source], [target], [], []]) => {
+                Some((*source, *target, *semaphore))
+            }
+            ("tpu.wait_dma2", _) => None,
+            (_, [[source], [], [target], [semaphore], [], [], []]) => {
+                Some((*source, *target, *semaphore))
+            }
+            _ => None,
+        };
+        let awaits_source = op.attribute("wait_target").is_some_and(|flag| !flag.is_set());
+        let Some((source, target, semaphore)) = local.filter(|_| !awaits_source) else {
+            return Err(self.unsupported("a DMA to another core or device"));
+        };
+        let ((source, from), (target, to)) = (self.reference(source)?, self.reference(target)?);
+        self.require(op, from.element.is_some() && to.element.is_some())?;
+        let semaphore = self.semaphore(op, semaphore)?;
+        self.emit(match op.name {
+            "tpu.enqueue_dma" => Op::DmaStart { source, target, semaphore },
+            _ => Op::DmaWait { semaphore, sized_by: target },
+        });
+        Ok(())
+    }
+
+    fn semaphore(&self, op: &Operation, value: Value) -> Lowered<Ref> {
+        let (reference, ty) = self.reference(value)?;
+        self.require(op, ty.element.is_none() && ty.shape.iter().all(|&size| size == Some(1)))?;
+        Ok(reference)
+    }
+}

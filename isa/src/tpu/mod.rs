@@ -1,0 +1,13 @@
+//! The TPU's instruction set: one instruction works on a whole tile.
+//!
+//! A tile is a row-major run of 32-bit lanes, and a scalar is a tile of one. A float of any format
+//! is held as the `f32` of the same value, an integer is sign-extended, and so *true* is all ones.
+//! Narrow types exist only in memory and in the conversions that the frontend inserts.
+
+mod compute;
+mod instruction;
+mod program;
+
+pub use compute::{Binary, Compute, Dimension, Matmul, Relation, Unary};
+pub use instruction::{Function, Instruction, Op, Place, Ref, Size, Slot, Transform};
+pub use program::{Buffer, GridAxis, Indexing, Operand, Parameter, Program, Space, Window};

@@ -1,0 +1,115 @@
+//! A whole kernel: its grid, where each parameter lives, and its code.
+
+use std::fmt;
+
+use super::Function;
+use crate::{SiteId, Sites};
+
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub grid: Vec<GridAxis>,
+    /// One for each reference that the body takes. Index maps take the leading `Scalars`.
+    pub parameters: Vec<Parameter>,
+    pub body: Function,
+    /// Pairs of an input and the output that shares its memory.
+    pub aliases: Vec<(usize, usize)>,
+    pub sites: Sites,
+    pub call_site: SiteId,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GridAxis {
+    /// If absent, the next of the launch's leading `i32` inputs.
+    pub size: Option<u64>,
+    pub parallel: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Parameter {
+    /// A core's own copy of an operand, made before the first step.
+    Scalars {
+        operand: Operand,
+        buffer: Buffer,
+    },
+    /// The operand itself, in HBM.
+    Whole {
+        operand: Operand,
+        buffer: Buffer,
+    },
+    /// A block of the operand. Without an index map, it is the first block at every step.
+    Block {
+        operand: Operand,
+        window: Window,
+        index_map: Option<Function>,
+    },
+    Scratch(Buffer),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operand {
+    Input(usize),
+    Output(usize),
+}
+
+/// How the pipeline shows an array to the body, a block at a time.
+#[derive(Clone, Debug)]
+pub struct Window {
+    pub array_shape: Vec<u64>,
+    /// Of the array's rank: a squeezed dimension has size 1.
+    pub block: Buffer,
+    pub indexing: Indexing,
+    pub double_buffered: bool,
+    /// Whether a block is read from the array when it is entered.
+    pub fetches: bool,
+    /// Whether a block is written to the array when it is left.
+    pub writes_back: bool,
+    /// The index map's line.
+    pub site: SiteId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Indexing {
+    /// The index map counts blocks.
+    Blocked,
+    /// It counts elements of the array with this padding before and after each dimension.
+    Element(Vec<(u64, u64)>),
+}
+
+/// A dense, row-major array in one of a TPU's memories.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Buffer {
+    pub name: String,
+    pub space: Space,
+    pub shape: Vec<u64>,
+    pub element_bits: u32,
+}
+
+impl Buffer {
+    /// The width of a semaphore's count, which no DMA's size can overflow.
+    pub const SEMAPHORE_BITS: u32 = 64;
+
+    /// Without tile padding, and saturating.
+    pub fn bytes(&self) -> u64 {
+        let bits = u64::from(self.element_bits);
+        self.shape.iter().fold(bits, |bits, &size| bits.saturating_mul(size)).div_ceil(8)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Space {
+    Hbm,
+    Vmem,
+    Smem,
+    Semaphore,
+}
+
+impl fmt::Display for Space {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Space::Hbm => "HBM",
+            Space::Vmem => "VMEM",
+            Space::Smem => "SMEM",
+            Space::Semaphore => "semaphore memory",
+        })
+    }
+}
