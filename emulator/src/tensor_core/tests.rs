@@ -298,3 +298,27 @@ fn ordinary_data_never_needs_the_reference() {
         float::run(Level::new(), sweep, &both, &both, arithmetic.alignment(), false);
     }
 }
+
+#[test]
+fn a_sum_too_large_for_an_i32_of_units_is_exact() {
+    let element = Element::Float(F16);
+    let arithmetic = Arithmetic {
+        unit: Unit::Wgmma,
+        a: element,
+        b: element,
+        d: Accumulator::F32,
+        saturate: false,
+    };
+    let almost_two = 2.0 - 2f64.powi(-10);
+    let bytes = (F16.encode(almost_two) as u16).to_le_bytes().repeat(16);
+    for (negate, sign) in [(false, 1.0), (true, -1.0)] {
+        let (mut a, mut b) = (Operand::default(), Operand::default());
+        a.decode(Side::A, element, negate, bytes.as_chunks().0);
+        b.decode(Side::B, element, false, bytes.as_chunks().0);
+        for level in levels() {
+            let mut d = [F32.encode(sign * 1.875) as u32];
+            step(level, arithmetic, &a, &b, &mut d, 1);
+            assert_eq!(F32.decode(d[0].into()), sign * (16.0 * almost_two * almost_two + 1.875));
+        }
+    }
+}
