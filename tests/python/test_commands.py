@@ -79,6 +79,26 @@ def test_bad_usage(tmp_path, arguments, message):
     assert message in error
 
 
+def test_persistent_cache_does_not_mix_up_kernels(tmp_path):
+    """The two runs differ in nothing that XLA sees, so the second reuses the first's executable."""
+    code = """
+        import sys
+        jax.config.update("jax_compilation_cache_dir", "cache")
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
+
+        def scale(x_ref, out_ref):
+            out_ref[...] = x_ref[...] * float(sys.argv[1])
+
+        print(np.asarray(pl.pallas_call(scale, out_shape=like(TILE))(TILE))[0, 1])
+    """
+    first = run_module(tmp_path, code, "--target", "tpu-v5e", "script.py", "3")
+    entries = set((tmp_path / "cache").iterdir())
+    second = run_module(tmp_path, code, "--target", "tpu-v5e", "script.py", "5")
+    assert (first[:2], second[:2]) == ((0, "3.0\n"), (0, "5.0\n"))
+    assert set((tmp_path / "cache").iterdir()) == entries != set()
+
+
 def run_pytest(folder, code, *arguments):
     return finish(start(folder, "test_it.py", code, "-m", "pytest", "-rA", *arguments))
 
@@ -112,16 +132,21 @@ def test_pytest_refuses_an_unknown_target(tmp_path):
     [
         ("tpu-v5e", False, "np.asarray(endless(TILE))"),
         ("tpu-v5e", True, "endless(TILE).block_until_ready()"),
+        ("tpu-v5e", False, "while True: swallowing_errors(endless)"),
         ("h100", True, "[endless(TILE) for _ in range(100)]"),
         ("h100", True, "endless(TILE)"),
     ],
 )
 def test_ctrl_c_stops_a_kernel_on_any_thread(tmp_path, target, is_async, wait):
     code = f"""
-        import signal, threading, time, tilesim
+        import contextlib, signal, threading, time, tilesim
         signal.signal(signal.SIGINT, signal.default_int_handler)
         jax.config.update("jax_cpu_enable_async_dispatch", {is_async})
         endless = jax.jit(lambda x: spin({target!r}, x, 2**30))
+
+        def swallowing_errors(kernel):
+            with contextlib.suppress(Exception):
+                kernel(TILE).block_until_ready()
 
         def announce():
             while not run.launches:

@@ -1,9 +1,11 @@
 """The `emulate` block: its arguments, its errors, and what it leaves behind."""
 
 import concurrent.futures
+import json
 import pickle
 import subprocess
 import sys
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -189,20 +191,17 @@ def test_the_programs_own_error_passes_through():
         raise ZeroDivisionError
 
 
-def test_persistent_cache_never_holds_a_kernel(tmp_path):
-    code = f"""
-import os, jax, tilesim, small_kernels as k
-jax.config.update("jax_compilation_cache_dir", {str(tmp_path)!r})
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
-with tilesim.emulate("tpu-v5e"):
-    jax.jit(k.tpu_double)(k.TILE)
-    jax.jit(lambda x: x + 1)(k.TILE)
-"""
-    folder = small_kernels.__file__.removesuffix("small_kernels.py")
-    subprocess.run(
-        [sys.executable, "-c", f"import sys; sys.path += [{folder!r}]{code}"], check=True
+def test_prints_and_warnings_of_a_run_reach_the_user(monkeypatch, capsys):
+    at = {"site": {"file": "kernel.py", "line": 7}, "where": "core 0"}
+    finding = {"kind": "assertion", "severity": "warning", "message": "odd", "report": "it is odd"}
+    finding |= {"at": at, "other": at, "buffer": "x_ref", "index": [1, 2]}
+    outcome = json.dumps({"findings": [finding], "printed": "hello\n", "failure": None})
+    monkeypatch.setattr(
+        tilesim._native, "Kernel", lambda _: mock.Mock(run=lambda *_, **__: outcome)
     )
-    cached = " ".join(path.name for path in tmp_path.iterdir())
-    assert "lambda" in cached
-    assert "tpu_double" not in cached
+    with pytest.warns(tilesim.KernelWarning, match="it is odd"), tilesim.emulate("tpu-v4") as run:
+        tpu_double(TILE)
+        tpu_double(TILE)
+    assert capsys.readouterr().out == "hello\nhello\n"
+    (merged,) = run.findings
+    assert (merged.line, merged.other.where, merged.index) == (7, "core 0", (1, 2))

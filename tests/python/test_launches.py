@@ -118,14 +118,12 @@ def test_types_narrower_than_a_byte():
     np.testing.assert_array_equal(copy.astype(jnp.int32), values)
 
 
-def test_a_kernel_without_outputs_still_prints(capsys):
-    def greet():
-        pl.debug_print("step {}", pl.program_id(0))
-
+def test_a_kernel_without_outputs_is_not_dropped():
     params = pltpu.CompilerParams(has_side_effects=True)
-    with tilesim.emulate("tpu-v5e"):
-        jax.jit(pl.pallas_call(greet, out_shape=(), grid=(2,), compiler_params=params))()
-    assert capsys.readouterr().out == "step 0\nstep 1\n"
+    beyond = pl.BlockSpec((8, 128), lambda i: (i + 1, 0))
+    call = pl.pallas_call(lambda _: None, (), grid=(1,), in_specs=[beyond], compiler_params=params)
+    with pytest.raises(tilesim.KernelError, match="out-of-bounds"), tilesim.emulate("tpu-v5e"):
+        jax.jit(call)(TILE)
 
 
 def test_interpret_mode_is_left_to_jax():
