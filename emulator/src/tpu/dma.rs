@@ -21,8 +21,24 @@ pub(super) fn start(
         );
         return Err(Fault::new(Kind::IllegalInstruction, message));
     }
-    memory.copy(Access { actor: core, proxy: Proxy::Async, site }, source, target)?;
+    copy(memory, Access { actor: core, proxy: Proxy::Async, site }, source, target)?;
     signal(memory, semaphore, size(target))
+}
+
+/// A DMA may move an array's last tile whole, as `emit_pipeline` does. What it reads from the
+/// padding is poison, and what it writes there is lost.
+fn copy(memory: &mut Memory, access: Access, source: &View, target: &View) -> Result<(), Fault> {
+    let (clipped_source, clipped_target) = (source.without_padding(), target.without_padding());
+    if clipped_source.is_none() && clipped_target.is_none() {
+        return memory.copy(access, source, target);
+    }
+    let source = clipped_source.as_ref().unwrap_or(source);
+    let target = clipped_target.as_ref().unwrap_or(target);
+    memory.check_bounds(source, None, format_args!("a DMA's read"))?;
+    memory.write_poison(access, target)?;
+    let (from, to) = (source.shape(), target.shape());
+    let common = || from.iter().zip(&to).map(|(&from, &to)| (0, from.min(to), 1));
+    memory.copy(access, &source.slice(common()), &target.slice(common()))
 }
 
 /// What a DMA into `target` adds to its semaphore, and what a wait for it takes.

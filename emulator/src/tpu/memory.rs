@@ -87,7 +87,7 @@ impl<'a> Memory<'a> {
             Operand::Output(output) => AllocationId(output),
         };
         self.allocations[id.0].name.clone_from(&buffer.name);
-        View::dense(id, shape, buffer.element_bits)
+        View::tiled(id, shape, buffer.element_bits)
     }
 
     /// Semaphores start at zero, and everything else poisoned.
@@ -115,7 +115,10 @@ impl<'a> Memory<'a> {
             Some(reused) => *reused = allocation,
             None => self.allocations.push(allocation),
         }
-        Ok(View::dense(id, shape, *element_bits))
+        Ok(match space {
+            Space::Hbm | Space::Vmem => View::tiled(id, shape, *element_bits),
+            Space::Smem | Space::Semaphore => View::dense(id, shape, *element_bits),
+        })
     }
 
     pub fn release(&mut self, view: &View) {
@@ -130,6 +133,14 @@ impl<'a> Memory<'a> {
     /// Makes a whole allocation unwritten again.
     pub fn poison(&mut self, view: &View) {
         self.allocations[view.allocation.0].bytes_mut().fill(POISON);
+    }
+
+    /// Overwrites the elements of `view` with values that nobody wrote.
+    pub fn write_poison(&mut self, access: Access, view: &View) -> Result<(), Fault> {
+        self.admit(access, AccessKind::Write, view, None)?;
+        let lanes = vec![u32::from_le_bytes([POISON; 4]); view.elements() as usize];
+        scatter(self.allocations[view.allocation.0].bytes_mut(), view, &lanes, None);
+        Ok(())
     }
 
     pub fn name(&self, view: &View) -> &str {

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
+use tilesim_isa::tpu::tiling;
 
 use super::memory::AllocationId;
 use crate::Fault;
@@ -37,6 +38,8 @@ struct Axis {
     /// The bounds, in the same coordinates as `start`.
     low: i64,
     high: i64,
+    /// How far the array's last tile reaches beyond `high`.
+    padding: i64,
     stride: i64,
     /// After a bitcast to a narrower type, this many rows share each stored row.
     sharing: i64,
@@ -45,7 +48,17 @@ struct Axis {
 
 impl Axis {
     fn whole(size: i64, stride: i64) -> Axis {
-        Axis { start: 0, size, step: 1, low: 0, high: size, stride, sharing: 1, squeezed: false }
+        Axis {
+            start: 0,
+            size,
+            step: 1,
+            low: 0,
+            high: size,
+            padding: 0,
+            stride,
+            sharing: 1,
+            squeezed: false,
+        }
     }
 
     fn coordinate(&self, index: i64) -> i64 {
@@ -79,6 +92,28 @@ impl View {
         View { allocation, element_bits, pieces: None, offset: 0, axes }
     }
 
+    /// A dense array that the chip pads to whole tiles. The padding has no storage here.
+    pub fn tiled(allocation: AllocationId, shape: &[u64], element_bits: u32) -> View {
+        let mut view = View::dense(allocation, shape, element_bits);
+        for (axis, tile) in view.axes.iter_mut().zip(tiling(shape, element_bits)) {
+            axis.padding = (axis.size as u64).next_multiple_of(tile) as i64 - axis.size;
+        }
+        view
+    }
+
+    /// The part that holds data, if the view starts in the array and ends with its last tile.
+    pub fn without_padding(&self) -> Option<View> {
+        let is_padded = |axis: &Axis| {
+            let end = axis.coordinate(axis.size);
+            axis.padding > 0 && axis.holds(0) && end == axis.high + axis.padding
+        };
+        self.axes.iter().any(is_padded).then(|| {
+            let mut view = self.clone();
+            view.axes.iter_mut().filter(|axis| is_padded(axis)).for_each(|a| a.size -= a.padding);
+            view
+        })
+    }
+
     fn visible(&mut self) -> impl Iterator<Item = &mut Axis> {
         self.axes.iter_mut().filter(|axis| !axis.squeezed)
     }
@@ -100,7 +135,10 @@ impl View {
         let mut view = self.clone();
         for (axis, (start, size, step)) in view.visible().zip(ranges) {
             axis.low = axis.low.max(axis.start);
-            axis.high = axis.high.min(axis.start.saturating_add(axis.size));
+            let end = axis.start.saturating_add(axis.size);
+            if end < axis.high {
+                (axis.high, axis.padding) = (end, 0);
+            }
             (axis.start, axis.size, axis.step) = (axis.start.saturating_add(start), size, step);
         }
         view
@@ -251,4 +289,36 @@ impl View {
 fn bracketed(items: impl Iterator<Item = String>) -> String {
     let items: Vec<_> = items.collect();
     if items.is_empty() { String::new() } else { format!("[{}]", items.join(", ")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bytes(shape: &[u64]) -> View {
+        View::dense(AllocationId::default(), shape, 8)
+    }
+
+    #[test]
+    fn a_reshape_may_split_across_a_gap_but_not_merge() {
+        let left_half = bytes(&[4, 4]).slice([(0, 4, 1), (1, 2, 1)]);
+        let split = left_half.reshape(&[2, 1, 2, 2]).unwrap();
+        assert_eq!(split.row_bytes().collect::<Vec<_>>(), [1..3, 5..7, 9..11, 13..15]);
+        assert!(left_half.reshape(&[2, 4]).is_err());
+    }
+
+    #[test]
+    fn a_slice_is_held_to_the_bounds_of_all_that_it_was_cut_from() {
+        let overhang = bytes(&[8]).slice([(6, 4, 1)]);
+        assert_eq!(overhang.slice([(0, 2, 1)]).stray_element(None), None);
+        assert_eq!(overhang.slice([(1, 2, 2)]).stray_element(None), Some(vec![9]));
+        assert_eq!(overhang.slice([(-1, 1, 1)]).stray_element(None), Some(vec![5]));
+    }
+
+    #[test]
+    fn a_mask_excuses_only_the_lanes_that_it_disables() {
+        let overhang = bytes(&[2, 2]).slice([(1, 2, 1), (0, 2, 1)]);
+        assert_eq!(overhang.stray_element(Some(&[!0, !0, 0, 0])), None);
+        assert_eq!(overhang.stray_element(Some(&[0, 0, 0, !0])), Some(vec![2, 1]));
+    }
 }

@@ -10,6 +10,8 @@ mod memory;
 mod shape;
 mod signature;
 mod slots;
+#[cfg(test)]
+mod tests;
 mod types;
 
 use tilesim_isa::tpu::Program;

@@ -10,4 +10,4 @@ mod program;
 
 pub use compute::{Binary, Compute, Dimension, Matmul, Relation, Unary};
 pub use instruction::{Function, Instruction, Op, Place, Ref, Size, Slot, Transform};
-pub use program::{Buffer, GridAxis, Indexing, Operand, Parameter, Program, Space, Window};
+pub use program::{Buffer, GridAxis, Indexing, Operand, Parameter, Program, Space, Window, tiling};

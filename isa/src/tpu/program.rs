@@ -95,6 +95,19 @@ impl Buffer {
     }
 }
 
+/// The size to which each dimension of an array in HBM or VMEM is padded, as JAX infers it.
+pub fn tiling(shape: &[u64], element_bits: u32) -> impl Iterator<Item = u64> {
+    const LANES: u64 = 128;
+    const SUBLANES: u64 = 8;
+    let packing = u64::from(32 / element_bits);
+    shape.iter().enumerate().map(move |(axis, &size)| match shape.len() - axis {
+        1 if axis == 0 => packing * LANES,
+        1 => LANES,
+        2 => size.min(SUBLANES).next_power_of_two().max(packing),
+        _ => 1,
+    })
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space {
     Hbm,

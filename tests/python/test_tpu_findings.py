@@ -1,0 +1,126 @@
+"""Faulty TPU kernels stop with the right kind at the right line, and their corrected twins run."""
+
+import inspect
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+
+import tilesim
+
+X = np.arange(16 * 128, dtype=np.float32).reshape(16, 128)
+OUT = jax.ShapeDtypeStruct(X.shape, X.dtype)
+HBM = pl.BlockSpec(memory_space=pl.ANY)
+DMA = pltpu.SemaphoreType.DMA
+
+
+def wait_on_the_wrong_semaphore(bug):
+    def kernel(x_hbm, o_ref, sems):
+        pltpu.make_async_copy(x_hbm, o_ref, sems.at[0]).start()
+        pltpu.make_async_copy(x_hbm, o_ref, sems.at[int(bug)]).wait()  # here
+
+    return pl.pallas_call(kernel, OUT, in_specs=[HBM], scratch_shapes=[DMA((2,))])(X)
+
+
+def wait_for_more_than_was_signalled(bug):
+    def kernel(x_ref, o_ref, sem):
+        pl.semaphore_signal(sem, 2)
+        pl.semaphore_wait(sem, 2 + bug)  # here
+        o_ref[...] = x_ref[...]
+
+    return pl.pallas_call(kernel, OUT, scratch_shapes=[pltpu.SemaphoreType.REGULAR])(X)
+
+
+def load_past_the_end(bug):
+    def kernel(x_ref, o_ref):
+        i = pl.program_id(0)
+        block = x_ref[pl.ds(8 * (i + bug), 8)]  # here
+        o_ref[pl.ds(8 * i, 8)] = block
+
+    return pl.pallas_call(kernel, OUT, grid=(2,))(X)
+
+
+def store_past_a_slice_of_a_larger_buffer(bug):
+    def kernel(x_ref, o_ref):
+        o_ref[...] = x_ref[...]
+        top = o_ref.at[:8]
+        top[pl.ds(pl.program_id(0) + bug, 8)] = x_ref[:8]  # here
+
+    return pl.pallas_call(kernel, OUT, grid=(1,))(X)
+
+
+def dma_before_the_start(bug):
+    def kernel(x_hbm, o_ref, sem):
+        source = x_hbm.at[pl.ds(pl.program_id(0) - 8 * bug, 16)]
+        pltpu.async_copy(source, o_ref, sem).wait()  # here
+
+    return pl.pallas_call(kernel, OUT, grid=(1,), in_specs=[HBM], scratch_shapes=[DMA])(X)
+
+
+def dma_past_the_last_tile(bug):
+    def kernel(x_hbm, o_ref, sem):
+        source = x_hbm.at[pl.ds(pl.program_id(0) + 8 * bug, 16)]
+        pltpu.async_copy(source, o_ref, sem).wait()  # here
+        o_ref[12:] = o_ref[8:12] + 4 * 128
+
+    return pl.pallas_call(kernel, OUT, grid=(1,), in_specs=[HBM], scratch_shapes=[DMA])(X[:12])
+
+
+def copy(x_ref, o_ref, *scratch):
+    o_ref[...] = x_ref[...]
+
+
+def block_past_the_end(bug):
+    shifted = pl.BlockSpec((8, 128), lambda i: (i + bug, 0))  # here
+    straight = pl.BlockSpec((8, 128), lambda i: (i, 0))
+    return pl.pallas_call(copy, OUT, grid=(2,), in_specs=[shifted], out_specs=straight)(X)
+
+
+def scratch_beyond_vmem(bug):
+    scratch = pltpu.VMEM((1 << 30 if bug else 8, 1024), jnp.float32)
+    return pl.pallas_call(copy, OUT, scratch_shapes=[scratch])(X)  # here
+
+
+def random_bits():
+    def kernel(o_ref):
+        pltpu.prng_seed(1)  # here
+        o_ref[...] = pltpu.prng_random_bits(X.shape).astype(jnp.float32)
+
+    return pl.pallas_call(kernel, OUT)()
+
+
+def marked_line(function):
+    lines, first = inspect.getsourcelines(function)
+    return next(first + at for at, line in enumerate(lines) if line.endswith("# here\n"))
+
+
+@pytest.mark.parametrize(
+    ("case", "kind", "buffer", "index"),
+    [
+        (wait_on_the_wrong_semaphore, "deadlock", "sems", None),
+        (wait_for_more_than_was_signalled, "deadlock", "sem", None),
+        (load_past_the_end, "out-of-bounds", "x_ref", (16, 0)),
+        (store_past_a_slice_of_a_larger_buffer, "out-of-bounds", "o_ref", (8, 0)),
+        (dma_before_the_start, "out-of-bounds", "x_hbm", (-8, 0)),
+        (dma_past_the_last_tile, "out-of-bounds", "x_hbm", (12, 0)),
+        (block_past_the_end, "out-of-bounds", "x_ref", (16, 0)),
+        (scratch_beyond_vmem, "resource-limit", "scratch[0]", None),
+    ],
+)
+def test_a_fault_and_its_twin(case, kind, buffer, index):
+    with pytest.raises(tilesim.KernelError) as caught, tilesim.emulate("tpu-v5e"):
+        case(bug=True).block_until_ready()
+    finding = caught.value.finding
+    assert (finding.kind, finding.file, finding.line) == (kind, __file__, marked_line(case))
+    assert (finding.buffer, finding.index) == (buffer, index)
+    with tilesim.emulate("tpu-v5e"):
+        np.testing.assert_array_equal(case(bug=False), X)
+
+
+def test_an_unknown_operation_is_unsupported():
+    with pytest.raises(tilesim.Unsupported, match="prng") as caught, tilesim.emulate("tpu-v5e"):
+        random_bits()
+    assert (caught.value.file, caught.value.line) == (__file__, marked_line(random_bits))
