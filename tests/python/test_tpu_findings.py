@@ -84,6 +84,24 @@ def scratch_beyond_vmem(bug):
     return pl.pallas_call(copy, OUT, scratch_shapes=[scratch])(X)  # here
 
 
+def dma_between_different_sizes(bug):
+    def kernel(x_hbm, o_ref, sem):
+        size = 16 + pl.program_id(0)
+        source, target = x_hbm.at[pl.ds(0, size - 8 * bug)], o_ref.at[pl.ds(0, size)]
+        pltpu.async_copy(source, target, sem).wait()  # here
+
+    return pl.pallas_call(kernel, OUT, grid=(1,), in_specs=[HBM], scratch_shapes=[DMA])(X)
+
+
+def failed_check(bug):
+    def kernel(x_ref, o_ref):
+        pl.debug_check(pl.program_id(0) < 2 - bug, "too many steps")  # here
+        o_ref[...] = x_ref[...]
+
+    with pl.enable_debug_checks():
+        return pl.pallas_call(kernel, OUT, grid=(2,))(X)
+
+
 def random_bits():
     def kernel(o_ref):
         pltpu.prng_seed(1)  # here
@@ -107,6 +125,8 @@ def marked_line(function):
         (dma_before_the_start, "out-of-bounds", "x_hbm", (-8, 0)),
         (dma_past_the_last_tile, "out-of-bounds", "x_hbm", (12, 0)),
         (block_past_the_end, "out-of-bounds", "x_ref", (16, 0)),
+        (dma_between_different_sizes, "illegal-instruction", None, None),
+        (failed_check, "assertion", None, None),
         (scratch_beyond_vmem, "resource-limit", "scratch[0]", None),
     ],
 )

@@ -86,6 +86,12 @@ def test_conversions(dtype):
     check(lambda x: x.astype(jnp.float32), sample(dtype))
 
 
+@pytest.mark.parametrize("dtype", [jnp.float4_e2m1fn, jnp.float8_e8m0fnu])
+def test_microscaling_formats_widen(dtype):
+    x = np.abs(sample(jnp.float32)).astype(dtype)
+    check(lambda x: x.astype(jnp.float32), x, expected=x.astype(np.float32))
+
+
 @pytest.mark.parametrize("dtype", [jnp.int4, jnp.uint4])
 def test_four_bit_integers(dtype):
     check(lambda x: x.astype(jnp.int32), sample(dtype))
@@ -152,6 +158,16 @@ def test_bitcasts_pack_neighbouring_rows():
         np.testing.assert_array_equal(run(store, target, source), target)
 
 
+def test_a_chain_of_reference_transforms():
+    def kernel(x_ref, o_ref):
+        lower_half = x_ref.bitcast(jnp.int8).reshape(2, 32, 128).at[1]
+        o_ref[...] = lower_half.bitcast(jnp.uint16)[...]
+
+    x = sample(jnp.uint32)
+    halves = np.stack([x[8:] & 0xFFFF, x[8:] >> 16], axis=1).reshape(16, 128).astype(np.uint16)
+    np.testing.assert_array_equal(run(kernel, halves, x), halves)
+
+
 def test_strided_masked_and_reshaped_accesses():
     def kernel(x_ref, o_ref):
         o_ref[0::2] = x_ref[1::2]
@@ -209,7 +225,7 @@ def test_f32_matmul_passes_as_bf16_unless_asked_otherwise():
     exact = a.astype(float) @ b.astype(float)
     assert np.abs(rounded - exact).max() > 0.1
     check(jnp.dot, a, b, expected=rounded.astype(np.float32), atol=1e-3)
-    highest = lambda a, b: jnp.dot(a, b, precision="highest")  # noqa: E731
+    highest = lambda a, b: jnp.dot(a, b, precision="highest")
     check(highest, a, b, expected=exact.astype(np.float32), atol=1e-3)
 
 

@@ -150,19 +150,38 @@ impl View {
         view
     }
 
-    /// The same elements in coordinates of their own. The view must be within its bounds.
+    /// How many rows share a stored row, which is 1 unless a bitcast narrowed the view.
+    fn sharing(&self) -> i64 {
+        self.axes.iter().map(|axis| axis.sharing).product()
+    }
+
+    /// The same bits in coordinates of their own, with any narrowing undone.
+    ///
+    /// The view must be within its bounds.
     fn rebased(&self) -> Result<View, Fault> {
-        if self.axes.iter().any(|axis| axis.sharing > 1) {
-            return Err(Fault::unsupported("a reshape or bitcast of a narrowed reference"));
+        if self.axes.iter().any(|a| a.start % a.sharing != 0 || a.size % a.sharing != 0) {
+            return Err(Fault::unsupported("a reshape or bitcast of a part of a packed row"));
         }
-        let start: i64 = self.axes.iter().map(|axis| axis.start * axis.stride).sum();
+        let start: i64 = self.axes.iter().map(|a| a.start / a.sharing * a.stride).sum();
         let kept = self.axes.iter().filter(|axis| !axis.squeezed);
-        let axes = kept.map(|axis| Axis::whole(axis.size, axis.stride)).collect();
-        Ok(View { offset: self.offset + start, axes, ..*self })
+        let axes = kept.map(|axis| Axis::whole(axis.size / axis.sharing, axis.stride)).collect();
+        let element_bits = self.element_bits * self.sharing() as u32;
+        Ok(View { offset: self.offset + start, axes, element_bits, ..*self })
     }
 
     pub fn reshape(&self, shape: &[u64]) -> Result<View, Fault> {
         let mut view = self.rebased()?;
+        if let sharing @ 2.. = self.sharing() as u64 {
+            return match *shape {
+                [ref outer @ .., rows, columns]
+                    if rows % sharing == 0 && columns == view.columns() as u64 =>
+                {
+                    let stored = view.reshape(&[outer, &[rows / sharing, columns]].concat())?;
+                    stored.bitcast(self.element_bits)
+                }
+                _ => Err(Fault::unsupported("a reshape that divides a packed row")),
+            };
+        }
         let old = std::mem::take(&mut view.axes);
         let mut old = old.iter().rev().filter(|axis| axis.size != 1);
         let irregular = || Fault::unsupported("a reshape that merges dimensions across a gap");
@@ -191,12 +210,12 @@ impl View {
         let ([.., rows, _], None) = (&mut view.axes[..], self.pieces) else {
             return Err(Fault::unsupported("a bitcast of a one-dimensional or widened reference"));
         };
-        if bits > self.element_bits {
-            let count = bits / self.element_bits;
+        if bits > view.element_bits {
+            let count = bits / view.element_bits;
             view.pieces = Some(Pieces { count, stride: rows.stride });
             *rows = Axis::whole(rows.size / i64::from(count), rows.stride * i64::from(count));
         } else {
-            let sharing = i64::from(self.element_bits / bits);
+            let sharing = i64::from(view.element_bits / bits);
             *rows = Axis { sharing, ..Axis::whole(rows.size * sharing, rows.stride) };
         }
         view.element_bits = bits;
