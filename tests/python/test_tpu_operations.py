@@ -47,6 +47,7 @@ COMPARISONS = [
 ARITHMETIC = [lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.max, lax.min, *COMPARISONS]
 
 
+@pytest.mark.every_jax
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.float16])
 def test_float_arithmetic(dtype):
     a, b = sample(dtype), sample(dtype, 1)
@@ -227,6 +228,11 @@ def test_f32_matmul_passes_as_bf16_unless_asked_otherwise():
     check(jnp.dot, a, b, expected=rounded.astype(np.float32), atol=1e-3)
     highest = lambda a, b: jnp.dot(a, b, precision="highest")
     check(highest, a, b, expected=exact.astype(np.float32), atol=1e-3)
+
+
+def test_a_product_with_a_vector_keeps_f32():
+    a, b = sample(jnp.float32), sample(jnp.float32, 1, (128,))
+    check(jnp.dot, a, b, expected=(a.astype(float) @ b).astype(np.float32), atol=1e-3)
 
 
 @pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="older lowerings refuse this precision")

@@ -42,7 +42,9 @@ fn float_comparison(predicate: i64) -> Option<Binary> {
         7 | 15 => relation(true, true, true),
         _ => return None,
     };
-    Some(Binary::Compare(Relation { unordered: predicate >= 8, ..ordered }))
+    // A TPU's `one` holds for a NaN, unlike MLIR's: JAX 0.11 lowers `isnan` to `one(x, x)`.
+    let unordered = predicate >= 8 || predicate == 6;
+    Some(Binary::Compare(Relation { unordered, ..ordered }))
 }
 
 fn unary_named(name: &str) -> Option<Unary> {

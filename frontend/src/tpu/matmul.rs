@@ -113,6 +113,8 @@ impl Builder<'_, '_> {
             (slot, self.unary((!fits).then_some(Unary::RoundTo(Float::Bf16)), slot))
         });
         match op.attribute("precision").map(Attribute::case) {
+            // A product with a vector skips the matrix unit: JAX's tests hold it to 1e-5 on a chip.
+            None if matmul.n == 1 && matmul.rhs_transposed => Ok(multiply(self, a, b)),
             None | Some(Some("bf16")) => Ok(multiply(self, a_high, b_high)),
             Some(Some("fp32")) => Ok(multiply(self, a, b)),
             Some(Some("bf16x3")) => {
