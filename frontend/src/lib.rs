@@ -3,9 +3,11 @@
 //! Nothing here knows how a program executes.
 
 mod error;
+pub mod gpu;
 mod launch;
 pub mod mlir;
 pub mod tpu;
+mod ptx;
 
 pub use error::Error;
 pub use launch::{Array, Launch, MeshAxis};

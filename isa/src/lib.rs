@@ -3,6 +3,7 @@
 //! Everything here is pure data and functions. Nothing knows about memory, scheduling or files.
 
 pub mod mma;
+pub mod gpu;
 pub mod number;
 pub mod source;
 pub mod target;

@@ -1,0 +1,72 @@
+//! Gives virtual registers slots by linear scan, so that a warp's registers stay in the cache.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use tilesim_isa::gpu::{Instruction, Op, Reg};
+
+use super::{Code, Definition};
+
+/// From a register's first mention to the last instruction at which it matters.
+#[derive(Clone, Copy)]
+struct Interval {
+    reg: Reg,
+    first: usize,
+    last: usize,
+}
+
+pub(super) fn assign_slots(mut instructions: Vec<Instruction>, definitions: &[Definition]) -> Code {
+    let intervals = intervals(&mut instructions, definitions.len());
+    let mut assigned = vec![Reg::new(0, false); definitions.len()];
+    let mut constants = Vec::new();
+    let mut slots = 0;
+    let mut new_register = |wide: bool| {
+        let reg = Reg::new(slots, wide);
+        slots += 1 + u32::from(wide);
+        reg
+    };
+    // Narrow and wide registers are reused separately.
+    let mut free = [Vec::new(), Vec::new()];
+    let mut in_use = BinaryHeap::<Reverse<(usize, usize)>>::new();
+    for Interval { reg, first, last } in intervals {
+        if let Definition::Constant(value) = definitions[reg.slot()] {
+            assigned[reg.slot()] = new_register(reg.is_wide());
+            constants.push((assigned[reg.slot()], value));
+            continue;
+        }
+        while let Some(&Reverse((end, ended))) = in_use.peek() && end < first {
+            free[usize::from(assigned[ended].is_wide())].push(assigned[ended]);
+            in_use.pop();
+        }
+        let reused = free[usize::from(reg.is_wide())].pop();
+        assigned[reg.slot()] = reused.unwrap_or_else(|| new_register(reg.is_wide()));
+        in_use.push(Reverse((last, reg.slot())));
+    }
+    for instruction in &mut instructions {
+        instruction.visit_registers(|reg, _| *reg = assigned[reg.slot()]);
+    }
+    Code { instructions, constants, slots }
+}
+
+/// In the order of their starts.
+fn intervals(instructions: &mut [Instruction], registers: usize) -> Vec<Interval> {
+    let mut intervals: Vec<Interval> = Vec::new();
+    let mut index_of = vec![None; registers];
+    for (position, instruction) in instructions.iter_mut().enumerate() {
+        instruction.visit_registers(|reg, _| {
+            let index = *index_of[reg.slot()].get_or_insert_with(|| {
+                intervals.push(Interval { reg: *reg, first: position, last: position });
+                intervals.len() - 1
+            });
+            intervals[index].last = position;
+        });
+        // What enters a loop must last through all its iterations.
+        if let Op::Branch { target } = instruction.op && target as usize <= position {
+            let entering = intervals.iter_mut().take_while(|interval| interval.first < target as usize);
+            for interval in entering.filter(|interval| interval.last >= target as usize) {
+                interval.last = position;
+            }
+        }
+    }
+    intervals
+}

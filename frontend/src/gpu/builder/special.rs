@@ -1,0 +1,60 @@
+//! Special registers (chapter 10 of the PTX manual). Those that the launch fixes are constants.
+
+use tilesim_isa::gpu::address::{DYNAMIC_SHARED_START, RANK_SHIFT};
+use tilesim_isa::gpu::alu::IntOp;
+use tilesim_isa::gpu::{Op, Special};
+
+use super::{Builder, Definition, Expression, Scalar};
+
+impl Builder {
+    /// A register by its name without the `%`, such as `tid.x`.
+    pub fn special(&mut self, name: &str) -> Option<Scalar> {
+        let shape = self.shape;
+        let Some((name, axis)) = name.split_once('.') else {
+            return Some(match name {
+                "laneid" => self.index(Special::LaneId, 32),
+                "cluster_ctarank" => self.cluster_rank(),
+                "cluster_nctarank" => self.constant(shape.blocks_per_cluster().into(), 32),
+                "dynamic_smem_size" => self.constant(shape.shared_bytes.into(), 32),
+                _ => return None,
+            });
+        };
+        let axis = ["x", "y", "z"].iter().position(|known| *known == axis)?;
+        let (grid, cluster, block) = (shape.grid[axis], shape.cluster[axis], shape.block[axis]);
+        let mut within_grid = |op| {
+            let block_id = self.index(Special::BlockId(axis as u8), grid);
+            self.int_with(op, block_id, cluster.into())
+        };
+        Some(match name {
+            "ctaid" => self.index(Special::BlockId(axis as u8), grid),
+            "clusterid" => within_grid(IntOp::DivUnsigned),
+            "cluster_ctaid" => within_grid(IntOp::RemUnsigned),
+            "tid" => self.index(Special::ThreadId(axis as u8), block),
+            "ntid" => self.constant(block.into(), 32),
+            "nctaid" => self.constant(grid.into(), 32),
+            "cluster_nctaid" => self.constant(cluster.into(), 32),
+            "nclusterid" => self.constant(grid.checked_div(cluster)?.into(), 32),
+            _ => return None,
+        })
+    }
+
+    /// The shared address of the block's own dynamic shared memory.
+    pub fn dynamic_shared_memory(&mut self) -> Scalar {
+        let rank = self.cluster_rank();
+        let window = self.int_with(IntOp::ShiftLeft, rank, RANK_SHIFT.into());
+        self.int_with(IntOp::Add, window, DYNAMIC_SHARED_START.into())
+    }
+
+    fn cluster_rank(&mut self) -> Scalar {
+        self.index(Special::ClusterRank, self.shape.blocks_per_cluster())
+    }
+
+    /// A special register whose values are below `count`.
+    fn index(&mut self, which: Special, count: u32) -> Scalar {
+        if count <= 1 {
+            return self.constant(0, 32);
+        }
+        let definition = Definition::Opaque { bits: (count - 1).ilog2() + 1 };
+        self.share(Expression::Special(which), 32, definition, |dst| Op::Special { dst, which })
+    }
+}

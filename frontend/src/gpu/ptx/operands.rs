@@ -1,0 +1,220 @@
+//! Reading and writing an instruction's operands.
+
+use tilesim_isa::gpu::alu::{IntOp, Number};
+use tilesim_isa::gpu::wgmma::Descriptor;
+use tilesim_isa::gpu::{Address, Op, Reg, Space};
+use tilesim_isa::number::{Float, sign_extend};
+
+use super::{Lowered, Lowering, PtxType, Register, Scalar, invalid, unknown_form};
+use crate::ptx::Operand;
+
+impl Lowering<'_, '_> {
+    /// A register's index and its declared width.
+    fn register(&self, operand: &Operand) -> Lowered<(usize, u32)> {
+        match operand {
+            Operand::Argument(index) if self.scopes.iter().any(|scope| *index < scope.arguments) => {
+                Ok((*index, match self.registers[*index] {
+                    Register::Renamed { bits, .. } => bits,
+                    Register::Variable(variable) => variable.unchanging().bits,
+                }))
+            }
+            Operand::Argument(index) => invalid(format!("the assembly has no operand ${index}")),
+            Operand::Name(name) => match self.scopes.iter().rev().find_map(|scope| scope.registers.get(name)) {
+                Some(found) => Ok(*found),
+                None if name.starts_with('%') => unknown_form(),
+                None => invalid(format!("register `{name}` is not declared")),
+            },
+            _ => invalid("expected a register"),
+        }
+    }
+
+    pub(super) fn value_of(&mut self, index: usize) -> Scalar {
+        match self.registers[index] {
+            Register::Renamed { bits, value } => value.unwrap_or_else(|| self.builder.constant(0, bits)),
+            Register::Variable(variable) => self.builder.snapshot(variable),
+        }
+    }
+
+    fn set(&mut self, index: usize, new: Scalar) {
+        match self.registers[index] {
+            Register::Variable(variable) => self.builder.assign(self.guard, variable, new),
+            Register::Renamed { bits, value: old } => {
+                let mut value = self.builder.resize(new, bits);
+                if let (Some(guard), Some(old)) = (self.guard, old) {
+                    value = self.builder.select(guard, value, old);
+                }
+                self.registers[index] = Register::Renamed { bits, value: Some(value) };
+            }
+        }
+    }
+
+    pub(super) fn read(&mut self, operand: &Operand, bits: u32) -> Lowered<Scalar> {
+        if bits > 64 {
+            return unknown_form();
+        }
+        let value = match operand {
+            Operand::Integer(value) if bits == 1 => self.builder.constant((*value != 0).into(), 1),
+            Operand::Integer(value) | Operand::F64(value) => self.builder.constant(*value, bits),
+            Operand::F32(value) => self.builder.constant((*value).into(), bits),
+            Operand::Not(predicate) => {
+                let predicate = self.read(predicate, 1)?;
+                self.builder.not(predicate)
+            }
+            Operand::Sum(base, offset) => {
+                let (base, offset) = (self.read(base, bits)?, self.read(offset, bits)?);
+                self.builder.int(IntOp::Add, base, offset)
+            }
+            _ => match (self.register(operand), operand) {
+                (Ok((index, _)), _) => self.value_of(index),
+                (Err(refusal), Operand::Name(name)) => {
+                    name.strip_prefix('%').and_then(|name| self.builder.special(name)).ok_or(refusal)?
+                }
+                (Err(refusal), _) => return Err(refusal),
+            },
+        };
+        Ok(self.builder.resize(value, bits))
+    }
+
+    /// As [`Self::read`], but a literal is converted to a float type.
+    pub(super) fn read_typed(&mut self, operand: &Operand, ty: PtxType) -> Lowered<Scalar> {
+        let (value, format) = match (operand, ty.number) {
+            (Operand::F64(bits), Number::Float(format)) if format != Float::F64 => (f64::from_bits(*bits), format),
+            (Operand::F32(bits), Number::Float(format)) if format != Float::F32 => (f32::from_bits(*bits).into(), format),
+            (Operand::Integer(_), Number::Float(_)) => return invalid("expected a float, found an integer"),
+            _ => return self.read(operand, ty.bits()),
+        };
+        Ok(self.builder.constant(format.encode(value), ty.bits()))
+    }
+
+    pub(super) fn reg(&mut self, operand: &Operand, bits: u32) -> Lowered<Reg> {
+        Ok(self.read(operand, bits)?.reg)
+    }
+
+    pub(super) fn optional_reg(&mut self, operand: Option<&Operand>, bits: u32) -> Lowered<Option<Reg>> {
+        operand.map(|operand| self.reg(operand, bits)).transpose()
+    }
+
+    pub(super) fn immediate(&mut self, operand: &Operand) -> Lowered<i64> {
+        let bits = self.register(operand).map_or(64, |(_, bits)| bits);
+        let value = self.read(operand, bits)?;
+        match self.builder.known(value) {
+            Some(constant) if bits == 1 => Ok(constant as i64),
+            Some(constant) => Ok(sign_extend(constant, bits)),
+            None => invalid("expected a constant"),
+        }
+    }
+
+    /// An immediate that must fit `T`.
+    pub(super) fn small_immediate<T: TryFrom<i64>>(&mut self, operand: &Operand) -> Lowered<T> {
+        let value = self.immediate(operand)?;
+        T::try_from(value).or_else(|_| invalid(format!("the constant {value} is out of range")))
+    }
+
+    pub(super) fn write(&mut self, operand: &Operand, value: Scalar) -> Lowered {
+        if *operand != Operand::Sink {
+            let (index, _) = self.register(operand)?;
+            self.set(index, value);
+        }
+        Ok(())
+    }
+
+    /// A register wider than a signed type gets the value's sign (9.4.1).
+    pub(super) fn write_typed(&mut self, operand: &Operand, value: Scalar, ty: PtxType) -> Lowered {
+        let value = match self.register(operand) {
+            Ok((_, bits @ ..=64)) if ty.is_signed() => self.builder.resize_signed(value, bits),
+            _ => value,
+        };
+        self.write(operand, value)
+    }
+
+    /// Each element of a vector, or the operand itself; of 128 bits, the two halves.
+    pub(super) fn read_parts(&mut self, operand: &Operand, ty: PtxType) -> Lowered<Vec<Scalar>> {
+        if ty.bits() == 128 {
+            let index = self.double_register(operand)?;
+            return Ok(vec![self.value_of(index), self.value_of(index + 1)]);
+        }
+        elements(operand).iter().map(|element| self.read_typed(element, ty)).collect()
+    }
+
+    /// Spreads `parts` over the elements of a vector, or gives them all to one register.
+    pub(super) fn write_parts(&mut self, operand: &Operand, parts: &[Scalar], ty: PtxType) -> Lowered {
+        if ty.bits() == 128 {
+            let index = self.double_register(operand)?;
+            let halves = self.builder.regroup(parts, [64, 64]);
+            halves.into_iter().enumerate().for_each(|(half, value)| self.set(index + half, value));
+            return Ok(());
+        }
+        let values = self.builder.regroup(parts, elements(operand).iter().map(|_| ty.bits()));
+        elements(operand).iter().zip(values).try_for_each(|(element, value)| self.write_typed(element, value, ty))
+    }
+
+    fn double_register(&self, operand: &Operand) -> Lowered<usize> {
+        match self.register(operand)? {
+            (index, 128) => Ok(index),
+            _ => invalid("expected a 128-bit register"),
+        }
+    }
+
+    /// The elements of a vector of `count` words.
+    pub(super) fn read_words(&mut self, operand: &Operand, count: usize) -> Lowered<Box<[Reg]>> {
+        vector_of(operand, count)?.iter().map(|element| self.reg(element, 32)).collect()
+    }
+
+    /// New registers for a vector of `count` words, which `emit` must have an instruction write.
+    pub(super) fn produce_words(
+        &mut self,
+        operand: &Operand,
+        count: usize,
+        emit: impl FnOnce(Box<[Reg]>) -> Op,
+    ) -> Lowered {
+        let elements = vector_of(operand, count)?;
+        let words: Vec<Scalar> = elements.iter().map(|_| self.builder.fresh(32)).collect();
+        self.emit(emit(words.iter().map(|word| word.reg).collect()))?;
+        elements.iter().zip(words).try_for_each(|(element, word)| self.write(element, word))
+    }
+
+    pub(super) fn address(&mut self, operand: &Operand, space: Space) -> Lowered<Address> {
+        self.address_at(inside_brackets(operand)?, space)
+    }
+
+    /// An address that stands without brackets.
+    pub(super) fn address_at(&mut self, operand: &Operand, space: Space) -> Lowered<Address> {
+        let Scalar { reg, origin, .. } = self.read(operand, if space == Space::Generic { 64 } else { 32 })?;
+        Ok(Address { space, base: reg, origin })
+    }
+
+    pub(super) fn descriptor(&mut self, operand: &Operand) -> Lowered<Descriptor> {
+        let Scalar { reg, origin, .. } = self.read(operand, 64)?;
+        Ok(Descriptor { bits: reg, origin })
+    }
+}
+
+pub(super) fn inside_brackets(operand: &Operand) -> Lowered<&Operand> {
+    match operand {
+        Operand::Address(parts) if parts.len() == 1 => Ok(&parts[0]),
+        _ => invalid("expected an address in brackets"),
+    }
+}
+
+/// A lone register stands for a vector of one.
+pub(super) fn elements(operand: &Operand) -> &[Operand] {
+    match operand {
+        Operand::Vector(elements) => elements,
+        single => std::slice::from_ref(single),
+    }
+}
+
+pub(super) fn vector_of(operand: &Operand, count: usize) -> Lowered<&[Operand]> {
+    match elements(operand) {
+        elements if elements.len() == count => Ok(elements),
+        elements => invalid(format!("expected {count} registers, found {}", elements.len())),
+    }
+}
+
+/// The two sides of `d|p`; the second is a sink if there is none.
+pub(super) fn pair(operand: &Operand) -> (&Operand, &Operand) {
+    match operand {
+        Operand::Pair(first, second) => (first, second),
+        single => (single, &Operand::Sink),
+    }
+}

@@ -1,0 +1,249 @@
+//! Recursive descent over PTX statements.
+
+use logos::{Lexer, Logos};
+
+use super::token::Token;
+use super::{Instruction, Operand, Statement, SyntaxError};
+
+const MAX_NESTING: u32 = 32;
+
+type Parsed<T> = Result<T, SyntaxError>;
+
+/// Parses a sequence of statements, such as the text of an inline assembly.
+pub fn parse_statements(text: &str) -> Parsed<Vec<Statement>> {
+    let mut parser = Parser { lexer: Token::lexer(text), token: None, depth: 0 };
+    parser.advance()?;
+    let mut statements = Vec::new();
+    while parser.token.is_some() {
+        statements.extend(parser.statement()?);
+    }
+    Ok(statements)
+}
+
+struct Parser<'t> {
+    lexer: Lexer<'t, Token<'t>>,
+    /// `None` at the end of the text.
+    token: Option<Token<'t>>,
+    depth: u32,
+}
+
+impl<'t> Parser<'t> {
+    fn error(&self, cause: String) -> SyntaxError {
+        let before = &self.lexer.source()[..self.lexer.span().start];
+        let line = before.rsplit('\n').next().unwrap_or_default();
+        SyntaxError { line: before.matches('\n').count() + 1, column: line.chars().count() + 1, cause }
+    }
+
+    fn expected(&self, what: &str) -> SyntaxError {
+        self.error(match self.token {
+            Some(_) => format!("expected {what}, found `{}`", self.lexer.slice()),
+            None => format!("expected {what}, found the end of the text"),
+        })
+    }
+
+    fn advance(&mut self) -> Parsed<()> {
+        let next = self.lexer.next().transpose();
+        self.token = next.map_err(|()| self.error(format!("unexpected `{}`", self.lexer.slice())))?;
+        Ok(())
+    }
+
+    fn eat(&mut self, mark: u8) -> Parsed<bool> {
+        let found = self.token == Some(Token::Mark(mark));
+        if found {
+            self.advance()?;
+        }
+        Ok(found)
+    }
+
+    fn expect(&mut self, mark: u8) -> Parsed<()> {
+        if self.eat(mark)? { Ok(()) } else { Err(self.expected(&format!("`{}`", char::from(mark)))) }
+    }
+
+    fn word(&mut self, what: &str) -> Parsed<&'t str> {
+        let Some(Token::Word(word)) = self.token else { return Err(self.expected(what)) };
+        self.advance().map(|()| word)
+    }
+
+    fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        if self.depth == MAX_NESTING {
+            return Err(self.error(format!("nested more than {MAX_NESTING} deep")));
+        }
+        self.depth += 1;
+        let parsed = parse(self);
+        self.depth -= 1;
+        parsed
+    }
+
+    /// Comma-separated items up to and including `close`.
+    fn list<T>(&mut self, close: u8, item: fn(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        let mut items = Vec::new();
+        while !self.eat(close)? {
+            if !items.is_empty() && !self.eat(b',')? {
+                return Err(self.expected(&format!("`,` or `{}`", char::from(close))));
+            }
+            items.push(self.nested(item)?);
+        }
+        Ok(items)
+    }
+
+    /// `None` for an empty statement.
+    fn statement(&mut self) -> Parsed<Option<Statement>> {
+        if self.eat(b';')? {
+            return Ok(None);
+        }
+        if self.eat(b'{')? {
+            let mut body = Vec::new();
+            while !self.eat(b'}')? {
+                body.extend(self.nested(Self::statement)?);
+            }
+            return Ok(Some(Statement::Scope(body)));
+        }
+        if let Some(Token::Directive(name)) = self.token {
+            self.advance()?;
+            return self.directive(name).map(Some);
+        }
+        let guard = if self.eat(b'@')? { Some(self.term()?) } else { None };
+        let opcode = self.word("an instruction")?.to_owned();
+        if guard.is_none() && self.eat(b':')? {
+            return Ok(Some(Statement::Label(opcode)));
+        }
+        let operands = self.list(b';', Self::operand)?;
+        Ok(Some(Statement::Instruction(Instruction { guard, opcode, operands })))
+    }
+
+    fn directive(&mut self, name: &str) -> Parsed<Statement> {
+        if name != ".reg" {
+            while self.token.is_some() && !self.eat(b';')? {
+                self.advance()?;
+            }
+            return Ok(Statement::Directive(name.to_owned()));
+        }
+        let mut ty = String::new();
+        while let Some(Token::Directive(part)) = self.token {
+            ty.push_str(part);
+            self.advance()?;
+        }
+        if ty.is_empty() {
+            return Err(self.expected("a type"));
+        }
+        Ok(Statement::Registers { ty: ty.split_off(1), names: self.list(b';', Self::declared_name)? })
+    }
+
+    fn declared_name(&mut self) -> Parsed<(String, Option<u32>)> {
+        let name = self.word("a register's name")?.to_owned();
+        if !self.eat(b'<')? {
+            return Ok((name, None));
+        }
+        let count = self.lexer.slice().parse().map_err(|_| self.expected("a count"))?;
+        self.advance()?;
+        self.expect(b'>')?;
+        Ok((name, Some(count)))
+    }
+
+    fn operand(&mut self) -> Parsed<Operand> {
+        let first = self.term()?;
+        if self.eat(b'|')? {
+            Ok(Operand::Pair(Box::new(first), Box::new(self.term()?)))
+        } else if self.eat(b'+')? || self.token == Some(Token::Mark(b'-')) {
+            Ok(Operand::Sum(Box::new(first), Box::new(self.nested(Self::operand)?)))
+        } else {
+            Ok(first)
+        }
+    }
+
+    fn term(&mut self) -> Parsed<Operand> {
+        if self.eat(b'{')? {
+            return self.list(b'}', Self::operand).map(Operand::Vector);
+        }
+        if self.eat(b'[')? {
+            return self.list(b']', Self::operand).map(Operand::Address);
+        }
+        if self.eat(b'!')? {
+            return Ok(Operand::Not(Box::new(self.nested(Self::term)?)));
+        }
+        let negated = self.eat(b'-')?;
+        let term = match self.token {
+            Some(Token::Number(text)) => literal(text, negated),
+            Some(Token::Word(word)) if !negated => Some(named(word)),
+            _ => None,
+        };
+        let term = term.ok_or_else(|| self.expected("an operand"))?;
+        self.advance().map(|()| term)
+    }
+}
+
+fn named(word: &str) -> Operand {
+    match word.strip_prefix('$').map(str::parse) {
+        Some(Ok(index)) => Operand::Argument(index),
+        _ if word == "_" => Operand::Sink,
+        _ => Operand::Name(word.to_owned()),
+    }
+}
+
+fn literal(text: &str, negated: bool) -> Option<Operand> {
+    let f64_bits = |bits: u64| Operand::F64(bits ^ (u64::from(negated) << 63));
+    if text.contains('.') {
+        return text.parse().ok().map(f64::to_bits).map(f64_bits);
+    }
+    let (digits, radix) = match text.split_at_checked(2) {
+        Some(("0f" | "0F", hex)) => {
+            let bits = u32::from_str_radix(hex, 16).ok()?;
+            return Some(Operand::F32(bits ^ (u32::from(negated) << 31)));
+        }
+        Some(("0d" | "0D", hex)) => return u64::from_str_radix(hex, 16).ok().map(f64_bits),
+        Some(("0x" | "0X", hex)) => (hex, 16),
+        Some(("0b" | "0B", binary)) => (binary, 2),
+        _ => (text, if text.starts_with('0') { 8 } else { 10 }),
+    };
+    let value = u64::from_str_radix(digits.trim_end_matches('U'), radix).ok()?;
+    Some(Operand::Integer(if negated { value.wrapping_neg() } else { value }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Operand::*;
+    use super::*;
+
+    fn operands(text: &str) -> Vec<Operand> {
+        match parse_statements(text).unwrap().pop() {
+            Some(Statement::Instruction(instruction)) => instruction.operands,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn reads_scopes_registers_labels_and_guards() {
+        let text = "{ .reg .pred p, q<2>; // note\n again: @!p /* x */ mbarrier.inval.shared::cta.b64 [$0]; }";
+        let body = vec![
+            Statement::Registers { ty: "pred".into(), names: vec![("p".into(), None), ("q".into(), Some(2))] },
+            Statement::Label("again".into()),
+            Statement::Instruction(Instruction {
+                guard: Some(Not(Box::new(Name("p".into())))),
+                opcode: "mbarrier.inval.shared::cta.b64".into(),
+                operands: vec![Address(vec![Argument(0)])],
+            }),
+        ];
+        assert_eq!(parse_statements(text).unwrap(), [Statement::Scope(body)]);
+    }
+
+    #[test]
+    fn reads_every_spelling_of_a_literal() {
+        let expected = [Integer(10), Integer(8), Integer(255), Integer(5), Integer(u64::MAX), Integer(0)];
+        assert_eq!(operands("op 10, 010, 0xFFU, 0b101, -1, 0;"), expected);
+        assert_eq!(operands("op 0f3F800000, -1.5e1;"), [F32(0x3f80_0000), F64((-15f64).to_bits())]);
+    }
+
+    #[test]
+    fn an_offset_may_be_negative() {
+        let sum = Address(vec![Sum(Box::new(Argument(1)), Box::new(Integer(-4i64 as u64)))]);
+        assert_eq!(operands("op [$1+-4], [$1-4];"), [sum.clone(), sum]);
+    }
+
+    #[test]
+    fn errors_give_the_position_and_the_cause() {
+        let error = parse_statements("add.s32 a, b, c;\n  mov.b32 a b;").unwrap_err();
+        assert_eq!(error.to_string(), "malformed PTX at line 2, column 13: expected `,` or `;`, found `b`");
+        assert!(parse_statements(&"{".repeat(100_000)).unwrap_err().cause.contains("nested"));
+        assert!(parse_statements("mov é;").unwrap_err().cause.contains("unexpected"));
+    }
+}

@@ -1,0 +1,20 @@
+//! PTX's tokens (chapter 4 of the manual).
+
+use logos::Logos;
+
+#[derive(Logos, Clone, Copy, Debug, PartialEq)]
+#[logos(skip r"[ \t\r\n]+")]
+#[logos(skip(r"//[^\n]*", allow_greedy = true))]
+#[logos(skip r"/\*[^*]*\*+([^*/][^*]*\*+)*/")]
+pub(super) enum Token<'t> {
+    #[regex(r"[a-zA-Z_%$][a-zA-Z0-9_$]*(\.[a-zA-Z0-9_]+(::[a-zA-Z0-9_]+)*)*")]
+    Word(&'t str),
+    #[regex(r"\.[a-zA-Z][a-zA-Z0-9_]*(::[a-zA-Z0-9_]+)*")]
+    Directive(&'t str),
+    #[regex(r"[0-9][0-9a-zA-Z]*(\.[0-9]*([eE][+-]?[0-9]+)?)?")]
+    Number(&'t str),
+    #[regex(r#""[^"]*""#)]
+    String,
+    #[regex(r"[{}\[\]()<>,;:@!|+=-]", |lexer| lexer.slice().as_bytes()[0])]
+    Mark(u8),
+}

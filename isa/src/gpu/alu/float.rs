@@ -1,0 +1,108 @@
+//! Floating-point arithmetic that rounds once, to nearest even, and keeps subnormals (9.7.3, 9.7.4).
+
+use crate::number::{Float, Rounding};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FloatOp {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Fma,
+    Sqrt,
+    Neg,
+    Abs,
+    /// Orders -0 below +0, and prefers a number to a NaN unless `keeps_nan`.
+    Min { keeps_nan: bool },
+    Max { keeps_nan: bool },
+    ToIntegral(Rounding),
+}
+
+impl FloatOp {
+    /// f64 has more than twice the precision of every other format, so that rounding its sums,
+    /// products, quotients and roots a second time does no harm. A fused multiply-add needs care.
+    #[inline(always)]
+    pub(super) fn eval(self, format: Float, a: u64, b: u64, c: u64) -> u64 {
+        let (a, b, c) = (format.decode(a), format.decode(b), format.decode(c));
+        format.encode(match self {
+            FloatOp::Add => a + b,
+            FloatOp::Sub => a - b,
+            FloatOp::Mul => a * b,
+            FloatOp::Div => a / b,
+            FloatOp::Fma => match format {
+                Float::F64 => a.mul_add(b, c),
+                Float::F32 => (a as f32).mul_add(b as f32, c as f32).into(),
+                _ => sum_rounded_to_odd(a * b, c),
+            },
+            FloatOp::Sqrt => a.sqrt(),
+            FloatOp::Neg => -a,
+            FloatOp::Abs => a.abs(),
+            FloatOp::Min { keeps_nan } => minimum(a, b, keeps_nan),
+            FloatOp::Max { keeps_nan } => -minimum(-a, -b, keeps_nan),
+            FloatOp::ToIntegral(rounding) => rounding.to_integral(a),
+        })
+    }
+}
+
+#[inline(always)]
+fn minimum(a: f64, b: f64, keeps_nan: bool) -> f64 {
+    let takes_a = if a.is_nan() || b.is_nan() {
+        a.is_nan() == keeps_nan
+    } else {
+        a < b || (a == b && a.is_sign_negative())
+    };
+    if takes_a { a } else { b }
+}
+
+/// `a + b` with an odd last bit if it is inexact, so that it can be rounded again.
+#[inline(always)]
+fn sum_rounded_to_odd(a: f64, b: f64) -> f64 {
+    let sum = a + b;
+    let b_part = sum - a;
+    let error = (a - (sum - b_part)) + (b - b_part);
+    match error {
+        _ if sum.to_bits() & 1 != 0 => sum,
+        _ if error > 0.0 => sum.next_up(),
+        _ if error < 0.0 => sum.next_down(),
+        _ => sum,
+    }
+}
+
+/// The outcomes of a comparison that make it true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Relations {
+    pub less: bool,
+    pub equal: bool,
+    pub greater: bool,
+    pub unordered: bool,
+}
+
+impl Relations {
+    /// From one of `setp`'s names, such as `lt`, `geu` or `nan`.
+    pub fn named(name: &str) -> Option<Relations> {
+        let (ordered, unordered) = match name.strip_suffix('u') {
+            Some(ordered) => (ordered, true),
+            None => (name, name == "nan"),
+        };
+        let (less, equal, greater) = match ordered {
+            "eq" => (false, true, false),
+            "ne" => (true, false, true),
+            "lt" => (true, false, false),
+            "le" => (true, true, false),
+            "gt" => (false, false, true),
+            "ge" => (false, true, true),
+            "num" => (true, true, true),
+            "nan" => (false, false, false),
+            _ => return None,
+        };
+        Some(Relations { less, equal, greater, unordered })
+    }
+
+    #[inline(always)]
+    pub(super) fn hold(self, a: f64, b: f64) -> bool {
+        (self.less & (a < b))
+            | (self.equal & (a == b))
+            | (self.greater & (a > b))
+            | (self.unordered & (a.is_nan() | b.is_nan()))
+    }
+}

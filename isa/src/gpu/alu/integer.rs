@@ -1,0 +1,127 @@
+//! Integer arithmetic and logic (9.7.1 and 9.7.8), with the corners that an H100 shows.
+
+use crate::number::sign_extend;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum IntOp {
+    Add,
+    Sub,
+    Mul,
+    MulHighSigned,
+    MulHighUnsigned,
+    DivSigned,
+    DivUnsigned,
+    RemSigned,
+    RemUnsigned,
+    MinSigned,
+    MinUnsigned,
+    MaxSigned,
+    MaxUnsigned,
+    Abs,
+    And,
+    Or,
+    Xor,
+    /// Shifts by the width or more shift every bit out.
+    ShiftLeft,
+    ShiftRightSigned,
+    ShiftRightUnsigned,
+    /// Widens `a` from this many bits.
+    SignExtend(u8),
+    PopCount,
+    LeadingZeros,
+    /// `lop3`, with its truth table.
+    Lop3(u8),
+    /// `prmt` in its default mode: `c` selects four bytes of `a` and `b`.
+    Permute,
+    /// `atom.inc`: counts `a` up, wrapping to 0 after `b`.
+    Increment,
+    /// `atom.dec`: counts `a` down, wrapping to `b` after 0.
+    Decrement,
+    /// `atom.exch`
+    Exchange,
+    /// `atom.cas`
+    CompareAndSwap,
+}
+
+impl IntOp {
+    /// The bits of the result above `bits` are arbitrary.
+    #[inline(always)]
+    pub(super) fn eval(self, bits: u32, a: u64, b: u64, c: u64) -> u64 {
+        let (signed_a, signed_b) = (sign_extend(a, bits), sign_extend(b, bits));
+        match self {
+            IntOp::Add => a.wrapping_add(b),
+            IntOp::Sub => a.wrapping_sub(b),
+            IntOp::Mul => a.wrapping_mul(b),
+            IntOp::MulHighSigned => ((i128::from(signed_a) * i128::from(signed_b)) >> bits) as u64,
+            IntOp::MulHighUnsigned => ((u128::from(a) * u128::from(b)) >> bits) as u64,
+            IntOp::DivSigned | IntOp::DivUnsigned | IntOp::RemSigned | IntOp::RemUnsigned if b == 0 => u64::MAX,
+            IntOp::DivSigned => signed_a.wrapping_div(signed_b) as u64,
+            IntOp::DivUnsigned => a / b,
+            IntOp::RemSigned => signed_a.wrapping_rem(signed_b) as u64,
+            IntOp::RemUnsigned => a % b,
+            IntOp::MinSigned => signed_a.min(signed_b) as u64,
+            IntOp::MinUnsigned => a.min(b),
+            IntOp::MaxSigned => signed_a.max(signed_b) as u64,
+            IntOp::MaxUnsigned => a.max(b),
+            IntOp::Abs => signed_a.unsigned_abs(),
+            IntOp::And => a & b,
+            IntOp::Or => a | b,
+            IntOp::Xor => a ^ b,
+            IntOp::ShiftLeft | IntOp::ShiftRightUnsigned if b >= u64::from(bits) => 0,
+            IntOp::ShiftLeft => a << b,
+            IntOp::ShiftRightUnsigned => a >> b,
+            IntOp::ShiftRightSigned => (signed_a >> b.min(63)) as u64,
+            IntOp::SignExtend(from) => sign_extend(a, from.into()) as u64,
+            IntOp::PopCount => a.count_ones().into(),
+            IntOp::LeadingZeros => (a.leading_zeros() - (64 - bits)).into(),
+            IntOp::Lop3(table) => lop3(table, a, b, c),
+            IntOp::Permute => permute((b << 32) | a, c),
+            IntOp::Increment => if a >= b { 0 } else { a + 1 },
+            IntOp::Decrement => if a == 0 || a > b { b } else { a - 1 },
+            IntOp::Exchange => b,
+            IntOp::CompareAndSwap => if a == b { c } else { a },
+        }
+    }
+}
+
+#[inline(always)]
+fn lop3(table: u8, a: u64, b: u64, c: u64) -> u64 {
+    let literal = |value: u64, row: u8, bit: u8| if row & bit != 0 { value } else { !value };
+    let true_rows = (0..8).filter(|row| (table >> row) & 1 != 0);
+    true_rows.fold(0, |sum, row| sum | (literal(a, row, 4) & literal(b, row, 2) & literal(c, row, 1)))
+}
+
+#[inline(always)]
+fn permute(bytes: u64, selectors: u64) -> u64 {
+    (0..4).fold(0, |result, position| {
+        let selector = selectors >> (4 * position);
+        let byte = (bytes >> (8 * (selector & 7))) as u8;
+        let byte = if selector & 8 != 0 { (byte as i8 >> 7) as u8 } else { byte };
+        result | (u64::from(byte) << (8 * position))
+    })
+}
+
+/// The greater-than comparisons are these with their operands swapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    LessSigned,
+    LessUnsigned,
+    AtMostSigned,
+    AtMostUnsigned,
+}
+
+impl Comparison {
+    #[inline(always)]
+    pub(super) fn holds(self, bits: u32, a: u64, b: u64) -> bool {
+        match self {
+            Comparison::Equal => a == b,
+            Comparison::NotEqual => a != b,
+            Comparison::LessSigned => sign_extend(a, bits) < sign_extend(b, bits),
+            Comparison::LessUnsigned => a < b,
+            Comparison::AtMostSigned => sign_extend(a, bits) <= sign_extend(b, bits),
+            Comparison::AtMostUnsigned => a <= b,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Instructions and their registers.
+
+use super::alu::AluOp;
+use super::barrier::{BarrierOp, Fence};
+use super::mbarrier::Mbarrier;
+use super::memory::MemoryOp;
+use super::tcgen05::Tcgen05Op;
+use super::tma::TmaOp;
+use super::warp::WarpOp;
+use super::wgmma::WgmmaOp;
+use super::Address;
+use crate::SiteId;
+
+/// A 32-bit slot of every lane, or two neighbouring slots that hold 64 bits, low half first.
+/// A value narrower than its register is kept zero-extended, and a predicate is 0 or 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reg(u32);
+
+impl Reg {
+    pub const fn new(slot: u32, wide: bool) -> Reg {
+        Reg((slot << 1) | wide as u32)
+    }
+
+    #[inline(always)]
+    pub const fn slot(self) -> usize {
+        (self.0 >> 1) as usize
+    }
+
+    #[inline(always)]
+    pub const fn is_wide(self) -> bool {
+        self.0 & 1 != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Guard {
+    pub predicate: Reg,
+    pub negated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instruction {
+    pub op: Op,
+    pub guard: Option<Guard>,
+    pub site: SiteId,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    /// Sources that `op` does not use repeat the first.
+    Alu { op: AluOp, dst: Reg, src: [Reg; 3] },
+    Special { dst: Reg, which: Special },
+    /// Jumps to an index into the program's instructions.
+    Branch { target: u32 },
+    Exit,
+    Trap { message: Box<str> },
+    /// C's `printf`. Floats are passed as f64.
+    Print { format: Box<str>, arguments: Box<[Reg]> },
+    Fence(Fence),
+    Memory(MemoryOp),
+    Warp(WarpOp),
+    Barrier(BarrierOp),
+    Mbarrier(Box<Mbarrier>),
+    Tma(Box<TmaOp>),
+    Wgmma(WgmmaOp),
+    Tcgen05(Box<Tcgen05Op>),
+    /// `clusterlaunchcontrol.try_cancel` (9.7.13.17). The opaque response is four words here: the
+    /// x, y and z of the cancelled cluster's first block, and whether there was one.
+    TryCancel { response: Address, mbarrier: Address, multicast: bool },
+}
+
+/// The special registers that differ between threads or blocks. An axis is 0, 1 or 2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Special {
+    ThreadId(u8),
+    BlockId(u8),
+    LaneId,
+    ClusterRank,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Read,
+    Written,
+}
+
+/// Lists an instruction's registers, which is all that passes over a program need to know of it.
+pub(super) struct Visitor<'v>(&'v mut dyn FnMut(&mut Reg, Role));
+
+impl Visitor<'_> {
+    pub fn reads<'r>(&mut self, regs: impl IntoIterator<Item = &'r mut Reg>) -> &mut Self {
+        regs.into_iter().for_each(|reg| self.0(reg, Role::Read));
+        self
+    }
+
+    pub fn writes<'r>(&mut self, regs: impl IntoIterator<Item = &'r mut Reg>) -> &mut Self {
+        regs.into_iter().for_each(|reg| self.0(reg, Role::Written));
+        self
+    }
+}
+
+impl Instruction {
+    pub fn visit_registers(&mut self, mut visit: impl FnMut(&mut Reg, Role)) {
+        let v = &mut Visitor(&mut visit);
+        v.reads(self.guard.as_mut().map(|guard| &mut guard.predicate));
+        match &mut self.op {
+            Op::Alu { dst, src, .. } => v.reads(src).writes([dst]),
+            Op::Special { dst, .. } => v.writes([dst]),
+            Op::Branch { .. } | Op::Exit | Op::Trap { .. } | Op::Fence(_) => v,
+            Op::Print { arguments, .. } => v.reads(arguments),
+            Op::Memory(op) => op.visit(v),
+            Op::Warp(op) => op.visit(v),
+            Op::Barrier(op) => op.visit(v),
+            Op::Mbarrier(op) => op.visit(v),
+            Op::Tma(op) => op.visit(v),
+            Op::Wgmma(op) => op.visit(v),
+            Op::Tcgen05(op) => op.visit(v),
+            Op::TryCancel { response, mbarrier, .. } => v.reads([&mut response.base, &mut mbarrier.base]),
+        };
+    }
+}
+
+impl Op {
+    /// Whether a device compiler drops the instruction when nothing uses its results.
+    pub fn is_removable(&self) -> bool {
+        match self {
+            Op::Alu { .. } | Op::Special { .. } => true,
+            Op::Memory(op) => op.is_weak_load(),
+            Op::Warp(op) => !matches!(op, WarpOp::Sync { .. }),
+            _ => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_instruction_fits_a_cache_line() {
+        assert!(size_of::<super::Instruction>() <= 64, "{}", size_of::<super::Instruction>());
+    }
+}

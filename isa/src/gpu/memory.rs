@@ -1,0 +1,77 @@
+//! Loads, stores and atomics through the generic proxy.
+
+use super::alu::AluOp;
+use super::instruction::Visitor;
+use super::{Address, Reg};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum MemoryOp {
+    /// `ld`. Each register takes four bytes, and the last one whatever remains.
+    Load { dst: Box<[Reg]>, address: Address, transfer: Transfer },
+    /// `st`, with its registers laid out as a load's.
+    Store { src: Box<[Reg]>, address: Address, transfer: Transfer },
+    /// `atom` and `red`: memory becomes `update(old, operands[0], operands[1])`.
+    Atomic { dst: Reg, address: Address, transfer: Transfer, update: AluOp, operands: [Reg; 2] },
+    /// `ldmatrix` of 8 x 8 matrices of 16-bit elements, one per register (9.7.14.5.15).
+    LoadMatrix { dst: Box<[Reg]>, address: Address, transposed: bool },
+    /// `stmatrix` (9.7.14.5.16).
+    StoreMatrix { src: Box<[Reg]>, address: Address, transposed: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    /// At most [`Transfer::MAX_BYTES`].
+    pub bytes: u8,
+    /// What the address must be a multiple of: a power of two.
+    pub alignment: u8,
+    pub ordering: Ordering,
+}
+
+impl Transfer {
+    pub const MAX_BYTES: usize = 32;
+}
+
+/// The semantics of chapter 8. A volatile access is a relaxed one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ordering {
+    Weak,
+    Relaxed,
+    Acquire,
+    Release,
+    AcquireRelease,
+}
+
+impl MemoryOp {
+    pub(super) fn is_weak_load(&self) -> bool {
+        match self {
+            MemoryOp::Load { transfer, .. } => transfer.ordering == Ordering::Weak,
+            other => matches!(other, MemoryOp::LoadMatrix { .. }),
+        }
+    }
+
+    /// Whether blocks may be talking to each other through this instruction.
+    pub fn may_communicate(&self) -> bool {
+        match self {
+            MemoryOp::Load { address, transfer, .. }
+            | MemoryOp::Store { address, transfer, .. }
+            | MemoryOp::Atomic { address, transfer, .. } => {
+                transfer.ordering != Ordering::Weak && address.space == super::Space::Generic
+            }
+            MemoryOp::LoadMatrix { .. } | MemoryOp::StoreMatrix { .. } => false,
+        }
+    }
+
+    pub(super) fn visit<'a, 'v>(&mut self, v: &'a mut Visitor<'v>) -> &'a mut Visitor<'v> {
+        match self {
+            MemoryOp::Load { dst, address, .. } | MemoryOp::LoadMatrix { dst, address, .. } => {
+                v.reads([&mut address.base]).writes(dst)
+            }
+            MemoryOp::Store { src, address, .. } | MemoryOp::StoreMatrix { src, address, .. } => {
+                v.reads([&mut address.base]).reads(src)
+            }
+            MemoryOp::Atomic { dst, address, operands, .. } => {
+                v.reads([&mut address.base]).reads(operands).writes([dst])
+            }
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The GPU instruction set: flat, typed and at PTX's level, over the register slots of a warp.
+//!
+//! Section numbers in this module are those of the PTX ISA manual.
+
+pub mod address;
+pub mod alu;
+pub mod barrier;
+pub mod descriptor;
+mod instruction;
+pub mod mbarrier;
+pub mod memory;
+mod program;
+mod swizzle;
+pub mod tcgen05;
+pub mod tma;
+pub mod warp;
+pub mod wgmma;
+
+pub use address::{Address, Space};
+pub use instruction::{Guard, Instruction, Op, Reg, Role, Special};
+pub use program::{GlobalBuffer, Program, Shape, SharedBuffer, SharedId};
+pub use swizzle::Swizzle;
+
+/// The threads of a warp.
+pub const LANES: usize = 32;

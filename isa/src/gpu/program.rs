@@ -1,0 +1,74 @@
+//! A lowered kernel with its launch geometry.
+
+use super::{Instruction, Reg};
+use crate::target::Gpu;
+use crate::{SiteId, Sites};
+
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub chip: &'static Gpu,
+    pub shape: Shape,
+    /// A warp exits when it runs past the last one.
+    pub instructions: Vec<Instruction>,
+    /// How many 32-bit slots each thread has.
+    pub slots: u32,
+    /// Registers that hold a value from the start and are never written.
+    pub constants: Vec<(Reg, u64)>,
+    /// Bytes of local memory per thread.
+    pub local_bytes: u32,
+    /// Read-only bytes at [`super::address::PARAMETERS`], such as tensor maps.
+    pub parameters: Vec<u8>,
+    /// The launch's inputs, then its outputs.
+    pub global_buffers: Vec<GlobalBuffer>,
+    pub shared_buffers: Vec<SharedBuffer>,
+    pub sites: Sites,
+    /// Where the kernel is launched.
+    pub site: SiteId,
+}
+
+/// Sizes are in the order x, y, z.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// Blocks in the grid.
+    pub grid: [u32; 3],
+    /// Blocks in a cluster.
+    pub cluster: [u32; 3],
+    /// Threads in a block.
+    pub block: [u32; 3],
+    /// Bytes of dynamic shared memory per block.
+    pub shared_bytes: u32,
+}
+
+impl Shape {
+    pub fn threads_per_block(&self) -> u32 {
+        product(self.block)
+    }
+
+    pub fn blocks_per_cluster(&self) -> u32 {
+        product(self.cluster)
+    }
+}
+
+fn product(sizes: [u32; 3]) -> u32 {
+    sizes.into_iter().fold(1, u32::saturating_mul)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GlobalBuffer {
+    pub name: String,
+    pub element_bits: u32,
+    pub shape: Vec<u64>,
+}
+
+/// An index into [`Program::shared_buffers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SharedId(pub u32);
+
+/// A part of dynamic shared memory that the kernel declared. Buffers may overlap.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SharedBuffer {
+    pub name: String,
+    /// Its address within a block's shared memory.
+    pub start: u32,
+    pub bytes: u32,
+}

@@ -1,0 +1,82 @@
+//! Where registers and accumulators lie in tensor memory.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TmemAddress {
+    pub lane: u32,
+    pub column: u32,
+}
+
+impl From<u32> for TmemAddress {
+    fn from(address: u32) -> Self {
+        TmemAddress { lane: address >> 16, column: address & 0xffff }
+    }
+}
+
+/// The shapes of `tcgen05.ld` and `tcgen05.st` (9.7.16.2.3.1, and CUTLASS's SM100 copy traits).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TransferShape {
+    L32x32b,
+    L16x64b,
+    L16x128b,
+    L16x256b,
+    /// The upper half of the warp starts this many columns further on.
+    L16x32bx2 { split: u32 },
+}
+
+impl TransferShape {
+    pub const fn lanes(self) -> u32 {
+        if matches!(self, TransferShape::L32x32b) { 32 } else { 16 }
+    }
+
+    /// The registers that each thread has per repetition `.x1`.
+    pub const fn registers(self) -> usize {
+        match self {
+            TransferShape::L16x128b => 2,
+            TransferShape::L16x256b => 4,
+            _ => 1,
+        }
+    }
+
+    /// The cell, relative to the instruction's address, of a thread's register that spans `width`
+    /// columns.
+    #[inline(always)]
+    pub const fn cell(self, thread: u32, register: u32, width: u32) -> TmemAddress {
+        let (t, r) = (thread, register);
+        let (lane, position, skip) = match self {
+            TransferShape::L32x32b => (t, r, 0),
+            TransferShape::L16x64b => (t / 4 + 8 * (t % 2), t / 2 % 2 + 2 * r, 0),
+            TransferShape::L16x128b => (t / 4 + 8 * (r % 2), t % 4 + 4 * (r / 2), 0),
+            TransferShape::L16x256b => (t / 4 + 8 * (r / 2 % 2), 2 * (t % 4) + r % 2 + 8 * (r / 4), 0),
+            TransferShape::L16x32bx2 { split } => (t % 16, r, t / 16 * split),
+        };
+        TmemAddress { lane, column: position * width + skip }
+    }
+}
+
+/// Consecutive lanes of one block that hold consecutive rows of an MMA's result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Band {
+    /// The first lane, relative to the accumulator's address. A in TMEM uses the same lanes.
+    pub lane: u32,
+    pub rows: u32,
+    /// The first row of the block's own part of A.
+    pub first_row: u32,
+    /// Which block of a pair has these columns of B in its shared memory.
+    pub b_half: usize,
+    /// Whether the columns follow those of the other half of B.
+    pub beside_first_half: bool,
+}
+
+/// The data path layouts D, F, A and B of 9.7.16.10.5, for the rows that each block holds.
+pub fn accumulator_bands(m: u32, paired: bool) -> &'static [Band] {
+    const WHOLE: Band = Band { lane: 0, rows: 128, first_row: 0, b_half: 0, beside_first_half: false };
+    const fn quarter(warp: u32) -> Band {
+        Band { lane: 32 * warp, rows: 16, first_row: 16 * warp, ..WHOLE }
+    }
+    match (paired, m) {
+        (false, 64) => const { &[quarter(0), quarter(1), quarter(2), quarter(3)] },
+        (false, _) => &[WHOLE],
+        (true, 128) => &[Band { rows: 64, ..WHOLE }, Band { lane: 64, rows: 64, b_half: 1, ..WHOLE }],
+        (true, _) => &[WHOLE, Band { b_half: 1, beside_first_half: true, ..WHOLE }],
+    }
+}

@@ -1,0 +1,59 @@
+//! Bulk asynchronous copies (9.7.9.25.4 and 9.7.9.25.5).
+
+mod tensor_map;
+
+pub use tensor_map::{MAX_RANK, TensorMap, TensorMapError, TmaType};
+
+use super::instruction::Visitor;
+use super::{Address, Reg};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TmaOp {
+    /// `cp.async.bulk.tensor`, from global to shared memory.
+    TensorLoad { dst: Address, src: Tile, completion: Completion },
+    /// `cp.async.bulk.tensor`, from shared to global memory.
+    TensorStore { dst: Tile, src: Address },
+    /// `cp.async.bulk`. With no completion, the copy joins the thread's bulk group.
+    Copy { dst: Address, src: Address, bytes: Reg, completion: Option<Completion> },
+    CommitGroup,
+    WaitGroup { newest_pending: u32, reads_only: bool },
+}
+
+/// A box of a tensor in global memory.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tile {
+    pub tensor_map: Address,
+    /// The box's corner, innermost dimension first.
+    pub coordinates: Box<[Reg]>,
+}
+
+/// The mbarrier that counts a copy's bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Completion {
+    pub mbarrier: Address,
+    /// The blocks that each get the data and the signal, as a mask of ranks.
+    pub multicast: Option<Reg>,
+    /// `.cta_group::2`: the mbarrier may be in the peer of the block that gets the data.
+    pub paired: bool,
+}
+
+impl TmaOp {
+    pub(super) fn visit<'a, 'v>(&mut self, v: &'a mut Visitor<'v>) -> &'a mut Visitor<'v> {
+        let (address, tile, completion) = match self {
+            TmaOp::TensorLoad { dst, src, completion } => (dst, Some(src), Some(completion)),
+            TmaOp::TensorStore { dst, src } => (src, Some(dst), None),
+            TmaOp::Copy { dst, src, bytes, completion } => {
+                v.reads([&mut src.base, bytes]);
+                (dst, None, completion.as_mut())
+            }
+            TmaOp::CommitGroup | TmaOp::WaitGroup { .. } => return v,
+        };
+        if let Some(Tile { tensor_map, coordinates }) = tile {
+            v.reads([&mut tensor_map.base]).reads(coordinates);
+        }
+        if let Some(Completion { mbarrier, multicast, .. }) = completion {
+            v.reads([&mut mbarrier.base]).reads(multicast);
+        }
+        v.reads([&mut address.base])
+    }
+}
