@@ -48,8 +48,7 @@ pub struct Kernel {
 
 #[derive(Debug)]
 enum Program {
-    Gpu(()),
-
+    Gpu(tilesim_isa::gpu::Program),
     Tpu(tilesim_isa::tpu::Program, &'static tilesim_isa::target::Tpu),
 }
 
@@ -57,8 +56,7 @@ impl Kernel {
     pub fn lower(launch: Launch) -> Result<Kernel, Error> {
         check_aliases(&launch)?;
         let program = match launch.target.chip {
-            Chip::Gpu(_) => Program::Gpu(()),
-
+            Chip::Gpu(chip) => Program::Gpu(tilesim_frontend::gpu::lower(&launch, chip)?),
             Chip::Tpu(chip) => Program::Tpu(tilesim_frontend::tpu::lower(&launch)?, chip),
         };
         Ok(Kernel { launch, program })
@@ -79,10 +77,10 @@ impl Kernel {
         let is_aliased = |input| self.launch.alias_of(input).is_some();
         check_sizes("input", inputs, &buffers.inputs, is_aliased)?;
         check_sizes("output", outputs, &buffers.outputs, |_| false)?;
-        let _ = (options, report);
         match &self.program {
-            Program::Gpu(()) => Err(Error::Invalid("no GPU executor".into())),
-
+            Program::Gpu(program) => {
+                Ok(tilesim_emulator::gpu::run(program, buffers, options, report)?)
+            }
             Program::Tpu(program, chip) => {
                 Ok(tilesim_emulator::tpu::run(program, chip, buffers, options)?)
             }

@@ -4,6 +4,7 @@
 
 mod access;
 mod finding;
+pub mod gpu;
 mod run;
 pub mod tensor_core;
 pub mod tpu;

@@ -6,8 +6,8 @@ mod error;
 pub mod gpu;
 mod launch;
 pub mod mlir;
-pub mod tpu;
 mod ptx;
+pub mod tpu;
 
 pub use error::Error;
 pub use launch::{Array, Launch, MeshAxis};

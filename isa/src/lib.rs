@@ -2,8 +2,8 @@
 //!
 //! Everything here is pure data and functions. Nothing knows about memory, scheduling or files.
 
-pub mod mma;
 pub mod gpu;
+pub mod mma;
 pub mod number;
 pub mod source;
 pub mod target;

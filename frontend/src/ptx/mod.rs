@@ -10,7 +10,10 @@ pub enum Statement {
     /// `{ … }`, which hides its registers and labels.
     Scope(Vec<Statement>),
     /// `.reg .b32 a, r<4>;`, with the count of each parameterised name.
-    Registers { ty: String, names: Vec<(String, Option<u32>)> },
+    Registers {
+        ty: String,
+        names: Vec<(String, Option<u32>)>,
+    },
     Label(String),
     Instruction(Instruction),
     /// Any other directive, by name.

@@ -31,7 +31,11 @@ impl<'t> Parser<'t> {
     fn error(&self, cause: String) -> SyntaxError {
         let before = &self.lexer.source()[..self.lexer.span().start];
         let line = before.rsplit('\n').next().unwrap_or_default();
-        SyntaxError { line: before.matches('\n').count() + 1, column: line.chars().count() + 1, cause }
+        SyntaxError {
+            line: before.matches('\n').count() + 1,
+            column: line.chars().count() + 1,
+            cause,
+        }
     }
 
     fn expected(&self, what: &str) -> SyntaxError {
@@ -43,7 +47,8 @@ impl<'t> Parser<'t> {
 
     fn advance(&mut self) -> Parsed<()> {
         let next = self.lexer.next().transpose();
-        self.token = next.map_err(|()| self.error(format!("unexpected `{}`", self.lexer.slice())))?;
+        self.token =
+            next.map_err(|()| self.error(format!("unexpected `{}`", self.lexer.slice())))?;
         Ok(())
     }
 
@@ -56,7 +61,11 @@ impl<'t> Parser<'t> {
     }
 
     fn expect(&mut self, mark: u8) -> Parsed<()> {
-        if self.eat(mark)? { Ok(()) } else { Err(self.expected(&format!("`{}`", char::from(mark)))) }
+        if self.eat(mark)? {
+            Ok(())
+        } else {
+            Err(self.expected(&format!("`{}`", char::from(mark))))
+        }
     }
 
     fn word(&mut self, what: &str) -> Parsed<&'t str> {
@@ -126,7 +135,10 @@ impl<'t> Parser<'t> {
         if ty.is_empty() {
             return Err(self.expected("a type"));
         }
-        Ok(Statement::Registers { ty: ty.split_off(1), names: self.list(b';', Self::declared_name)? })
+        Ok(Statement::Registers {
+            ty: ty.split_off(1),
+            names: self.list(b';', Self::declared_name)?,
+        })
     }
 
     fn declared_name(&mut self) -> Parsed<(String, Option<u32>)> {
@@ -215,7 +227,10 @@ mod tests {
     fn reads_scopes_registers_labels_and_guards() {
         let text = "{ .reg .pred p, q<2>; // note\n again: @!p /* x */ mbarrier.inval.shared::cta.b64 [$0]; }";
         let body = vec![
-            Statement::Registers { ty: "pred".into(), names: vec![("p".into(), None), ("q".into(), Some(2))] },
+            Statement::Registers {
+                ty: "pred".into(),
+                names: vec![("p".into(), None), ("q".into(), Some(2))],
+            },
             Statement::Label("again".into()),
             Statement::Instruction(Instruction {
                 guard: Some(Not(Box::new(Name("p".into())))),
@@ -228,7 +243,8 @@ mod tests {
 
     #[test]
     fn reads_every_spelling_of_a_literal() {
-        let expected = [Integer(10), Integer(8), Integer(255), Integer(5), Integer(u64::MAX), Integer(0)];
+        let expected =
+            [Integer(10), Integer(8), Integer(255), Integer(5), Integer(u64::MAX), Integer(0)];
         assert_eq!(operands("op 10, 010, 0xFFU, 0b101, -1, 0;"), expected);
         assert_eq!(operands("op 0f3F800000, -1.5e1;"), [F32(0x3f80_0000), F64((-15f64).to_bits())]);
     }
@@ -242,7 +258,10 @@ mod tests {
     #[test]
     fn errors_give_the_position_and_the_cause() {
         let error = parse_statements("add.s32 a, b, c;\n  mov.b32 a b;").unwrap_err();
-        assert_eq!(error.to_string(), "malformed PTX at line 2, column 13: expected `,` or `;`, found `b`");
+        assert_eq!(
+            error.to_string(),
+            "malformed PTX at line 2, column 13: expected `,` or `;`, found `b`"
+        );
         assert!(parse_statements(&"{".repeat(100_000)).unwrap_err().cause.contains("nested"));
         assert!(parse_statements("mov é;").unwrap_err().cause.contains("unexpected"));
     }

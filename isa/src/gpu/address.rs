@@ -64,7 +64,9 @@ impl Region {
             (_, 1) => u32::try_from(within).map_or(Region::Unmapped, Region::Shared),
             (_, 2) => u32::try_from(within).map_or(Region::Unmapped, Region::Local),
             (_, 3) => Region::Parameters { offset },
-            (_, region) => Region::Global { buffer: (region - FIRST_BUFFER_REGION) as usize, offset },
+            (_, region) => {
+                Region::Global { buffer: (region - FIRST_BUFFER_REGION) as usize, offset }
+            }
         }
     }
 }

@@ -40,7 +40,8 @@ impl MatrixDescriptor {
 
     /// Blackwell keeps Hopper's fields, and adds a version and two modes.
     pub fn of_tcgen05(bits: u64) -> Result<Self, BadDescriptor> {
-        let invalid = |why| Err(BadDescriptor::Invalid(format!("matrix descriptor {bits:#018x} {why}")));
+        let invalid =
+            |why| Err(BadDescriptor::Invalid(format!("matrix descriptor {bits:#018x} {why}")));
         match (bits >> 61, (bits >> 46) & 7, (bits >> 52) & 1) {
             (3 | 5 | 7, ..) => invalid("has an invalid swizzle mode"),
             (_, 0 | 2.., _) => invalid("must have 0b001 in bits 46 to 48"),
@@ -66,7 +67,9 @@ impl MatrixDescriptor {
             Swizzle::None => (self.stride_offset, self.leading_offset),
             _ => (self.leading_offset, self.stride_offset),
         };
-        self.locate(row_byte % span + (row_byte / span) * row_step + (k % 8) * span + (k / 8) * k_step)
+        self.locate(
+            row_byte % span + (row_byte / span) * row_step + (k % 8) * span + (k / 8) * k_step,
+        )
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! Instructions and their registers.
 
+use super::Address;
 use super::alu::AluOp;
 use super::barrier::{BarrierOp, Fence};
 use super::mbarrier::Mbarrier;
@@ -8,7 +9,6 @@ use super::tcgen05::Tcgen05Op;
 use super::tma::TmaOp;
 use super::warp::WarpOp;
 use super::wgmma::WgmmaOp;
-use super::Address;
 use crate::SiteId;
 
 /// A 32-bit slot of every lane, or two neighbouring slots that hold 64 bits, low half first.
@@ -48,14 +48,28 @@ pub struct Instruction {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     /// Sources that `op` does not use repeat the first.
-    Alu { op: AluOp, dst: Reg, src: [Reg; 3] },
-    Special { dst: Reg, which: Special },
+    Alu {
+        op: AluOp,
+        dst: Reg,
+        src: [Reg; 3],
+    },
+    Special {
+        dst: Reg,
+        which: Special,
+    },
     /// Jumps to an index into the program's instructions.
-    Branch { target: u32 },
+    Branch {
+        target: u32,
+    },
     Exit,
-    Trap { message: Box<str> },
+    Trap {
+        message: Box<str>,
+    },
     /// C's `printf`. Floats are passed as f64.
-    Print { format: Box<str>, arguments: Box<[Reg]> },
+    Print {
+        format: Box<str>,
+        arguments: Box<[Reg]>,
+    },
     Fence(Fence),
     Memory(MemoryOp),
     Warp(WarpOp),
@@ -66,7 +80,11 @@ pub enum Op {
     Tcgen05(Box<Tcgen05Op>),
     /// `clusterlaunchcontrol.try_cancel` (9.7.13.17). The opaque response is four words here: the
     /// x, y and z of the cancelled cluster's first block, and whether there was one.
-    TryCancel { response: Address, mbarrier: Address, multicast: bool },
+    TryCancel {
+        response: Address,
+        mbarrier: Address,
+        multicast: bool,
+    },
 }
 
 /// The special registers that differ between threads or blocks. An axis is 0, 1 or 2.
@@ -115,7 +133,9 @@ impl Instruction {
             Op::Tma(op) => op.visit(v),
             Op::Wgmma(op) => op.visit(v),
             Op::Tcgen05(op) => op.visit(v),
-            Op::TryCancel { response, mbarrier, .. } => v.reads([&mut response.base, &mut mbarrier.base]),
+            Op::TryCancel { response, mbarrier, .. } => {
+                v.reads([&mut response.base, &mut mbarrier.base])
+            }
         };
     }
 }

@@ -14,16 +14,32 @@ pub struct Mbarrier {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum MbarrierOp {
-    Init { count: Reg },
+    Init {
+        count: Reg,
+    },
     Invalidate,
     /// `arrive`, after an `expect_tx` if there are bytes. `state` receives the phase arrived on.
-    Arrive { state: Reg, count: Reg, expect_bytes: Option<Reg>, may_complete: bool },
-    ExpectBytes { bytes: Reg },
-    CompleteBytes { bytes: Reg },
+    Arrive {
+        state: Reg,
+        count: Reg,
+        expect_bytes: Option<Reg>,
+        may_complete: bool,
+    },
+    ExpectBytes {
+        bytes: Reg,
+    },
+    CompleteBytes {
+        bytes: Reg,
+    },
     /// Blocks until the phase whose parity is the low bit of `phase` has completed.
-    Wait { phase: Reg },
+    Wait {
+        phase: Reg,
+    },
     /// `test_wait` and `try_wait`, which never blocks here.
-    Test { done: Reg, phase: Reg },
+    Test {
+        done: Reg,
+        phase: Reg,
+    },
 }
 
 impl Mbarrier {

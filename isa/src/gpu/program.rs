@@ -58,6 +58,8 @@ pub struct GlobalBuffer {
     pub name: String,
     pub element_bits: u32,
     pub shape: Vec<u64>,
+    /// Whether it is an input, or an output that shares an input's memory.
+    pub starts_defined: bool,
 }
 
 /// An index into [`Program::shared_buffers`].

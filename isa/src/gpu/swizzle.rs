@@ -10,7 +10,8 @@ pub enum Swizzle {
 }
 
 impl Swizzle {
-    pub const ALL: [Swizzle; 4] = [Swizzle::None, Swizzle::Bytes32, Swizzle::Bytes64, Swizzle::Bytes128];
+    pub const ALL: [Swizzle; 4] =
+        [Swizzle::None, Swizzle::Bytes32, Swizzle::Bytes64, Swizzle::Bytes128];
 
     /// The bytes within which chunks change places: 16 if they do not.
     pub const fn span(self) -> u32 {

@@ -6,7 +6,15 @@ use super::instruction::Visitor;
 #[derive(Clone, Debug, PartialEq)]
 pub enum WarpOp {
     /// `shfl.sync` (9.7.9.6).
-    Shuffle { mode: ShuffleMode, dst: Reg, in_range: Reg, value: Reg, lane: Reg, bounds: Reg, members: Reg },
+    Shuffle {
+        mode: ShuffleMode,
+        dst: Reg,
+        in_range: Reg,
+        value: Reg,
+        lane: Reg,
+        bounds: Reg,
+        members: Reg,
+    },
     /// `vote.sync.ballot`, from which the other votes follow.
     Ballot { dst: Reg, predicate: Reg, members: Reg },
     /// `elect.sync`: the lowest member leads.
@@ -55,8 +63,12 @@ impl WarpOp {
             WarpOp::Shuffle { dst, in_range, value, lane, bounds, members, .. } => {
                 v.reads([value, lane, bounds, members]).writes([dst, in_range])
             }
-            WarpOp::Ballot { dst, predicate, members } => v.reads([predicate, members]).writes([dst]),
-            WarpOp::Elect { leader, is_leader, members } => v.reads([members]).writes([leader, is_leader]),
+            WarpOp::Ballot { dst, predicate, members } => {
+                v.reads([predicate, members]).writes([dst])
+            }
+            WarpOp::Elect { leader, is_leader, members } => {
+                v.reads([members]).writes([leader, is_leader])
+            }
             WarpOp::Sync { members } => v.reads([members]),
         }
     }

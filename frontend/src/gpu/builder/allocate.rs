@@ -34,7 +34,9 @@ pub(super) fn assign_slots(mut instructions: Vec<Instruction>, definitions: &[De
             constants.push((assigned[reg.slot()], value));
             continue;
         }
-        while let Some(&Reverse((end, ended))) = in_use.peek() && end < first {
+        while let Some(&Reverse((end, ended))) = in_use.peek()
+            && end < first
+        {
             free[usize::from(assigned[ended].is_wide())].push(assigned[ended]);
             in_use.pop();
         }
@@ -61,8 +63,11 @@ fn intervals(instructions: &mut [Instruction], registers: usize) -> Vec<Interval
             intervals[index].last = position;
         });
         // What enters a loop must last through all its iterations.
-        if let Op::Branch { target } = instruction.op && target as usize <= position {
-            let entering = intervals.iter_mut().take_while(|interval| interval.first < target as usize);
+        if let Op::Branch { target } = instruction.op
+            && target as usize <= position
+        {
+            let entering =
+                intervals.iter_mut().take_while(|interval| interval.first < target as usize);
             for interval in entering.filter(|interval| interval.last >= target as usize) {
                 interval.last = position;
             }

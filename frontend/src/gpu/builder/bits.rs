@@ -30,11 +30,17 @@ impl Builder {
 
     /// Lays `parts` end to end, low bits first, and cuts them into pieces of the given widths.
     /// Zeros follow the last part.
-    pub fn regroup(&mut self, parts: &[Scalar], widths: impl IntoIterator<Item = u32>) -> Vec<Scalar> {
+    pub fn regroup(
+        &mut self,
+        parts: &[Scalar],
+        widths: impl IntoIterator<Item = u32>,
+    ) -> Vec<Scalar> {
         let (mut parts, mut used) = (parts, 0);
         let cut = |width: u32| {
             let mut piece = self.constant(0, 0);
-            while let [part, rest @ ..] = parts && piece.bits < width {
+            while let [part, rest @ ..] = parts
+                && piece.bits < width
+            {
                 let bits = (part.bits - used).min(width - piece.bits);
                 let next = self.extract(*part, used, bits);
                 piece = if piece.bits == 0 { next } else { self.concat(piece, next) };

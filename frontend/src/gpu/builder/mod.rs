@@ -158,7 +158,13 @@ impl Builder {
     }
 
     /// The register that already holds `expression`, or else a new one.
-    fn share(&mut self, expression: Expression, bits: u32, definition: Definition, op: impl FnOnce(Reg) -> Op) -> Scalar {
+    fn share(
+        &mut self,
+        expression: Expression,
+        bits: u32,
+        definition: Definition,
+        op: impl FnOnce(Reg) -> Op,
+    ) -> Scalar {
         if let Some(&reg) = self.available.get(&expression) {
             return Scalar { reg, bits, origin: None };
         }
@@ -210,7 +216,10 @@ impl Builder {
     pub fn assign(&mut self, predicate: Option<Scalar>, variable: Variable, value: Scalar) {
         let value = self.resize(value, variable.0.bits);
         if value.reg != variable.0.reg {
-            self.emit_if(predicate, Op::Alu { op: AluOp::Move, dst: variable.0.reg, src: [value.reg; 3] });
+            self.emit_if(
+                predicate,
+                Op::Alu { op: AluOp::Move, dst: variable.0.reg, src: [value.reg; 3] },
+            );
         }
     }
 

@@ -41,9 +41,10 @@ impl Builder {
         match (op, src.map(|operand| self.known(operand))) {
             (_, [Some(a), Some(b), Some(c)]) => Some(self.constant(op.eval(a, b, c), bits)),
             (AluOp::Select, [Some(predicate), ..]) => Some(if predicate != 0 { b } else { c }),
-            (AluOp::Int(op @ (IntOp::Add | IntOp::Mul | IntOp::And | IntOp::Or | IntOp::Xor), _), [Some(_), None, _]) => {
-                Some(self.int(op, Scalar { bits, ..b }, a))
-            }
+            (
+                AluOp::Int(op @ (IntOp::Add | IntOp::Mul | IntOp::And | IntOp::Or | IntOp::Xor), _),
+                [Some(_), None, _],
+            ) => Some(self.int(op, Scalar { bits, ..b }, a)),
             (AluOp::Int(op, _), [_, Some(constant), _]) => self.simplify_int(op, a, constant),
             (AluOp::Compare(Comparison::NotEqual, _), [_, Some(0), _]) => {
                 (self.significant_bits(a) == 1).then_some(a)
@@ -58,14 +59,18 @@ impl Builder {
     fn simplify_int(&mut self, op: IntOp, a: Scalar, constant: u64) -> Option<Scalar> {
         use IntOp::*;
         match (op, constant) {
-            (Add | Sub | Or | Xor | ShiftLeft | ShiftRightSigned | ShiftRightUnsigned, 0) => Some(a),
+            (Add | Sub | Or | Xor | ShiftLeft | ShiftRightSigned | ShiftRightUnsigned, 0) => {
+                Some(a)
+            }
             (Mul | DivUnsigned, 1) => Some(a),
             (Mul | And, 0) => Some(self.constant(0, a.bits)),
             (And, _) if !constant & low_mask(self.significant_bits(a)) == 0 => Some(a),
             (DivUnsigned, _) if constant.is_power_of_two() => {
                 Some(self.int_with(ShiftRightUnsigned, a, constant.ilog2().into()))
             }
-            (RemUnsigned, _) if constant.is_power_of_two() => Some(self.int_with(And, a, constant - 1)),
+            (RemUnsigned, _) if constant.is_power_of_two() => {
+                Some(self.int_with(And, a, constant - 1))
+            }
             (SignExtend(from), _) if self.significant_bits(a) < from.into() => Some(a),
             _ => None,
         }
@@ -79,10 +84,14 @@ impl Builder {
             return Some(whole);
         }
         let (source, offset) = match self.producer(whole)? {
-            (AluOp::Extract { offset: outer, bits: kept }, [source, ..]) if offset + bits <= kept.into() => {
+            (AluOp::Extract { offset: outer, bits: kept }, [source, ..])
+                if offset + bits <= kept.into() =>
+            {
                 (source, offset + u32::from(outer))
             }
-            (AluOp::Concat { low_bits }, [low, ..]) if offset + bits <= low_bits.into() => (low, offset),
+            (AluOp::Concat { low_bits }, [low, ..]) if offset + bits <= low_bits.into() => {
+                (low, offset)
+            }
             (AluOp::Concat { low_bits }, [_, high, _]) if offset >= low_bits.into() => {
                 (high, offset - u32::from(low_bits))
             }
@@ -92,12 +101,21 @@ impl Builder {
     }
 
     /// Two neighbouring parts of one value are a larger part of it.
-    fn simplify_concat(&mut self, low: Scalar, high: Scalar, low_bits: u8, bits: u32) -> Option<Scalar> {
-        let (AluOp::Extract { offset: low_offset, bits: low_kept }, [source, ..]) = self.producer(low)? else {
+    fn simplify_concat(
+        &mut self,
+        low: Scalar,
+        high: Scalar,
+        low_bits: u8,
+        bits: u32,
+    ) -> Option<Scalar> {
+        let (AluOp::Extract { offset: low_offset, bits: low_kept }, [source, ..]) =
+            self.producer(low)?
+        else {
             return None;
         };
         let (op, [other, ..]) = self.producer(high)?;
-        let continuation = AluOp::Extract { offset: low_offset + low_bits, bits: bits as u8 - low_bits };
+        let continuation =
+            AluOp::Extract { offset: low_offset + low_bits, bits: bits as u8 - low_bits };
         let adjoin = low_kept == low_bits && other.reg == source.reg && op == continuation;
         adjoin.then(|| self.extract(source, low_offset.into(), bits))
     }

@@ -26,16 +26,20 @@ impl Lowering<'_, '_> {
         }
         let Some(&first) = op.operands.first() else { return unknown(op) };
         let (rule, arity) = rule(op, self.module.type_of(first).scalar(), ty.scalar())?;
-        let operands: Vec<Leaves> = op.operands.iter().map(|&value| self.leaves(value)).collect::<Lowered<_>>()?;
+        let operands: Vec<Leaves> =
+            op.operands.iter().map(|&value| self.leaves(value)).collect::<Lowered<_>>()?;
         let count = layout::widths(ty)?.len();
         // Only a `select` mixes a scalar with vectors.
-        if operands.len() != arity || operands.iter().any(|leaves| leaves.len() != count && leaves.len() != 1) {
+        if operands.len() != arity
+            || operands.iter().any(|leaves| leaves.len() != count && leaves.len() != 1)
+        {
             return invalid("the operands do not fit the result");
         }
         let contracts = matches!(op.attribute("fastmath"),
             Some(Attribute::Dialect { body, .. }) if body.contains("contract") || body.contains("fast"));
         let element = |at: usize| {
-            let values: Vec<Scalar> = operands.iter().map(|leaves| leaves[at.min(leaves.len() - 1)]).collect();
+            let values: Vec<Scalar> =
+                operands.iter().map(|leaves| leaves[at.min(leaves.len() - 1)]).collect();
             self.element(rule, &values, contracts)
         };
         (0..count).map(element).collect()
@@ -43,9 +47,18 @@ impl Lowering<'_, '_> {
 
     fn constant(&mut self, op: &Operation, ty: &Type) -> Lowered<Vec<Scalar>> {
         let widths = layout::widths(ty)?;
-        let read = |value: &Attribute| value.dense_bits(ty.scalar()).or_else(|| Some(vec![value.bits(ty.scalar())?]));
-        let values = attribute(op, "value", |value| read(value).filter(|all| all.len() == 1 || all.len() == widths.len()))?;
-        Ok(values.iter().cycle().zip(widths).map(|(&value, bits)| self.builder.constant(value, bits)).collect())
+        let read = |value: &Attribute| {
+            value.dense_bits(ty.scalar()).or_else(|| Some(vec![value.bits(ty.scalar())?]))
+        };
+        let values = attribute(op, "value", |value| {
+            read(value).filter(|all| all.len() == 1 || all.len() == widths.len())
+        })?;
+        Ok(values
+            .iter()
+            .cycle()
+            .zip(widths)
+            .map(|(&value, bits)| self.builder.constant(value, bits))
+            .collect())
     }
 
     fn element(&mut self, rule: Rule, values: &[Scalar], contracts: bool) -> Lowered<Scalar> {
@@ -53,15 +66,24 @@ impl Lowering<'_, '_> {
         Ok(match rule {
             Rule::Int(op) => self.builder.int(op, a, b),
             Rule::Float(op, format) if contracts => self.contractible(op, format, values),
-            Rule::Float(op, format) => self.builder.alu(AluOp::Float(op, format), format.bits(), values),
-            Rule::Compare { relation, signed } => match self.builder.compare_named(relation, signed, a, b) {
-                Some(holds) => holds,
-                None => return invalid("the predicate is unknown"),
-            },
-            Rule::FloatCompare(relations, format) => self.builder.alu(AluOp::FloatCompare(relations, format), 1, values),
+            Rule::Float(op, format) => {
+                self.builder.alu(AluOp::Float(op, format), format.bits(), values)
+            }
+            Rule::Compare { relation, signed } => {
+                match self.builder.compare_named(relation, signed, a, b) {
+                    Some(holds) => holds,
+                    None => return invalid("the predicate is unknown"),
+                }
+            }
+            Rule::FloatCompare(relations, format) => {
+                self.builder.alu(AluOp::FloatCompare(relations, format), 1, values)
+            }
             Rule::Convert(from, to) => self.builder.convert(a, from, to),
             Rule::CopySign => {
-                let (magnitude, sign) = (self.builder.extract(a, 0, a.bits - 1), self.builder.extract(b, a.bits - 1, 1));
+                let (magnitude, sign) = (
+                    self.builder.extract(a, 0, a.bits - 1),
+                    self.builder.extract(b, a.bits - 1, 1),
+                );
                 self.builder.concat(magnitude, sign)
             }
             Rule::Select => self.builder.select(a, values[1], b),
@@ -84,7 +106,8 @@ impl Lowering<'_, '_> {
         };
         if let Some((mut terms, subtracted)) = fused {
             if op == FloatOp::Sub {
-                terms[subtracted] = self.builder.int_with(IntOp::Xor, terms[subtracted], format.sign_bit());
+                terms[subtracted] =
+                    self.builder.int_with(IntOp::Xor, terms[subtracted], format.sign_bit());
             }
             return self.builder.alu(AluOp::Float(FloatOp::Fma, format), format.bits(), &terms);
         }
@@ -100,32 +123,40 @@ impl Lowering<'_, '_> {
 fn rule(op: &Operation, from: &Type, to: &Type) -> Lowered<(Rule, usize)> {
     let name = op.name.split_once('.').map_or("", |parts| parts.1);
     if let Some(int_op) = integer_op(name) {
-        return Ok((Rule::Int(int_op), if matches!(name, "absi" | "ctlz" | "ctpop") { 1 } else { 2 }));
+        return Ok((
+            Rule::Int(int_op),
+            if matches!(name, "absi" | "ctlz" | "ctpop") { 1 } else { 2 },
+        ));
     }
     if let Some((float_op, arity)) = float_op(name) {
         return Ok((Rule::Float(float_op, arithmetic_format(op, to)?), arity));
     }
     let bits = |ty| layout::scalar_bits(ty).map(|bits| bits as u8);
-    let (signed, unsigned) = (|ty| bits(ty).map(Number::Signed), |ty| bits(ty).map(Number::Unsigned));
+    let (signed, unsigned) =
+        (|ty| bits(ty).map(Number::Signed), |ty| bits(ty).map(Number::Unsigned));
     let float = |ty| arithmetic_format(op, ty).map(Number::Float);
     let (from, to) = match name {
         "select" => return Ok((Rule::Select, 3)),
         "copysign" => return arithmetic_format(op, to).map(|_| (Rule::CopySign, 2)),
         "cmpi" | "icmp" => {
-            const RELATIONS: [&str; 10] = ["eq", "ne", "lt", "le", "gt", "ge", "lt", "le", "gt", "ge"];
+            const RELATIONS: [&str; 10] =
+                ["eq", "ne", "lt", "le", "gt", "ge", "lt", "le", "gt", "ge"];
             let (index, relation) = predicate(op, &RELATIONS)?;
             return Ok((Rule::Compare { relation, signed: index < 6 }, 2));
         }
         "cmpf" => {
-            const RELATIONS: [&str; 15] =
-                ["", "eq", "gt", "ge", "lt", "le", "ne", "num", "equ", "gtu", "geu", "ltu", "leu", "neu", "nan"];
-            let Some(relations) = Relations::named(predicate(op, &RELATIONS)?.1) else { return unknown(op) };
+            const RELATIONS: [&str; 15] = [
+                "", "eq", "gt", "ge", "lt", "le", "ne", "num", "equ", "gtu", "geu", "ltu", "leu",
+                "neu", "nan",
+            ];
+            let Some(relations) = Relations::named(predicate(op, &RELATIONS)?.1) else {
+                return unknown(op);
+            };
             return Ok((Rule::FloatCompare(relations, arithmetic_format(op, from)?), 2));
         }
         "extsi" | "index_cast" | "sext" => (signed(from)?, signed(to)?),
-        "extui" | "index_castui" | "trunci" | "zext" | "trunc" | "ptrtoint" | "inttoptr" | "bitcast" => {
-            (unsigned(from)?, unsigned(to)?)
-        }
+        "extui" | "index_castui" | "trunci" | "zext" | "trunc" | "ptrtoint" | "inttoptr"
+        | "bitcast" => (unsigned(from)?, unsigned(to)?),
         "extf" | "truncf" if op.attribute("roundingmode").is_none() => (float(from)?, float(to)?),
         "sitofp" => (signed(from)?, float(to)?),
         "uitofp" => (unsigned(from)?, float(to)?),

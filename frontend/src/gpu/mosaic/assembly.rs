@@ -16,7 +16,8 @@ impl Lowering<'_, '_> {
             Some(Type::Struct(fields)) => &fields[..],
             Some(single) => std::slice::from_ref(single),
         };
-        let result_widths: Vec<Vec<u32>> = result_types.iter().map(layout::widths).collect::<Lowered<_>>()?;
+        let result_widths: Vec<Vec<u32>> =
+            result_types.iter().map(layout::widths).collect::<Lowered<_>>()?;
         let mut arguments = Vec::new();
         for widths in &result_widths {
             arguments.push(Argument::Output { bits: register_bits(widths.iter().copied())? });
@@ -31,16 +32,26 @@ impl Lowering<'_, '_> {
         }
         for (constraint, &operand) in inputs.into_iter().zip(&op.operands) {
             let leaves = self.leaves(operand)?;
-            let value = self.builder.regroup(&leaves, [register_bits(leaves.iter().map(|leaf| leaf.bits))?])[0];
+            let value = self
+                .builder
+                .regroup(&leaves, [register_bits(leaves.iter().map(|leaf| leaf.bits))?])[0];
             match constraint.parse::<usize>() {
                 Ok(output) if output < outputs.len() => arguments[output] = Argument::Tied(value),
-                Ok(output) => return invalid(format!("an operand is tied to output {output}, which does not exist")),
+                Ok(output) => {
+                    return invalid(format!(
+                        "an operand is tied to output {output}, which does not exist"
+                    ));
+                }
                 Err(_) => {}
             }
             arguments.push(Argument::Input(value));
         }
         let outputs = self.assemble(&text, &arguments)?;
-        Ok(outputs.into_iter().zip(result_widths).flat_map(|(output, widths)| self.builder.regroup(&[output], widths)).collect())
+        Ok(outputs
+            .into_iter()
+            .zip(result_widths)
+            .flat_map(|(output, widths)| self.builder.regroup(&[output], widths))
+            .collect())
     }
 
     pub(super) fn assemble(&mut self, text: &str, arguments: &[Argument]) -> Lowered<Vec<Scalar>> {
@@ -48,7 +59,8 @@ impl Lowering<'_, '_> {
             Some(statements) => statements.clone(),
             None => {
                 // A label's scope is its own assembly here, so LLVM's unique suffix can be anything.
-                let parsed = parse_statements(&text.replace("${:uid}", "0")).or_else(|error| invalid(error.to_string()))?;
+                let parsed = parse_statements(&text.replace("${:uid}", "0"))
+                    .or_else(|error| invalid(error.to_string()))?;
                 self.assemblies.entry(text.to_owned()).or_insert(Rc::from(parsed)).clone()
             }
         };

@@ -43,9 +43,13 @@ impl<'m, 't> Lowering<'m, 't> {
             (Type::Array(..), Type::Pointer(0)) => return self.pass_by_value(&leaves),
             (_, Type::Other("!gpu.async.token")) => Vec::new(),
             (Type::MemRef(_), Type::Pointer(_)) => vec![self.first_element(source).ok()?],
-            (Type::Pointer(_), Type::MemRef(_)) => vec![leaves[0], leaves[0], self.builder.constant(0, 64)],
+            (Type::Pointer(_), Type::MemRef(_)) => {
+                vec![leaves[0], leaves[0], self.builder.constant(0, 64)]
+            }
             (Type::MemRef(from), Type::MemRef(to)) if from.shape == to.shape => leaves.to_vec(),
-            (Type::MemRef(_), Type::Struct(_)) | (Type::Struct(_), Type::MemRef(_)) => leaves.to_vec(),
+            (Type::MemRef(_), Type::Struct(_)) | (Type::Struct(_), Type::MemRef(_)) => {
+                leaves.to_vec()
+            }
             _ => return None,
         };
         leaves.iter().map(|leaf| leaf.bits).eq(layout::widths(to).ok()?).then_some(leaves)

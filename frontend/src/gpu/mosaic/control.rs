@@ -4,7 +4,9 @@
 use tilesim_isa::gpu::Op;
 use tilesim_isa::gpu::alu::{Comparison, IntOp};
 
-use super::{Lowered, Lowering, Scalar, Variable, attribute, exactly, flag, invalid, operands, unknown};
+use super::{
+    Lowered, Lowering, Scalar, Variable, attribute, exactly, flag, invalid, operands, unknown,
+};
 use crate::mlir::{Attribute, Operation, Region};
 
 impl<'m, 't> Lowering<'m, 't> {
@@ -18,8 +20,12 @@ impl<'m, 't> Lowering<'m, 't> {
             "scf.index_switch" => {
                 let index = self.scalar(operands::<1>(op)?[0])?;
                 let values = attribute(op, "cases", Attribute::integers)?;
-                let Some((default, regions)) = op.regions.split_first() else { return invalid("there is no default") };
-                let matches = values.iter().map(|&value| self.builder.compare_with(Comparison::Equal, index, value as u64));
+                let Some((default, regions)) = op.regions.split_first() else {
+                    return invalid("there is no default");
+                };
+                let matches = values.iter().map(|&value| {
+                    self.builder.compare_with(Comparison::Equal, index, value as u64)
+                });
                 let cases: Vec<_> = matches.zip(regions).collect();
                 self.first_that_holds(op, &cases, default)
             }
@@ -27,7 +33,8 @@ impl<'m, 't> Lowering<'m, 't> {
             "scf.while" => self.while_loop(op),
             "cf.assert" => {
                 let holds = self.scalar(operands::<1>(op)?[0])?;
-                let (fails, message) = (self.builder.not(holds), attribute(op, "msg", Attribute::string)?);
+                let (fails, message) =
+                    (self.builder.not(holds), attribute(op, "msg", Attribute::string)?);
                 self.builder.emit_if(Some(fails), Op::Trap { message: message.into() });
                 Ok(Vec::new())
             }
@@ -55,7 +62,8 @@ impl<'m, 't> Lowering<'m, 't> {
         if undecided.is_empty() {
             return self.region(default);
         }
-        let results: Vec<Variable> = self.result_widths(op)?.into_iter().map(|bits| self.builder.variable(bits)).collect();
+        let results: Vec<Variable> =
+            self.result_widths(op)?.into_iter().map(|bits| self.builder.variable(bits)).collect();
         let default_is_empty = default.operations.len() <= 1 && results.is_empty();
         let end = self.builder.label();
         for (at, &(condition, region)) in undecided.iter().enumerate() {
@@ -73,7 +81,11 @@ impl<'m, 't> Lowering<'m, 't> {
     }
 
     /// Lowers code in a scope of its own, and assigns what it yields.
-    fn yield_into(&mut self, variables: &[Variable], code: impl FnOnce(&mut Self) -> Lowered<Vec<Scalar>>) -> Lowered {
+    fn yield_into(
+        &mut self,
+        variables: &[Variable],
+        code: impl FnOnce(&mut Self) -> Lowered<Vec<Scalar>>,
+    ) -> Lowered {
         let scope = self.builder.open_scope();
         let yielded = code(self)?;
         if yielded.len() != variables.len() {
@@ -91,8 +103,11 @@ impl<'m, 't> Lowering<'m, 't> {
     fn for_loop(&mut self, op: &'m Operation<'t>) -> Lowered<Vec<Scalar>> {
         let [body] = exactly(&op.regions, "region")?;
         let leaves = self.all_leaves(&op.operands)?;
-        let [lower, upper, step, initial @ ..] = &leaves[..] else { return invalid("the bounds are missing") };
-        let less = if flag(op, "unsignedCmp") { Comparison::LessUnsigned } else { Comparison::LessSigned };
+        let [lower, upper, step, initial @ ..] = &leaves[..] else {
+            return invalid("the bounds are missing");
+        };
+        let less =
+            if flag(op, "unsignedCmp") { Comparison::LessUnsigned } else { Comparison::LessSigned };
         let variables = self.carried(&[&[*lower], initial].concat());
         let index = variables[0].unchanging();
         let (head, end) = (self.builder.label(), self.builder.label());
@@ -119,7 +134,9 @@ impl<'m, 't> Lowering<'m, 't> {
         self.yield_into(&variables, |this| {
             this.bind(&before.arguments, &unchanging(&variables))?;
             let passed = this.region(before)?;
-            let Some((&goes_on, passed)) = passed.split_first() else { return invalid("the condition is missing") };
+            let Some((&goes_on, passed)) = passed.split_first() else {
+                return invalid("the condition is missing");
+            };
             this.builder.branch_unless(goes_on, end);
             results = passed.to_vec();
             this.bind(&after.arguments, passed)?;

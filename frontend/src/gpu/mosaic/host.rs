@@ -34,21 +34,28 @@ impl Host {
     pub fn allocate(&mut self, bytes: u64) -> Lowered<u64> {
         let start = self.stack.len().next_multiple_of(TensorMap::ALIGNMENT as usize) as u64;
         if start.saturating_add(bytes) > MAX_STACK_BYTES {
-            return unsupported(format!("a host function with more than {MAX_STACK_BYTES} bytes of stack"));
+            return unsupported(format!(
+                "a host function with more than {MAX_STACK_BYTES} bytes of stack"
+            ));
         }
         self.stack.resize((start + bytes) as usize, 0);
         Ok(STACK_START + start)
     }
 
     pub fn bytes(&mut self, address: u64, count: usize) -> Lowered<&mut [u8]> {
-        let from = usize::try_from(address.wrapping_sub(STACK_START)).ok().and_then(|start| self.stack.get_mut(start..));
-        from.and_then(|bytes| bytes.get_mut(..count)).map_or_else(|| unsupported("host code that reads or writes device memory"), Ok)
+        let from = usize::try_from(address.wrapping_sub(STACK_START))
+            .ok()
+            .and_then(|start| self.stack.get_mut(start..));
+        from.and_then(|bytes| bytes.get_mut(..count))
+            .map_or_else(|| unsupported("host code that reads or writes device memory"), Ok)
     }
 
     /// A list of `rank` sizes or strides, reversed to put the innermost dimension first.
     fn dimensions(&mut self, address: u64, rank: usize) -> Lowered<[u64; MAX_RANK]> {
         let mut values = [1; MAX_RANK];
-        for (value, bytes) in values.iter_mut().zip(self.bytes(address, 8 * rank)?.as_chunks().0.iter().rev()) {
+        for (value, bytes) in
+            values.iter_mut().zip(self.bytes(address, 8 * rank)?.as_chunks().0.iter().rev())
+        {
             *value = u64::from_le_bytes(*bytes);
         }
         Ok(values)
@@ -59,25 +66,39 @@ impl<'m, 't> Lowering<'m, 't> {
     /// Its arguments are a stream and a table of the buffers: all inputs, then all outputs.
     pub(super) fn host_function(&mut self, launch: &Launch) -> Lowered {
         let mut bodies = self.module.functions().flat_map(|function| &function.regions);
-        let Some(body) = bodies.find(|body| !body.operations.is_empty()) else { return invalid("there is no host function") };
+        let Some(body) = bodies.find(|body| !body.operations.is_empty()) else {
+            return invalid("there is no host function");
+        };
         let (inputs, buffers) = (launch.inputs.len(), launch.inputs.len() + launch.outputs.len());
         let table = self.host.allocate(8 * buffers as u64)?;
-        for (index, entry) in self.host.bytes(table, 8 * buffers)?.as_chunks_mut().0.iter_mut().enumerate() {
-            *entry = global_base(launch.alias_of(index).map_or(index, |output| inputs + output)).to_le_bytes();
+        for (index, entry) in
+            self.host.bytes(table, 8 * buffers)?.as_chunks_mut().0.iter_mut().enumerate()
+        {
+            *entry = global_base(launch.alias_of(index).map_or(index, |output| inputs + output))
+                .to_le_bytes();
         }
         let arguments = [0, table].map(|address| self.builder.constant(address, 64));
         self.bind(&body.arguments, &arguments)?;
         self.region(body)?;
-        if self.host.stage == Stage::AfterLaunch { Ok(()) } else { invalid("the host function launches no kernel") }
+        if self.host.stage == Stage::AfterLaunch {
+            Ok(())
+        } else {
+            invalid("the host function launches no kernel")
+        }
     }
 
     pub(super) fn host_value(&self, value: Scalar) -> Lowered<u64> {
-        self.builder.known(value).map_or_else(|| unsupported("host code whose values are not known before the launch"), Ok)
+        self.builder.known(value).map_or_else(
+            || unsupported("host code whose values are not known before the launch"),
+            Ok,
+        )
     }
 
     /// Copies a host array into the kernel's parameters, and returns its address there.
     pub(super) fn pass_by_value(&mut self, bytes: &[Scalar]) -> Option<Vec<Scalar>> {
-        let known = bytes.iter().map(|&byte| self.builder.known(byte).filter(|_| byte.bits == 8).map(|byte| byte as u8));
+        let known = bytes.iter().map(|&byte| {
+            self.builder.known(byte).filter(|_| byte.bits == 8).map(|byte| byte as u8)
+        });
         let bytes: Vec<u8> = known.collect::<Option<_>>()?;
         let start = self.host.parameters.len().next_multiple_of(TensorMap::BYTES);
         self.host.parameters.resize(start, 0);
@@ -90,7 +111,11 @@ impl<'m, 't> Lowering<'m, 't> {
         if callee != "mosaic_gpu_init_tma_desc" || self.host.stage != Stage::BeforeLaunch {
             return unsupported(format!("calls of `{callee}`"));
         }
-        let arguments: Vec<u64> = self.scalars(&op.operands)?.into_iter().map(|value| self.host_value(value)).collect::<Lowered<_>>()?;
+        let arguments: Vec<u64> = self
+            .scalars(&op.operands)?
+            .into_iter()
+            .map(|value| self.host_value(value))
+            .collect::<Lowered<_>>()?;
         let [destination, description @ ..] = *exactly::<8, _>(&arguments, "arguments")?;
         let encoded = self.tensor_map(description)?.encode().map_err(refused)?;
         self.host.bytes(destination, TensorMap::BYTES)?.copy_from_slice(&encoded);
@@ -118,16 +143,35 @@ impl<'m, 't> Lowering<'m, 't> {
         if !(1..=MAX_RANK).contains(&rank) {
             return Err(refused(TensorMapError::Rank(rank)));
         }
-        let Some(swizzle) = Swizzle::from_span(swizzle) else { return invalid(format!("no swizzle has {swizzle} bytes")) };
-        let [mut sizes, strides, mut box_sizes] =
-            [self.host.dimensions(sizes, rank)?, self.host.dimensions(strides, rank)?, self.host.dimensions(box_sizes, rank)?];
+        let Some(swizzle) = Swizzle::from_span(swizzle) else {
+            return invalid(format!("no swizzle has {swizzle} bytes"));
+        };
+        let [mut sizes, strides, mut box_sizes] = [
+            self.host.dimensions(sizes, rank)?,
+            self.host.dimensions(strides, rank)?,
+            self.host.dimensions(box_sizes, rank)?,
+        ];
         if strides[0] != 1 {
-            return invalid(format!("a tensor map's innermost stride must be 1, but it is {}", strides[0]));
+            return invalid(format!(
+                "a tensor map's innermost stride must be 1, but it is {}",
+                strides[0]
+            ));
         }
         sizes[0] /= per_element;
         box_sizes[0] /= per_element;
-        let strides = strides.map(|stride| (stride / per_element).saturating_mul(dtype.bytes().into()));
-        Ok(TensorMap { dtype, rank, address, sizes, strides, box_sizes, element_strides: [1; MAX_RANK], swizzle, fills_nan: false })
+        let strides =
+            strides.map(|stride| (stride / per_element).saturating_mul(dtype.bytes().into()));
+        Ok(TensorMap {
+            dtype,
+            rank,
+            address,
+            sizes,
+            strides,
+            box_sizes,
+            element_strides: [1; MAX_RANK],
+            swizzle,
+            fills_nan: false,
+        })
     }
 }
 

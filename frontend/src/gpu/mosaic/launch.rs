@@ -6,7 +6,9 @@ use tilesim_isa::gpu::{Op, Shape};
 use tilesim_isa::number::Float;
 
 use super::host::Stage;
-use super::{Lowered, Lowering, Scalar, attribute, exactly, invalid, segments, unknown, unsupported};
+use super::{
+    Lowered, Lowering, Scalar, attribute, exactly, invalid, segments, unknown, unsupported,
+};
 use crate::mlir::{Attribute, Operation, Type, Value};
 
 impl<'m, 't> Lowering<'m, 't> {
@@ -16,12 +18,18 @@ impl<'m, 't> Lowering<'m, 't> {
             "printf" => return self.printf(op).map(|()| Vec::new()),
             "barrier" if op.operands.is_empty() => {
                 let id = self.builder.constant(0, 32).reg;
-                self.builder.emit(Op::Barrier(BarrierOp::Named { id, threads: None, waits: true, count: None }));
+                self.builder.emit(Op::Barrier(BarrierOp::Named {
+                    id,
+                    threads: None,
+                    waits: true,
+                    count: None,
+                }));
                 return Ok(Vec::new());
             }
             "dynamic_shared_memory" => {
                 let base = self.builder.dynamic_shared_memory();
-                let [offset, size, stride] = [0, self.builder.shape.shared_bytes.into(), 1].map(|value| self.builder.constant(value, 64));
+                let [offset, size, stride] = [0, self.builder.shape.shared_bytes.into(), 1]
+                    .map(|value| self.builder.constant(value, 64));
                 return Ok(vec![base, base, offset, size, stride]);
             }
             "thread_id" => "tid",
@@ -56,8 +64,14 @@ impl<'m, 't> Lowering<'m, 't> {
             }
             _ => Ok(default),
         };
-        let sizes = |first| Lowered::Ok([size(first, 1)?, size(first + 1, 1)?, size(first + 2, 1)?]);
-        self.builder.shape = Shape { grid: sizes(1)?, block: sizes(4)?, cluster: sizes(7)?, shared_bytes: size(10, 0)? };
+        let sizes =
+            |first| Lowered::Ok([size(first, 1)?, size(first + 1, 1)?, size(first + 2, 1)?]);
+        self.builder.shape = Shape {
+            grid: sizes(1)?,
+            block: sizes(4)?,
+            cluster: sizes(7)?,
+            shared_bytes: size(10, 0)?,
+        };
         self.host.stage = Stage::Kernel;
         let [body] = exactly(&op.regions, "region")?;
         let registers = ["ctaid", "tid", "nctaid", "ntid", "clusterid", "cluster_nctaid"];
@@ -78,7 +92,11 @@ impl<'m, 't> Lowering<'m, 't> {
         let promoted = |&operand: &Value| {
             let value = self.scalar(operand)?;
             Ok(match self.module.type_of(operand) {
-                Type::Float(format) => self.builder.convert(value, Number::Float(*format), Number::Float(Float::F64)).reg,
+                Type::Float(format) => {
+                    self.builder
+                        .convert(value, Number::Float(*format), Number::Float(Float::F64))
+                        .reg
+                }
                 _ => value.reg,
             })
         };

@@ -54,10 +54,15 @@ pub(super) fn widths(ty: &Type) -> Lowered<Vec<u32>> {
     match ty {
         Type::Vector(shape, element) => repeated(element_count(shape), vec![scalar_bits(element)?]),
         Type::Array(length, element) => repeated(*length, widths(element)?),
-        Type::Struct(fields) => fields.iter().try_fold(Vec::new(), |all, field| repeated(1, [all, widths(field)?].concat())),
+        Type::Struct(fields) => fields
+            .iter()
+            .try_fold(Vec::new(), |all, field| repeated(1, [all, widths(field)?].concat())),
         Type::MemRef(memref) => {
             let pointers = [pointer_bits(memref_space(memref)?); 2];
-            Ok(pointers.into_iter().chain(std::iter::repeat_n(64, 1 + 2 * memref.shape.len())).collect())
+            Ok(pointers
+                .into_iter()
+                .chain(std::iter::repeat_n(64, 1 + 2 * memref.shape.len()))
+                .collect())
         }
         Type::Other("!llvm.void" | "!gpu.async.token") => Ok(Vec::new()),
         scalar => Ok(vec![scalar_bits(scalar)?]),
@@ -72,7 +77,11 @@ pub(super) fn element_count(shape: &[u64]) -> u64 {
 pub(super) fn stride_bytes(ty: &Type) -> Lowered<u64> {
     match ty {
         Type::Array(length, element) => Ok(length.saturating_mul(stride_bytes(element)?)),
-        Type::Struct(_) | Type::MemRef(_) | Type::Pointer(3..) => unsupported(format!("{ty} in memory")),
-        _ => Ok(widths(ty)?.into_iter().map(u64::from).sum::<u64>().div_ceil(8).next_power_of_two()),
+        Type::Struct(_) | Type::MemRef(_) | Type::Pointer(3..) => {
+            unsupported(format!("{ty} in memory"))
+        }
+        _ => {
+            Ok(widths(ty)?.into_iter().map(u64::from).sum::<u64>().div_ceil(8).next_power_of_two())
+        }
     }
 }

@@ -37,7 +37,11 @@ impl<'m, 't> Lowering<'m, 't> {
             }
             "insertelement" => {
                 let &[vector, value, index] = operands(op)?;
-                self.with_element_at(&self.leaves(vector)?, self.scalar(index)?, self.scalar(value)?)
+                self.with_element_at(
+                    &self.leaves(vector)?,
+                    self.scalar(index)?,
+                    self.scalar(value)?,
+                )
             }
             "addrspacecast" => {
                 let Pointer { space, address } = self.pointer(operands::<1>(op)?[0])?;
@@ -48,7 +52,9 @@ impl<'m, 't> Lowering<'m, 't> {
                 let Some(count) = self.builder.known(self.scalar(operands::<1>(op)?[0])?) else {
                     return unsupported("a stack allocation of dynamic size");
                 };
-                vec![self.allocate_on_stack(count.saturating_mul(layout::stride_bytes(element_type(op)?)?))?]
+                vec![self.allocate_on_stack(
+                    count.saturating_mul(layout::stride_bytes(element_type(op)?)?),
+                )?]
             }
             "load" => {
                 let (pointer, ty) = (self.pointer(operands::<1>(op)?[0])?, self.result_type(op)?);
@@ -96,11 +102,19 @@ impl<'m, 't> Lowering<'m, 't> {
 
     fn element_pointer(&mut self, op: &Operation) -> Lowered<Scalar> {
         let leaves = self.scalars(&op.operands)?;
-        let Some((&(mut address), dynamic)) = leaves.split_first() else { return invalid("the base is missing") };
+        let Some((&(mut address), dynamic)) = leaves.split_first() else {
+            return invalid("the base is missing");
+        };
         let (mut dynamic, mut ty) = (dynamic.iter(), Some(element_type(op)?));
         for raw in attribute(op, "rawConstantIndices", Attribute::integers)? {
-            let index = if raw == DYNAMIC_INDEX { dynamic.next().copied() } else { Some(self.builder.constant(raw as u64, 64)) };
-            let (Some(index), Some(element)) = (index, ty) else { return unsupported("this form of `llvm.getelementptr`") };
+            let index = if raw == DYNAMIC_INDEX {
+                dynamic.next().copied()
+            } else {
+                Some(self.builder.constant(raw as u64, 64))
+            };
+            let (Some(index), Some(element)) = (index, ty) else {
+                return unsupported("this form of `llvm.getelementptr`");
+            };
             let index = self.builder.resize_signed(index, address.bits);
             let offset = self.builder.int_with(IntOp::Mul, index, layout::stride_bytes(element)?);
             address = self.builder.int(IntOp::Add, address, offset);
@@ -118,7 +132,11 @@ fn space_of(ty: &Type) -> Lowered<Space> {
 }
 
 fn element_type<'m, 't>(op: &'m Operation<'t>) -> Lowered<&'m Type<'t>> {
-    attribute(op, "elem_type", |attribute| if let Attribute::Type(ty) = attribute { Some(ty) } else { None })
+    attribute(
+        op,
+        "elem_type",
+        |attribute| if let Attribute::Type(ty) = attribute { Some(ty) } else { None },
+    )
 }
 
 /// What the access promises, or else the alignment of `natural`.

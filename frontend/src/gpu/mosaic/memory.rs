@@ -21,7 +21,13 @@ pub(super) struct Pointer {
 }
 
 impl Lowering<'_, '_> {
-    pub(super) fn load(&mut self, pointer: Pointer, ty: &Type, alignment: u64, ordering: Ordering) -> Lowered<Vec<Scalar>> {
+    pub(super) fn load(
+        &mut self,
+        pointer: Pointer,
+        ty: &Type,
+        alignment: u64,
+        ordering: Ordering,
+    ) -> Lowered<Vec<Scalar>> {
         let (widths, bytes) = (layout::widths(ty)?, stored_bytes(ty)?);
         let mut parts = Vec::new();
         if self.host.stage == Stage::Kernel {
@@ -30,34 +36,62 @@ impl Lowering<'_, '_> {
             }
         } else {
             let address = self.host_value(pointer.address)?;
-            parts.extend(self.host.bytes(address, bytes)?.iter().map(|&byte| self.builder.constant(byte.into(), 8)));
+            parts.extend(
+                self.host
+                    .bytes(address, bytes)?
+                    .iter()
+                    .map(|&byte| self.builder.constant(byte.into(), 8)),
+            );
         }
         Ok(self.builder.regroup(&parts, widths))
     }
 
     /// Returns the operation's results, of which there are none.
-    pub(super) fn store(&mut self, pointer: Pointer, value: Value, alignment: u64, ordering: Ordering) -> Lowered<Vec<Scalar>> {
+    pub(super) fn store(
+        &mut self,
+        pointer: Pointer,
+        value: Value,
+        alignment: u64,
+        ordering: Ordering,
+    ) -> Lowered<Vec<Scalar>> {
         let (leaves, bytes) = (self.leaves(value)?, stored_bytes(self.module.type_of(value))?);
         if self.host.stage == Stage::Kernel {
             let words = self.builder.words(&leaves);
-            for ((address, transfer), words) in self.pieces(pointer, bytes, alignment, ordering).into_iter().zip(words.chunks(PIECE_BYTES / 4)) {
+            for ((address, transfer), words) in self
+                .pieces(pointer, bytes, alignment, ordering)
+                .into_iter()
+                .zip(words.chunks(PIECE_BYTES / 4))
+            {
                 self.builder.store(None, address, transfer, words);
             }
         } else {
             let address = self.host_value(pointer.address)?;
-            for (offset, byte) in self.builder.regroup(&leaves, (0..bytes).map(|_| 8)).into_iter().enumerate() {
-                self.host.bytes(address.wrapping_add(offset as u64), 1)?[0] = self.host_value(byte)? as u8;
+            for (offset, byte) in
+                self.builder.regroup(&leaves, (0..bytes).map(|_| 8)).into_iter().enumerate()
+            {
+                self.host.bytes(address.wrapping_add(offset as u64), 1)?[0] =
+                    self.host_value(byte)? as u8;
             }
         }
         Ok(Vec::new())
     }
 
-    fn pieces(&mut self, pointer: Pointer, bytes: usize, alignment: u64, ordering: Ordering) -> Vec<(Address, Transfer)> {
+    fn pieces(
+        &mut self,
+        pointer: Pointer,
+        bytes: usize,
+        alignment: u64,
+        ordering: Ordering,
+    ) -> Vec<(Address, Transfer)> {
         let piece = |offset: usize| {
-            let Scalar { reg, origin, .. } = self.builder.int_with(IntOp::Add, pointer.address, offset as u64);
+            let Scalar { reg, origin, .. } =
+                self.builder.int_with(IntOp::Add, pointer.address, offset as u64);
             let bytes = (bytes - offset).min(PIECE_BYTES) as u8;
             let alignment = 1 << bytes.ilog2().min(alignment.trailing_zeros());
-            (Address { space: pointer.space, base: reg, origin }, Transfer { bytes, alignment, ordering })
+            (
+                Address { space: pointer.space, base: reg, origin },
+                Transfer { bytes, alignment, ordering },
+            )
         };
         (0..bytes).step_by(PIECE_BYTES).map(piece).collect()
     }
@@ -67,7 +101,9 @@ impl Lowering<'_, '_> {
         let address = if self.host.stage == Stage::Kernel {
             let start = u64::from(self.local_bytes).next_multiple_of(PIECE_BYTES as u64);
             if start.saturating_add(bytes) > MAX_LOCAL_BYTES {
-                return unsupported(format!("more than {MAX_LOCAL_BYTES} bytes of stack per thread"));
+                return unsupported(format!(
+                    "more than {MAX_LOCAL_BYTES} bytes of stack per thread"
+                ));
             }
             self.local_bytes = (start + bytes) as u32;
             LOCAL_WINDOW + start

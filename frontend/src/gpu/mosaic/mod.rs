@@ -56,19 +56,25 @@ pub fn lower(launch: &Launch, chip: &'static Gpu) -> Result<Program, Error> {
         constants: code.constants,
         local_bytes,
         parameters: host.parameters,
-        global_buffers: global_buffers("input", &launch.inputs).chain(global_buffers("output", &launch.outputs)).collect(),
+        global_buffers: global_buffers(launch),
         shared_buffers,
         site: module.root.site,
         sites: module.sites,
     })
 }
 
-fn global_buffers(role: &str, arrays: &[Array]) -> impl Iterator<Item = GlobalBuffer> {
-    arrays.iter().enumerate().map(move |(index, array)| GlobalBuffer {
+fn global_buffers(launch: &Launch) -> Vec<GlobalBuffer> {
+    let buffer = |role: &str, index: usize, array: &Array, starts_defined| GlobalBuffer {
         name: array.name.clone().unwrap_or_else(|| format!("{role} {index}")),
         element_bits: array.dtype.bits(),
         shape: array.shape.clone(),
-    })
+        starts_defined,
+    };
+    let is_aliased = |output| launch.aliases.iter().any(|pair| pair.1 == output);
+    let inputs =
+        launch.inputs.iter().enumerate().map(|(at, array)| buffer("input", at, array, true));
+    let outputs = launch.outputs.iter().enumerate();
+    inputs.chain(outputs.map(|(at, array)| buffer("output", at, array, is_aliased(at)))).collect()
 }
 
 type Leaves = Rc<[Scalar]>;
@@ -94,14 +100,18 @@ impl<'m, 't> Lowering<'m, 't> {
     fn locate(&self, op: &Operation, refusal: Refusal) -> Error {
         match refusal {
             Refusal::Unsupported(what) => self.module.unsupported(op.site, what),
-            Refusal::Invalid(cause) => self.module.invalid(op.site, format!("in `{}`, {cause}", op.name)),
+            Refusal::Invalid(cause) => {
+                self.module.invalid(op.site, format!("in `{}`, {cause}", op.name))
+            }
             Refusal::Located(error) => error,
         }
     }
 
     /// Lowers all but the region's terminator, and returns the leaves of the terminator's operands.
     fn region(&mut self, region: &'m Region<'t>) -> Lowered<Vec<Scalar>> {
-        let Some((terminator, operations)) = region.operations.split_last() else { return Ok(Vec::new()) };
+        let Some((terminator, operations)) = region.operations.split_last() else {
+            return Ok(Vec::new());
+        };
         let outer_site = self.builder.site;
         for op in operations {
             self.builder.site = op.site;
@@ -109,7 +119,9 @@ impl<'m, 't> Lowering<'m, 't> {
         }
         self.builder.site = outer_site;
         match terminator.name {
-            "scf.yield" | "scf.condition" | "gpu.terminator" | "func.return" => self.all_leaves(&terminator.operands),
+            "scf.yield" | "scf.condition" | "gpu.terminator" | "func.return" => {
+                self.all_leaves(&terminator.operands)
+            }
             other => invalid(format!("a region ends in `{other}`")),
         }
     }
@@ -139,8 +151,15 @@ impl<'m, 't> Lowering<'m, 't> {
         for &value in values {
             let widths = layout::widths(self.module.type_of(value))?;
             match leaves.split_off(..widths.len()) {
-                Some(own) if own.iter().map(|leaf| leaf.bits).eq(widths) => self.values[value.index()] = Some(own.into()),
-                _ => return invalid(format!("a value does not fit its type {}", self.module.type_of(value))),
+                Some(own) if own.iter().map(|leaf| leaf.bits).eq(widths) => {
+                    self.values[value.index()] = Some(own.into())
+                }
+                _ => {
+                    return invalid(format!(
+                        "a value does not fit its type {}",
+                        self.module.type_of(value)
+                    ));
+                }
             }
         }
         if leaves.is_empty() { Ok(()) } else { invalid("there are more values than types") }
@@ -149,7 +168,10 @@ impl<'m, 't> Lowering<'m, 't> {
     fn leaves(&self, value: Value) -> Lowered<Leaves> {
         match &self.values[value.index()] {
             Some(leaves) => Ok(leaves.clone()),
-            None => unsupported(format!("a conversion to {} that Mosaic left unresolved", self.module.type_of(value))),
+            None => unsupported(format!(
+                "a conversion to {} that Mosaic left unresolved",
+                self.module.type_of(value)
+            )),
         }
     }
 
@@ -197,7 +219,9 @@ fn attribute<'m, 't, T>(
     name: &str,
     read: impl FnOnce(&'m Attribute<'t>) -> Option<T>,
 ) -> Lowered<T> {
-    op.attribute(name).and_then(read).map_or_else(|| invalid(format!("`{name}` is missing or malformed")), Ok)
+    op.attribute(name)
+        .and_then(read)
+        .map_or_else(|| invalid(format!("`{name}` is missing or malformed")), Ok)
 }
 
 fn flag(op: &Operation, name: &str) -> bool {

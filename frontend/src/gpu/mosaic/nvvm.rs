@@ -4,7 +4,9 @@ use tilesim_isa::gpu::mbarrier::{Mbarrier, MbarrierOp};
 use tilesim_isa::gpu::{Address, Op, Space};
 
 use super::memory::Pointer;
-use super::{Lowered, Lowering, Scalar, attribute, exactly, flag, operands, segments, unknown, unsupported};
+use super::{
+    Lowered, Lowering, Scalar, attribute, exactly, flag, operands, segments, unknown, unsupported,
+};
 use crate::gpu::ptx::Argument;
 use crate::mlir::{Attribute, Operation, Type, Value};
 
@@ -21,7 +23,10 @@ impl Lowering<'_, '_> {
         if name == "mbarrier.try_wait.parity" {
             let &[mbarrier, phase, _ticks] = operands(op)?;
             let Pointer { space, address: Scalar { reg, origin, .. } } = self.pointer(mbarrier)?;
-            let (address, wait) = (Address { space, base: reg, origin }, MbarrierOp::Wait { phase: self.scalar(phase)?.reg });
+            let (address, wait) = (
+                Address { space, base: reg, origin },
+                MbarrierOp::Wait { phase: self.scalar(phase)?.reg },
+            );
             self.builder.emit(Op::Mbarrier(Box::new(Mbarrier { address, op: wait })));
             return Ok(Vec::new());
         }
@@ -40,17 +45,28 @@ impl Lowering<'_, '_> {
     }
 
     fn spelling<'m, 't>(&self, op: &'m Operation<'t>) -> Lowered<Spelling<'m, 't>> {
-        let is_shared = |&value: &Value| self.pointer(value).is_ok_and(|pointer| pointer.space == Space::Shared);
+        let is_shared = |&value: &Value| {
+            self.pointer(value).is_ok_and(|pointer| pointer.space == Space::Shared)
+        };
         let space = if op.operands.first().is_some_and(is_shared) { ".shared" } else { "" };
         Ok(Spelling { op, results: self.result_widths(op)?.len(), space })
     }
 
     fn assemble_operation(&mut self, op: &Operation, text: &str) -> Lowered<Vec<Scalar>> {
-        if let Some(&vector) = op.operands.iter().find(|&&value| matches!(self.module.type_of(value), Type::Vector(..))) {
-            return unsupported(format!("the operation `{}` on a {}", op.name, self.module.type_of(vector)));
+        if let Some(&vector) = op
+            .operands
+            .iter()
+            .find(|&&value| matches!(self.module.type_of(value), Type::Vector(..)))
+        {
+            return unsupported(format!(
+                "the operation `{}` on a {}",
+                op.name,
+                self.module.type_of(vector)
+            ));
         }
         let outputs = self.result_widths(op)?.into_iter().map(|bits| Argument::Output { bits });
-        let arguments: Vec<_> = outputs.chain(self.scalars(&op.operands)?.into_iter().map(Argument::Input)).collect();
+        let arguments: Vec<_> =
+            outputs.chain(self.scalars(&op.operands)?.into_iter().map(Argument::Input)).collect();
         self.assemble(&format!("{text};"), &arguments)
     }
 }
@@ -64,7 +80,9 @@ impl Spelling<'_, '_> {
         let integer = |name| attribute(op, name, Attribute::integer);
         let group = || Lowered::Ok(if case("group")? == "cta_2" { 2 } else { 1 });
         Ok(match name {
-            "elect.sync" => format!("elect.sync _|$0, {}", if op.operands.is_empty() { "-1" } else { &a }),
+            "elect.sync" => {
+                format!("elect.sync _|$0, {}", if op.operands.is_empty() { "-1" } else { &a })
+            }
             "shfl.sync" => {
                 let in_range = if self.results == 2 { "|$1" } else { "" };
                 format!("shfl.sync.{}.b32 $0{in_range}, {b}, {c}, {d}, {a}", case("kind")?)
@@ -74,23 +92,40 @@ impl Spelling<'_, '_> {
             "mapa" => format!("mapa.u64 $0, {a}, {b}"),
             "setmaxregister" => "setmaxnreg".into(),
             "prefetch.tensormap" => "prefetch".into(),
-            "cluster.arrive" | "cluster.arrive.relaxed" | "cluster.wait" => format!("barrier.{name}"),
+            "cluster.arrive" | "cluster.arrive.relaxed" | "cluster.wait" => {
+                format!("barrier.{name}")
+            }
             "fence.mbarrier.init" => "fence.mbarrier_init".into(),
-            "fence.proxy" => format!("fence.proxy.{}", case("kind")?.replace("shared", "shared::cta")),
+            "fence.proxy" => {
+                format!("fence.proxy.{}", case("kind")?.replace("shared", "shared::cta"))
+            }
             "mbarrier.init" if integer("layout").unwrap_or(0) == 0 => {
                 format!("{}mbarrier.init{space}.b64 [{a}], {b}", self.guard_after(2))
             }
-            "mbarrier.arrive.expect_tx" => format!("{}mbarrier.arrive.expect_tx{space}.b64 {result}, [{a}], {b}", self.guard_after(2)),
-            "mbarrier.arrive.nocomplete" => format!("mbarrier.arrive.noComplete{space}.b64 {result}, [{a}], {b}"),
+            "mbarrier.arrive.expect_tx" => format!(
+                "{}mbarrier.arrive.expect_tx{space}.b64 {result}, [{a}], {b}",
+                self.guard_after(2)
+            ),
+            "mbarrier.arrive.nocomplete" => {
+                format!("mbarrier.arrive.noComplete{space}.b64 {result}, [{a}], {b}")
+            }
             "mbarrier.test.wait" => format!("mbarrier.test_wait{space}.b64 $0, [{a}], {b}"),
-            "ldmatrix" => format!("ldmatrix{} {}, [{a}]", self.matrix(self.results)?, registers(0..self.results)),
+            "ldmatrix" => format!(
+                "ldmatrix{} {}, [{a}]",
+                self.matrix(self.results)?,
+                registers(0..self.results)
+            ),
             "stmatrix" => {
                 let count = op.operands.len().saturating_sub(1);
                 format!("stmatrix{} [{a}], {}", self.matrix(count)?, registers(1..1 + count))
             }
             "cp.async.bulk.commit.group" => "cp.async.bulk.commit_group".into(),
             "cp.async.bulk.wait_group" => {
-                format!("cp.async.bulk.wait_group{} {}", if flag(op, "read") { ".read" } else { "" }, integer("group")?)
+                format!(
+                    "cp.async.bulk.wait_group{} {}",
+                    if flag(op, "read") { ".read" } else { "" },
+                    integer("group")?
+                )
             }
             "cp.async.bulk.tensor.shared.cluster.global" => self.tensor_load()?,
             "cp.async.bulk.tensor.global.shared.cta" => self.tensor_store()?,
@@ -102,24 +137,38 @@ impl Spelling<'_, '_> {
             "tcgen05.relinquish_alloc_permit" => name.into(),
             "tcgen05.commit" => self.commit(group()?),
             "tcgen05.fence" => format!("tcgen05.fence::{}_thread_sync", case("kind")?),
-            "tcgen05.wait" => format!("tcgen05.wait::{}", if case("kind")? == "load" { "ld" } else { "st" }),
+            "tcgen05.wait" => {
+                format!("tcgen05.wait::{}", if case("kind")? == "load" { "ld" } else { "st" })
+            }
             _ => return unknown(op),
         })
     }
 
     /// The guard, if there is an operand beyond the first `count`.
     fn guard_after(&self, count: usize) -> String {
-        if self.op.operands.len() > count { format!("@${} ", self.results + count) } else { String::new() }
+        if self.op.operands.len() > count {
+            format!("@${} ", self.results + count)
+        } else {
+            String::new()
+        }
     }
 
     fn commit(&self, group: u32) -> String {
-        let (multicast, mask) = if self.op.operands.len() > 1 { (".multicast::cluster", ", $1") } else { ("", "") };
+        let (multicast, mask) =
+            if self.op.operands.len() > 1 { (".multicast::cluster", ", $1") } else { ("", "") };
         format!("tcgen05.commit.cta_group::{group}{}{multicast} [$0]{mask}", self.space)
     }
 
     fn matrix(&self, count: usize) -> Lowered<String> {
-        let (layout, element) = (attribute(self.op, "layout", Attribute::case)?, attribute(self.op, "eltType", Attribute::case)?);
-        Ok(format!(".x{count}{}{}.{element}", if layout == "col" { ".trans" } else { "" }, self.space))
+        let (layout, element) = (
+            attribute(self.op, "layout", Attribute::case)?,
+            attribute(self.op, "eltType", Attribute::case)?,
+        );
+        Ok(format!(
+            ".x{count}{}{}.{element}",
+            if layout == "col" { ".trans" } else { "" },
+            self.space
+        ))
     }
 
     /// The operands of each of a TMA operation's `N` segments, as `$` names.
@@ -129,7 +178,8 @@ impl Spelling<'_, '_> {
             Some(mode) => return unsupported(format!("TMA copies in the mode `{mode}`")),
         }
         let mut names = (0..).map(|index| format!("${index}"));
-        Ok(exactly(&segments(self.op)?, "operand segments")?.map(|segment: &[Value]| names.by_ref().take(segment.len()).collect()))
+        Ok(exactly(&segments(self.op)?, "operand segments")?
+            .map(|segment: &[Value]| names.by_ref().take(segment.len()).collect()))
     }
 
     fn tensor_load(&self) -> Lowered<String> {
@@ -149,8 +199,11 @@ impl Spelling<'_, '_> {
 
     fn tensor_store(&self) -> Lowered<String> {
         let [_, _, coordinates, _hint, guard] = self.tile_segments()?;
-        let (guard, rank, coordinates) = (prefixed("@", &guard), coordinates.len(), coordinates.join(","));
-        Ok(format!("{guard} cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group [$0, {{{coordinates}}}], [$1]"))
+        let (guard, rank, coordinates) =
+            (prefixed("@", &guard), coordinates.len(), coordinates.join(","));
+        Ok(format!(
+            "{guard} cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group [$0, {{{coordinates}}}], [$1]"
+        ))
     }
 }
 

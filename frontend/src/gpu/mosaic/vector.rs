@@ -2,7 +2,9 @@
 
 use tilesim_isa::gpu::alu::Comparison;
 
-use super::{Lowered, Lowering, Scalar, attribute, exactly, invalid, operands, unknown, unsupported};
+use super::{
+    Lowered, Lowering, Scalar, attribute, exactly, invalid, operands, unknown, unsupported,
+};
 use crate::mlir::{Attribute, Operation, Type};
 
 impl Lowering<'_, '_> {
@@ -14,7 +16,8 @@ impl Lowering<'_, '_> {
             "shape_cast" | "from_elements" | "to_elements" => return self.all_leaves(&op.operands),
             _ => {}
         }
-        let mut types = op.operands.iter().chain(&op.results).map(|&value| self.module.type_of(value));
+        let mut types =
+            op.operands.iter().chain(&op.results).map(|&value| self.module.type_of(value));
         if let Some(ty) = types.find(|ty| matches!(ty, Type::Vector(shape, _) if shape.len() > 1)) {
             return unsupported(format!("the operation `{}` on a {ty}", op.name));
         }
@@ -29,7 +32,9 @@ impl Lowering<'_, '_> {
                 None => Ok(source.to_vec()),
             },
             "insert" => match (self.position(op, 2)?, op.operands.get(1)) {
-                (Some(index), Some(&into)) => Ok(self.with_element_at(&self.leaves(into)?, index, self.scalar(first)?)),
+                (Some(index), Some(&into)) => {
+                    Ok(self.with_element_at(&self.leaves(into)?, index, self.scalar(first)?))
+                }
                 _ => Ok(source.to_vec()),
             },
             "extract_strided_slice" => {
@@ -38,7 +43,10 @@ impl Lowering<'_, '_> {
             }
             "insert_strided_slice" => {
                 let mut result = self.leaves(operands::<2>(op)?[1])?.to_vec();
-                let Some(slice) = result.get_mut(slice_start(op)?..).and_then(|rest| rest.get_mut(..source.len())) else {
+                let Some(slice) = result
+                    .get_mut(slice_start(op)?..)
+                    .and_then(|rest| rest.get_mut(..source.len()))
+                else {
                     return out_of_range();
                 };
                 slice.copy_from_slice(&source);
@@ -47,7 +55,9 @@ impl Lowering<'_, '_> {
             "shuffle" => {
                 let both = self.all_leaves(&op.operands)?;
                 // A negative position asks for any value.
-                let picked = attribute(op, "mask", Attribute::integers)?.into_iter().map(|at| both.get(at.max(0) as usize).copied());
+                let picked = attribute(op, "mask", Attribute::integers)?
+                    .into_iter()
+                    .map(|at| both.get(at.max(0) as usize).copied());
                 picked.collect::<Option<_>>().map_or_else(out_of_range, Ok)
             }
             "interleave" => {
@@ -60,7 +70,10 @@ impl Lowering<'_, '_> {
 
     /// The index of an `extract` or an `insert`, whose dynamic one is operand number `dynamic`.
     fn position(&mut self, op: &Operation, dynamic: usize) -> Lowered<Option<Scalar>> {
-        match (op.operands.get(dynamic), attribute(op, "static_position", Attribute::integers)?.first()) {
+        match (
+            op.operands.get(dynamic),
+            attribute(op, "static_position", Attribute::integers)?.first(),
+        ) {
             (Some(&index), _) => self.scalar(index).map(Some),
             (None, index) => Ok(index.map(|&index| self.builder.constant(index as u64, 64))),
         }
@@ -78,7 +91,12 @@ impl Lowering<'_, '_> {
         Ok(result)
     }
 
-    pub(super) fn with_element_at(&mut self, elements: &[Scalar], index: Scalar, new: Scalar) -> Vec<Scalar> {
+    pub(super) fn with_element_at(
+        &mut self,
+        elements: &[Scalar],
+        index: Scalar,
+        new: Scalar,
+    ) -> Vec<Scalar> {
         let element = |(at, &old): (usize, &Scalar)| {
             let here = self.builder.compare_with(Comparison::Equal, index, at as u64);
             self.builder.select(here, new, old)

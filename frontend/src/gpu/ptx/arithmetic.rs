@@ -8,7 +8,12 @@ use super::{Lowered, Lowering, Modifiers, PtxType, Scalar, invalid, operands_of,
 use crate::ptx::Operand;
 
 impl Lowering<'_, '_> {
-    pub(super) fn arithmetic(&mut self, name: &str, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+    pub(super) fn arithmetic(
+        &mut self,
+        name: &str,
+        m: &mut Modifiers,
+        operands: &[Operand],
+    ) -> Lowered {
         let ty = m.ty()?;
         let Some((dst, sources)) = operands.split_first() else { return unknown_form() };
         let result = match (name, ty.number) {
@@ -50,7 +55,11 @@ impl Lowering<'_, '_> {
             ("shl" | "shr", [value, amount]) => {
                 let right = by_sign(IntOp::ShiftRightSigned, IntOp::ShiftRightUnsigned);
                 let (value, amount) = (self.read(value, bits)?, self.read(amount, 32)?);
-                return Ok(self.builder.int(if name == "shl" { IntOp::ShiftLeft } else { right }, value, amount));
+                return Ok(self.builder.int(
+                    if name == "shl" { IntOp::ShiftLeft } else { right },
+                    value,
+                    amount,
+                ));
             }
             ("not" | "neg", [value]) => {
                 let value = self.read(value, bits)?;
@@ -63,21 +72,31 @@ impl Lowering<'_, '_> {
     }
 
     fn apply(&mut self, op: IntOp, bits: u32, sources: &[Operand]) -> Lowered<Scalar> {
-        let values: Vec<Scalar> = sources.iter().map(|source| self.read(source, bits)).collect::<Lowered<_>>()?;
+        let values: Vec<Scalar> =
+            sources.iter().map(|source| self.read(source, bits)).collect::<Lowered<_>>()?;
         Ok(self.builder.alu(AluOp::Int(op, bits as u8), bits, &values))
     }
 
-    fn multiply(&mut self, adds: bool, m: &mut Modifiers, ty: PtxType, sources: &[Operand]) -> Lowered<Scalar> {
+    fn multiply(
+        &mut self,
+        adds: bool,
+        m: &mut Modifiers,
+        ty: PtxType,
+        sources: &[Operand],
+    ) -> Lowered<Scalar> {
         let sources = counted(sources, 2 + usize::from(adds))?;
         let bits = ty.bits();
         let product = match m.take_any(&["lo", "hi", "wide"]) {
             Some("lo") => self.apply(IntOp::Mul, bits, &sources[..2])?,
-            Some("hi") if ty.is_signed() => self.apply(IntOp::MulHighSigned, bits, &sources[..2])?,
+            Some("hi") if ty.is_signed() => {
+                self.apply(IntOp::MulHighSigned, bits, &sources[..2])?
+            }
             Some("hi") => self.apply(IntOp::MulHighUnsigned, bits, &sources[..2])?,
             Some(_) if bits <= 32 => {
-                let [a, b] = [self.read(&sources[0], bits)?, self.read(&sources[1], bits)?].map(|factor| {
-                    self.builder.convert(factor, ty.number, Number::Unsigned(2 * bits as u8))
-                });
+                let [a, b] =
+                    [self.read(&sources[0], bits)?, self.read(&sources[1], bits)?].map(|factor| {
+                        self.builder.convert(factor, ty.number, Number::Unsigned(2 * bits as u8))
+                    });
                 self.builder.int(IntOp::Mul, a, b)
             }
             _ => return unknown_form(),
@@ -87,7 +106,14 @@ impl Lowering<'_, '_> {
         Ok(self.builder.int(IntOp::Add, product, addend))
     }
 
-    fn float(&mut self, name: &str, m: &mut Modifiers, ty: PtxType, format: Float, sources: &[Operand]) -> Lowered<Scalar> {
+    fn float(
+        &mut self,
+        name: &str,
+        m: &mut Modifiers,
+        ty: PtxType,
+        format: Float,
+        sources: &[Operand],
+    ) -> Lowered<Scalar> {
         m.take("rn");
         let (op, count) = match name {
             "add" => (FloatOp::Add, 2),
@@ -107,7 +133,10 @@ impl Lowering<'_, '_> {
         let bits = format.bits();
         let mut results = Vec::new();
         for half in 0..ty.count {
-            let values: Vec<Scalar> = sources.iter().map(|source| self.builder.extract(*source, half * bits, bits)).collect();
+            let values: Vec<Scalar> = sources
+                .iter()
+                .map(|source| self.builder.extract(*source, half * bits, bits))
+                .collect();
             results.push(self.builder.alu(AluOp::Float(op, format), bits, &values));
         }
         Ok(self.builder.regroup(&results, [ty.bits()])[0])
@@ -121,8 +150,9 @@ impl Lowering<'_, '_> {
         let (a, b) = (self.read_typed(&operands[1], ty)?, self.read_typed(&operands[2], ty)?);
         let holds = match ty.number {
             _ if ty.count != 1 => None,
-            Number::Float(format) => Relations::named(relation)
-                .map(|relations| self.builder.alu(AluOp::FloatCompare(relations, format), 1, &[a, b])),
+            Number::Float(format) => Relations::named(relation).map(|relations| {
+                self.builder.alu(AluOp::FloatCompare(relations, format), 1, &[a, b])
+            }),
             _ => self.builder.compare_named(relation, ty.is_signed(), a, b),
         };
         let Some(holds) = holds else { return unknown_form() };
@@ -158,7 +188,13 @@ pub(super) fn counted(operands: &[Operand], count: usize) -> Lowered<&[Operand]>
 
 impl super::Builder {
     /// Compares integers by one of `setp`'s names, such as `ge`.
-    pub fn compare_named(&mut self, relation: &str, signed: bool, a: Scalar, b: Scalar) -> Option<Scalar> {
+    pub fn compare_named(
+        &mut self,
+        relation: &str,
+        signed: bool,
+        a: Scalar,
+        b: Scalar,
+    ) -> Option<Scalar> {
         let less = if signed { Comparison::LessSigned } else { Comparison::LessUnsigned };
         let at_most = if signed { Comparison::AtMostSigned } else { Comparison::AtMostUnsigned };
         Some(match relation {

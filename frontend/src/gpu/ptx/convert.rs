@@ -7,13 +7,18 @@ use super::arithmetic::counted;
 use super::{Builder, Lowered, Lowering, Modifiers, Scalar, unknown_form};
 use crate::ptx::Operand;
 
-const ROUNDINGS: [(&str, Rounding); 4] =
-    [("rn", Rounding::NearestEven), ("rz", Rounding::TowardZero), ("rm", Rounding::Down), ("rp", Rounding::Up)];
+const ROUNDINGS: [(&str, Rounding); 4] = [
+    ("rn", Rounding::NearestEven),
+    ("rz", Rounding::TowardZero),
+    ("rm", Rounding::Down),
+    ("rp", Rounding::Up),
+];
 
 impl Lowering<'_, '_> {
     pub(super) fn cvt(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
         let (to, from) = (m.ty()?, m.ty()?);
-        let integral = m.take_with(|part| ROUNDINGS.iter().find(|row| Some(row.0) == part.strip_suffix('i')));
+        let integral =
+            m.take_with(|part| ROUNDINGS.iter().find(|row| Some(row.0) == part.strip_suffix('i')));
         let integral = integral.map(|row| row.1);
         let rounding = integral.or_else(|| m.choose(&ROUNDINGS)).unwrap_or(Rounding::NearestEven);
         let overflow = if m.take("satfinite") { Overflow::Saturate } else { Overflow::Ieee };
@@ -53,6 +58,10 @@ impl Builder {
             (Number::Signed(_), _) => return self.resize_signed(value, to.bits()),
             (Number::Unsigned(_), _) => return self.resize(value, to.bits()),
         };
-        self.alu(AluOp::Convert(Conversion { rounding, ..Conversion::nearest(from, to) }), to.bits(), &[value])
+        self.alu(
+            AluOp::Convert(Conversion { rounding, ..Conversion::nearest(from, to) }),
+            to.bits(),
+            &[value],
+        )
     }
 }

@@ -15,21 +15,43 @@ impl Lowering<'_, '_> {
         m.take("b64");
         let mut result = None;
         let (address, op) = match (verb, operands) {
-            ("init", [address, count]) => (address, MbarrierOp::Init { count: self.reg(count, 32)? }),
+            ("init", [address, count]) => {
+                (address, MbarrierOp::Init { count: self.reg(count, 32)? })
+            }
             ("inval", [address]) => (address, MbarrierOp::Invalidate),
-            ("expect_tx", [address, bytes]) => (address, MbarrierOp::ExpectBytes { bytes: self.reg(bytes, 32)? }),
-            ("complete_tx", [address, bytes]) => (address, MbarrierOp::CompleteBytes { bytes: self.reg(bytes, 32)? }),
+            ("expect_tx", [address, bytes]) => {
+                (address, MbarrierOp::ExpectBytes { bytes: self.reg(bytes, 32)? })
+            }
+            ("complete_tx", [address, bytes]) => {
+                (address, MbarrierOp::CompleteBytes { bytes: self.reg(bytes, 32)? })
+            }
             ("arrive", [state, address, amount @ ..]) if amount.len() < 2 => {
-                let (amount, one) = (self.optional_reg(amount.first(), 32)?, self.builder.constant(1, 32).reg);
-                let (count, expect_bytes) = if m.take("expect_tx") { (one, amount) } else { (amount.unwrap_or(one), None) };
+                let (amount, one) =
+                    (self.optional_reg(amount.first(), 32)?, self.builder.constant(1, 32).reg);
+                let (count, expect_bytes) =
+                    if m.take("expect_tx") { (one, amount) } else { (amount.unwrap_or(one), None) };
                 let state = result.insert((state, self.builder.fresh(32))).1.reg;
-                (address, MbarrierOp::Arrive { state, count, expect_bytes, may_complete: !m.take("noComplete") })
+                (
+                    address,
+                    MbarrierOp::Arrive {
+                        state,
+                        count,
+                        expect_bytes,
+                        may_complete: !m.take("noComplete"),
+                    },
+                )
             }
             // An arrival's state is its phase, so one test serves both a state and a parity.
             ("test_wait" | "try_wait", [done, address, phase] | [done, address, phase, _]) => {
                 m.take("parity");
                 let phase = self.reg(phase, 32)?;
-                (address, MbarrierOp::Test { done: result.insert((done, self.builder.fresh(1))).1.reg, phase })
+                (
+                    address,
+                    MbarrierOp::Test {
+                        done: result.insert((done, self.builder.fresh(1))).1.reg,
+                        phase,
+                    },
+                )
             }
             _ => return unknown_form(),
         };
@@ -38,13 +60,18 @@ impl Lowering<'_, '_> {
         result.map_or(Ok(()), |(operand, value)| self.write(operand, value))
     }
 
-    pub(super) fn cluster_launch_control(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+    pub(super) fn cluster_launch_control(
+        &mut self,
+        m: &mut Modifiers,
+        operands: &[Operand],
+    ) -> Lowered {
         m.allow(&["async", "mbarrier::complete_tx::bytes", "b128", "b32", "pred"]);
         let [first, second] = operands_of(operands)?;
         match m.verb() {
             "try_cancel" => {
                 let (space, multicast) = (m.space(), m.take("multicast::cluster::all"));
-                let (response, mbarrier) = (self.address(first, space)?, self.address(second, space)?);
+                let (response, mbarrier) =
+                    (self.address(first, space)?, self.address(second, space)?);
                 self.emit(Op::TryCancel { response, mbarrier, multicast })
             }
             "query_cancel" => self.query_cancel(m, first, second),
@@ -53,16 +80,18 @@ impl Lowering<'_, '_> {
     }
 
     fn query_cancel(&mut self, m: &mut Modifiers, dst: &Operand, response: &Operand) -> Lowered {
-        let halves = self.read_parts(response, PtxType { number: Number::Unsigned(128), count: 1 })?;
+        let halves =
+            self.read_parts(response, PtxType { number: Number::Unsigned(128), count: 1 })?;
         let words = self.builder.words(&halves);
         match m.verb() {
             "is_canceled" => {
                 let canceled = self.builder.compare_with(Comparison::NotEqual, words[3], 0);
                 self.write(dst, canceled)
             }
-            "get_first_ctaid" if m.take("v4") => {
-                vector_of(dst, 4)?.iter().zip(words).try_for_each(|(element, word)| self.write(element, word))
-            }
+            "get_first_ctaid" if m.take("v4") => vector_of(dst, 4)?
+                .iter()
+                .zip(words)
+                .try_for_each(|(element, word)| self.write(element, word)),
             "get_first_ctaid::x" => self.write(dst, words[0]),
             "get_first_ctaid::y" => self.write(dst, words[1]),
             "get_first_ctaid::z" => self.write(dst, words[2]),

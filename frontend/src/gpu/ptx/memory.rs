@@ -11,7 +11,12 @@ use super::{Builder, Lowered, Lowering, Modifiers, Scalar, invalid, operands_of,
 use crate::ptx::Operand;
 
 impl Lowering<'_, '_> {
-    pub(super) fn load_or_store(&mut self, loads: bool, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+    pub(super) fn load_or_store(
+        &mut self,
+        loads: bool,
+        m: &mut Modifiers,
+        operands: &[Operand],
+    ) -> Lowered {
         let (space, ordering) = (m.space(), m.ordering().unwrap_or(Ordering::Weak));
         m.allow(&["ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc"]);
         let (count, ty) = (m.count('v').unwrap_or(1), m.ty()?);
@@ -34,9 +39,16 @@ impl Lowering<'_, '_> {
         }
     }
 
-    pub(super) fn atomic(&mut self, returns: bool, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+    pub(super) fn atomic(
+        &mut self,
+        returns: bool,
+        m: &mut Modifiers,
+        operands: &[Operand],
+    ) -> Lowered {
         let (space, ordering, ty) = (m.space(), m.ordering().unwrap_or(Ordering::Relaxed), m.ty()?);
-        let (Number::Signed(bits @ 16..=64) | Number::Unsigned(bits @ 16..=64), 1) = (ty.number, ty.count) else {
+        let (Number::Signed(bits @ 16..=64) | Number::Unsigned(bits @ 16..=64), 1) =
+            (ty.number, ty.count)
+        else {
             return unknown_form();
         };
         let op = m.require(&[
@@ -54,22 +66,36 @@ impl Lowering<'_, '_> {
         let count = usize::from(returns) + 2 + usize::from(op == IntOp::CompareAndSwap);
         let (result, sources) = counted(operands, count)?.split_at(returns.into());
         let address = self.address(&sources[0], space)?;
-        let operands = [self.reg(&sources[1], bits.into())?, self.reg(&operands[count - 1], bits.into())?];
+        let operands =
+            [self.reg(&sources[1], bits.into())?, self.reg(&operands[count - 1], bits.into())?];
         let old = self.builder.fresh(bits.into());
         let transfer = Transfer { bytes: bits / 8, alignment: bits / 8, ordering };
         let update = AluOp::Int(op, bits);
-        self.emit(Op::Memory(MemoryOp::Atomic { dst: old.reg, address, transfer, update, operands }))?;
+        self.emit(Op::Memory(MemoryOp::Atomic {
+            dst: old.reg,
+            address,
+            transfer,
+            update,
+            operands,
+        }))?;
         result.iter().try_for_each(|result| self.write(result, old))
     }
 
-    pub(super) fn matrix_transfer(&mut self, loads: bool, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+    pub(super) fn matrix_transfer(
+        &mut self,
+        loads: bool,
+        m: &mut Modifiers,
+        operands: &[Operand],
+    ) -> Lowered {
         m.allow(&["sync", "aligned", "m8n8", "b16"]);
         let (space, transposed) = (m.space(), m.take("trans"));
         let count = m.require(&[("x1", 1), ("x2", 2), ("x4", 4)])?;
         let [first, second] = operands_of(operands)?;
         if loads {
             let address = self.address(second, space)?;
-            self.produce_words(first, count, |dst| Op::Memory(MemoryOp::LoadMatrix { dst, address, transposed }))
+            self.produce_words(first, count, |dst| {
+                Op::Memory(MemoryOp::LoadMatrix { dst, address, transposed })
+            })
         } else {
             let (address, src) = (self.address(first, space)?, self.read_words(second, count)?);
             self.emit(Op::Memory(MemoryOp::StoreMatrix { src, address, transposed }))
@@ -81,7 +107,8 @@ impl Lowering<'_, '_> {
         m.require(&[("u64", ())])?;
         let [dst, src] = operands_of(operands)?;
         let address = self.read(src, 64)?;
-        let (from, to) = if from_generic { (Space::Generic, space) } else { (space, Space::Generic) };
+        let (from, to) =
+            if from_generic { (Space::Generic, space) } else { (space, Space::Generic) };
         let converted = self.builder.change_space(address, from, to);
         self.write(dst, converted)
     }
@@ -100,15 +127,27 @@ impl Lowering<'_, '_> {
 
 impl Builder {
     /// Returns the words loaded.
-    pub fn load(&mut self, guard: Option<Scalar>, address: Address, transfer: Transfer) -> Vec<Scalar> {
+    pub fn load(
+        &mut self,
+        guard: Option<Scalar>,
+        address: Address,
+        transfer: Transfer,
+    ) -> Vec<Scalar> {
         let bits = 8 * u32::from(transfer.bytes);
-        let words: Vec<Scalar> = (0..bits).step_by(32).map(|done| self.fresh((bits - done).min(32))).collect();
+        let words: Vec<Scalar> =
+            (0..bits).step_by(32).map(|done| self.fresh((bits - done).min(32))).collect();
         let dst = words.iter().map(|word| word.reg).collect();
         self.emit_if(guard, Op::Memory(MemoryOp::Load { dst, address, transfer }));
         words
     }
 
-    pub fn store(&mut self, guard: Option<Scalar>, address: Address, transfer: Transfer, parts: &[Scalar]) {
+    pub fn store(
+        &mut self,
+        guard: Option<Scalar>,
+        address: Address,
+        transfer: Transfer,
+        parts: &[Scalar],
+    ) {
         let src = self.words(parts).iter().map(|word| word.reg).collect();
         self.emit_if(guard, Op::Memory(MemoryOp::Store { src, address, transfer }));
     }

@@ -26,24 +26,42 @@ const MAX_DECLARED_REGISTERS: u32 = 1 << 12;
 #[derive(Clone, Copy)]
 pub enum Argument {
     Input(Scalar),
-    Output { bits: u32 },
+    Output {
+        bits: u32,
+    },
     /// An output that starts with a value.
     Tied(Scalar),
 }
 
 /// Lowers an inline assembly and returns its outputs.
-pub fn lower_inline(builder: &mut Builder, statements: &[Statement], arguments: &[Argument]) -> Lowered<Vec<Scalar>> {
+pub fn lower_inline(
+    builder: &mut Builder,
+    statements: &[Statement],
+    arguments: &[Argument],
+) -> Lowered<Vec<Scalar>> {
     let outer_scope = builder.open_scope();
     let branches = has_labels(statements);
-    let mut lowering = Lowering { builder, registers: Vec::new(), scopes: Vec::new(), branches, outer_scope, guard: None };
+    let mut lowering = Lowering {
+        builder,
+        registers: Vec::new(),
+        scopes: Vec::new(),
+        branches,
+        outer_scope,
+        guard: None,
+    };
     for argument in arguments {
         match *argument {
-            Argument::Input(value) | Argument::Tied(value) => lowering.declare(value.bits, Some(value)),
+            Argument::Input(value) | Argument::Tied(value) => {
+                lowering.declare(value.bits, Some(value))
+            }
             Argument::Output { bits } => lowering.declare(bits, None),
         };
     }
     lowering.scope(statements, arguments.len())?;
-    let outputs = arguments.iter().enumerate().filter(|(_, argument)| !matches!(argument, Argument::Input(_)));
+    let outputs = arguments
+        .iter()
+        .enumerate()
+        .filter(|(_, argument)| !matches!(argument, Argument::Input(_)));
     Ok(outputs.map(|(index, _)| lowering.value_of(index)).collect())
 }
 
@@ -125,13 +143,22 @@ impl<'p> Lowering<'_, 'p> {
         Ok(())
     }
 
-    fn declare_names(&mut self, scope: &mut Scope, ty: &str, names: &[(String, Option<u32>)]) -> Lowered {
+    fn declare_names(
+        &mut self,
+        scope: &mut Scope,
+        ty: &str,
+        names: &[(String, Option<u32>)],
+    ) -> Lowered {
         let Some(bits) = PtxType::named(ty).map(PtxType::bits) else {
             return unsupported(format!("PTX registers of type `.{ty}`"));
         };
         for (name, count) in names {
-            if self.registers.len() as u64 + u64::from(count.unwrap_or(1)) > MAX_DECLARED_REGISTERS.into() {
-                return unsupported(format!("more than {MAX_DECLARED_REGISTERS} registers in one inline assembly"));
+            if self.registers.len() as u64 + u64::from(count.unwrap_or(1))
+                > MAX_DECLARED_REGISTERS.into()
+            {
+                return unsupported(format!(
+                    "more than {MAX_DECLARED_REGISTERS} registers in one inline assembly"
+                ));
             }
             for number in 0..count.unwrap_or(1) {
                 let index = self.declare(bits.min(64), None);
@@ -160,7 +187,9 @@ impl<'p> Lowering<'_, 'p> {
         self.guard = guard.as_ref().map(|guard| self.read(guard, 1)).transpose()?;
         let (name, mut modifiers) = Modifiers::split(opcode);
         match self.dispatch(name, &mut modifiers, operands) {
-            Err(Refusal::Invalid(cause)) if modifiers.are_all_taken() => invalid(format!("`{opcode}`: {cause}")),
+            Err(Refusal::Invalid(cause)) if modifiers.are_all_taken() => {
+                invalid(format!("`{opcode}`: {cause}"))
+            }
             Ok(()) if modifiers.are_all_taken() => Ok(()),
             // A modifier that nothing took could change the meaning, the operands' too.
             _ => unsupported(format!("the PTX instruction `{opcode}`")),

@@ -26,7 +26,8 @@ impl<'p> Modifiers<'p> {
 
     /// Takes the first modifier that `parse` accepts.
     pub fn take_with<T>(&mut self, parse: impl Fn(&'p str) -> Option<T>) -> Option<T> {
-        let (at, parsed) = self.0.iter().enumerate().find_map(|(at, part)| Some((at, parse(part)?)))?;
+        let (at, parsed) =
+            self.0.iter().enumerate().find_map(|(at, part)| Some((at, parse(part)?)))?;
         self.0.remove(at);
         Some(parsed)
     }
@@ -117,7 +118,9 @@ impl PtxType {
             "e5m2" => Number::Float(Float::E5m2),
             _ => match name.split_at_checked(1)? {
                 ("s", bits @ ("8" | "16" | "32" | "64")) => Number::Signed(bits.parse().ok()?),
-                ("u" | "b", bits @ ("8" | "16" | "32" | "64")) => Number::Unsigned(bits.parse().ok()?),
+                ("u" | "b", bits @ ("8" | "16" | "32" | "64")) => {
+                    Number::Unsigned(bits.parse().ok()?)
+                }
                 _ => return None,
             },
         };

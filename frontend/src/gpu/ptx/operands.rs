@@ -12,25 +12,34 @@ impl Lowering<'_, '_> {
     /// A register's index and its declared width.
     fn register(&self, operand: &Operand) -> Lowered<(usize, u32)> {
         match operand {
-            Operand::Argument(index) if self.scopes.iter().any(|scope| *index < scope.arguments) => {
-                Ok((*index, match self.registers[*index] {
-                    Register::Renamed { bits, .. } => bits,
-                    Register::Variable(variable) => variable.unchanging().bits,
-                }))
+            Operand::Argument(index)
+                if self.scopes.iter().any(|scope| *index < scope.arguments) =>
+            {
+                Ok((
+                    *index,
+                    match self.registers[*index] {
+                        Register::Renamed { bits, .. } => bits,
+                        Register::Variable(variable) => variable.unchanging().bits,
+                    },
+                ))
             }
             Operand::Argument(index) => invalid(format!("the assembly has no operand ${index}")),
-            Operand::Name(name) => match self.scopes.iter().rev().find_map(|scope| scope.registers.get(name)) {
-                Some(found) => Ok(*found),
-                None if name.starts_with('%') => unknown_form(),
-                None => invalid(format!("register `{name}` is not declared")),
-            },
+            Operand::Name(name) => {
+                match self.scopes.iter().rev().find_map(|scope| scope.registers.get(name)) {
+                    Some(found) => Ok(*found),
+                    None if name.starts_with('%') => unknown_form(),
+                    None => invalid(format!("register `{name}` is not declared")),
+                }
+            }
             _ => invalid("expected a register"),
         }
     }
 
     pub(super) fn value_of(&mut self, index: usize) -> Scalar {
         match self.registers[index] {
-            Register::Renamed { bits, value } => value.unwrap_or_else(|| self.builder.constant(0, bits)),
+            Register::Renamed { bits, value } => {
+                value.unwrap_or_else(|| self.builder.constant(0, bits))
+            }
             Register::Variable(variable) => self.builder.snapshot(variable),
         }
     }
@@ -66,9 +75,10 @@ impl Lowering<'_, '_> {
             }
             _ => match (self.register(operand), operand) {
                 (Ok((index, _)), _) => self.value_of(index),
-                (Err(refusal), Operand::Name(name)) => {
-                    name.strip_prefix('%').and_then(|name| self.builder.special(name)).ok_or(refusal)?
-                }
+                (Err(refusal), Operand::Name(name)) => name
+                    .strip_prefix('%')
+                    .and_then(|name| self.builder.special(name))
+                    .ok_or(refusal)?,
                 (Err(refusal), _) => return Err(refusal),
             },
         };
@@ -78,9 +88,15 @@ impl Lowering<'_, '_> {
     /// As [`Self::read`], but a literal is converted to a float type.
     pub(super) fn read_typed(&mut self, operand: &Operand, ty: PtxType) -> Lowered<Scalar> {
         let (value, format) = match (operand, ty.number) {
-            (Operand::F64(bits), Number::Float(format)) if format != Float::F64 => (f64::from_bits(*bits), format),
-            (Operand::F32(bits), Number::Float(format)) if format != Float::F32 => (f32::from_bits(*bits).into(), format),
-            (Operand::Integer(_), Number::Float(_)) => return invalid("expected a float, found an integer"),
+            (Operand::F64(bits), Number::Float(format)) if format != Float::F64 => {
+                (f64::from_bits(*bits), format)
+            }
+            (Operand::F32(bits), Number::Float(format)) if format != Float::F32 => {
+                (f32::from_bits(*bits).into(), format)
+            }
+            (Operand::Integer(_), Number::Float(_)) => {
+                return invalid("expected a float, found an integer");
+            }
             _ => return self.read(operand, ty.bits()),
         };
         Ok(self.builder.constant(format.encode(value), ty.bits()))
@@ -90,7 +106,11 @@ impl Lowering<'_, '_> {
         Ok(self.read(operand, bits)?.reg)
     }
 
-    pub(super) fn optional_reg(&mut self, operand: Option<&Operand>, bits: u32) -> Lowered<Option<Reg>> {
+    pub(super) fn optional_reg(
+        &mut self,
+        operand: Option<&Operand>,
+        bits: u32,
+    ) -> Lowered<Option<Reg>> {
         operand.map(|operand| self.reg(operand, bits)).transpose()
     }
 
@@ -137,7 +157,12 @@ impl Lowering<'_, '_> {
     }
 
     /// Spreads `parts` over the elements of a vector, or gives them all to one register.
-    pub(super) fn write_parts(&mut self, operand: &Operand, parts: &[Scalar], ty: PtxType) -> Lowered {
+    pub(super) fn write_parts(
+        &mut self,
+        operand: &Operand,
+        parts: &[Scalar],
+        ty: PtxType,
+    ) -> Lowered {
         if ty.bits() == 128 {
             let index = self.double_register(operand)?;
             let halves = self.builder.regroup(parts, [64, 64]);
@@ -145,7 +170,10 @@ impl Lowering<'_, '_> {
             return Ok(());
         }
         let values = self.builder.regroup(parts, elements(operand).iter().map(|_| ty.bits()));
-        elements(operand).iter().zip(values).try_for_each(|(element, value)| self.write_typed(element, value, ty))
+        elements(operand)
+            .iter()
+            .zip(values)
+            .try_for_each(|(element, value)| self.write_typed(element, value, ty))
     }
 
     fn double_register(&self, operand: &Operand) -> Lowered<usize> {
@@ -179,7 +207,8 @@ impl Lowering<'_, '_> {
 
     /// An address that stands without brackets.
     pub(super) fn address_at(&mut self, operand: &Operand, space: Space) -> Lowered<Address> {
-        let Scalar { reg, origin, .. } = self.read(operand, if space == Space::Generic { 64 } else { 32 })?;
+        let Scalar { reg, origin, .. } =
+            self.read(operand, if space == Space::Generic { 64 } else { 32 })?;
         Ok(Address { space, base: reg, origin })
     }
 

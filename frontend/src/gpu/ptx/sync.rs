@@ -1,10 +1,10 @@
 //! Warp exchanges, barriers and fences (9.7.9.6 and 9.7.13).
 
-use tilesim_isa::gpu::{Op, Reg};
 use tilesim_isa::gpu::alu::Comparison;
 use tilesim_isa::gpu::barrier::{BarrierOp, Count, Fence};
 use tilesim_isa::gpu::memory::Ordering;
 use tilesim_isa::gpu::warp::{ShuffleMode, WarpOp};
+use tilesim_isa::gpu::{Op, Reg};
 
 use super::operands::pair;
 use super::{Lowered, Lowering, Modifiers, Scalar, invalid, operands_of, unknown_form};
@@ -22,8 +22,14 @@ impl Lowering<'_, '_> {
         let [results, value, lane, bounds, members] = operands_of(operands)?;
         let (value, lane) = (self.reg(value, 32)?, self.reg(lane, 32)?);
         let (bounds, members) = (self.reg(bounds, 32)?, self.reg(members, 32)?);
-        self.produce_pair(results, |dst, in_range| {
-            WarpOp::Shuffle { mode, dst: dst.reg, in_range: in_range.reg, value, lane, bounds, members }
+        self.produce_pair(results, |dst, in_range| WarpOp::Shuffle {
+            mode,
+            dst: dst.reg,
+            in_range: in_range.reg,
+            value,
+            lane,
+            bounds,
+            members,
         })
     }
 
@@ -31,10 +37,18 @@ impl Lowering<'_, '_> {
         m.take("sync");
         let [results, members] = operands_of(operands)?;
         let members = self.reg(members, 32)?;
-        self.produce_pair(results, |leader, is_leader| WarpOp::Elect { leader: leader.reg, is_leader: is_leader.reg, members })
+        self.produce_pair(results, |leader, is_leader| WarpOp::Elect {
+            leader: leader.reg,
+            is_leader: is_leader.reg,
+            members,
+        })
     }
 
-    fn produce_pair(&mut self, results: &Operand, op: impl FnOnce(Scalar, Scalar) -> WarpOp) -> Lowered {
+    fn produce_pair(
+        &mut self,
+        results: &Operand,
+        op: impl FnOnce(Scalar, Scalar) -> WarpOp,
+    ) -> Lowered {
         let (word, predicate) = (self.builder.fresh(32), self.builder.fresh(1));
         self.emit(Op::Warp(op(word, predicate)))?;
         self.write(pair(results).0, word)?;
@@ -52,7 +66,13 @@ impl Lowering<'_, '_> {
     }
 
     /// Asks threads for `predicate` with an instruction whose result is zero if none has it.
-    fn poll(&mut self, dst: &Operand, predicate: &Operand, mode: &str, op: impl FnOnce(Scalar, Scalar) -> Op) -> Lowered {
+    fn poll(
+        &mut self,
+        dst: &Operand,
+        predicate: &Operand,
+        mode: &str,
+        op: impl FnOnce(Scalar, Scalar) -> Op,
+    ) -> Lowered {
         let (predicate, answers) = (self.read(predicate, 1)?, self.builder.fresh(32));
         let unanimous = matches!(mode, "all" | "and");
         let asked = if unanimous { self.builder.not(predicate) } else { predicate };
@@ -65,7 +85,12 @@ impl Lowering<'_, '_> {
         self.write(dst, result)
     }
 
-    pub(super) fn barrier(&mut self, is_bar: bool, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+    pub(super) fn barrier(
+        &mut self,
+        is_bar: bool,
+        m: &mut Modifiers,
+        operands: &[Operand],
+    ) -> Lowered {
         m.allow(&["aligned", "cta"]);
         match m.verb() {
             "warp" if is_bar && m.take("sync") => {
@@ -73,18 +98,26 @@ impl Lowering<'_, '_> {
                 self.emit(Op::Warp(WarpOp::Sync { members }))
             }
             "cluster" if !is_bar => {
-                let arrive = BarrierOp::ClusterArrive { relaxed: m.ordering() == Some(Ordering::Relaxed) };
+                let arrive =
+                    BarrierOp::ClusterArrive { relaxed: m.ordering() == Some(Ordering::Relaxed) };
                 let waits = m.require(&[("arrive", false), ("wait", true)])?;
                 self.emit(Op::Barrier(if waits { BarrierOp::ClusterWait } else { arrive }))
             }
             verb @ ("sync" | "arrive") => {
                 let (id, threads) = self.named_barrier(operands)?;
-                self.emit(Op::Barrier(BarrierOp::Named { id, threads, waits: verb == "sync", count: None }))
+                self.emit(Op::Barrier(BarrierOp::Named {
+                    id,
+                    threads,
+                    waits: verb == "sync",
+                    count: None,
+                }))
             }
             "red" => {
                 m.allow(&["u32", "pred"]);
                 let Some(mode) = m.take_any(&["popc", "and", "or"]) else { return unknown_form() };
-                let [dst, barrier @ .., predicate] = operands else { return invalid("too few operands") };
+                let [dst, barrier @ .., predicate] = operands else {
+                    return invalid("too few operands");
+                };
                 let (id, threads) = self.named_barrier(barrier)?;
                 self.poll(dst, predicate, mode, |result, predicate| {
                     let count = Some(Count { dst: result.reg, predicate: predicate.reg });
@@ -96,19 +129,23 @@ impl Lowering<'_, '_> {
     }
 
     fn named_barrier(&mut self, operands: &[Operand]) -> Lowered<(Reg, Option<Reg>)> {
-        let ([id] | [id, _]) = operands else { return invalid("expected a barrier and a thread count") };
+        let ([id] | [id, _]) = operands else {
+            return invalid("expected a barrier and a thread count");
+        };
         Ok((self.reg(id, 32)?, self.optional_reg(operands.get(1), 32)?))
     }
 
     pub(super) fn fence(&mut self, m: &mut Modifiers) -> Lowered {
         m.ordering();
         m.take("gl");
-        let restricted = m.take_any(&["sync_restrict::shared::cta", "sync_restrict::shared::cluster"]).is_some();
+        let restricted =
+            m.take_any(&["sync_restrict::shared::cta", "sync_restrict::shared::cluster"]).is_some();
         let fence = if m.take("mbarrier_init") {
             Fence::MbarrierInit
         } else if m.take("proxy") {
             m.require(&[("async", ()), ("async::generic", ())])?;
-            let shared_only = m.take_any(&["shared::cta", "shared::cluster"]).is_some() || restricted;
+            let shared_only =
+                m.take_any(&["shared::cta", "shared::cluster"]).is_some() || restricted;
             Fence::AsyncProxy { shared: !m.take("global"), global: !shared_only }
         } else {
             Fence::Memory

@@ -16,11 +16,19 @@ impl Lowering<'_, '_> {
         let op = match verb {
             "alloc" => {
                 let [result, columns] = operands_of(operands)?;
-                Tcgen05Op::Alloc { result: self.address(result, m.space())?, columns: self.reg(columns, 32)?, paired }
+                Tcgen05Op::Alloc {
+                    result: self.address(result, m.space())?,
+                    columns: self.reg(columns, 32)?,
+                    paired,
+                }
             }
             "dealloc" => {
                 let [address, columns] = operands_of(operands)?;
-                Tcgen05Op::Dealloc { address: self.reg(address, 32)?, columns: self.reg(columns, 32)?, paired }
+                Tcgen05Op::Dealloc {
+                    address: self.reg(address, 32)?,
+                    columns: self.reg(columns, 32)?,
+                    paired,
+                }
             }
             "relinquish_alloc_permit" => Tcgen05Op::RelinquishAllocPermit,
             "wait::ld" => Tcgen05Op::WaitLoads,
@@ -53,7 +61,8 @@ impl Lowering<'_, '_> {
         ])?;
         let (data, address) = match (&mut shape, operands) {
             (TransferShape::L16x32bx2 { split }, [first, second, third]) => {
-                let (data, address, columns) = if loads { (first, second, third) } else { (third, first, second) };
+                let (data, address, columns) =
+                    if loads { (first, second, third) } else { (third, first, second) };
                 *split = self.small_immediate::<u16>(columns)?.into();
                 (data, address)
             }
@@ -70,13 +79,20 @@ impl Lowering<'_, '_> {
         let address = self.reg(inside_brackets(address)?, 32)?;
         let transfer = |registers| TmemTransfer { registers, address, shape, packed };
         if loads {
-            return self.produce_words(data, count, |registers| Op::Tcgen05(Box::new(Tcgen05Op::Load(transfer(registers)))));
+            return self.produce_words(data, count, |registers| {
+                Op::Tcgen05(Box::new(Tcgen05Op::Load(transfer(registers))))
+            });
         }
         let registers = self.read_words(data, count)?;
         self.emit(Op::Tcgen05(Box::new(Tcgen05Op::Store(transfer(registers)))))
     }
 
-    fn tcgen05_mma(&mut self, m: &mut Modifiers, paired: bool, operands: &[Operand]) -> Lowered<Mma> {
+    fn tcgen05_mma(
+        &mut self,
+        m: &mut Modifiers,
+        paired: bool,
+        operands: &[Operand],
+    ) -> Lowered<Mma> {
         let kind = m.require(&[
             ("kind::f16", Kind::F16),
             ("kind::tf32", Kind::Tf32),
@@ -88,7 +104,9 @@ impl Lowering<'_, '_> {
         let (d, a, b, descriptor, accumulate) = match operands {
             [d, a, b, descriptor, accumulate] => (d, a, b, descriptor, accumulate),
             [d, a, b, descriptor, disabled @ Operand::Vector(_), accumulate]
-                if elements(disabled).iter().all(|lanes| matches!(self.immediate(lanes), Ok(0))) =>
+                if elements(disabled)
+                    .iter()
+                    .all(|lanes| matches!(self.immediate(lanes), Ok(0))) =>
             {
                 (d, a, b, descriptor, accumulate)
             }

@@ -24,7 +24,9 @@ impl Lowering<'_, '_> {
         let op = match m.verb() {
             "fence" => WgmmaOp::Fence,
             "commit_group" => WgmmaOp::CommitGroup,
-            "wait_group" => WgmmaOp::WaitGroup { newest_pending: self.small_immediate(&operands_of::<1>(operands)?[0])? },
+            "wait_group" => WgmmaOp::WaitGroup {
+                newest_pending: self.small_immediate(&operands_of::<1>(operands)?[0])?,
+            },
             "mma_async" => return self.mma_async(m, operands),
             _ => return unknown_form(),
         };
@@ -33,7 +35,9 @@ impl Lowering<'_, '_> {
 
     fn mma_async(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
         let (arithmetic, n) = types_and_width(m)?;
-        let [d, a, b, accumulate, immediates @ ..] = operands else { return invalid("too few operands") };
+        let [d, a, b, accumulate, immediates @ ..] = operands else {
+            return invalid("too few operands");
+        };
         let a = match a {
             Operand::Vector(_) => {
                 let words = self.read_words(a, 4)?;
@@ -41,23 +45,42 @@ impl Lowering<'_, '_> {
             }
             _ => Lhs::Shared(self.descriptor(a)?),
         };
-        let immediates: Vec<i64> = immediates.iter().map(|operand| self.immediate(operand)).collect::<Lowered<_>>()?;
-        let (is_integer, may_transpose) = (arithmetic.d == Accumulator::S32, arithmetic.a.bytes() == 2);
+        let immediates: Vec<i64> =
+            immediates.iter().map(|operand| self.immediate(operand)).collect::<Lowered<_>>()?;
+        let (is_integer, may_transpose) =
+            (arithmetic.d == Accumulator::S32, arithmetic.a.bytes() == 2);
         let (scales, transposes) = match (&immediates[..], &a) {
             ([], _) if is_integer => ([1, 1], [0, 0]),
             (&[a, b], _) if !is_integer && !may_transpose => ([a, b], [0, 0]),
-            (&[a, b, transpose_b], Lhs::Registers(_)) if may_transpose => ([a, b], [0, transpose_b]),
-            (&[a, b, transpose_a, transpose_b], Lhs::Shared(_)) if may_transpose => ([a, b], [transpose_a, transpose_b]),
+            (&[a, b, transpose_b], Lhs::Registers(_)) if may_transpose => {
+                ([a, b], [0, transpose_b])
+            }
+            (&[a, b, transpose_a, transpose_b], Lhs::Shared(_)) if may_transpose => {
+                ([a, b], [transpose_a, transpose_b])
+            }
             _ => return invalid("wrong number of operands"),
         };
-        if !scales.iter().all(|scale| matches!(scale, 1 | -1)) || !transposes.iter().all(|flag| matches!(flag, 0 | 1)) {
+        if !scales.iter().all(|scale| matches!(scale, 1 | -1))
+            || !transposes.iter().all(|flag| matches!(flag, 0 | 1))
+        {
             return invalid("a scale must be 1 or -1, and a transpose 0 or 1");
         }
         let (negate, transpose) = (scales.map(|scale| scale < 0), transposes.map(|flag| flag != 0));
         let words = n as usize / if arithmetic.d == Accumulator::F16 { 4 } else { 2 };
-        let (b, c, accumulate) = (self.descriptor(b)?, self.read_words(d, words)?, self.reg(accumulate, 1)?);
+        let (b, c, accumulate) =
+            (self.descriptor(b)?, self.read_words(d, words)?, self.reg(accumulate, 1)?);
         self.produce_words(d, words, |d| {
-            Op::Wgmma(WgmmaOp::Mma(Box::new(Wgmma { arithmetic, n, d, c, a, b, accumulate, negate, transpose })))
+            Op::Wgmma(WgmmaOp::Mma(Box::new(Wgmma {
+                arithmetic,
+                n,
+                d,
+                c,
+                a,
+                b,
+                accumulate,
+                negate,
+                transpose,
+            })))
         })
     }
 }
@@ -67,7 +90,11 @@ fn types_and_width(m: &mut Modifiers) -> Lowered<(Arithmetic, u32)> {
         let (n, k) = part.strip_prefix("m64n")?.split_once('k')?;
         Some((n.parse::<u32>().ok()?, k.parse::<usize>().ok()?))
     });
-    let d = m.require(&[("f32", Accumulator::F32), ("f16", Accumulator::F16), ("s32", Accumulator::S32)])?;
+    let d = m.require(&[
+        ("f32", Accumulator::F32),
+        ("f16", Accumulator::F16),
+        ("s32", Accumulator::S32),
+    ])?;
     let (a, b) = (m.require(ELEMENTS)?, m.require(ELEMENTS)?);
     let arithmetic = Arithmetic { unit: Unit::Wgmma, a, b, d, saturate: m.take("satfinite") };
     let Some((n, k)) = shape else { return unknown_form() };

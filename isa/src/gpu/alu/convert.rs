@@ -84,7 +84,8 @@ impl Conversion {
 /// To and from f64, a NaN keeps its sign and the leading bits of its payload.
 fn quiet_nan(source: u64, from: Float, to: Float) -> u64 {
     let (from_fraction, to_fraction) = (from.fields().1, to.fields().1);
-    let payload = ((source & low_mask(from_fraction)) << (52 - from_fraction)) >> (52 - to_fraction);
+    let payload =
+        ((source & low_mask(from_fraction)) << (52 - from_fraction)) >> (52 - to_fraction);
     let sign = if source & from.sign_bit() != 0 { to.sign_bit() } else { 0 };
     let special = to.infinity().map(|infinity| infinity | (1 << (to_fraction - 1)) | payload);
     sign | special.or(to.nan()).unwrap_or(to.max_finite())

@@ -13,8 +13,12 @@ pub enum FloatOp {
     Neg,
     Abs,
     /// Orders -0 below +0, and prefers a number to a NaN unless `keeps_nan`.
-    Min { keeps_nan: bool },
-    Max { keeps_nan: bool },
+    Min {
+        keeps_nan: bool,
+    },
+    Max {
+        keeps_nan: bool,
+    },
     ToIntegral(Rounding),
 }
 

@@ -54,7 +54,11 @@ impl IntOp {
             IntOp::Mul => a.wrapping_mul(b),
             IntOp::MulHighSigned => ((i128::from(signed_a) * i128::from(signed_b)) >> bits) as u64,
             IntOp::MulHighUnsigned => ((u128::from(a) * u128::from(b)) >> bits) as u64,
-            IntOp::DivSigned | IntOp::DivUnsigned | IntOp::RemSigned | IntOp::RemUnsigned if b == 0 => u64::MAX,
+            IntOp::DivSigned | IntOp::DivUnsigned | IntOp::RemSigned | IntOp::RemUnsigned
+                if b == 0 =>
+            {
+                u64::MAX
+            }
             IntOp::DivSigned => signed_a.wrapping_div(signed_b) as u64,
             IntOp::DivUnsigned => a / b,
             IntOp::RemSigned => signed_a.wrapping_rem(signed_b) as u64,
@@ -76,10 +80,28 @@ impl IntOp {
             IntOp::LeadingZeros => (a.leading_zeros() - (64 - bits)).into(),
             IntOp::Lop3(table) => lop3(table, a, b, c),
             IntOp::Permute => permute((b << 32) | a, c),
-            IntOp::Increment => if a >= b { 0 } else { a + 1 },
-            IntOp::Decrement => if a == 0 || a > b { b } else { a - 1 },
+            IntOp::Increment => {
+                if a >= b {
+                    0
+                } else {
+                    a + 1
+                }
+            }
+            IntOp::Decrement => {
+                if a == 0 || a > b {
+                    b
+                } else {
+                    a - 1
+                }
+            }
             IntOp::Exchange => b,
-            IntOp::CompareAndSwap => if a == b { c } else { a },
+            IntOp::CompareAndSwap => {
+                if a == b {
+                    c
+                } else {
+                    a
+                }
+            }
         }
     }
 }
@@ -88,7 +110,8 @@ impl IntOp {
 fn lop3(table: u8, a: u64, b: u64, c: u64) -> u64 {
     let literal = |value: u64, row: u8, bit: u8| if row & bit != 0 { value } else { !value };
     let true_rows = (0..8).filter(|row| (table >> row) & 1 != 0);
-    true_rows.fold(0, |sum, row| sum | (literal(a, row, 4) & literal(b, row, 2) & literal(c, row, 1)))
+    true_rows
+        .fold(0, |sum, row| sum | (literal(a, row, 4) & literal(b, row, 2) & literal(c, row, 1)))
 }
 
 #[inline(always)]

@@ -16,9 +16,14 @@ pub enum AluOp {
     /// `b` if the predicate `a` holds, else `c`.
     Select,
     /// `bits` bits of `a`, from bit `offset` up.
-    Extract { offset: u8, bits: u8 },
+    Extract {
+        offset: u8,
+        bits: u8,
+    },
     /// `b` above the `low_bits` bits of `a`.
-    Concat { low_bits: u8 },
+    Concat {
+        low_bits: u8,
+    },
     /// On integers of this many bits.
     Int(IntOp, u8),
     Compare(Comparison, u8),
@@ -33,7 +38,13 @@ impl AluOp {
     pub fn eval(self, a: u64, b: u64, c: u64) -> u64 {
         match self {
             AluOp::Move => a,
-            AluOp::Select => if a != 0 { b } else { c },
+            AluOp::Select => {
+                if a != 0 {
+                    b
+                } else {
+                    c
+                }
+            }
             AluOp::Extract { offset, bits } => (a >> offset) & low_mask(bits.into()),
             AluOp::Concat { low_bits } => a | (b << low_bits),
             AluOp::Int(op, bits) => op.eval(bits.into(), a, b, c) & low_mask(bits.into()),

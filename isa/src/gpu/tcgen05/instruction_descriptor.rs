@@ -45,7 +45,9 @@ impl InstructionDescriptor {
     pub fn decode(bits: u32, kind: Kind, paired: bool) -> Result<Self, BadDescriptor> {
         let field = |shift: u32, width: u32| (bits >> shift) & ((1 << width) - 1);
         let flag = |shift| field(shift, 1) != 0;
-        let invalid = |why: &str| BadDescriptor::Invalid(format!("instruction descriptor {bits:#010x} {why}"));
+        let invalid = |why: &str| {
+            BadDescriptor::Invalid(format!("instruction descriptor {bits:#010x} {why}"))
+        };
         if flag(2) {
             return Err(invalid("is sparse, but the instruction is not `tcgen05.mma.sp`"));
         }
@@ -60,7 +62,9 @@ impl InstructionDescriptor {
         let (m, n) = (field(24, 5) << 4, field(17, 6) << 3);
         if !is_legal_shape(kind, paired, m, n) {
             let blocks = if paired { "a block pair" } else { "one block" };
-            return Err(invalid(&format!("has M = {m} and N = {n}, which is no shape for {blocks}")));
+            return Err(invalid(&format!(
+                "has M = {m} and N = {n}, which is no shape for {blocks}"
+            )));
         }
         let negate = [flag(13), flag(14)];
         if kind == Kind::I8 && negate != [false; 2] {

@@ -20,7 +20,9 @@ pub enum TransferShape {
     L16x128b,
     L16x256b,
     /// The upper half of the warp starts this many columns further on.
-    L16x32bx2 { split: u32 },
+    L16x32bx2 {
+        split: u32,
+    },
 }
 
 impl TransferShape {
@@ -46,7 +48,9 @@ impl TransferShape {
             TransferShape::L32x32b => (t, r, 0),
             TransferShape::L16x64b => (t / 4 + 8 * (t % 2), t / 2 % 2 + 2 * r, 0),
             TransferShape::L16x128b => (t / 4 + 8 * (r % 2), t % 4 + 4 * (r / 2), 0),
-            TransferShape::L16x256b => (t / 4 + 8 * (r / 2 % 2), 2 * (t % 4) + r % 2 + 8 * (r / 4), 0),
+            TransferShape::L16x256b => {
+                (t / 4 + 8 * (r / 2 % 2), 2 * (t % 4) + r % 2 + 8 * (r / 4), 0)
+            }
             TransferShape::L16x32bx2 { split } => (t % 16, r, t / 16 * split),
         };
         TmemAddress { lane, column: position * width + skip }
@@ -69,14 +73,17 @@ pub struct Band {
 
 /// The data path layouts D, F, A and B of 9.7.16.10.5, for the rows that each block holds.
 pub fn accumulator_bands(m: u32, paired: bool) -> &'static [Band] {
-    const WHOLE: Band = Band { lane: 0, rows: 128, first_row: 0, b_half: 0, beside_first_half: false };
+    const WHOLE: Band =
+        Band { lane: 0, rows: 128, first_row: 0, b_half: 0, beside_first_half: false };
     const fn quarter(warp: u32) -> Band {
         Band { lane: 32 * warp, rows: 16, first_row: 16 * warp, ..WHOLE }
     }
     match (paired, m) {
         (false, 64) => const { &[quarter(0), quarter(1), quarter(2), quarter(3)] },
         (false, _) => &[WHOLE],
-        (true, 128) => &[Band { rows: 64, ..WHOLE }, Band { lane: 64, rows: 64, b_half: 1, ..WHOLE }],
+        (true, 128) => {
+            &[Band { rows: 64, ..WHOLE }, Band { lane: 64, rows: 64, b_half: 1, ..WHOLE }]
+        }
         (true, _) => &[WHOLE, Band { b_half: 1, beside_first_half: true, ..WHOLE }],
     }
 }

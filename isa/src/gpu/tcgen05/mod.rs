@@ -64,7 +64,9 @@ impl Tcgen05Op {
             Tcgen05Op::RelinquishAllocPermit | Tcgen05Op::WaitLoads | Tcgen05Op::WaitStores => v,
             Tcgen05Op::Load(load) => v.reads([&mut load.address]).writes(&mut load.registers),
             Tcgen05Op::Store(store) => v.reads([&mut store.address]).reads(&mut store.registers),
-            Tcgen05Op::Commit { mbarrier, multicast } => v.reads([&mut mbarrier.base]).reads(multicast),
+            Tcgen05Op::Commit { mbarrier, multicast } => {
+                v.reads([&mut mbarrier.base]).reads(multicast)
+            }
             Tcgen05Op::Mma(Mma { d, a, b, instruction_descriptor, accumulate, .. }) => {
                 let (Lhs::Shared(Descriptor { bits: a, .. }) | Lhs::Tmem(a)) = a;
                 v.reads([d, a, &mut b.bits, instruction_descriptor, accumulate])

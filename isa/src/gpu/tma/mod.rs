@@ -10,13 +10,28 @@ use super::{Address, Reg};
 #[derive(Clone, Debug, PartialEq)]
 pub enum TmaOp {
     /// `cp.async.bulk.tensor`, from global to shared memory.
-    TensorLoad { dst: Address, src: Tile, completion: Completion },
+    TensorLoad {
+        dst: Address,
+        src: Tile,
+        completion: Completion,
+    },
     /// `cp.async.bulk.tensor`, from shared to global memory.
-    TensorStore { dst: Tile, src: Address },
+    TensorStore {
+        dst: Tile,
+        src: Address,
+    },
     /// `cp.async.bulk`. With no completion, the copy joins the thread's bulk group.
-    Copy { dst: Address, src: Address, bytes: Reg, completion: Option<Completion> },
+    Copy {
+        dst: Address,
+        src: Address,
+        bytes: Reg,
+        completion: Option<Completion>,
+    },
     CommitGroup,
-    WaitGroup { newest_pending: u32, reads_only: bool },
+    WaitGroup {
+        newest_pending: u32,
+        reads_only: bool,
+    },
 }
 
 /// A box of a tensor in global memory.

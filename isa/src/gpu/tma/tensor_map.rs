@@ -65,13 +65,19 @@ pub enum TensorMapError {
     Rank(usize),
     #[error("a tensor map's address must be a multiple of 16 below 2^57, but it is {0:#x}")]
     Address(u64),
-    #[error("a tensor map's {what} must be 1 to {limit}, but it is {value} in dimension {dimension}")]
+    #[error(
+        "a tensor map's {what} must be 1 to {limit}, but it is {value} in dimension {dimension}"
+    )]
     Range { what: &'static str, dimension: usize, value: u64, limit: u64 },
-    #[error("a tensor map's strides must be multiples of 16 bytes below 2^40, but that of dimension {dimension} is {bytes}")]
+    #[error(
+        "a tensor map's strides must be multiples of 16 bytes below 2^40, but that of dimension {dimension} is {bytes}"
+    )]
     Stride { dimension: usize, bytes: u64 },
     #[error("a row of a tensor map's box must be a multiple of 16 bytes, but it has {0}")]
     RowAlignment(u64),
-    #[error("a row of a tensor map's box has {bytes} bytes, which is more than its swizzle of {span}")]
+    #[error(
+        "a row of a tensor map's box has {bytes} bytes, which is more than its swizzle of {span}"
+    )]
     RowBeyondSwizzle { bytes: u64, span: u32 },
     #[error("a tensor map's box has {0} bytes, which is more than the {MAX_BOX_BYTES} allowed")]
     BoxBytes(u64),
@@ -127,7 +133,8 @@ impl TensorMap {
             return Err(TensorMapError::RowBeyondSwizzle { bytes, span });
         }
         // The driver rounds these quotients down, although a copy rounds them up.
-        let elements: u64 = (0..self.rank).map(|d| self.box_sizes[d] / self.element_strides[d]).product();
+        let elements: u64 =
+            (0..self.rank).map(|d| self.box_sizes[d] / self.element_strides[d]).product();
         match elements * u64::from(self.dtype.bytes()) {
             ..=MAX_BOX_BYTES => Ok(()),
             bytes => Err(TensorMapError::BoxBytes(bytes)),
@@ -154,11 +161,21 @@ impl TensorMap {
 
     pub fn encode(&self) -> Result<[u8; Self::BYTES], TensorMapError> {
         self.check()?;
-        let flags = [self.dtype as u8, self.rank as u8, self.swizzle as u8, self.fills_nan.into(), 0, 0, 0, 0];
+        let flags = [
+            self.dtype as u8,
+            self.rank as u8,
+            self.swizzle as u8,
+            self.fills_nan.into(),
+            0,
+            0,
+            0,
+            0,
+        ];
         let mut words = [0; Self::BYTES / 8];
         words[..3].copy_from_slice(&[MAGIC, self.address, u64::from_le_bytes(flags)]);
         for d in 0..self.rank {
-            words[3 + d] = self.sizes[d] | (self.box_sizes[d] << 40) | (self.element_strides[d] << 56);
+            words[3 + d] =
+                self.sizes[d] | (self.box_sizes[d] << 40) | (self.element_strides[d] << 56);
             words[3 + MAX_RANK + d] = self.strides[d];
         }
         Ok(std::array::from_fn(|at| words[at / 8].to_le_bytes()[at % 8]))
@@ -167,7 +184,9 @@ impl TensorMap {
     pub fn decode(bytes: &[u8; Self::BYTES]) -> Result<TensorMap, TensorMapError> {
         let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
         let [dtype, rank, swizzle, fills_nan, ..] = word(2).to_le_bytes().map(usize::from);
-        let (MAGIC, Some(&dtype), Some(&swizzle)) = (word(0), TmaType::ALL.get(dtype), Swizzle::ALL.get(swizzle)) else {
+        let (MAGIC, Some(&dtype), Some(&swizzle)) =
+            (word(0), TmaType::ALL.get(dtype), Swizzle::ALL.get(swizzle))
+        else {
             return Err(TensorMapError::NotATensorMap);
         };
         let map = TensorMap {

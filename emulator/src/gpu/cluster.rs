@@ -1,0 +1,193 @@
+//! Runs the warps of one cluster in rounds, and notices when they can no longer move.
+
+use tilesim_isa::gpu::Program;
+
+use super::barrier::Barriers;
+use super::grid::{Grid, Outside};
+use super::limits::warps_per_block;
+use super::mbarrier::Mbarriers;
+use super::memory::{ClusterMemory, Memory};
+use super::operand::Operands;
+use super::step::Context;
+use super::warp::Warp;
+use super::{deadlock, launch_control};
+use crate::Stop;
+
+/// A turn ends after this many rounds if other clusters may be waiting for its writes.
+const ROUNDS_PER_SHORT_TURN: u32 = 64;
+/// Any turn ends once this much waits to be published, which bounds a launch's memory.
+const MAX_UNPUBLISHED_BYTES: usize = 1 << 20;
+/// After this many rounds with no effect, diverged lanes may run ahead of their warp.
+const QUIET_BEFORE_RUNNING_AHEAD: u64 = 4;
+/// After this many, the cluster starts to look for a state that repeats. A power of two.
+const QUIET_BEFORE_WATCHING: u64 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Turn {
+    Finished,
+    Paused,
+    /// It goes round in circles, which only another cluster's write can end.
+    Spinning,
+}
+
+/// The parts of a cluster that all its warps use.
+pub(super) struct Units {
+    pub mbarriers: Mbarriers,
+    pub barriers: Barriers,
+    pub operands: Operands,
+    /// Space for one instruction's data on its way.
+    pub staging: Vec<u8>,
+    pub accumulator: Vec<u32>,
+}
+
+pub(super) struct Cluster {
+    warps: Vec<Warp>,
+    memory: ClusterMemory,
+    units: Units,
+    /// The warps in the order of their turns.
+    order: Vec<usize>,
+    /// The state of the generator that shuffles `order`; none for seed 0.
+    shuffler: Option<u64>,
+    watch: CycleWatch,
+}
+
+/// Brent's cycle detection over the rounds in which no memory or mbarrier changes. Every warp has
+/// its turn in every round, so a state that repeats is never left.
+#[derive(Default)]
+struct CycleWatch {
+    /// How often global memory, the cluster's memories and its mbarriers have changed.
+    versions: [u64; 3],
+    quiet_rounds: u64,
+    remembered: Option<(Vec<Warp>, Barriers)>,
+}
+
+impl Cluster {
+    pub fn new(grid: &Grid, id: u64) -> Cluster {
+        let Grid { program, options, .. } = *grid;
+        let (blocks, warps_per_block) =
+            (program.shape.blocks_per_cluster(), warps_per_block(&program.shape));
+        let block = |rank: u32| {
+            let block_id = launch_control::block_id(&program.shape, id, rank);
+            (0..warps_per_block)
+                .map(move |index| Warp::new(program, rank as usize, block_id, index))
+        };
+        let warps: Vec<Warp> = (0..blocks).flat_map(block).collect();
+        Cluster {
+            memory: ClusterMemory::new(program, warps.len()),
+            units: Units {
+                mbarriers: Mbarriers::default(),
+                barriers: Barriers::new(blocks as usize, warps_per_block),
+                operands: Operands::default(),
+                staging: Vec::new(),
+                accumulator: Vec::new(),
+            },
+            order: (0..warps.len()).collect(),
+            shuffler: (options.seed != 0).then(|| options.seed ^ id.rotate_left(32)),
+            watch: CycleWatch::default(),
+            warps,
+        }
+    }
+
+    pub fn take_turn(
+        &mut self,
+        grid: &Grid,
+        mut outside: Outside,
+        is_abandoned: &dyn Fn() -> bool,
+    ) -> Result<Turn, Stop> {
+        let mut rounds = 0;
+        loop {
+            grid.options.interrupt.poll()?;
+            let runs_ahead = self.watch.quiet_rounds >= QUIET_BEFORE_RUNNING_AHEAD;
+            let moved = self.round(grid.program, &mut outside, runs_ahead)?;
+            if self.warps.iter().all(Warp::has_exited) {
+                return self.check_exit(grid.program).map(|()| Turn::Finished);
+            }
+            if !moved && runs_ahead {
+                return Err(self.deadlock(grid.program));
+            }
+            let versions =
+                [outside.global.version(), self.memory.version(), self.units.mbarriers.version()];
+            if self.watch.has_repeated(versions, &self.warps, &self.units.barriers) {
+                return Ok(Turn::Spinning);
+            }
+            rounds += u32::from(grid.communicates);
+            if rounds == ROUNDS_PER_SHORT_TURN
+                || outside.writes.bytes() > MAX_UNPUBLISHED_BYTES
+                || is_abandoned()
+            {
+                return Ok(Turn::Paused);
+            }
+        }
+    }
+
+    /// Returns whether any warp moved.
+    fn round(
+        &mut self,
+        program: &Program,
+        outside: &mut Outside,
+        runs_ahead: bool,
+    ) -> Result<bool, Stop> {
+        if let Some(state) = &mut self.shuffler {
+            shuffle(&mut self.order, state);
+        }
+        let memory = Memory::new(program, outside.global, outside.writes, &mut self.memory);
+        let mut context = Context {
+            program,
+            memory,
+            units: &mut self.units,
+            backlog: outside.backlog,
+            printed: outside.printed,
+        };
+        let barrier_events = context.units.barriers.events();
+        let mut moved = false;
+        for &index in &self.order {
+            moved |= self.warps[index].take_turn(&mut context, runs_ahead)?;
+        }
+        Ok(moved || context.units.barriers.events() != barrier_events)
+    }
+
+    fn check_exit(&self, program: &Program) -> Result<(), Stop> {
+        match self.memory.leaked_tmem() {
+            Some((access, fault)) => {
+                Err(fault
+                    .at(&program.sites[access.site], self.warps[access.actor as usize].actor()))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn deadlock(&self, program: &Program) -> Stop {
+        deadlock::report(program, &self.warps, &self.units)
+    }
+}
+
+impl CycleWatch {
+    fn has_repeated(&mut self, versions: [u64; 3], warps: &[Warp], barriers: &Barriers) -> bool {
+        if versions != self.versions {
+            *self = CycleWatch { versions, ..CycleWatch::default() };
+            return false;
+        }
+        if self
+            .remembered
+            .as_ref()
+            .is_some_and(|state| state.1.same_state(barriers) && state.0 == warps)
+        {
+            return true;
+        }
+        self.quiet_rounds += 1;
+        if self.quiet_rounds >= QUIET_BEFORE_WATCHING && self.quiet_rounds.is_power_of_two() {
+            self.remembered = Some((warps.to_vec(), barriers.clone()));
+        }
+        false
+    }
+}
+
+/// Fisher and Yates on SplitMix64. It is spelt out because a seed must replay in every release.
+fn shuffle(order: &mut [usize], state: &mut u64) {
+    for last in (1..order.len()).rev() {
+        *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (*state ^ (*state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        order.swap(last, ((mixed ^ (mixed >> 31)) % (last as u64 + 1)) as usize);
+    }
+}

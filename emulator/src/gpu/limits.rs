@@ -1,0 +1,87 @@
+//! What a chip refuses before a kernel starts, and how many clusters it then holds.
+
+use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
+use tilesim_isa::gpu::{LANES, Op, Program, Shape};
+
+use super::illegal;
+use crate::{Actor, Fault, Kind, Stop};
+
+const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
+const MAX_BLOCK_Z: u32 = 64;
+/// Registers and local memory of one cluster. Real kernels need a hundredth of this.
+const MAX_CLUSTER_STATE_BYTES: u64 = 128 << 20;
+
+pub(super) fn check(program: &Program) -> Result<(), Stop> {
+    check_shape(program).map_err(|fault| fault.at(&program.sites[program.site], Actor::Launch))?;
+    let chip = program.chip;
+    for instruction in &program.instructions {
+        let missing = match instruction.op {
+            Op::Wgmma(_) if !chip.has_wgmma => "`wgmma`, which only Hopper has",
+            Op::Tcgen05(_) if !chip.has_tcgen05 => {
+                "`tcgen05` and tensor memory, which need Blackwell"
+            }
+            Op::TryCancel { .. } if !chip.has_cluster_launch_control => {
+                "cluster launch control, which needs Blackwell"
+            }
+            _ => continue,
+        };
+        return Err(illegal(format!("the target lacks {missing}"))
+            .at(&program.sites[instruction.site], Actor::Launch));
+    }
+    Ok(())
+}
+
+fn check_shape(program: &Program) -> Result<(), Fault> {
+    let (shape, chip) = (program.shape, program.chip);
+    let Shape { grid, cluster, block, shared_bytes } = shape;
+    let limits = [
+        ("threads in a block", shape.threads_per_block(), chip.threads_per_block),
+        ("threads along a block's z", block[2], MAX_BLOCK_Z),
+        ("blocks in a cluster", shape.blocks_per_cluster(), chip.blocks_per_cluster),
+        ("bytes of shared memory in a block", shared_bytes, chip.smem_bytes_per_block),
+        ("blocks along the grid's x", grid[0], MAX_GRID[0]),
+        ("blocks along the grid's y", grid[1], MAX_GRID[1]),
+        ("blocks along the grid's z", grid[2], MAX_GRID[2]),
+    ];
+    if let Some((what, count, limit)) = limits.into_iter().find(|(_, count, limit)| count > limit) {
+        return Err(Fault::new(
+            Kind::ResourceLimit,
+            format!("the launch has {count} {what}, but the target allows {limit}"),
+        ));
+    }
+    if shape.threads_per_block() == 0
+        || (0..3).any(|axis| grid[axis].checked_rem(cluster[axis]) != Some(0))
+    {
+        return Err(illegal(format!(
+            "a grid of {grid:?} blocks of {block:?} threads does not split into clusters of {cluster:?}"
+        )));
+    }
+    if cluster_state_bytes(program) > MAX_CLUSTER_STATE_BYTES {
+        return Err(Fault::unsupported(format!(
+            "clusters with over {MAX_CLUSTER_STATE_BYTES} bytes of registers and local memory"
+        )));
+    }
+    Ok(())
+}
+
+pub(super) fn warps_per_block(shape: &Shape) -> usize {
+    (shape.threads_per_block() as usize).div_ceil(LANES)
+}
+
+fn cluster_state_bytes(program: &Program) -> u64 {
+    let threads = (warps_per_block(&program.shape) * LANES) as u64
+        * u64::from(program.shape.blocks_per_cluster());
+    threads * (4 * u64::from(program.slots) + u64::from(program.local_bytes))
+}
+
+/// An upper bound, since only the device compiler knows how many registers a block takes.
+pub(super) fn resident_clusters(program: &Program) -> usize {
+    let (shape, chip) = (program.shape, program.chip);
+    let by_threads =
+        chip.threads_per_multiprocessor / shape.threads_per_block().next_multiple_of(LANES as u32);
+    let by_memory =
+        chip.smem_bytes_per_multiprocessor / (shape.shared_bytes + DYNAMIC_SHARED_START);
+    let blocks =
+        by_threads.min(by_memory).min(chip.blocks_per_multiprocessor) * chip.multiprocessors;
+    (blocks / shape.blocks_per_cluster()).max(1) as usize
+}

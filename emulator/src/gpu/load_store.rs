@@ -1,0 +1,156 @@
+//! `ld`, `st`, `atom`, `ldmatrix` and `stmatrix`.
+
+use tilesim_isa::gpu::memory::{MemoryOp, Transfer};
+use tilesim_isa::gpu::{Address, LANES, Reg};
+
+use super::memory::Pointer;
+use super::step::{Flow, Step};
+use crate::{Fault, Proxy};
+
+/// An 8 x 8 matrix of 16-bit elements: its rows, as bytes.
+type Matrix = [[u8; 16]; 8];
+
+impl Step<'_, '_> {
+    pub(super) fn load_or_store(&mut self, op: &MemoryOp) -> Result<Flow, Fault> {
+        match op {
+            MemoryOp::Load { dst, address, transfer } => self.load(dst, address, *transfer)?,
+            MemoryOp::Store { src, address, transfer } => self.store(src, address, *transfer)?,
+            MemoryOp::Atomic { dst, address, transfer, update, operands } => {
+                let (access, size) = (self.access(Proxy::Generic), transfer.bytes.into());
+                for lane in self.lanes() {
+                    let (pointer, mut bytes) =
+                        (self.aligned_pointer(address, lane, transfer.alignment)?, [0; 8]);
+                    self.memory.read(access, pointer, &mut bytes[..size])?;
+                    let (old, [b, c]) = (
+                        u64::from_le_bytes(bytes),
+                        operands.map(|reg| self.registers.get(reg, lane)),
+                    );
+                    self.memory.write(
+                        access,
+                        pointer,
+                        &update.eval(old, b, c).to_le_bytes()[..size],
+                    )?;
+                    self.registers.set(*dst, lane, old);
+                }
+            }
+            MemoryOp::LoadMatrix { dst, address, transposed } => {
+                return self.load_matrices(dst, address, *transposed);
+            }
+            MemoryOp::StoreMatrix { src, address, transposed } => {
+                return self.store_matrices(src, address, *transposed);
+            }
+        }
+        Ok(Flow::Next)
+    }
+
+    #[inline]
+    fn aligned_pointer(
+        &self,
+        address: &Address,
+        lane: usize,
+        alignment: u8,
+    ) -> Result<Pointer, Fault> {
+        self.pointer(address, lane)?.aligned(alignment.into(), "a load or store")
+    }
+
+    fn load(&mut self, dst: &[Reg], address: &Address, transfer: Transfer) -> Result<(), Fault> {
+        let access = self.access(Proxy::Generic);
+        let is_local = matches!(self.pointer(address, self.first_lane())?, Pointer::Local { .. });
+        let is_shared_by_all = self.registers.is_uniform(address.base) && !is_local;
+        for lane in self.lanes() {
+            let (pointer, mut bytes) = (
+                self.aligned_pointer(address, lane, transfer.alignment)?,
+                [0; Transfer::MAX_BYTES],
+            );
+            self.memory.read(access, pointer, &mut bytes[..transfer.bytes.into()])?;
+            let words = dst
+                .iter()
+                .zip(bytes.as_chunks().0)
+                .map(|(&reg, word)| (reg, u32::from_le_bytes(*word).into()));
+            if is_shared_by_all {
+                words.for_each(|(reg, word)| self.registers.fill(reg, self.mask, word));
+                break;
+            }
+            words.for_each(|(reg, word)| self.registers.set(reg, lane, word));
+        }
+        Ok(())
+    }
+
+    fn store(&mut self, src: &[Reg], address: &Address, transfer: Transfer) -> Result<(), Fault> {
+        let access = self.access(Proxy::Generic);
+        for lane in self.lanes() {
+            let (pointer, mut bytes) = (
+                self.aligned_pointer(address, lane, transfer.alignment)?,
+                [0; Transfer::MAX_BYTES],
+            );
+            for (word, &reg) in bytes.as_chunks_mut().0.iter_mut().zip(src) {
+                *word = self.word(reg, lane).to_le_bytes();
+            }
+            self.memory.write(access, pointer, &bytes[..transfer.bytes.into()])?;
+        }
+        Ok(())
+    }
+
+    /// Lane `8 * matrix + row` has the address of each row.
+    fn row_pointer(&self, address: &Address, matrix: usize, row: usize) -> Result<Pointer, Fault> {
+        Ok(self
+            .shared_pointer(address, 8 * matrix + row)?
+            .aligned(16, "a row of `ldmatrix` or `stmatrix`")?
+            .into())
+    }
+
+    fn load_matrices(
+        &mut self,
+        dst: &[Reg],
+        address: &Address,
+        transposed: bool,
+    ) -> Result<Flow, Fault> {
+        if let Some(blocked) = self.await_lanes(u32::MAX) {
+            return Ok(blocked);
+        }
+        let access = self.access(Proxy::Generic);
+        for (index, &reg) in dst.iter().enumerate() {
+            let mut matrix = Matrix::default();
+            for (row, bytes) in matrix.iter_mut().enumerate() {
+                let pointer = self.row_pointer(address, index, row)?;
+                self.memory.read(access, pointer, bytes)?;
+            }
+            let matrix = if transposed { transpose(&matrix) } else { matrix };
+            let words = matrix.as_flattened().as_chunks().0;
+            self.registers.set_words(
+                reg,
+                self.mask,
+                &std::array::from_fn::<_, LANES, _>(|lane| u32::from_le_bytes(words[lane])),
+            );
+        }
+        Ok(Flow::Next)
+    }
+
+    fn store_matrices(
+        &mut self,
+        src: &[Reg],
+        address: &Address,
+        transposed: bool,
+    ) -> Result<Flow, Fault> {
+        if let Some(blocked) = self.await_lanes(u32::MAX) {
+            return Ok(blocked);
+        }
+        let access = self.access(Proxy::Generic);
+        for (index, &reg) in src.iter().enumerate() {
+            let mut matrix = Matrix::default();
+            matrix
+                .as_flattened_mut()
+                .copy_from_slice(self.registers.words(reg).map(u32::to_le_bytes).as_flattened());
+            let matrix = if transposed { transpose(&matrix) } else { matrix };
+            for (row, bytes) in matrix.iter().enumerate() {
+                let pointer = self.row_pointer(address, index, row)?;
+                self.memory.write(access, pointer, bytes)?;
+            }
+        }
+        Ok(Flow::Next)
+    }
+}
+
+fn transpose(matrix: &Matrix) -> Matrix {
+    std::array::from_fn(|row| std::array::from_fn(|byte| matrix[byte / 2][2 * row + byte % 2]))
+}

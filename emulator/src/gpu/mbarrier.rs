@@ -1,0 +1,182 @@
+//! `mbarrier`: arrivals, pending bytes and phases (PTX 9.7.13.15).
+//!
+//! An mbarrier's eight bytes are opaque, so its state is kept beside shared memory, by address.
+
+use rustc_hash::FxHashMap;
+use tilesim_isa::gpu::Program;
+use tilesim_isa::gpu::mbarrier::{MAX_COUNT, Mbarrier, MbarrierOp};
+
+use super::illegal;
+use super::memory::SharedPointer;
+use super::step::{Flow, Step, Wait};
+use crate::{Fault, Kind, Proxy};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct State {
+    pub expected_arrivals: u32,
+    pub pending_arrivals: u32,
+    /// Negative while bytes have landed that nobody has announced yet.
+    pub pending_bytes: i64,
+    /// How many phases have completed.
+    pub phase: u64,
+}
+
+impl State {
+    /// Whether the latest phase with this parity has completed. The one before the first has.
+    pub fn has_passed(&self, parity: bool) -> bool {
+        (self.phase % 2 == 1) != parity
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Mbarriers {
+    /// By block and address.
+    states: FxHashMap<(usize, u32), State>,
+    version: u64,
+}
+
+impl Mbarriers {
+    /// Counts changes.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn state(&self, at: SharedPointer) -> Option<State> {
+        self.states.get(&(at.block, at.offset)).copied()
+    }
+
+    fn set(&mut self, at: SharedPointer, state: Option<State>) {
+        self.version += 1;
+        match state {
+            Some(state) => self.states.insert((at.block, at.offset), state),
+            None => self.states.remove(&(at.block, at.offset)),
+        };
+    }
+}
+
+impl Step<'_, '_> {
+    pub(super) fn mbarrier(&mut self, Mbarrier { address, op }: &Mbarrier) -> Result<Flow, Fault> {
+        let mut flow = Flow::Next;
+        for lane in self.lanes() {
+            let at = self.shared_pointer(address, lane)?;
+            match *op {
+                MbarrierOp::Init { count } => self.initialize(at, self.word(count, lane))?,
+                MbarrierOp::Invalidate => {
+                    self.state(at)?;
+                    self.units.mbarriers.set(at, None);
+                }
+                MbarrierOp::Arrive { state, count, expect_bytes, may_complete } => {
+                    let bytes = expect_bytes.map_or(0, |bytes| self.word(bytes, lane));
+                    let phase = self.update(at, self.word(count, lane), bytes.into())?;
+                    if !may_complete && self.state(at)?.phase != phase {
+                        return Err(self
+                            .misuse(at, "an arrival marked `noComplete` completes the phase of"));
+                    }
+                    self.registers.set(state, lane, phase % 2);
+                }
+                MbarrierOp::ExpectBytes { bytes } => {
+                    _ = self.update(at, 0, self.word(bytes, lane).into())?
+                }
+                MbarrierOp::CompleteBytes { bytes } => {
+                    self.complete_bytes(at, self.word(bytes, lane))?
+                }
+                MbarrierOp::Wait { phase } => {
+                    if let Some(wait) = self.unmet(at, self.word(phase, lane))? {
+                        return Ok(Flow::Blocked(wait));
+                    }
+                    if self.registers.is_uniform(address.base) && self.registers.is_uniform(phase) {
+                        break;
+                    }
+                }
+                MbarrierOp::Test { done, phase } => {
+                    let unmet = self.unmet(at, self.word(phase, lane))?;
+                    self.registers.set(done, lane, unmet.is_none().into());
+                    flow = unmet.map_or(flow, Flow::Polled);
+                }
+            }
+        }
+        Ok(flow)
+    }
+
+    pub(super) fn arrive_once(&mut self, at: SharedPointer) -> Result<(), Fault> {
+        self.update(at, 1, 0).map(|_| ())
+    }
+
+    pub(super) fn complete_bytes(&mut self, at: SharedPointer, bytes: u32) -> Result<(), Fault> {
+        self.update(at, 0, -i64::from(bytes)).map(|_| ())
+    }
+
+    fn initialize(&mut self, at: SharedPointer, count: u32) -> Result<(), Fault> {
+        if !(1..=MAX_COUNT).contains(&count) {
+            return Err(illegal(format!(
+                "an mbarrier expects 1 to {MAX_COUNT} arrivals, not {count}"
+            )));
+        }
+        let access = self.access(Proxy::Generic);
+        self.memory.write(access, at.aligned(8, "an mbarrier")?.into(), &[0; 8])?;
+        self.units.mbarriers.set(
+            at,
+            Some(State {
+                expected_arrivals: count,
+                pending_arrivals: count,
+                pending_bytes: 0,
+                phase: 0,
+            }),
+        );
+        Ok(())
+    }
+
+    fn state(&self, at: SharedPointer) -> Result<State, Fault> {
+        self.memory.check_mbarrier(at)?;
+        self.units.mbarriers.state(at).ok_or_else(|| self.misuse(at, "nothing has initialised"))
+    }
+
+    fn unmet(&self, at: SharedPointer, phase: u32) -> Result<Option<Wait>, Fault> {
+        if at.block != self.block {
+            return Err(illegal("a thread can wait only on an mbarrier of its own block"));
+        }
+        let parity = phase % 2 == 1;
+        Ok((!self.state(at)?.has_passed(parity)).then_some(Wait::Mbarrier { mbarrier: at, parity }))
+    }
+
+    /// Adds pending bytes, then arrives. Returns the phase that this happened in.
+    fn update(&mut self, at: SharedPointer, arrivals: u32, bytes: i64) -> Result<u64, Fault> {
+        let old = self.state(at)?;
+        let Some(pending_arrivals) = old.pending_arrivals.checked_sub(arrivals) else {
+            let needed = old.pending_arrivals;
+            return Err(self.misuse(
+                at,
+                &format!("{arrivals} arrivals come, but only {needed} are pending, on"),
+            ));
+        };
+        let pending_bytes = old.pending_bytes + bytes;
+        if pending_bytes.unsigned_abs() > MAX_COUNT.into() {
+            return Err(self.misuse(at, &format!("{pending_bytes} pending bytes overflow")));
+        }
+        let new = match (pending_arrivals, pending_bytes) {
+            (0, 0) => State {
+                pending_arrivals: old.expected_arrivals,
+                pending_bytes,
+                phase: old.phase + 1,
+                ..old
+            },
+            _ => State { pending_arrivals, pending_bytes, ..old },
+        };
+        self.units.mbarriers.set(at, Some(new));
+        Ok(old.phase)
+    }
+
+    #[cold]
+    fn misuse(&self, at: SharedPointer, what_happens_to: &str) -> Fault {
+        Fault::new(Kind::BarrierMisuse, format!("{what_happens_to} {}", describe(self.program, at)))
+    }
+}
+
+pub(super) fn describe(program: &Program, at: SharedPointer) -> String {
+    match at.origin.map(|id| &program.shared_buffers[id.0 as usize]) {
+        Some(buffer) => {
+            format!("mbarrier {} of {}", at.offset.saturating_sub(buffer.start) / 8, buffer.name)
+        }
+        None => format!("the mbarrier at shared address {:#x}", at.offset),
+    }
+}

@@ -1,0 +1,164 @@
+//! Global memory, and the writes that a cluster has made to it but not yet published.
+
+use std::borrow::Cow;
+
+use rustc_hash::FxHashMap;
+use tilesim_isa::gpu::{GlobalBuffer, Program};
+
+use super::{POISON, overwrite};
+use crate::{AccessKind, Buffers, Fault, Kind};
+
+const PAGE_BYTES: usize = 128;
+
+pub(in crate::gpu) struct Global<'a> {
+    /// A kernel that writes to an input writes to a copy.
+    inputs: Vec<Cow<'a, [u8]>>,
+    outputs: Vec<&'a mut [u8]>,
+    /// Counts changes.
+    version: u64,
+}
+
+impl<'a> Global<'a> {
+    pub fn new(program: &Program, Buffers { inputs, mut outputs }: Buffers<'a>) -> Self {
+        for (bytes, buffer) in outputs.iter_mut().zip(&program.global_buffers[inputs.len()..]) {
+            if !buffer.starts_defined {
+                bytes.fill(POISON);
+            }
+        }
+        Global { inputs: inputs.into_iter().map(Cow::Borrowed).collect(), outputs, version: 0 }
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self, buffer: usize) -> &[u8] {
+        match self.inputs.get(buffer) {
+            Some(input) => input,
+            None => self.outputs[buffer - self.inputs.len()],
+        }
+    }
+
+    pub fn publish(&mut self, overlay: Overlay) {
+        for page in overlay.pages {
+            let bytes = match page.buffer.checked_sub(self.inputs.len()) {
+                Some(output) => &mut *self.outputs[output],
+                None => self.inputs[page.buffer].to_mut(),
+            };
+            let (bytes, mut rest) = (&mut bytes[page.start..], page.written);
+            while rest != 0 {
+                let start = rest.trailing_zeros() as usize;
+                let run = start..start + (rest >> start).trailing_ones() as usize;
+                rest &= !mask(&run);
+                self.version += u64::from(overwrite(&mut bytes[run.clone()], &page.bytes[run]));
+            }
+        }
+    }
+}
+
+struct Page {
+    buffer: usize,
+    start: usize,
+    /// The page as the cluster sees it.
+    bytes: [u8; PAGE_BYTES],
+    /// A bit per byte.
+    written: u128,
+}
+
+#[derive(Default)]
+pub(in crate::gpu) struct Overlay {
+    pages: Vec<Page>,
+    /// By buffer and start.
+    positions: FxHashMap<(usize, usize), usize>,
+    /// The buffers that have pages here. Reads of the others need no lookup.
+    written_buffers: Vec<usize>,
+}
+
+impl Overlay {
+    pub fn bytes(&self) -> usize {
+        self.pages.len() * size_of::<Page>()
+    }
+
+    #[inline]
+    pub(super) fn read(&self, global: &Global, buffer: usize, offset: usize, bytes: &mut [u8]) {
+        bytes.copy_from_slice(&global.bytes(buffer)[offset..][..bytes.len()]);
+        if self.written_buffers.contains(&buffer) {
+            for (start, in_page, in_access) in split(offset, bytes.len()) {
+                if let Some(&position) = self.positions.get(&(buffer, start)) {
+                    bytes[in_access].copy_from_slice(&self.pages[position].bytes[in_page]);
+                }
+            }
+        }
+    }
+
+    /// Returns whether anything changed.
+    pub(super) fn write(
+        &mut self,
+        global: &Global,
+        buffer: usize,
+        offset: usize,
+        bytes: &[u8],
+    ) -> bool {
+        let mut changed = false;
+        for (start, in_page, in_access) in split(offset, bytes.len()) {
+            let page = self.page(global, buffer, start);
+            page.written |= mask(&in_page);
+            changed |= overwrite(&mut page.bytes[in_page], &bytes[in_access]);
+        }
+        changed
+    }
+
+    fn page(&mut self, global: &Global, buffer: usize, start: usize) -> &mut Page {
+        let position = *self.positions.entry((buffer, start)).or_insert_with(|| {
+            let mut page = Page { buffer, start, bytes: [0; PAGE_BYTES], written: 0 };
+            let published = &global.bytes(buffer)[start..];
+            let count = published.len().min(PAGE_BYTES);
+            page.bytes[..count].copy_from_slice(&published[..count]);
+            if !self.written_buffers.contains(&buffer) {
+                self.written_buffers.push(buffer);
+            }
+            self.pages.push(page);
+            self.pages.len() - 1
+        });
+        &mut self.pages[position]
+    }
+}
+
+type Range = std::ops::Range<usize>;
+
+/// For each page of an access: its start, and their common bytes within the page and the access.
+fn split(offset: usize, count: usize) -> impl Iterator<Item = (usize, Range, Range)> {
+    (offset - offset % PAGE_BYTES..offset + count).step_by(PAGE_BYTES).map(move |start| {
+        let (from, to) = (start.max(offset), (start + PAGE_BYTES).min(offset + count));
+        (start, from - start..to - start, from - offset..to - offset)
+    })
+}
+
+fn mask(bytes: &Range) -> u128 {
+    u128::MAX.checked_shr((PAGE_BYTES - bytes.len()) as u32).unwrap_or(0) << bytes.start
+}
+
+#[cold]
+pub(super) fn out_of_bounds(
+    buffer: &GlobalBuffer,
+    offset: i64,
+    count: usize,
+    kind: AccessKind,
+) -> Fault {
+    let GlobalBuffer { name, shape, element_bits, .. } = buffer;
+    let elements = shape.iter().fold(1i64, |all, &size| all.saturating_mul(size as i64));
+    let first = (8 * offset).div_euclid((*element_bits).into());
+    // The first element that is outside, with the excess in the outermost index.
+    let mut rest = if first < 0 { first } else { first.max(elements) };
+    let mut index = vec![0; shape.len()];
+    for (axis, &size) in shape.iter().enumerate().rev() {
+        let size = (size as i64).max(1);
+        (index[axis], rest) =
+            if axis == 0 { (rest, 0) } else { (rest.rem_euclid(size), rest.div_euclid(size)) };
+    }
+    let message = format!(
+        "a {kind} of {count} bytes reaches element {index:?} of {name}, whose shape is {shape:?}"
+    );
+    Fault::new(Kind::OutOfBounds, message).in_buffer(name, Some(index))
+}

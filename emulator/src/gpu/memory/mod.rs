@@ -1,0 +1,289 @@
+//! The one way to a cluster's data. Every access says who makes it, through which proxy and from
+//! which line, and is held to the bounds of the buffer that its address came from.
+
+mod global;
+mod pointer;
+mod shared;
+mod tensor;
+
+use std::ops::Range;
+
+use tilesim_isa::gpu::address::{RANK_SHIFT, Region};
+use tilesim_isa::gpu::{Address, LANES, Program, SharedId, Space};
+
+pub(super) use global::{Global, Overlay};
+pub(super) use pointer::{Pointer, SharedPointer};
+pub(super) use shared::Footprint;
+pub(super) use tensor::{Allocator, TMEM_STRIDE};
+
+use self::shared::SharedMemory;
+use self::tensor::TensorMemory;
+use crate::{Access, AccessKind, Fault, Kind};
+
+/// What memory holds before it is written: a NaN in every float format that has one.
+const POISON: u8 = 0xff;
+
+/// The memories that last as long as one cluster.
+pub(super) struct ClusterMemory {
+    /// By the block's rank.
+    shared: Vec<SharedMemory>,
+    tensor: Vec<TensorMemory>,
+    /// Thread after thread.
+    local: Vec<u8>,
+    /// Counts the cluster's writes, apart from a thread's that change nothing.
+    version: u64,
+}
+
+impl ClusterMemory {
+    pub fn new(program: &Program, warps: usize) -> ClusterMemory {
+        let blocks = 0..program.shape.blocks_per_cluster();
+        ClusterMemory {
+            shared: blocks.clone().map(|_| SharedMemory::new(program.shape.shared_bytes)).collect(),
+            tensor: blocks.map(|_| TensorMemory::default()).collect(),
+            local: vec![POISON; warps * LANES * program.local_bytes as usize],
+            version: 0,
+        }
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The allocation that a finished cluster has not freed, if there is one.
+    pub fn leaked_tmem(&self) -> Option<(Access, Fault)> {
+        self.tensor.iter().find_map(|memory| memory.allocator.leak())
+    }
+}
+
+pub(super) struct Memory<'a> {
+    program: &'a Program,
+    global: &'a Global<'a>,
+    unpublished: &'a mut Overlay,
+    own: &'a mut ClusterMemory,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(
+        program: &'a Program,
+        global: &'a Global<'a>,
+        unpublished: &'a mut Overlay,
+        own: &'a mut ClusterMemory,
+    ) -> Self {
+        Memory { program, global, unpublished, own }
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.own.shared.len()
+    }
+
+    pub fn version(&self) -> u64 {
+        self.own.version
+    }
+
+    /// Where `value`, the value of `address` in one lane, points.
+    #[inline]
+    pub fn resolve(&self, address: &Address, value: u64, lane: usize) -> Result<Pointer, Fault> {
+        match Region::of(address.space, value) {
+            Region::Shared(shared) => {
+                // A negative index borrows from the rank, so the offset is taken as signed.
+                let block = (shared.wrapping_add(1 << (RANK_SHIFT - 1)) >> RANK_SHIFT) as usize;
+                if block >= self.blocks() {
+                    return Err(self.outside_cluster(shared, address.origin));
+                }
+                let offset = shared.wrapping_sub((block as u32) << RANK_SHIFT);
+                Ok(Pointer::Shared(SharedPointer { block, offset, origin: address.origin }))
+            }
+            Region::Local(offset) => Ok(Pointer::Local { lane, offset }),
+            _ => self.resolve_global(value),
+        }
+    }
+
+    #[inline]
+    pub fn resolve_global(&self, address: u64) -> Result<Pointer, Fault> {
+        match Region::of(Space::Generic, address) {
+            Region::Global { buffer, offset } if buffer < self.program.global_buffers.len() => {
+                Ok(Pointer::Global { buffer, offset })
+            }
+            Region::Parameters { offset } => Ok(Pointer::Parameters { offset }),
+            _ => Err(Fault::new(
+                Kind::OutOfBounds,
+                format!("the address {address:#x} lies in none of the kernel's buffers"),
+            )),
+        }
+    }
+
+    #[inline]
+    pub fn read(&mut self, access: Access, from: Pointer, bytes: &mut [u8]) -> Result<(), Fault> {
+        let range = self.admit(access, AccessKind::Read, from, bytes.len())?;
+        self.fetch(from, range, bytes);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn write(&mut self, access: Access, to: Pointer, bytes: &[u8]) -> Result<(), Fault> {
+        let range = self.admit(access, AccessKind::Write, to, bytes.len())?;
+        let changed = match to {
+            Pointer::Global { buffer, .. } => {
+                self.unpublished.write(self.global, buffer, range.start, bytes)
+            }
+            Pointer::Shared(SharedPointer { block, .. }) => {
+                self.own.shared[block].write(range, bytes, self.own.version + 1)
+            }
+            Pointer::Local { .. } => overwrite(&mut self.own.local[range], bytes),
+            Pointer::Parameters { .. } => {
+                return Err(super::illegal("a kernel's parameters cannot be written"));
+            }
+        };
+        self.own.version += u64::from(changed);
+        Ok(())
+    }
+
+    /// A block's whole shared memory, of which the caller reads only `footprint`.
+    pub fn read_shared(
+        &mut self,
+        access: Access,
+        block: usize,
+        origin: Option<SharedId>,
+        footprint: &Footprint,
+    ) -> Result<&[u8], Fault> {
+        self.admit_footprint(access, AccessKind::Read, block, origin, footprint)?;
+        Ok(self.own.shared[block].bytes())
+    }
+
+    /// A block's whole shared memory, of which the caller writes only `footprint`.
+    pub fn write_shared(
+        &mut self,
+        access: Access,
+        block: usize,
+        origin: Option<SharedId>,
+        footprint: &Footprint,
+    ) -> Result<&mut [u8], Fault> {
+        self.admit_footprint(access, AccessKind::Write, block, origin, footprint)?;
+        self.own.version += 1;
+        Ok(self.own.shared[block].bytes_mut(footprint.span(), self.own.version))
+    }
+
+    /// Whether `footprint`, which has been admitted before, may have changed after `version`.
+    pub fn shared_changed_since(&self, block: usize, footprint: &Footprint, version: u64) -> bool {
+        self.own.shared[block].last_write(footprint.span()) > version
+    }
+
+    /// An mbarrier's operations are atomic, so only their place matters.
+    pub fn check_mbarrier(&self, at: SharedPointer) -> Result<(), Fault> {
+        shared::check_bounds(self.program, at.aligned(8, "an mbarrier")?, 8, AccessKind::Write)
+    }
+
+    /// The bytes of a global buffer from `pointer` on.
+    pub fn bytes_after(&self, pointer: Pointer) -> u64 {
+        match pointer {
+            Pointer::Global { buffer, offset } => {
+                (self.global.bytes(buffer).len() as i64).saturating_sub(offset).max(0) as u64
+            }
+            _ => 0,
+        }
+    }
+
+    /// Tensor memory from the first of `lanes` and `columns` on, in rows of [`TMEM_STRIDE`].
+    pub fn tmem(
+        &mut self,
+        _access: Access,
+        kind: AccessKind,
+        block: usize,
+        lanes: Range<u32>,
+        columns: Range<u32>,
+    ) -> Result<&mut [u32], Fault> {
+        self.own.version += u64::from(kind == AccessKind::Write);
+        self.own.tensor[block].cells(kind, lanes, columns)
+    }
+
+    pub fn tmem_allocator(&mut self, block: usize) -> &mut Allocator {
+        &mut self.own.tensor[block].allocator
+    }
+
+    fn admit_footprint(
+        &mut self,
+        _access: Access,
+        kind: AccessKind,
+        block: usize,
+        origin: Option<SharedId>,
+        footprint: &Footprint,
+    ) -> Result<(), Fault> {
+        let span = footprint.span();
+        shared::check_bounds(
+            self.program,
+            SharedPointer { block, offset: span.start as u32, origin },
+            span.len(),
+            kind,
+        )
+    }
+
+    /// Checks an access of `count` bytes, and returns their place in the memory that holds them.
+    #[inline]
+    fn admit(
+        &mut self,
+        access: Access,
+        kind: AccessKind,
+        at: Pointer,
+        count: usize,
+    ) -> Result<Range<usize>, Fault> {
+        let within = |offset: i64, size: usize| {
+            usize::try_from(offset).ok().filter(|start| start + count <= size)
+        };
+        let outside = |what| {
+            Fault::new(Kind::OutOfBounds, format!("a {kind} of {count} bytes is outside {what}"))
+        };
+        let start = match at {
+            Pointer::Global { buffer, offset } => within(offset, self.global.bytes(buffer).len())
+                .ok_or_else(|| {
+                global::out_of_bounds(&self.program.global_buffers[buffer], offset, count, kind)
+            })?,
+            Pointer::Shared(pointer) => {
+                shared::check_bounds(self.program, pointer, count, kind)?;
+                pointer.offset as usize
+            }
+            Pointer::Parameters { offset } => within(offset, self.program.parameters.len())
+                .ok_or_else(|| outside("the kernel's parameters"))?,
+            Pointer::Local { lane, offset } => {
+                let size = self.program.local_bytes as usize;
+                let start = within(offset.into(), size)
+                    .ok_or_else(|| outside("the thread's local memory"))?;
+                (access.actor as usize * LANES + lane) * size + start
+            }
+        };
+        Ok(start..start + count)
+    }
+
+    #[inline]
+    fn fetch(&self, from: Pointer, range: Range<usize>, bytes: &mut [u8]) {
+        let source = match from {
+            Pointer::Global { buffer, .. } => {
+                return self.unpublished.read(self.global, buffer, range.start, bytes);
+            }
+            Pointer::Shared(SharedPointer { block, .. }) => self.own.shared[block].bytes(),
+            Pointer::Parameters { .. } => &self.program.parameters,
+            Pointer::Local { .. } => &self.own.local,
+        };
+        bytes.copy_from_slice(&source[range]);
+    }
+
+    #[cold]
+    fn outside_cluster(&self, address: u32, origin: Option<SharedId>) -> Fault {
+        let message = format!(
+            "the shared address {address:#x} is outside the cluster's {} blocks",
+            self.blocks()
+        );
+        let fault = Fault::new(Kind::OutOfBounds, message);
+        match origin {
+            Some(id) => fault.in_buffer(&self.program.shared_buffers[id.0 as usize].name, None),
+            None => fault,
+        }
+    }
+}
+
+/// Returns whether anything changed.
+#[inline]
+fn overwrite(old: &mut [u8], new: &[u8]) -> bool {
+    let changed = old != new;
+    old.copy_from_slice(new);
+    changed
+}

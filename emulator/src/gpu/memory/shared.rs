@@ -1,0 +1,124 @@
+//! One block's shared memory.
+
+use std::ops::Range;
+
+use tilesim_isa::gpu::Program;
+use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
+
+use super::{POISON, SharedPointer, overwrite};
+use crate::{AccessKind, Fault, Kind};
+
+const PAGE_BYTES: usize = 1024;
+
+pub(super) struct SharedMemory {
+    /// Indexed by shared address.
+    bytes: Vec<u8>,
+    /// The cluster's version when each page last changed.
+    page_versions: Vec<u64>,
+}
+
+impl SharedMemory {
+    pub fn new(dynamic_bytes: u32) -> SharedMemory {
+        let size = (DYNAMIC_SHARED_START + dynamic_bytes) as usize;
+        SharedMemory {
+            bytes: vec![POISON; size],
+            page_versions: vec![0; size.div_ceil(PAGE_BYTES)],
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn bytes_mut(&mut self, changing: Range<usize>, version: u64) -> &mut [u8] {
+        self.page_versions[pages(changing)].fill(version);
+        &mut self.bytes
+    }
+
+    /// Returns whether anything changed.
+    #[inline]
+    pub fn write(&mut self, range: Range<usize>, bytes: &[u8], version: u64) -> bool {
+        let changed = overwrite(&mut self.bytes[range.clone()], bytes);
+        if changed {
+            self.bytes_mut(range, version);
+        }
+        changed
+    }
+
+    pub fn last_write(&self, range: Range<usize>) -> u64 {
+        self.page_versions[pages(range)].iter().copied().max().unwrap_or(0)
+    }
+}
+
+fn pages(bytes: Range<usize>) -> Range<usize> {
+    bytes.start / PAGE_BYTES..bytes.end.div_ceil(PAGE_BYTES)
+}
+
+/// The bytes of shared memory that one asynchronous operation touches: 16-byte chunks, in the
+/// order in which it takes them.
+#[derive(Default)]
+pub(in crate::gpu) struct Footprint {
+    chunks: Vec<u32>,
+    span: Range<usize>,
+}
+
+impl Footprint {
+    pub const CHUNK: usize = 16;
+
+    pub fn set(&mut self, chunks: impl Iterator<Item = u32>) {
+        self.chunks.clear();
+        chunks.for_each(|chunk| self.chunks.push(chunk));
+        let (first, last) = self
+            .chunks
+            .iter()
+            .fold((u32::MAX, 0), |(low, high), &chunk| (low.min(chunk), high.max(chunk)));
+        self.span = first.min(last) as usize..last as usize + Self::CHUNK;
+    }
+
+    pub(super) fn span(&self) -> Range<usize> {
+        self.span.clone()
+    }
+
+    pub fn gather(&self, shared: &[u8], packed: &mut Vec<u8>) {
+        packed.resize(self.chunks.len() * Self::CHUNK, 0);
+        for (chunk, &address) in packed.chunks_exact_mut(Self::CHUNK).zip(&self.chunks) {
+            chunk.copy_from_slice(&shared[address as usize..][..Self::CHUNK]);
+        }
+    }
+
+    pub fn scatter(&self, packed: &[u8], shared: &mut [u8]) {
+        for (chunk, &address) in packed.chunks_exact(Self::CHUNK).zip(&self.chunks) {
+            shared[address as usize..][..Self::CHUNK].copy_from_slice(chunk);
+        }
+    }
+}
+
+#[inline]
+pub(super) fn check_bounds(
+    program: &Program,
+    at: SharedPointer,
+    count: usize,
+    kind: AccessKind,
+) -> Result<(), Fault> {
+    let check = |name: &str, start: u32, bytes: u32| {
+        let offset = i64::from(at.offset as i32) - i64::from(start);
+        if offset >= 0 && offset + count as i64 <= bytes.into() {
+            Ok(())
+        } else {
+            Err(out_of_bounds(name, bytes, offset, count, kind))
+        }
+    };
+    if let Some(id) = at.origin {
+        let buffer = &program.shared_buffers[id.0 as usize];
+        check(&buffer.name, buffer.start, buffer.bytes)?;
+    }
+    check("the block's shared memory", DYNAMIC_SHARED_START, program.shape.shared_bytes)
+}
+
+#[cold]
+fn out_of_bounds(name: &str, size: u32, offset: i64, count: usize, kind: AccessKind) -> Fault {
+    let end = offset + count as i64;
+    let message =
+        format!("a {kind} of bytes {offset}..{end} is outside {name}, which has {size} bytes");
+    Fault::new(Kind::OutOfBounds, message).in_buffer(name, None)
+}

@@ -1,0 +1,98 @@
+//! One block's tensor memory and its allocator (PTX 9.7.16.1).
+
+use std::ops::Range;
+
+use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, TMEM_LANES};
+
+use super::POISON;
+use crate::gpu::illegal;
+use crate::{Access, AccessKind, Fault, Kind};
+
+/// The words from one lane to the next. The padding keeps lanes out of each other's cache sets.
+pub(in crate::gpu) const TMEM_STRIDE: usize = TMEM_COLUMNS as usize + 16;
+
+#[derive(Default)]
+pub(super) struct TensorMemory {
+    /// Empty until the first access.
+    cells: Vec<u32>,
+    pub allocator: Allocator,
+}
+
+impl TensorMemory {
+    pub fn cells(
+        &mut self,
+        kind: AccessKind,
+        lanes: Range<u32>,
+        columns: Range<u32>,
+    ) -> Result<&mut [u32], Fault> {
+        if lanes.end > TMEM_LANES || !self.allocator.covers(&columns) {
+            let allocated: Vec<_> =
+                self.allocator.allocations.iter().map(|(columns, _)| columns).collect();
+            let message = format!(
+                "a {kind} of lanes {lanes:?} and columns {columns:?} is outside tensor memory, \
+                 where the block has {TMEM_LANES} lanes of the columns {allocated:?}"
+            );
+            return Err(Fault::new(Kind::OutOfBounds, message).in_buffer("tensor memory", None));
+        }
+        self.cells.resize(TMEM_LANES as usize * TMEM_STRIDE, u32::from_ne_bytes([POISON; 4]));
+        Ok(&mut self.cells[lanes.start as usize * TMEM_STRIDE + columns.start as usize..])
+    }
+}
+
+#[derive(Default)]
+pub(in crate::gpu) struct Allocator {
+    /// Ordered by column, each with the `tcgen05.alloc` that made it.
+    allocations: Vec<(Range<u32>, Access)>,
+    pub has_relinquished: bool,
+    /// How many allocations the block has come to as one of a pair, and how many it has made.
+    pub paired_begun: u64,
+    pub paired_made: u64,
+}
+
+impl Allocator {
+    /// The first column of the lowest gap that fits, if any does.
+    pub fn allocate(&mut self, count: u32, by: Access) -> Option<u32> {
+        let mut start = 0;
+        for position in 0..=self.allocations.len() {
+            let next = self
+                .allocations
+                .get(position)
+                .map_or(TMEM_COLUMNS..TMEM_COLUMNS, |(columns, _)| columns.clone());
+            if start + count <= next.start {
+                self.allocations.insert(position, (start..start + count, by));
+                return Some(start);
+            }
+            start = next.end;
+        }
+        None
+    }
+
+    pub fn free(&mut self, address: u32, count: u32) -> Result<(), Fault> {
+        let position = self
+            .allocations
+            .iter()
+            .position(|(columns, _)| (columns.start, columns.len()) == (address, count as usize));
+        let position = position.ok_or_else(|| {
+            illegal(format!("no allocation of tensor memory has {count} columns at {address:#x}"))
+        })?;
+        self.allocations.remove(position);
+        Ok(())
+    }
+
+    pub(super) fn leak(&self) -> Option<(Access, Fault)> {
+        let (columns, access) = self.allocations.first()?;
+        let message = format!(
+            "the block exits without freeing these {} columns of tensor memory",
+            columns.len()
+        );
+        Some((*access, Fault::new(Kind::ResourceLimit, message)))
+    }
+
+    fn covers(&self, columns: &Range<u32>) -> bool {
+        let reached = self
+            .allocations
+            .iter()
+            .fold(columns.start, |at, (own, _)| if own.contains(&at) { own.end } else { at });
+        reached >= columns.end
+    }
+}

@@ -1,0 +1,53 @@
+//! The GPU executor.
+//!
+//! `grid` decides which clusters run, `cluster` which of their warps, and `warp` which lanes. `step`
+//! hands each instruction to the file of its family, and those reach data only through `memory`.
+
+mod alu;
+mod barrier;
+mod cluster;
+mod deadlock;
+mod exchange;
+mod grid;
+mod launch_control;
+mod limits;
+mod load_store;
+mod mbarrier;
+mod memory;
+mod operand;
+mod print;
+mod registers;
+mod step;
+mod tcgen05;
+mod tma;
+mod warp;
+mod wgmma;
+
+use tilesim_isa::gpu::Program;
+
+use crate::{Buffers, Fault, Kind, Options, Report, Stop};
+
+/// `buffers` must be those of `program.global_buffers`.
+pub fn run(
+    program: &Program,
+    buffers: Buffers,
+    options: &Options,
+    report: &mut Report,
+) -> Result<(), Stop> {
+    limits::check(program)?;
+    grid::run(program, memory::Global::new(program, buffers), options, report)
+}
+
+#[cold]
+fn illegal(message: impl Into<String>) -> Fault {
+    Fault::new(Kind::IllegalInstruction, message)
+}
+
+/// The positions of the set bits, lowest first.
+fn members(mut mask: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let position = (mask != 0).then(|| mask.trailing_zeros() as usize);
+        mask &= mask.wrapping_sub(1);
+        position
+    })
+}

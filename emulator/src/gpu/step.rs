@@ -1,0 +1,197 @@
+//! One instruction of one warp: what it may use, and how it ends.
+
+use std::ops::{Deref, DerefMut};
+
+use tilesim_isa::SiteId;
+use tilesim_isa::gpu::{Address, Instruction, LANES, Op, Program, Reg, Special};
+
+use super::cluster::Units;
+use super::launch_control::Backlog;
+use super::limits::warps_per_block;
+use super::memory::{Memory, Pointer, SharedPointer};
+use super::registers::{Registers, WriteMask};
+use super::{alu, illegal, members};
+use crate::{Access, Fault, Kind, Proxy};
+
+pub(super) enum Flow {
+    Next,
+    Jump(usize),
+    Exit,
+    /// The instruction is tried again in the warp's next turn.
+    Blocked(Wait),
+    /// It went on, having found that it would have to wait for this.
+    Polled(Wait),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wait {
+    Mbarrier {
+        mbarrier: SharedPointer,
+        parity: bool,
+    },
+    NamedBarrier(usize),
+    ClusterBarrier,
+    /// These lanes of the warp must come to the same instruction.
+    Lanes(u32),
+    TmemColumns(u32),
+    PeerAllocation,
+}
+
+/// What a cluster lends to its warps for a round.
+pub(super) struct Context<'a> {
+    pub program: &'a Program,
+    pub memory: Memory<'a>,
+    pub units: &'a mut Units,
+    pub backlog: &'a mut Backlog,
+    pub printed: &'a mut String,
+}
+
+pub(super) struct Step<'s, 'a> {
+    context: &'s mut Context<'a>,
+    pub registers: &'s mut Registers,
+    /// The rank of the warp's block in the cluster.
+    pub block: usize,
+    block_id: [u32; 3],
+    /// The warp's number in its block.
+    pub warp: usize,
+    /// The lanes that have not exited.
+    pub live: u32,
+    /// The lanes that execute the instruction.
+    pub mask: WriteMask,
+    site: SiteId,
+}
+
+impl<'a> Deref for Step<'_, 'a> {
+    type Target = Context<'a>;
+
+    fn deref(&self) -> &Context<'a> {
+        self.context
+    }
+}
+
+impl DerefMut for Step<'_, '_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        self.context
+    }
+}
+
+impl<'s, 'a> Step<'s, 'a> {
+    pub fn new(
+        context: &'s mut Context<'a>,
+        registers: &'s mut Registers,
+        block: usize,
+        block_id: [u32; 3],
+        warp: usize,
+        live: u32,
+    ) -> Self {
+        let mask = WriteMask { lanes: live, is_whole: true };
+        Step { context, registers, block, block_id, warp, live, mask, site: SiteId::UNKNOWN }
+    }
+
+    #[inline]
+    pub fn execute(&mut self, instruction: &Instruction, active: u32) -> Result<Flow, Fault> {
+        self.mask = WriteMask { lanes: active, is_whole: active == self.live };
+        self.site = instruction.site;
+        match &instruction.op {
+            Op::Alu { op, dst, src } => alu::execute(*op, *dst, *src, self.registers, self.mask),
+            Op::Special { dst, which } => self.special(*dst, *which),
+            Op::Branch { target } => return Ok(Flow::Jump(*target as usize)),
+            Op::Exit => return Ok(Flow::Exit),
+            Op::Trap { message } => return Err(Fault::new(Kind::Assertion, message.to_string())),
+            Op::Print { format, arguments } => self.print(format, arguments)?,
+            // Every access takes effect at once, so a fence has nothing to wait for.
+            Op::Fence(_) => {}
+            Op::Memory(op) => return self.load_or_store(op),
+            Op::Warp(op) => return Ok(self.exchange(op)),
+            Op::Barrier(op) => return self.barrier(op),
+            Op::Mbarrier(op) => return self.mbarrier(op),
+            Op::Tma(op) => return self.tma(op),
+            Op::Wgmma(op) => return self.wgmma(op),
+            Op::Tcgen05(op) => return self.tcgen05(op),
+            Op::TryCancel { response, mbarrier, multicast } => {
+                return self.try_cancel(response, mbarrier, *multicast);
+            }
+        }
+        Ok(Flow::Next)
+    }
+
+    fn special(&mut self, dst: Reg, which: Special) {
+        let (block, warp) = (self.program.shape.block, self.warp);
+        let words = std::array::from_fn(|lane| match which {
+            Special::ThreadId(axis) => {
+                let below: u32 = block[..axis.into()].iter().product();
+                (warp * LANES + lane) as u32 / below % block[usize::from(axis)]
+            }
+            Special::BlockId(axis) => self.block_id[usize::from(axis)],
+            Special::LaneId => lane as u32,
+            Special::ClusterRank => self.block as u32,
+        });
+        self.set_result(dst, words);
+    }
+
+    pub fn memory_and_registers(&mut self) -> (&mut Memory<'a>, &mut Registers) {
+        (&mut self.context.memory, self.registers)
+    }
+
+    /// The lanes that execute the instruction.
+    pub fn lanes(&self) -> impl Iterator<Item = usize> + use<> {
+        members(self.mask.lanes)
+    }
+
+    pub fn first_lane(&self) -> usize {
+        self.mask.lanes.trailing_zeros() as usize
+    }
+
+    /// The warp's number in its cluster.
+    pub fn actor(&self) -> usize {
+        self.block * warps_per_block(&self.program.shape) + self.warp
+    }
+
+    pub fn access(&self, proxy: Proxy) -> Access {
+        Access { actor: self.actor() as u32, proxy, site: self.site }
+    }
+
+    /// For an instruction that `lanes` must execute together: how it ends while some are missing.
+    pub fn await_lanes(&self, lanes: u32) -> Option<Flow> {
+        let missing = lanes & self.live & !self.mask.lanes;
+        (missing != 0).then_some(Flow::Blocked(Wait::Lanes(missing)))
+    }
+
+    pub fn word(&self, reg: Reg, lane: usize) -> u32 {
+        self.registers.words(reg)[lane]
+    }
+
+    /// An operand that must be the same in all the lanes.
+    pub fn agreed(&self, reg: Reg, what: &str) -> Result<u64, Fault> {
+        let value = self.registers.get(reg, self.first_lane());
+        if self.registers.is_uniform(reg)
+            || self.lanes().all(|lane| self.registers.get(reg, lane) == value)
+        {
+            return Ok(value);
+        }
+        Err(illegal(format!("{what} must be the same in every lane of the warp, but it differs")))
+    }
+
+    #[inline]
+    pub fn pointer(&self, address: &Address, lane: usize) -> Result<Pointer, Fault> {
+        self.memory.resolve(address, self.registers.get(address.base, lane), lane)
+    }
+
+    pub fn shared_pointer(&self, address: &Address, lane: usize) -> Result<SharedPointer, Fault> {
+        match self.pointer(address, lane)? {
+            Pointer::Shared(pointer) => Ok(pointer),
+            _ => Err(illegal("the instruction needs an address in shared memory, but got another")),
+        }
+    }
+
+    /// The ranks in a multicast mask.
+    pub fn multicast_blocks(&self, mask: Reg, lane: usize) -> Result<u32, Fault> {
+        let (mask, blocks) = (self.word(mask, lane), self.memory.blocks());
+        if mask >> blocks != 0 {
+            return Err(illegal(format!(
+                "the multicast mask {mask:#b} names blocks outside the cluster of {blocks}"
+            )));
+        }
+        Ok(mask)
+    }
+}

@@ -1,0 +1,106 @@
+//! `tcgen05.ld` and `tcgen05.st`.
+
+use tilesim_isa::gpu::LANES;
+use tilesim_isa::gpu::tcgen05::{TmemAddress, TmemTransfer};
+
+use crate::gpu::illegal;
+use crate::gpu::memory::{Memory, TMEM_STRIDE};
+use crate::gpu::step::Step;
+use crate::{Access, AccessKind, Fault, Proxy};
+
+/// The cells that a warp's transfer touches.
+struct Place {
+    access: Access,
+    block: usize,
+    first: TmemAddress,
+    lanes: u32,
+    columns: u32,
+}
+
+impl Place {
+    fn cells<'m>(&self, memory: &'m mut Memory, kind: AccessKind) -> Result<&'m mut [u32], Fault> {
+        let TmemAddress { lane, column } = self.first;
+        memory.tmem(
+            self.access,
+            kind,
+            self.block,
+            lane..lane + self.lanes,
+            column..column + self.columns,
+        )
+    }
+}
+
+fn width(transfer: &TmemTransfer) -> u32 {
+    1 + u32::from(transfer.packed)
+}
+
+/// Where each thread's part of register number `index` lies within the transfer's cells.
+fn positions(transfer: &TmemTransfer, index: usize) -> [usize; LANES] {
+    std::array::from_fn(|thread| {
+        let cell = transfer.shape.cell(thread as u32, index as u32, width(transfer));
+        cell.lane as usize * TMEM_STRIDE + cell.column as usize
+    })
+}
+
+impl Step<'_, '_> {
+    /// A warp reaches only its own quarter of the lanes (9.7.16.8.1). Mosaic counts lanes from the
+    /// start of that quarter, and CUTLASS from the start of tensor memory.
+    fn place(&self, transfer: &TmemTransfer) -> Result<Place, Fault> {
+        let TmemAddress { lane, column } =
+            (self.agreed(transfer.address, "a tensor memory address")? as u32).into();
+        let (quarter, lanes) = (32 * (self.warp as u32 % 4), transfer.shape.lanes());
+        let first = if lane < 32 { quarter + lane } else { lane };
+        if first < quarter || first + lanes > quarter + 32 {
+            let (own, asked) = (quarter..quarter + 32, first..first + lanes);
+            return Err(illegal(format!(
+                "this warp can reach only lanes {own:?} of tensor memory, not {asked:?}"
+            )));
+        }
+        let last = transfer.shape.cell(
+            LANES as u32 - 1,
+            transfer.registers.len() as u32 - 1,
+            width(transfer),
+        );
+        let (access, columns) = (self.access(Proxy::TensorCore), last.column + width(transfer));
+        Ok(Place {
+            access,
+            block: self.block,
+            first: TmemAddress { lane: first, column },
+            lanes,
+            columns,
+        })
+    }
+
+    pub(super) fn load_tmem(&mut self, transfer: &TmemTransfer) -> Result<(), Fault> {
+        let (place, mask) = (self.place(transfer)?, self.mask);
+        let (memory, registers) = self.memory_and_registers();
+        let cells = place.cells(memory, AccessKind::Read)?;
+        for (index, &reg) in transfer.registers.iter().enumerate() {
+            let read = |at: usize| {
+                if transfer.packed {
+                    (cells[at] & 0xffff) | (cells[at + 1] << 16)
+                } else {
+                    cells[at]
+                }
+            };
+            registers.set_words(reg, mask, &positions(transfer, index).map(read));
+        }
+        Ok(())
+    }
+
+    pub(super) fn store_tmem(&mut self, transfer: &TmemTransfer) -> Result<(), Fault> {
+        let place = self.place(transfer)?;
+        let (memory, registers) = self.memory_and_registers();
+        let cells = place.cells(memory, AccessKind::Write)?;
+        for (index, &reg) in transfer.registers.iter().enumerate() {
+            for (at, &word) in positions(transfer, index).into_iter().zip(registers.words(reg)) {
+                if transfer.packed {
+                    (cells[at], cells[at + 1]) = (word & 0xffff, word >> 16);
+                } else {
+                    cells[at] = word;
+                }
+            }
+        }
+        Ok(())
+    }
+}

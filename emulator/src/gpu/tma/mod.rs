@@ -1,0 +1,139 @@
+//! The bulk copy instructions. A copy moves its data, and signals its mbarrier, when it is issued.
+
+mod tile;
+
+use tilesim_isa::gpu::tma::{Completion, MAX_RANK, TensorMap, Tile, TmaOp};
+use tilesim_isa::gpu::{Address, Reg};
+
+use self::tile::Window;
+use super::memory::{Footprint, Pointer, SharedPointer};
+use super::step::{Context, Flow, Step};
+use super::{illegal, members};
+use crate::{Fault, Proxy};
+
+/// No shared memory is larger, so this only keeps a wild size from being allocated.
+const MAX_COPY_BYTES: u32 = 1 << 20;
+
+impl Step<'_, '_> {
+    pub(super) fn tma(&mut self, op: &TmaOp) -> Result<Flow, Fault> {
+        let access = self.access(Proxy::Async);
+        for lane in self.lanes() {
+            match op {
+                TmaOp::TensorLoad { dst, src, completion } => {
+                    let (window, dst) = (self.window(src, lane)?, self.shared_pointer(dst, lane)?);
+                    let footprint = window.footprint(dst)?;
+                    let Context { memory, units, .. } = &mut **self;
+                    window.read(memory, access, &mut units.staging)?;
+                    self.deliver(dst, &footprint, completion, lane)?;
+                }
+                TmaOp::TensorStore { dst, src } => {
+                    let (window, src) = (self.window(dst, lane)?, self.shared_pointer(src, lane)?);
+                    let footprint = window.footprint(src)?;
+                    let Context { memory, units, .. } = &mut **self;
+                    footprint.gather(
+                        memory.read_shared(access, src.block, src.origin, &footprint)?,
+                        &mut units.staging,
+                    );
+                    window.write(memory, access, &units.staging)?;
+                }
+                TmaOp::Copy { dst, src, bytes, completion } => {
+                    self.bulk_copy(dst, src, *bytes, completion.as_ref(), lane)?
+                }
+                TmaOp::CommitGroup | TmaOp::WaitGroup { .. } => break,
+            }
+        }
+        Ok(Flow::Next)
+    }
+
+    fn window(&mut self, tile: &Tile, lane: usize) -> Result<Window, Fault> {
+        let pointer = self
+            .pointer(&tile.tensor_map, lane)?
+            .aligned(TensorMap::ALIGNMENT as u32, "a tensor map")?;
+        let (access, mut bytes) = (self.access(Proxy::Async), [0; TensorMap::BYTES]);
+        self.memory.read(access, pointer, &mut bytes)?;
+        let map = TensorMap::decode(&bytes).map_err(|error| illegal(error.to_string()))?;
+        if tile.coordinates.len() != map.rank {
+            let count = tile.coordinates.len();
+            return Err(illegal(format!(
+                "the copy has {count} coordinates, but its tensor map has rank {}",
+                map.rank
+            )));
+        }
+        let mut corner = [0; MAX_RANK];
+        for (coordinate, &reg) in corner.iter_mut().zip(&tile.coordinates) {
+            *coordinate = self.word(reg, lane) as i32;
+        }
+        Window::new(map, corner)
+    }
+
+    fn bulk_copy(
+        &mut self,
+        dst: &Address,
+        src: &Address,
+        bytes: Reg,
+        completion: Option<&Completion>,
+        lane: usize,
+    ) -> Result<(), Fault> {
+        let [dst, src] =
+            [dst, src].map(|address| self.pointer(address, lane)?.aligned(16, "a bulk copy"));
+        let (dst, src, bytes, access) =
+            (dst?, src?, self.word(bytes, lane), self.access(Proxy::Async));
+        if bytes % 16 != 0 || bytes > MAX_COPY_BYTES {
+            return Err(illegal(format!(
+                "a bulk copy moves a multiple of 16 bytes that fits shared memory, not {bytes}"
+            )));
+        }
+        if bytes == 0 {
+            return Ok(());
+        }
+        let Context { memory, units, .. } = &mut **self;
+        units.staging.resize(bytes as usize, 0);
+        memory.read(access, src, &mut units.staging)?;
+        let (Pointer::Shared(dst), Some(completion)) = (dst, completion) else {
+            return memory.write(access, dst, &units.staging);
+        };
+        let mut footprint = Footprint::default();
+        footprint.set(
+            (0..bytes).step_by(Footprint::CHUNK).map(|offset| dst.offset.wrapping_add(offset)),
+        );
+        self.deliver(dst, &footprint, completion, lane)
+    }
+
+    /// Puts the staged bytes into the shared memory of each block that the copy goes to.
+    fn deliver(
+        &mut self,
+        dst: SharedPointer,
+        footprint: &Footprint,
+        completion: &Completion,
+        lane: usize,
+    ) -> Result<(), Fault> {
+        let (access, mbarrier) =
+            (self.access(Proxy::Async), self.shared_pointer(&completion.mbarrier, lane)?);
+        let blocks = completion
+            .multicast
+            .map_or(Ok(1 << dst.block), |mask| self.multicast_blocks(mask, lane))?;
+        for block in members(blocks) {
+            let signalled = match (completion.multicast, completion.paired) {
+                (None, _) => mbarrier.block,
+                (Some(_), false) => block,
+                // The mbarrier's address picks the even or the odd block of each receiving pair.
+                (Some(_), true) => (block & !1) | (mbarrier.block & 1),
+            };
+            if (signalled ^ block) >> usize::from(completion.paired) != 0
+                || signalled >= self.memory.blocks()
+            {
+                return Err(illegal(format!(
+                    "a copy into block {block} of the cluster cannot signal an mbarrier in block {signalled}"
+                )));
+            }
+            let Context { memory, units, .. } = &mut **self;
+            footprint.scatter(
+                &units.staging,
+                memory.write_shared(access, block, dst.origin, footprint)?,
+            );
+            let bytes = units.staging.len() as u32;
+            self.complete_bytes(SharedPointer { block: signalled, ..mbarrier }, bytes)?;
+        }
+        Ok(())
+    }
+}

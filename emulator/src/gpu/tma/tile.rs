@@ -1,0 +1,156 @@
+//! Which bytes a tiled TMA copy moves, as measured on an H100. See `docs/gpu.md`.
+
+use std::ops::Range;
+
+use tilesim_isa::gpu::tma::{MAX_RANK, TensorMap, TmaType};
+
+use crate::gpu::illegal;
+use crate::gpu::memory::{Footprint, Memory, SharedPointer};
+use crate::{Access, Fault, Kind};
+
+/// In each 16-bit half of an element that is out of bounds, if the map asks for NaN.
+const NAN_FILL: [u8; 2] = 0x7ff7u16.to_le_bytes();
+/// Four times the largest shared memory: element strides let a legal map's box be larger still.
+const MAX_BOX_BYTES: u64 = 1 << 20;
+
+/// A tensor map's box at some place in its tensor. Its data is row after row, with no padding.
+pub(super) struct Window {
+    map: TensorMap,
+    corner: [i32; MAX_RANK],
+}
+
+impl Window {
+    pub fn new(map: TensorMap, corner: [i32; MAX_RANK]) -> Result<Window, Fault> {
+        let start = i64::from(corner[0]) * i64::from(map.dtype.bytes());
+        if start % 16 != 0 {
+            return Err(illegal(format!(
+                "a TMA copy must start a multiple of 16 bytes into a row, but it starts at byte {start}"
+            )));
+        }
+        let bytes = map.rows() * map.pitch();
+        if bytes > MAX_BOX_BYTES {
+            return Err(Fault::new(
+                Kind::OutOfBounds,
+                format!("a TMA box of {bytes} bytes does not fit shared memory"),
+            ));
+        }
+        Ok(Window { map, corner })
+    }
+
+    /// Where the box's data lies in shared memory.
+    pub fn footprint(&self, at: SharedPointer) -> Result<Footprint, Fault> {
+        let start = at.aligned(128, "a TMA copy's shared memory")?.offset;
+        let (map, mut footprint) = (&self.map, Footprint::default());
+        let (pitch, chunks) =
+            (map.pitch() as u32, (0..map.row_bytes() as u32).step_by(Footprint::CHUNK));
+        let offsets = (0..map.rows() as u32)
+            .flat_map(|row| chunks.clone().map(move |chunk| row * pitch + chunk));
+        footprint.set(offsets.map(|offset| map.swizzle.apply(start.wrapping_add(offset), 0)));
+        Ok(footprint)
+    }
+
+    /// Elements outside the tensor are filled in.
+    pub fn read(
+        &self,
+        memory: &mut Memory,
+        access: Access,
+        data: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
+        let (map, row_bytes) = (&self.map, self.map.row_bytes() as usize);
+        data.resize(map.rows() as usize * row_bytes, 0);
+        let fill = if map.fills_nan { NAN_FILL } else { [0; 2] };
+        let inside = self.bytes_inside(self.tensor_row_bytes());
+        for (row, address) in data.chunks_exact_mut(row_bytes).zip(self.row_addresses()) {
+            if address.is_none() || inside.len() < row_bytes {
+                row.as_chunks_mut().0.fill(fill);
+            }
+            if let Some(address) = address.filter(|_| !inside.is_empty()) {
+                let part = &mut row[inside.clone()];
+                memory.read(
+                    access,
+                    memory.resolve_global(address.wrapping_add(inside.start as u64))?,
+                    part,
+                )?;
+                if matches!(map.dtype, TmaType::Tf32 | TmaType::Tf32Ftz) {
+                    part.as_chunks_mut().0.iter_mut().for_each(|word| {
+                        *word = round_to_tf32(u32::from_le_bytes(*word)).to_le_bytes()
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Elements outside the tensor are skipped, but a row is clipped only to whole 16 bytes.
+    pub fn write(&self, memory: &mut Memory, access: Access, data: &[u8]) -> Result<(), Fault> {
+        if let Some(coordinate) = self.corner.iter().find(|&&coordinate| coordinate < 0) {
+            return Err(illegal(format!(
+                "a TMA store cannot start at the negative coordinate {coordinate}"
+            )));
+        }
+        let inside = self.bytes_inside(self.tensor_row_bytes()).len();
+        let with_spill = self.bytes_inside(self.tensor_row_bytes().next_multiple_of(16)).len();
+        for (row, address) in
+            data.chunks_exact(self.map.row_bytes() as usize).zip(self.row_addresses())
+        {
+            if let Some(address) = address.filter(|_| inside > 0) {
+                let pointer = memory.resolve_global(address)?;
+                // What spills past the buffer lands in the allocator's padding.
+                let count = memory.bytes_after(pointer).clamp(inside as u64, with_spill as u64);
+                memory.write(access, pointer, &row[..count as usize])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn tensor_row_bytes(&self) -> u64 {
+        self.map.sizes[0] * u64::from(self.map.dtype.bytes())
+    }
+
+    fn first_byte(&self) -> i64 {
+        i64::from(self.corner[0]) * i64::from(self.map.dtype.bytes())
+    }
+
+    /// The bytes of a box row that lie within a tensor row of `limit` bytes.
+    fn bytes_inside(&self, limit: u64) -> Range<usize> {
+        let in_box =
+            |byte: i64| (byte - self.first_byte()).clamp(0, self.map.row_bytes() as i64) as usize;
+        in_box(0)..in_box(limit as i64)
+    }
+
+    /// The address that each row of the box would start at, or `None` if it is outside the tensor.
+    fn row_addresses(&self) -> impl Iterator<Item = Option<u64>> {
+        let map = &self.map;
+        let (counts, mut steps) = (
+            std::array::from_fn::<_, MAX_RANK, _>(|d| if d < map.rank { map.steps(d) } else { 1 }),
+            [0; MAX_RANK],
+        );
+        std::iter::repeat_with(move || {
+            let address = (1..map.rank).try_fold(
+                map.address.wrapping_add_signed(self.first_byte()),
+                |address, d| {
+                    let index = (steps[d] * map.element_strides[d])
+                        .checked_add_signed(self.corner[d].into())?;
+                    (index < map.sizes[d])
+                        .then(|| address.wrapping_add(index.wrapping_mul(map.strides[d])))
+                },
+            );
+            for d in 1..map.rank {
+                steps[d] += 1;
+                if steps[d] < counts[d] {
+                    break;
+                }
+                steps[d] = 0;
+            }
+            address
+        })
+    }
+}
+
+fn round_to_tf32(bits: u32) -> u32 {
+    if f32::from_bits(bits).is_nan() {
+        0x7fff_e000
+    } else {
+        (bits + 0xfff + ((bits >> 13) & 1)) & 0xffff_e000
+    }
+}

@@ -1,0 +1,135 @@
+//! A warp, and how its lanes diverge and meet again.
+//!
+//! Lanes that are at the same instruction form a path. The path that is furthest behind runs, so
+//! the others wait for it where control flow joins. They run ahead only when nothing else helps,
+//! which is the independent progress that PTX promises.
+
+use tilesim_isa::gpu::{Guard, LANES, Program};
+
+use super::registers::Registers;
+use super::step::{Context, Flow, Step, Wait};
+use crate::{Actor, Stop};
+
+/// A path gives way after this many jumps backwards, so that a loop cannot starve other warps.
+const LOOPS_PER_TURN: u32 = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Path {
+    pub pc: usize,
+    pub lanes: u32,
+    /// What blocks it, or what it last polled in vain.
+    pub wait: Option<Wait>,
+    /// Whether it has had its turn in this round.
+    rests: bool,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Warp {
+    /// Ordered by `pc`, which no two share.
+    pub paths: Vec<Path>,
+    /// The rank of its block in the cluster.
+    pub block: usize,
+    pub block_id: [u32; 3],
+    /// Its number in the block.
+    pub index: usize,
+    registers: Registers,
+}
+
+impl Warp {
+    pub fn new(program: &Program, block: usize, block_id: [u32; 3], index: usize) -> Warp {
+        let threads = (program.shape.threads_per_block() as usize - index * LANES).min(LANES);
+        let start = Path { pc: 0, lanes: u32::MAX >> (LANES - threads), wait: None, rests: false };
+        Warp { paths: vec![start], block, block_id, index, registers: Registers::new(program) }
+    }
+
+    pub fn actor(&self) -> Actor {
+        Actor::Warp { block: self.block_id, warp: self.index as u32 }
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.paths.is_empty()
+    }
+
+    /// Returns whether any instruction was completed.
+    pub fn take_turn(&mut self, context: &mut Context, runs_ahead: bool) -> Result<bool, Stop> {
+        let (mut moved, mut loops) = (false, 0);
+        self.paths.iter_mut().for_each(|path| path.rests = false);
+        while let Some(at) = self.paths.iter().position(|path| !path.rests)
+            && (at == 0 || runs_ahead)
+        {
+            let mut path = self.paths.remove(at);
+            let (start, others) =
+                (path.pc, self.paths.iter().fold(0, |lanes, other| lanes | other.lanes));
+            let meeting = self.paths.get(at).map_or(usize::MAX, |next| next.pc);
+            let (flow, active) = self.run(&mut path, others, meeting, context)?;
+            moved |= path.pc != start || !matches!(flow, Flow::Blocked(_));
+            match flow {
+                Flow::Blocked(wait) => self.add(Path { wait: Some(wait), rests: true, ..path }),
+                Flow::Jump(target) => {
+                    loops += u32::from(target <= path.pc);
+                    let rests = target <= path.pc && loops >= LOOPS_PER_TURN;
+                    self.add(Path { pc: target, lanes: active, rests, ..path.clone() });
+                    self.add(Path { pc: path.pc + 1, lanes: path.lanes & !active, ..path });
+                }
+                Flow::Exit => {
+                    self.add(Path { pc: path.pc + 1, lanes: path.lanes & !active, ..path });
+                    if self.has_exited() {
+                        context.units.barriers.exit(self.block, self.index);
+                    }
+                }
+                Flow::Next | Flow::Polled(_) => self.add(path),
+            }
+        }
+        Ok(moved)
+    }
+
+    /// Runs straight on, up to `meeting` or an instruction that ends otherwise than by the next.
+    /// Returns how that one ended, and for which lanes.
+    fn run(
+        &mut self,
+        path: &mut Path,
+        others: u32,
+        meeting: usize,
+        context: &mut Context,
+    ) -> Result<(Flow, u32), Stop> {
+        let (program, actor) = (context.program, self.actor());
+        let mut step = Step::new(
+            context,
+            &mut self.registers,
+            self.block,
+            self.block_id,
+            self.index,
+            path.lanes | others,
+        );
+        while path.pc < meeting {
+            let Some(instruction) = program.instructions.get(path.pc) else {
+                return Ok((Flow::Exit, path.lanes));
+            };
+            let active = match instruction.guard {
+                Some(Guard { predicate, negated: true }) => {
+                    path.lanes & !step.registers.truths(predicate)
+                }
+                Some(Guard { predicate, .. }) => path.lanes & step.registers.truths(predicate),
+                None => path.lanes,
+            };
+            if active != 0 {
+                match step.execute(instruction, active) {
+                    Ok(Flow::Next) => {}
+                    Ok(Flow::Polled(wait)) => path.wait = Some(wait),
+                    Ok(flow) => return Ok((flow, active)),
+                    Err(fault) => return Err(fault.at(&program.sites[instruction.site], actor)),
+                }
+            }
+            path.pc += 1;
+        }
+        Ok((Flow::Next, path.lanes))
+    }
+
+    fn add(&mut self, path: Path) {
+        match self.paths.binary_search_by_key(&path.pc, |other| other.pc) {
+            _ if path.lanes == 0 => {}
+            Ok(at) => self.paths[at] = Path { lanes: self.paths[at].lanes | path.lanes, ..path },
+            Err(at) => self.paths.insert(at, path),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! `wgmma`. Each warp of the warpgroup computes its own 16 rows, when it issues the instruction.
+
+use tilesim_isa::gpu::LANES;
+use tilesim_isa::gpu::descriptor::MatrixDescriptor;
+use tilesim_isa::gpu::wgmma::{
+    Descriptor, Lhs, ROWS_PER_WARP, Wgmma, WgmmaOp, accumulator_position, lhs_position,
+};
+use tilesim_isa::mma::{Accumulator, DEPTH_BYTES};
+
+use super::cluster::Units;
+use super::illegal;
+use super::operand::Source;
+use super::registers::Lanes;
+use super::step::{Context, Flow, Step};
+use crate::tensor_core::{Side, multiply_accumulate};
+use crate::{Fault, Proxy};
+
+const WARPGROUP_THREADS: u32 = 128;
+
+impl Step<'_, '_> {
+    pub(super) fn wgmma(&mut self, op: &WgmmaOp) -> Result<Flow, Fault> {
+        if let Some(blocked) = self.await_lanes(u32::MAX) {
+            return Ok(blocked);
+        }
+        let WgmmaOp::Mma(mma) = op else { return Ok(Flow::Next) };
+        if self.live != u32::MAX
+            || self.warp as u32 / 4 >= self.program.shape.threads_per_block() / WARPGROUP_THREADS
+        {
+            return Err(illegal("`wgmma` needs all 128 threads of a warpgroup"));
+        }
+        self.fetch_lhs(mma)?;
+        let (access, b) = (self.access(Proxy::Async), self.source(mma, &mma.b, Side::B)?);
+        let mut tile = std::mem::take(&mut self.units.accumulator);
+        tile.resize(ROWS_PER_WARP * mma.n as usize, 0);
+        if self.agreed(mma.accumulate, "`scale-d`")? != 0 {
+            self.gather_accumulator(mma, &mut tile)
+        } else {
+            tile.fill(0)
+        }
+        let Context { memory, units: Units { operands, .. }, .. } = &mut **self;
+        let b = operands.kept_b.fetch(memory, access, &b)?;
+        multiply_accumulate(mma.arithmetic, &operands.a.operand, b, &mut tile, mma.n as usize);
+        self.scatter_accumulator(mma, &tile);
+        self.units.accumulator = tile;
+        Ok(Flow::Next)
+    }
+
+    fn source(&self, mma: &Wgmma, descriptor: &Descriptor, side: Side) -> Result<Source, Fault> {
+        let (index, element, first, count) = match side {
+            Side::A => {
+                (0, mma.arithmetic.a, (self.warp % 4 * ROWS_PER_WARP) as u32, ROWS_PER_WARP as u32)
+            }
+            Side::B => (1, mma.arithmetic.b, 0, mma.n),
+        };
+        Ok(Source {
+            block: self.block,
+            descriptor: MatrixDescriptor::of_wgmma(
+                self.agreed(descriptor.bits, "a matrix descriptor")?,
+            ),
+            origin: descriptor.origin,
+            element,
+            first,
+            count,
+            transposed: mma.transpose[index],
+            negated: mma.negate[index],
+        })
+    }
+
+    fn fetch_lhs(&mut self, mma: &Wgmma) -> Result<(), Fault> {
+        match &mma.a {
+            Lhs::Shared(descriptor) => {
+                let (access, source) =
+                    (self.access(Proxy::Async), self.source(mma, descriptor, Side::A)?);
+                let Context { memory, units, .. } = &mut **self;
+                units.operands.a.fetch(memory, access, Side::A, &source)
+            }
+            Lhs::Registers(registers) => {
+                let mut rows = [[0; DEPTH_BYTES]; ROWS_PER_WARP];
+                for (index, &reg) in registers.iter().enumerate() {
+                    for (lane, word) in self.registers.words(reg).iter().enumerate() {
+                        let (row, position) = lhs_position(lane, index);
+                        rows[row].as_chunks_mut().0[position] = word.to_le_bytes();
+                    }
+                }
+                self.units.operands.a.operand.decode(
+                    Side::A,
+                    mma.arithmetic.a,
+                    mma.negate[0],
+                    &rows,
+                );
+                Ok(())
+            }
+        }
+    }
+
+    fn gather_accumulator(&self, mma: &Wgmma, tile: &mut [u32]) {
+        let n = mma.n as usize;
+        for pair in 0..n / 4 {
+            let (even, odd): (Lanes, Lanes) = if mma.arithmetic.d == Accumulator::F16 {
+                let words = self.registers.words(mma.c[pair]);
+                (words.map(|word| word & 0xffff), words.map(|word| word >> 16))
+            } else {
+                (*self.registers.words(mma.c[2 * pair]), *self.registers.words(mma.c[2 * pair + 1]))
+            };
+            for quad in (0..LANES).step_by(4) {
+                let cells = &mut tile[quad_start(quad, pair, n)..][..8];
+                for lane in 0..4 {
+                    (cells[2 * lane], cells[2 * lane + 1]) = (even[quad + lane], odd[quad + lane]);
+                }
+            }
+        }
+    }
+
+    fn scatter_accumulator(&mut self, mma: &Wgmma, tile: &[u32]) {
+        let n = mma.n as usize;
+        for pair in 0..n / 4 {
+            let (mut even, mut odd) = ([0; LANES], [0; LANES]);
+            for quad in (0..LANES).step_by(4) {
+                let cells = &tile[quad_start(quad, pair, n)..][..8];
+                for lane in 0..4 {
+                    (even[quad + lane], odd[quad + lane]) = (cells[2 * lane], cells[2 * lane + 1]);
+                }
+            }
+            if mma.arithmetic.d == Accumulator::F16 {
+                self.registers.set_words(
+                    mma.d[pair],
+                    self.mask,
+                    &std::array::from_fn(|lane| even[lane] | (odd[lane] << 16)),
+                );
+            } else {
+                self.registers.set_words(mma.d[2 * pair], self.mask, &even);
+                self.registers.set_words(mma.d[2 * pair + 1], self.mask, &odd);
+            }
+        }
+    }
+}
+
+/// Four lanes' pairs of elements are eight neighbouring cells of a row. This is the first.
+#[inline(always)]
+fn quad_start(first_lane: usize, pair: usize, n: usize) -> usize {
+    let (row, column) = accumulator_position(first_lane, 2 * pair);
+    row * n + column
+}
