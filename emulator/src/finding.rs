@@ -88,6 +88,7 @@ impl fmt::Display for Finding {
 pub struct Fault(Box<Cause>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "`Fault` boxes it whole")]
 enum Cause {
     Finding(Finding),
     Unsupported(String),

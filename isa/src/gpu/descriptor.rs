@@ -38,15 +38,15 @@ impl MatrixDescriptor {
         }
     }
 
-    /// Blackwell keeps Hopper's fields, and adds a version and two modes.
+    /// Blackwell keeps Hopper's fields, and adds two modes. The manual also wants 0b001 in bits 46
+    /// to 48, but Mosaic leaves them zero in kernels that run on the chip, so they are not read.
     pub fn of_tcgen05(bits: u64) -> Result<Self, BadDescriptor> {
         let invalid =
             |why| Err(BadDescriptor::Invalid(format!("matrix descriptor {bits:#018x} {why}")));
-        match (bits >> 61, (bits >> 46) & 7, (bits >> 52) & 1) {
-            (3 | 5 | 7, ..) => invalid("has an invalid swizzle mode"),
-            (_, 0 | 2.., _) => invalid("must have 0b001 in bits 46 to 48"),
-            (_, _, 1) => invalid("has an absolute leading address, which needs sm_103a"),
-            (1, ..) => Err(BadDescriptor::Unsupported("the 128-byte swizzle with 32-byte atoms")),
+        match (bits >> 61, (bits >> 52) & 1) {
+            (3 | 5 | 7, _) => invalid("has an invalid swizzle mode"),
+            (_, 1) => invalid("has an absolute leading address, which needs sm_103a"),
+            (1, _) => Err(BadDescriptor::Unsupported("the 128-byte swizzle with 32-byte atoms")),
             _ => Ok(Self::of_wgmma(bits)),
         }
     }

@@ -82,5 +82,5 @@ fn is_legal_shape(kind: Kind, paired: bool, m: u32, n: u32) -> bool {
         (_, false) => 8,
         (_, true) => 16,
     };
-    matches!(m >> u32::from(paired), 64 | 128) && (1..=256).contains(&n) && n % n_step == 0
+    matches!(m >> u32::from(paired), 64 | 128) && (1..=256).contains(&n) && n.is_multiple_of(n_step)
 }

@@ -118,7 +118,7 @@ impl TensorMap {
         if !(1..=MAX_RANK).contains(&self.rank) {
             return Err(TensorMapError::Rank(self.rank));
         }
-        if self.address % 16 != 0 || self.address >> 57 != 0 {
+        if !self.address.is_multiple_of(16) || self.address >> 57 != 0 {
             return Err(TensorMapError::Address(self.address));
         }
         if self.fills_nan && !self.dtype.is_float() {
@@ -153,7 +153,7 @@ impl TensorMap {
             }
         }
         let bytes = self.strides[dimension];
-        if dimension > 0 && (bytes % 16 != 0 || bytes >> 40 != 0) {
+        if dimension > 0 && (!bytes.is_multiple_of(16) || bytes >> 40 != 0) {
             return Err(TensorMapError::Stride { dimension, bytes });
         }
         Ok(())
