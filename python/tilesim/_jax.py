@@ -209,7 +209,7 @@ class Hook:
         aliases += params.get("input_output_aliases", ())
         module = params["module"]
         name = next(
-            op.attributes["sym_name"].value.removesuffix("_mosaic_gpu_kernel")
+            op.attributes["sym_name"].value.removesuffix("_mosaic_gpu")
             for op in reversed(list(module.body))
             if op.operation.name == "func.func"
         )

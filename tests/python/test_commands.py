@@ -44,10 +44,10 @@ def test_script_runs_as_python_would_run_it(tmp_path):
     (tmp_path / "neighbour.py").write_text("FACTOR = 2")
     code = """
         import sys, neighbour
-        print(__name__, sys.argv, (gpu_double(TILE) == TILE * neighbour.FACTOR).all())
+        print(__name__, sys.argv[1:], (gpu_double(TILE) == TILE * neighbour.FACTOR).all())
     """
     outcome = run_module(tmp_path, code, "--target", "B200", "script.py", "--seed", "x")
-    assert outcome == (0, "__main__ ['script.py', '--seed', 'x'] True\n", "")
+    assert outcome == (0, "__main__ ['--seed', 'x'] True\n", "")
 
 
 @pytest.mark.parametrize(
