@@ -11,6 +11,7 @@ use crate::{Actor, Stop};
 #[serde(into = "&'static str")]
 #[non_exhaustive]
 pub enum Kind {
+    Race,
     Deadlock,
     BarrierMisuse,
     OutOfBounds,
@@ -22,6 +23,7 @@ pub enum Kind {
 impl From<Kind> for &'static str {
     fn from(kind: Kind) -> Self {
         match kind {
+            Kind::Race => "race",
             Kind::Deadlock => "deadlock",
             Kind::BarrierMisuse => "barrier-misuse",
             Kind::OutOfBounds => "out-of-bounds",

@@ -1,9 +1,12 @@
 //! Runs the warps of one cluster in rounds, and notices when they can no longer move.
 
+use std::collections::VecDeque;
+
 use tilesim_isa::gpu::Program;
 
 use super::barrier::Barriers;
 use super::grid::{Grid, Outside};
+use super::launch_control::Response;
 use super::limits::warps_per_block;
 use super::mbarrier::Mbarriers;
 use super::memory::{ClusterMemory, Memory};
@@ -11,12 +14,14 @@ use super::operand::Operands;
 use super::step::Context;
 use super::warp::Warp;
 use super::{deadlock, launch_control};
-use crate::Stop;
+use crate::{Access, Stop};
 
 /// A turn ends after this many rounds if other clusters may be waiting for its writes.
 const ROUNDS_PER_SHORT_TURN: u32 = 64;
 /// Any turn ends once this much waits to be published, which bounds a launch's memory.
 const MAX_UNPUBLISHED_BYTES: usize = 1 << 20;
+/// Bounds the memory of a loop that keeps asking for work and never waits.
+const MAX_RESPONSES_IN_FLIGHT: usize = 1 << 10;
 /// After this many rounds with no effect, diverged lanes may run ahead of their warp.
 const QUIET_BEFORE_RUNNING_AHEAD: u64 = 4;
 /// After this many, the cluster starts to look for a state that repeats. A power of two.
@@ -35,6 +40,8 @@ pub(super) struct Units {
     pub mbarriers: Mbarriers,
     pub barriers: Barriers,
     pub operands: Operands,
+    /// Oldest first.
+    pub responses: VecDeque<Response>,
     /// Space for one instruction's data on its way.
     pub staging: Vec<u8>,
     pub accumulator: Vec<u32>,
@@ -78,6 +85,7 @@ impl Cluster {
                 mbarriers: Mbarriers::default(),
                 barriers: Barriers::new(blocks as usize, warps_per_block),
                 operands: Operands::default(),
+                responses: VecDeque::new(),
                 staging: Vec::new(),
                 accumulator: Vec::new(),
             },
@@ -143,7 +151,17 @@ impl Cluster {
         for &index in &self.order {
             moved |= self.warps[index].take_turn(&mut context, runs_ahead)?;
         }
-        Ok(moved || context.units.barriers.events() != barrier_events)
+        moved |= context.units.barriers.events() != barrier_events;
+        if !moved || runs_ahead || context.units.responses.len() > MAX_RESPONSES_IN_FLIGHT {
+            while let Some(response) = context.units.responses.pop_front() {
+                let Access { actor, site, .. } = response.access;
+                context.land(&response).map_err(|fault| {
+                    fault.at(&program.sites[site], self.warps[actor as usize].actor())
+                })?;
+                moved = true;
+            }
+        }
+        Ok(moved)
     }
 
     fn check_exit(&self, program: &Program) -> Result<(), Stop> {

@@ -1,7 +1,7 @@
 //! Says who waits for what when a cluster can no longer move.
 
 use tilesim_isa::SiteId;
-use tilesim_isa::gpu::{LANES, Op, Program};
+use tilesim_isa::gpu::{LANES, Program};
 
 use super::cluster::Units;
 use super::mbarrier;
@@ -70,12 +70,6 @@ pub(super) fn report(program: &Program, warps: &[Warp], units: &Units) -> Stop {
 
 fn explain(program: &Program, units: &Units, warp: &Warp, path: &Path) -> (Suspicion, String) {
     let spin = || (Suspicion::Spin, "the end of a loop in which nothing changes".to_owned());
-    // A path that is not at an instruction that can block is looping, and its last wait is over.
-    let op = program.instructions.get(path.pc).map(|instruction| &instruction.op);
-    let can_block = matches!(
-        op,
-        Some(Op::Barrier(_) | Op::Warp(_) | Op::Memory(_) | Op::Wgmma(_) | Op::Tcgen05(_))
-    );
     match path.wait {
         Some(Wait::Mbarrier { mbarrier, parity }) => match units.mbarriers.state(mbarrier) {
             Some(state) if !state.has_passed(parity) => {
@@ -99,7 +93,6 @@ fn explain(program: &Program, units: &Units, warp: &Warp, path: &Path) -> (Suspi
             _ => spin(),
         },
         None => spin(),
-        Some(_) if !can_block => spin(),
         Some(Wait::NamedBarrier(id)) => {
             let (arrived, expected) = units.barriers.named_progress(warp.block, id);
             let [arrived, expected] = [arrived, expected].map(|warps| warps as usize * LANES);

@@ -3,6 +3,7 @@
 //! In each round, every resident cluster takes a turn. It sees global memory as the round found it,
 //! and its own writes, which are published afterwards in the order of the clusters. Kernels whose
 //! blocks may be talking to each other publish after every turn instead, and so run on one thread.
+//! Only those share one backlog of unstarted clusters; the others each have a fixed part of it.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -28,8 +29,6 @@ pub(super) struct Grid<'a> {
 /// A cluster's place on the chip. Its state exists only from its first turn to its last.
 struct Resident {
     id: u64,
-    /// The clusters that it may cancel, or that start after it.
-    backlog: Backlog,
     cluster: Option<Box<Cluster>>,
     writes: Overlay,
     printed: String,
@@ -55,83 +54,95 @@ pub(super) fn run(
     let room = options
         .resident_clusters
         .map_or_else(|| limits::resident_clusters(program), |count| count.get() as usize);
-    let backlogs = Backlog::deal(total, room.min(MAX_RESIDENT) as u64, options.seed);
-    let mut residents: Vec<Resident> = backlogs.filter_map(Resident::start).collect();
-    while !residents.is_empty() {
-        let version = global.version();
-        if grid.communicates {
+    let places = total.min(room.min(MAX_RESIDENT) as u64);
+    let mut residents: Vec<Resident> = (0..places).map(Resident::new).collect();
+    if grid.communicates {
+        let mut backlog = Backlog::common(places, total);
+        while !residents.is_empty() {
+            let version = global.version();
             for resident in &mut residents {
-                resident.take_turn(&grid, &global, &|| false);
+                resident.take_turn(&grid, &global, &mut backlog, &|| false);
                 resident.publish(&mut global, report)?;
             }
-        } else {
-            take_turns_in_parallel(&mut residents, &grid, &global);
+            check_progress(program, &residents, global.version() != version)?;
+            residents.retain_mut(|resident| resident.stays_or_is_replaced(&mut backlog));
+        }
+    } else {
+        let backlogs = (0..places).map(|place| Backlog::dealt(place, places, total, options.seed));
+        let mut backlogs: Vec<Backlog> = backlogs.collect();
+        while !residents.is_empty() {
+            let version = global.version();
+            take_turns_in_parallel(&mut residents, &mut backlogs, &grid, &global);
             residents.iter_mut().try_for_each(|resident| resident.publish(&mut global, report))?;
+            check_progress(program, &residents, global.version() != version)?;
+            let pairs = residents.into_iter().zip(backlogs);
+            (residents, backlogs) = pairs
+                .filter_map(|(mut resident, mut backlog)| {
+                    resident.stays_or_is_replaced(&mut backlog).then_some((resident, backlog))
+                })
+                .unzip();
         }
-        if global.version() == version
-            && residents.iter().all(|resident| resident.last_turn == Ok(Turn::Spinning))
-        {
-            let stuck = residents.iter().find_map(|resident| resident.cluster.as_ref());
-            return stuck.map_or(Ok(()), |cluster| Err(cluster.deadlock(program)));
-        }
-        residents = replace_finished(residents);
     }
     Ok(())
 }
 
+fn check_progress(
+    program: &Program,
+    residents: &[Resident],
+    memory_changed: bool,
+) -> Result<(), Stop> {
+    let all_spin = residents.iter().all(|resident| resident.last_turn == Ok(Turn::Spinning));
+    match residents.iter().find_map(|resident| resident.cluster.as_ref()) {
+        Some(cluster) if all_spin && !memory_changed => Err(cluster.deadlock(program)),
+        _ => Ok(()),
+    }
+}
+
 /// The first failure in the order of the clusters is reported, so those after it can give up.
-fn take_turns_in_parallel(residents: &mut [Resident], grid: &Grid, global: &Global) {
+fn take_turns_in_parallel(
+    residents: &mut [Resident],
+    backlogs: &mut [Backlog],
+    grid: &Grid,
+    global: &Global,
+) {
     let first_failure = AtomicUsize::new(usize::MAX);
-    residents.par_iter_mut().enumerate().with_max_len(1).for_each(|(position, resident)| {
-        resident.take_turn(grid, global, &|| first_failure.load(Ordering::Relaxed) < position);
+    let places = residents.par_iter_mut().zip(backlogs).enumerate().with_max_len(1);
+    places.for_each(|(position, (resident, backlog))| {
+        resident
+            .take_turn(grid, global, backlog, &|| first_failure.load(Ordering::Relaxed) < position);
         if resident.last_turn.is_err() {
             first_failure.fetch_min(position, Ordering::Relaxed);
         }
     });
 }
 
-/// A free place goes to the next cluster of its own backlog, or else of one that is held up.
-fn replace_finished(residents: Vec<Resident>) -> Vec<Resident> {
-    let mut free_places = 0;
-    let mut next = Vec::with_capacity(residents.len());
-    for resident in residents {
-        let occupant = if resident.last_turn == Ok(Turn::Finished) {
-            Resident::start(resident.backlog)
-        } else {
-            Some(resident)
-        };
-        free_places += usize::from(occupant.is_none());
-        next.extend(occupant);
-    }
-    for _ in 0..free_places {
-        let backlogs = next.iter_mut().map(|resident| &mut resident.backlog);
-        let Some(taken) = Backlog::take_earliest(backlogs) else { break };
-        next.extend(Resident::start(taken));
-    }
-    next
-}
-
 impl Resident {
-    fn start(mut backlog: Backlog) -> Option<Resident> {
-        let id = backlog.next()?;
-        Some(Resident {
+    fn new(id: u64) -> Resident {
+        Resident {
             id,
-            backlog,
             cluster: None,
             writes: Overlay::default(),
             printed: String::new(),
             last_turn: Ok(Turn::Paused),
-        })
+        }
     }
 
-    fn take_turn(&mut self, grid: &Grid, global: &Global, is_abandoned: &dyn Fn() -> bool) {
+    /// Gives a finished cluster's place to the next one. Returns whether the place is still in use.
+    fn stays_or_is_replaced(&mut self, backlog: &mut Backlog) -> bool {
+        self.last_turn != Ok(Turn::Finished)
+            || backlog.next().map(|id| *self = Resident::new(id)).is_some()
+    }
+
+    fn take_turn(
+        &mut self,
+        grid: &Grid,
+        global: &Global,
+        backlog: &mut Backlog,
+        is_abandoned: &dyn Fn() -> bool,
+    ) {
         let cluster = self.cluster.get_or_insert_with(|| Box::new(Cluster::new(grid, self.id)));
-        let outside = Outside {
-            global,
-            writes: &mut self.writes,
-            backlog: &mut self.backlog,
-            printed: &mut self.printed,
-        };
+        let outside =
+            Outside { global, writes: &mut self.writes, backlog, printed: &mut self.printed };
         self.last_turn = cluster.take_turn(grid, outside, is_abandoned);
         if !matches!(self.last_turn, Ok(Turn::Paused | Turn::Spinning)) {
             self.cluster = None;

@@ -3,39 +3,26 @@
 use tilesim_isa::gpu::{Address, Shape};
 
 use super::memory::SharedPointer;
-use super::step::{Flow, Step};
-use crate::{Fault, Proxy};
+use super::step::{Context, Flow, Step};
+use crate::{Access, Fault, Kind, Proxy};
 
-/// The clusters that are dealt to one place on the chip: a first one, then evenly spaced ones.
-#[derive(Clone, Debug)]
-pub(super) struct Backlog {
-    first: Option<u64>,
-    rest: std::iter::StepBy<std::ops::Range<u64>>,
-}
+/// Clusters that start when a place on the chip comes free, unless they are cancelled first.
+pub(super) struct Backlog(std::iter::StepBy<std::ops::Range<u64>>);
 
 impl Backlog {
-    /// The first clusters start in order. The seed rotates who gets which of the others.
-    pub fn deal(clusters: u64, room: u64, seed: u64) -> impl Iterator<Item = Backlog> {
-        let places = room.min(clusters);
-        (0..places).map(move |place| {
-            let second = places + (place + seed % places) % places;
-            Backlog { first: Some(place), rest: (second..clusters).step_by(places as usize) }
-        })
+    /// All that do not fit the chip's `places`.
+    pub fn common(places: u64, clusters: u64) -> Backlog {
+        Backlog((places..clusters).step_by(1))
     }
 
-    /// Moves the earliest cluster that waits in any of `backlogs` to a backlog of its own.
-    pub fn take_earliest<'a>(backlogs: impl Iterator<Item = &'a mut Backlog>) -> Option<Backlog> {
-        let waiting = backlogs.filter_map(|backlog| Some((backlog.clone().next()?, backlog)));
-        let (_, backlog) = waiting.min_by_key(|(id, _)| *id)?;
-        Some(Backlog { first: backlog.next(), rest: (0..0).step_by(1) })
+    /// One place's share of them. The seed rotates who gets which.
+    pub fn dealt(place: u64, places: u64, clusters: u64, seed: u64) -> Backlog {
+        let first = places + (place + seed % places) % places;
+        Backlog((first..clusters).step_by(places as usize))
     }
-}
 
-impl Iterator for Backlog {
-    type Item = u64;
-
-    fn next(&mut self) -> Option<u64> {
-        self.first.take().or_else(|| self.rest.next())
+    pub fn next(&mut self) -> Option<u64> {
+        self.0.next()
     }
 }
 
@@ -50,34 +37,61 @@ pub(super) fn block_id(shape: &Shape, mut cluster: u64, mut rank: u32) -> [u32; 
     })
 }
 
+const RESPONSE_BYTES: u32 = 16;
+
+/// An answer to `try_cancel` that is on its way to one block.
+///
+/// Unlike a copy's data, it lands only once the cluster has had time to do all else: the work
+/// scheduler is far away. JAX 0.11.2's collective matmul asks twice per mbarrier phase, and
+/// relies on the phase's arrivals coming first.
+pub(super) struct Response {
+    pub access: Access,
+    to: SharedPointer,
+    mbarrier: SharedPointer,
+    /// The first block of the cancelled cluster.
+    cancelled: Option<[u32; 3]>,
+}
+
 impl Step<'_, '_> {
     pub(super) fn try_cancel(
         &mut self,
-        response: &Address,
+        to: &Address,
         mbarrier: &Address,
         multicast: bool,
     ) -> Result<Flow, Fault> {
-        const RESPONSE_BYTES: u32 = 16;
         let access = self.access(Proxy::Async);
         for lane in self.lanes() {
-            let response = self
-                .shared_pointer(response, lane)?
+            let to = self
+                .shared_pointer(to, lane)?
                 .aligned(RESPONSE_BYTES, "a `try_cancel` response")?;
             let mbarrier = self.shared_pointer(mbarrier, lane)?;
             let cancelled = self.backlog.next().map(|id| block_id(&self.program.shape, id, 0));
-            let words = cancelled.map_or([0; 4], |[x, y, z]| [x, y, z, 1]).map(u32::to_le_bytes);
             let blocks =
                 if multicast { 0..self.memory.blocks() } else { self.block..self.block + 1 };
             for block in blocks {
-                self.memory.write(
-                    access,
-                    SharedPointer { block, ..response }.into(),
-                    words.as_flattened(),
-                )?;
-                self.complete_bytes(SharedPointer { block, ..mbarrier }, RESPONSE_BYTES)?;
+                let (to, mbarrier) =
+                    (SharedPointer { block, ..to }, SharedPointer { block, ..mbarrier });
+                let collides = |other: &Response| {
+                    (other.to.block, other.to.offset) == (block, to.offset)
+                        && other.cancelled != cancelled
+                };
+                if self.units.responses.iter().any(collides) {
+                    let message = "two different `try_cancel` responses are on their way to one place, so a cancelled cluster's work is lost";
+                    return Err(Fault::new(Kind::Race, message));
+                }
+                self.units.responses.push_back(Response { access, to, mbarrier, cancelled });
             }
         }
         Ok(Flow::Next)
+    }
+}
+
+impl Context<'_> {
+    pub(super) fn land(&mut self, response: &Response) -> Result<(), Fault> {
+        let words =
+            response.cancelled.map_or([0; 4], |[x, y, z]| [x, y, z, 1]).map(u32::to_le_bytes);
+        self.memory.write(response.access, response.to.into(), words.as_flattened())?;
+        self.complete_bytes(response.mbarrier, RESPONSE_BYTES)
     }
 }
 
@@ -87,12 +101,12 @@ mod tests {
 
     #[test]
     fn every_cluster_is_dealt_once_whatever_the_seed() {
-        for (clusters, room, seed) in
-            [(0, 4, 0), (3, 8, 5), (10, 4, 0), (10, 4, 3), (11, 1, u64::MAX)]
-        {
-            let mut dealt: Vec<u64> = Backlog::deal(clusters, room, seed).flatten().collect();
+        for (clusters, places, seed) in [(3, 3, 5), (10, 4, 0), (10, 4, 3), (11, 1, u64::MAX)] {
+            let shares =
+                (0..places).flat_map(|place| Backlog::dealt(place, places, clusters, seed).0);
+            let mut dealt: Vec<u64> = shares.collect();
             dealt.sort_unstable();
-            assert_eq!(dealt, Vec::from_iter(0..clusters));
+            assert_eq!(dealt, Vec::from_iter(places..clusters));
         }
     }
 

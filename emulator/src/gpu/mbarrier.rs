@@ -8,7 +8,7 @@ use tilesim_isa::gpu::mbarrier::{MAX_COUNT, Mbarrier, MbarrierOp};
 
 use super::illegal;
 use super::memory::SharedPointer;
-use super::step::{Flow, Step, Wait};
+use super::step::{Context, Flow, Step, Wait};
 use crate::{Fault, Kind, Proxy};
 
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +67,8 @@ impl Step<'_, '_> {
                 }
                 MbarrierOp::Arrive { state, count, expect_bytes, may_complete } => {
                     let bytes = expect_bytes.map_or(0, |bytes| self.word(bytes, lane));
-                    let phase = self.update(at, self.word(count, lane), bytes.into())?;
+                    let count = self.word(count, lane);
+                    let phase = self.update(at, count, bytes.into())?;
                     if !may_complete && self.state(at)?.phase != phase {
                         return Err(self
                             .misuse(at, "an arrival marked `noComplete` completes the phase of"));
@@ -75,10 +76,12 @@ impl Step<'_, '_> {
                     self.registers.set(state, lane, phase % 2);
                 }
                 MbarrierOp::ExpectBytes { bytes } => {
-                    _ = self.update(at, 0, self.word(bytes, lane).into())?
+                    let bytes = self.word(bytes, lane);
+                    self.update(at, 0, bytes.into())?;
                 }
                 MbarrierOp::CompleteBytes { bytes } => {
-                    self.complete_bytes(at, self.word(bytes, lane))?
+                    let bytes = self.word(bytes, lane);
+                    self.complete_bytes(at, bytes)?;
                 }
                 MbarrierOp::Wait { phase } => {
                     if let Some(wait) = self.unmet(at, self.word(phase, lane))? {
@@ -96,14 +99,6 @@ impl Step<'_, '_> {
             }
         }
         Ok(flow)
-    }
-
-    pub(super) fn arrive_once(&mut self, at: SharedPointer) -> Result<(), Fault> {
-        self.update(at, 1, 0).map(|_| ())
-    }
-
-    pub(super) fn complete_bytes(&mut self, at: SharedPointer, bytes: u32) -> Result<(), Fault> {
-        self.update(at, 0, -i64::from(bytes)).map(|_| ())
     }
 
     fn initialize(&mut self, at: SharedPointer, count: u32) -> Result<(), Fault> {
@@ -126,17 +121,22 @@ impl Step<'_, '_> {
         Ok(())
     }
 
-    fn state(&self, at: SharedPointer) -> Result<State, Fault> {
-        self.memory.check_mbarrier(at)?;
-        self.units.mbarriers.state(at).ok_or_else(|| self.misuse(at, "nothing has initialised"))
-    }
-
     fn unmet(&self, at: SharedPointer, phase: u32) -> Result<Option<Wait>, Fault> {
         if at.block != self.block {
             return Err(illegal("a thread can wait only on an mbarrier of its own block"));
         }
         let parity = phase % 2 == 1;
         Ok((!self.state(at)?.has_passed(parity)).then_some(Wait::Mbarrier { mbarrier: at, parity }))
+    }
+}
+
+impl Context<'_> {
+    pub(super) fn arrive_once(&mut self, at: SharedPointer) -> Result<(), Fault> {
+        self.update(at, 1, 0).map(|_| ())
+    }
+
+    pub(super) fn complete_bytes(&mut self, at: SharedPointer, bytes: u32) -> Result<(), Fault> {
+        self.update(at, 0, -i64::from(bytes)).map(|_| ())
     }
 
     /// Adds pending bytes, then arrives. Returns the phase that this happened in.
@@ -169,6 +169,11 @@ impl Step<'_, '_> {
     #[cold]
     fn misuse(&self, at: SharedPointer, what_happens_to: &str) -> Fault {
         Fault::new(Kind::BarrierMisuse, format!("{what_happens_to} {}", describe(self.program, at)))
+    }
+
+    fn state(&self, at: SharedPointer) -> Result<State, Fault> {
+        self.memory.check_mbarrier(at)?;
+        self.units.mbarriers.state(at).ok_or_else(|| self.misuse(at, "nothing has initialised"))
     }
 }
 

@@ -53,7 +53,7 @@ impl Warp {
     /// Returns whether any instruction was completed.
     pub fn take_turn(&mut self, context: &mut Context, runs_ahead: bool) -> Result<bool, Stop> {
         let (mut moved, mut loops) = (false, 0);
-        self.paths.iter_mut().for_each(|path| path.rests = false);
+        self.paths.iter_mut().for_each(|path| (path.rests, path.wait) = (false, None));
         while let Some(at) = self.paths.iter().position(|path| !path.rests)
             && (at == 0 || runs_ahead)
         {

@@ -1,0 +1,75 @@
+use std::num::NonZeroU32;
+
+use crate::kernel::Ptx;
+
+#[test]
+fn a_block_sees_its_own_writes_to_global_memory() {
+    let text =
+        "mov.u32 %r0, %ctaid.x; STORE_R0 ld.global.u32 %r0, [%d3]; add.u32 %r0, %r0, 1; STORE_R0";
+    assert_eq!(
+        Ptx::new(&[text]).threads(1).blocks(5000, 1).run().unwrap(),
+        Vec::from_iter(1..=5000)
+    );
+}
+
+#[test]
+fn blocks_can_wait_for_later_ones() {
+    let text = "add.u32 %r1, %ctaid.x, 1; setp.eq.u32 %p0, %r1, %nctaid.x; @%p0 bra last; mad.wide.u32 %d0, %r1, 4, OUTPUT;
+        spin: ld.acquire.gpu.global.u32 %r0, [%d0]; setp.eq.u32 %p1, %r0, 0; @%p1 bra spin;
+        last: add.u32 %r0, %r0, 1; mad.wide.u32 %d1, %ctaid.x, 4, OUTPUT; st.release.gpu.global.u32 [%d1], %r0;";
+    let mut kernel = Ptx::new(&[text]).threads(1).blocks(6, 1);
+    assert_eq!(kernel.run().unwrap(), [6, 5, 4, 3, 2, 1]);
+    kernel.options.resident_clusters = NonZeroU32::new(5);
+    kernel.assert_finding("deadlock", 1, "a loop in which nothing changes");
+}
+
+#[test]
+fn atomics_give_one_result_at_any_thread_count() {
+    let text = "atom.global.add.u32 %r0, [INPUT], 1; STORE_R0";
+    let run_on = |threads| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| Ptx::new(&[text]).threads(64).blocks(40, 1).run().unwrap())
+    };
+    let mut tickets = run_on(4);
+    assert_eq!(tickets, run_on(1));
+    tickets.sort_unstable();
+    assert_eq!(tickets, Vec::from_iter(0..64 * 40));
+}
+
+#[test]
+fn the_first_failing_block_is_reported() {
+    let text = "setp.ge.u32 %p0, %ctaid.x, 7; @%p0 trap;";
+    let Err(tilesim::Error::Finding(finding)) = Ptx::new(&[text]).blocks(500, 1).run() else {
+        panic!("no finding")
+    };
+    assert_eq!(finding.at.actor, tilesim::Actor::Warp { block: [7, 0, 0], warp: 0 });
+}
+
+/// Each block records, for itself and every block that it cancels, who did the work.
+fn steal_work(before: &str) -> Ptx {
+    let text = "mov.u32 %r1, %ctaid.x; mbarrier.init.shared.b64 [SHARED], 1; .reg .b128 response;
+        work: mad.wide.u32 %d0, %r1, 4, OUTPUT; add.u32 %r0, %ctaid.x, 1; st.global.u32 [%d0], %r0;
+        mbarrier.arrive.expect_tx.shared.b64 %d1, [SHARED], 16;
+        clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128 [SHARED+16], [SHARED];
+        wait: mbarrier.try_wait.shared.b64 %p0, [SHARED], %d1; @!%p0 bra wait;
+        ld.shared.b128 response, [SHARED+16]; clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 %p1, response;
+        @%p1 clusterlaunchcontrol.query_cancel.get_first_ctaid::x.b32.b128 %r1, response; @%p1 bra work;";
+    let mut kernel = Ptx::new(&[before, text]).threads(1).blocks(8, 1);
+    kernel.options.resident_clusters = NonZeroU32::new(3);
+    kernel
+}
+
+#[test]
+fn cancelled_blocks_are_dealt_out_by_the_seed() {
+    let mut kernel = steal_work("");
+    assert_eq!(kernel.run().unwrap(), [1, 2, 3, 1, 2, 3, 1, 2]);
+    kernel.options.seed = 1;
+    assert_eq!(kernel.run().unwrap(), [1, 2, 3, 3, 1, 2, 3, 1]);
+}
+
+#[test]
+fn one_block_can_cancel_all_while_the_others_wait_for_it() {
+    let wait = "setp.eq.u32 %p0, %ctaid.x, 0; @%p0 bra go;
+        spin: ld.acquire.gpu.global.u32 %r0, [OUTPUT+28]; setp.eq.u32 %p1, %r0, 0; @%p1 bra spin; go:";
+    assert_eq!(steal_work(wait).run().unwrap(), [1, 2, 3, 1, 1, 1, 1, 1]);
+}

@@ -1,0 +1,8 @@
+//! Small PTX kernels through the frontend and the GPU executor.
+
+mod control_flow;
+mod faults;
+mod folding;
+mod grid;
+mod kernel;
+mod synchronization;
