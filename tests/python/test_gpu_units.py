@@ -35,7 +35,7 @@ def test_swizzle_permutes_16_byte_chunks_by_the_128_byte_line(swizzle):
         ctx.await_async_copy(0)
 
     with tilesim.emulate("h100"):
-        raw = np.asarray(plain_kernel(body, x, x, (like(x), mgpu.Barrier(128)))(x))
+        raw = np.asarray(plain_kernel(body, x, x, (like(x), mgpu.Barrier(1)))(x))
     chunk = np.arange(x.size // 4)
     expected = x.reshape(-1, 4)[chunk ^ (chunk // 8 % (swizzle // 16))]
     np.testing.assert_array_equal(raw.reshape(-1, 4), expected)

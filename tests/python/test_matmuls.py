@@ -1,5 +1,7 @@
 """The matmuls that ship with JAX, unmodified, against NumPy in float64."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -97,16 +99,29 @@ def blackwell_matmul(tile, stages, collective, **options):
         ((256, 128, 64), (128, 64, 64), 2, BF16, {}),
         ((512, 256, 384), (128, 128, 128), 2, BF16, {"grid_tile_width": 2}),
         ((256, 384, 224), (128, 64, 32), 6, F16, {"epilogue_tile_n": 32}),
-        # More tiles than the chip holds, so cluster launch control hands out the rest.
-        ((2048, 2560, 64), (128, 128, 64), 4, F16, {}),
     ],
 )
 def test_blackwell(shape, tile, stages, dtype, options, collective):
     check("b200", blackwell_matmul(tile, stages, collective, **options), shape, dtype)
 
 
+# In JAX 0.11.2 each block of a pair cancels a cluster of its own, and both answers go to both.
+LOSES_TILES = jax.__version__ == "0.11.2"
+PAIRS = [False] if LOSES_TILES else [False, True]
+
+
 @pytest.mark.every_jax
 @pytest.mark.parametrize("collective", [False, True])
+def test_blackwell_with_more_tiles_than_the_chip_holds(collective):
+    matmul = blackwell_matmul((128, 128, 64), 4, collective)
+    is_faulty = collective and LOSES_TILES
+    expected = pytest.raises(tilesim.KernelError, match="two different `try_cancel` responses")
+    with expected if is_faulty else contextlib.nullcontext():
+        check("b200", matmul, (2048, 2560, 64), F16)
+
+
+@pytest.mark.every_jax
+@pytest.mark.parametrize("collective", PAIRS)
 def test_blackwell_bits_do_not_depend_on_who_takes_a_tile(collective):
     matmul = blackwell_matmul((128, 64, 64), 3, collective)
     first, second = (

@@ -188,9 +188,11 @@ impl Step<'_, '_> {
             };
             barriers.events += 1;
             barriers.release_named_if_complete(block, id);
+            // The last to arrive waits for its next turn too, so that it has no head start.
+            return Ok(if waits { Flow::Blocked(Wait::NamedBarrier(id)) } else { Flow::Next });
         }
         match (barriers.blocks[block].released[warp].take(), count) {
-            (None, _) if waits => return Ok(Flow::Blocked(Wait::NamedBarrier(id))),
+            (None, _) => return Ok(Flow::Blocked(Wait::NamedBarrier(id))),
             (Some(total), Some(Count { dst, .. })) => {
                 self.registers.fill(dst, self.mask, total.into())
             }

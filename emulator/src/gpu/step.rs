@@ -17,6 +17,8 @@ pub(super) enum Flow {
     Next,
     Jump(usize),
     Exit,
+    /// The instruction is left for the warp's next turn.
+    Yield,
     /// The instruction is tried again in the warp's next turn.
     Blocked(Wait),
     /// It went on, having found that it would have to wait for this.

@@ -4,7 +4,7 @@
 //! the others wait for it where control flow joins. They run ahead only when nothing else helps,
 //! which is the independent progress that PTX promises.
 
-use tilesim_isa::gpu::{Guard, LANES, Program};
+use tilesim_isa::gpu::{Guard, LANES, Op, Program};
 
 use super::registers::Registers;
 use super::step::{Context, Flow, Step, Wait};
@@ -65,6 +65,7 @@ impl Warp {
             moved |= path.pc != start || !matches!(flow, Flow::Blocked(_));
             match flow {
                 Flow::Blocked(wait) => self.add(Path { wait: Some(wait), rests: true, ..path }),
+                Flow::Yield => self.add(Path { rests: true, ..path }),
                 Flow::Jump(target) => {
                     loops += u32::from(target <= path.pc);
                     let rests = target <= path.pc && loops >= LOOPS_PER_TURN;
@@ -92,7 +93,7 @@ impl Warp {
         meeting: usize,
         context: &mut Context,
     ) -> Result<(Flow, u32), Stop> {
-        let (program, actor) = (context.program, self.actor());
+        let (program, actor, start) = (context.program, self.actor(), path.pc);
         let mut step = Step::new(
             context,
             &mut self.registers,
@@ -113,6 +114,11 @@ impl Warp {
                 None => path.lanes,
             };
             if active != 0 {
+                // A chip's warps run side by side and its copies take a while, so the other warps
+                // get to catch up before one starts.
+                if path.pc != start && matches!(instruction.op, Op::Tma(_)) {
+                    return Ok((Flow::Yield, active));
+                }
                 match step.execute(instruction, active) {
                     Ok(Flow::Next) => {}
                     Ok(Flow::Polled(wait)) => path.wait = Some(wait),

@@ -154,7 +154,9 @@ impl<'t> Parser<'t> {
 
     fn operand(&mut self) -> Parsed<Operand> {
         let first = self.term()?;
-        if self.eat(b'|')? {
+        if let Operand::Integer(value) = first {
+            self.rest_of_expression(value, 0).map(Operand::Integer)
+        } else if self.eat(b'|')? {
             Ok(Operand::Pair(Box::new(first), Box::new(self.term()?)))
         } else if self.eat(b'+')? || self.token == Some(Token::Mark(b'-')) {
             Ok(Operand::Sum(Box::new(first), Box::new(self.nested(Self::operand)?)))
@@ -163,24 +165,62 @@ impl<'t> Parser<'t> {
         }
     }
 
+    /// Applies the operators that follow `left` and bind more tightly than `outer` (4.5.3).
+    fn rest_of_expression(&mut self, mut left: u64, outer: u8) -> Parsed<u64> {
+        loop {
+            let (precedence, apply): (u8, fn(u64, u64) -> u64) = match self.token {
+                Some(Token::Mark(b'|')) => (1, |a, b| a | b),
+                Some(Token::Mark(b'^')) => (2, |a, b| a ^ b),
+                Some(Token::Mark(b'&')) => (3, |a, b| a & b),
+                Some(Token::ShiftLeft) => (4, |a, b| a.unbounded_shl(b as u32)),
+                Some(Token::Mark(b'+')) => (5, u64::wrapping_add),
+                Some(Token::Mark(b'-')) => (5, u64::wrapping_sub),
+                Some(Token::Mark(b'*')) => (6, u64::wrapping_mul),
+                _ => return Ok(left),
+            };
+            if precedence <= outer {
+                return Ok(left);
+            }
+            self.advance()?;
+            let right = self.integer_term()?;
+            left = apply(left, self.rest_of_expression(right, precedence)?);
+        }
+    }
+
+    fn integer_term(&mut self) -> Parsed<u64> {
+        match self.nested(Self::term)? {
+            Operand::Integer(value) => Ok(value),
+            _ => Err(self.error("a constant expression has an operand that is no integer".into())),
+        }
+    }
+
     fn term(&mut self) -> Parsed<Operand> {
-        if self.eat(b'{')? {
-            return self.list(b'}', Self::operand).map(Operand::Vector);
-        }
-        if self.eat(b'[')? {
-            return self.list(b']', Self::operand).map(Operand::Address);
-        }
-        if self.eat(b'!')? {
-            return Ok(Operand::Not(Box::new(self.nested(Self::term)?)));
-        }
-        let negated = self.eat(b'-')?;
-        let term = match self.token {
-            Some(Token::Number(text)) => literal(text, negated),
-            Some(Token::Word(word)) if !negated => Some(named(word)),
-            _ => None,
+        let Some(token) = self.token else { return Err(self.expected("an operand")) };
+        let unexpected = |parser: &Self| parser.expected("an operand");
+        let simple = match token {
+            Token::Number(text) => Some(literal(text).ok_or_else(|| unexpected(self))?),
+            Token::Word(word) => Some(named(word)),
+            Token::Mark(b'{' | b'[' | b'(' | b'!' | b'~' | b'-') => None,
+            _ => return Err(unexpected(self)),
         };
-        let term = term.ok_or_else(|| self.expected("an operand"))?;
-        self.advance().map(|()| term)
+        self.advance()?;
+        Ok(match (simple, token) {
+            (Some(simple), _) => simple,
+            (_, Token::Mark(b'{')) => Operand::Vector(self.list(b'}', Self::operand)?),
+            (_, Token::Mark(b'[')) => Operand::Address(self.list(b']', Self::operand)?),
+            (_, Token::Mark(b'(')) => {
+                let inner = self.nested(Self::operand)?;
+                self.expect(b')').map(|()| inner)?
+            }
+            (_, Token::Mark(b'!')) => Operand::Not(Box::new(self.nested(Self::term)?)),
+            (_, Token::Mark(b'~')) => Operand::Integer(!self.integer_term()?),
+            _ => match self.nested(Self::term)? {
+                Operand::Integer(value) => Operand::Integer(value.wrapping_neg()),
+                Operand::F32(bits) => Operand::F32(bits ^ (1 << 31)),
+                Operand::F64(bits) => Operand::F64(bits ^ (1 << 63)),
+                _ => return Err(self.error("only a number can be negated".into())),
+            },
+        })
     }
 }
 
@@ -192,23 +232,18 @@ fn named(word: &str) -> Operand {
     }
 }
 
-fn literal(text: &str, negated: bool) -> Option<Operand> {
-    let f64_bits = |bits: u64| Operand::F64(bits ^ (u64::from(negated) << 63));
+fn literal(text: &str) -> Option<Operand> {
     if text.contains('.') {
-        return text.parse().ok().map(f64::to_bits).map(f64_bits);
+        return text.parse().ok().map(f64::to_bits).map(Operand::F64);
     }
     let (digits, radix) = match text.split_at_checked(2) {
-        Some(("0f" | "0F", hex)) => {
-            let bits = u32::from_str_radix(hex, 16).ok()?;
-            return Some(Operand::F32(bits ^ (u32::from(negated) << 31)));
-        }
-        Some(("0d" | "0D", hex)) => return u64::from_str_radix(hex, 16).ok().map(f64_bits),
+        Some(("0f" | "0F", hex)) => return u32::from_str_radix(hex, 16).ok().map(Operand::F32),
+        Some(("0d" | "0D", hex)) => return u64::from_str_radix(hex, 16).ok().map(Operand::F64),
         Some(("0x" | "0X", hex)) => (hex, 16),
         Some(("0b" | "0B", binary)) => (binary, 2),
         _ => (text, if text.starts_with('0') { 8 } else { 10 }),
     };
-    let value = u64::from_str_radix(digits.trim_end_matches('U'), radix).ok()?;
-    Some(Operand::Integer(if negated { value.wrapping_neg() } else { value }))
+    u64::from_str_radix(digits.trim_end_matches('U'), radix).ok().map(Operand::Integer)
 }
 
 #[cfg(test)]
@@ -247,6 +282,12 @@ mod tests {
             [Integer(10), Integer(8), Integer(255), Integer(5), Integer(u64::MAX), Integer(0)];
         assert_eq!(operands("op 10, 010, 0xFFU, 0b101, -1, 0;"), expected);
         assert_eq!(operands("op 0f3F800000, -1.5e1;"), [F32(0x3f80_0000), F64((-15f64).to_bits())]);
+    }
+
+    #[test]
+    fn constant_expressions_have_the_precedence_of_c() {
+        let text = "op (0xf0 & 0xcc) ^ 0xaa, 1 | 2 & ~2, 9 - 2 - 3, 1 << 1 + 2 * 2;";
+        assert_eq!(operands(text), [0x6a, 1, 4, 32].map(Integer));
     }
 
     #[test]

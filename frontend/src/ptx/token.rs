@@ -15,6 +15,8 @@ pub(super) enum Token<'t> {
     Number(&'t str),
     #[regex(r#""[^"]*""#)]
     String,
-    #[regex(r"[{}\[\]()<>,;:@!|+=-]", |lexer| lexer.slice().as_bytes()[0])]
+    #[token("<<")]
+    ShiftLeft,
+    #[regex(r"[{}\[\]()<>,;:@!|+=&^~*-]", |lexer| lexer.slice().as_bytes()[0])]
     Mark(u8),
 }

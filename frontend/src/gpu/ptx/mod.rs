@@ -190,6 +190,7 @@ impl<'p> Lowering<'_, 'p> {
             Err(Refusal::Invalid(cause)) if modifiers.are_all_taken() => {
                 invalid(format!("`{opcode}`: {cause}"))
             }
+            Err(Refusal::Unsupported(what)) if !what.is_empty() => unsupported(what),
             Ok(()) if modifiers.are_all_taken() => Ok(()),
             // A modifier that nothing took could change the meaning, the operands' too.
             _ => unsupported(format!("the PTX instruction `{opcode}`")),

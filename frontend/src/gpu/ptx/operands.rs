@@ -5,7 +5,7 @@ use tilesim_isa::gpu::wgmma::Descriptor;
 use tilesim_isa::gpu::{Address, Op, Reg, Space};
 use tilesim_isa::number::{Float, sign_extend};
 
-use super::{Lowered, Lowering, PtxType, Register, Scalar, invalid, unknown_form};
+use super::{Lowered, Lowering, PtxType, Register, Scalar, invalid, unknown_form, unsupported};
 use crate::ptx::Operand;
 
 impl Lowering<'_, '_> {
@@ -27,7 +27,9 @@ impl Lowering<'_, '_> {
             Operand::Name(name) => {
                 match self.scopes.iter().rev().find_map(|scope| scope.registers.get(name)) {
                     Some(found) => Ok(*found),
-                    None if name.starts_with('%') => unknown_form(),
+                    None if name.starts_with('%') => {
+                        unsupported(format!("the special register `{name}`"))
+                    }
                     None => invalid(format!("register `{name}` is not declared")),
                 }
             }
