@@ -6,6 +6,7 @@ mod access;
 mod finding;
 pub mod gpu;
 mod run;
+pub mod single;
 pub mod tensor_core;
 pub mod tpu;
 

@@ -2,6 +2,7 @@
 //!
 //! Everything here is pure data and functions. Nothing knows about memory, scheduling or files.
 
+pub mod config;
 pub mod gpu;
 pub mod mma;
 pub mod number;

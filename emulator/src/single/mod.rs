@@ -1,0 +1,28 @@
+//! One operation at a time, on host arrays.
+//!
+//! Each is checked, then runs on the same units as a whole kernel. A GPU operation becomes a short
+//! program for the GPU executor.
+
+mod script;
+mod tensor;
+
+use tilesim_isa::config::Rule;
+
+pub use script::Script;
+pub use tensor::{Element, Tensor};
+
+use crate::Stop;
+
+/// Why an operation gave no result. `R` is the type of its own rules.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure<R: Rule> {
+    /// It does not pass its check.
+    #[error(transparent)]
+    Refused(R),
+    /// The arrays do not fit the operation.
+    #[error("{0}")]
+    Inputs(String),
+    /// It met a finding, or something that tilesim lacks.
+    #[error(transparent)]
+    Stopped(#[from] Stop),
+}

@@ -1,0 +1,25 @@
+//! Single operations as plain data, and the checks that JAX documents for them.
+//!
+//! A check refuses what JAX refuses, in JAX's order, with its exception class and its text. That
+//! text is JAX's (Apache 2.0, the JAX Authors); the reasons and the repairs beside it are ours.
+
+pub mod async_copy;
+pub mod block_spec;
+pub mod mma;
+mod refusal;
+pub mod splat_store;
+pub mod tmem_ref;
+pub mod tpu_pipeline;
+
+pub use refusal::{Check, Class, Rule};
+
+use serde::{Deserialize, Serialize};
+
+/// `lowering_semantics` of `plgpu.CompilerParams`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Semantics {
+    #[default]
+    Warpgroup,
+    Lane,
+}

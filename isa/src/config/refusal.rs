@@ -1,0 +1,41 @@
+//! What every operation's check has in common.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Target;
+
+/// The Python exception that JAX raises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Class {
+    ValueError,
+    NotImplementedError,
+    RuntimeError,
+    TypeError,
+    AssertionError,
+    VerificationError,
+    JaxRuntimeError,
+    LoweringException,
+}
+
+/// A broken rule. Its `Display` is JAX's message, which is not formatted until it is asked for.
+pub trait Rule: std::error::Error {
+    fn class(&self) -> Class;
+
+    /// A stable name in kebab case, such as `swizzle-width`.
+    fn name(&self) -> &'static str;
+
+    /// Why the hardware or the compiler needs the rule, in a sentence or two.
+    fn reason(&self) -> &'static str;
+}
+
+/// An operation that can be checked.
+pub trait Check: Clone {
+    type Error: Rule;
+
+    /// The first rule that the operation breaks. This never panics, whatever the values.
+    fn check(&self, target: Target) -> Result<(), Self::Error>;
+
+    /// Small changes that each mend `error`, nearest first. They may break a later rule.
+    fn repairs(&self, target: Target, error: &Self::Error) -> Vec<Self>;
+}

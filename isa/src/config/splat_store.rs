@@ -1,0 +1,1 @@
+//! The `splat_store` operation.

@@ -1,0 +1,1 @@
+//! The `tmem_ref` operation.
