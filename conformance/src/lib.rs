@@ -1,6 +1,11 @@
 //! Golden data recorded on chips, and the code that replays it through the emulator.
 
+mod case;
+mod family;
 pub mod mma;
 mod records;
+mod runner;
 
+pub use case::{Case, Miss, Outcome};
 pub use records::{Array, Arrays, ReadError, read_json_lines};
+pub use runner::{golden_folder, run};

@@ -1,30 +1,20 @@
-//! Replays the `wgmma` results of the `mma_D_A_B` families.
-
-use std::path::Path;
+//! Replays the `mma_D_A_B` families: one step of a tensor core, in each form of the instruction.
 
 use serde::Deserialize;
 use tilesim_emulator::tensor_core::{Operand, Side, multiply_accumulate};
 use tilesim_isa::mma::{Accumulator, Arithmetic, Element, Unit};
 use tilesim_isa::number::Float;
 
-use crate::{Arrays, ReadError, read_json_lines};
+use crate::case::compare;
+use crate::family::Record;
+use crate::{Miss, Outcome};
 
 const ROWS: usize = 64;
 const COLUMNS: usize = 32;
 
 #[derive(Deserialize)]
-struct Case {
-    id: u64,
+struct Fields {
     forms: Vec<String>,
-}
-
-/// What tilesim and the chip made of one case with one form of the instruction.
-#[derive(Clone, Debug)]
-pub struct Replay {
-    pub id: u64,
-    pub form: String,
-    pub computed: Vec<u32>,
-    pub recorded: Vec<u32>,
 }
 
 /// The type of A or B that golden data calls `name`.
@@ -54,47 +44,45 @@ pub fn accumulator(name: &str) -> Option<Accumulator> {
     }
 }
 
-fn arithmetic_of(family: &Path) -> Option<Arithmetic> {
-    let words: Vec<_> = family.file_stem()?.to_str()?.split('_').collect();
-    let ["mma", d, a, b] = words[..] else { return None };
+fn arithmetic_of(family: &str) -> Option<Arithmetic> {
+    let ["mma", d, a, b] = family.split('_').collect::<Vec<_>>()[..] else { return None };
     let (a, b, d) = (element(a)?, element(b)?, accumulator(d)?);
     Some(Arithmetic { unit: Unit::Wgmma, a, b, d, saturate: false }).filter(Arithmetic::is_legal)
 }
 
-/// Replays every `wgmma` form of every case in a family, given the path of either of its files.
-pub fn replay_wgmma(family: &Path) -> Result<Vec<Replay>, ReadError> {
-    let arithmetic = arithmetic_of(family).ok_or_else(|| {
-        ReadError::new(family, "the name is not `mma_D_A_B` with types that wgmma has")
+/// A record passes if all its forms do.
+pub(crate) fn replay(record: &Record) -> Outcome {
+    let arithmetic = arithmetic_of(record.family()).ok_or_else(|| {
+        Miss::CannotRun("the file's name is not `mma_D_A_B` with types that a Hopper has".into())
     })?;
-    let cases: Vec<Case> = read_json_lines(&family.with_extension("jsonl"))?;
-    let (count, forms) = (cases.len(), cases.first().map_or(0, |case| case.forms.len()));
+    let Fields { forms } = record.parse()?;
+    if forms.is_empty() {
+        return Err(Miss::Damaged("`forms` is empty".into()));
+    }
     let (depth, width) = (arithmetic.a.depth(), arithmetic.a.bytes());
     let d_width = if arithmetic.d == Accumulator::F16 { 2 } else { 4 };
-    let mut arrays = Arrays::open(&family.with_extension("npz"))?;
-    let a_bits = arrays.get_shaped("a", &[count, ROWS, depth], width)?;
-    let b_bits = arrays.get_shaped("b", &[count, depth, COLUMNS], width)?;
-    let c = arrays.get_shaped("c", &[count, ROWS, COLUMNS], d_width)?;
-    let d = arrays.get_shaped("d", &[count, forms, ROWS, COLUMNS], d_width)?;
-
-    let (mut a, mut b) = (Operand::default(), Operand::default());
-    let mut replays = Vec::new();
-    for (index, Case { id, forms: names }) in cases.into_iter().enumerate() {
-        if names.len() != forms {
-            return Err(ReadError::new(family, format!("case {id} does not have {forms} forms")));
+    let a = record.row("a", &[ROWS, depth], width)?;
+    let b = record.row("b", &[depth, COLUMNS], width)?;
+    let c = record.row("c", &[ROWS, COLUMNS], d_width)?.words(&[]);
+    let d = record.row("d", &[forms.len(), ROWS, COLUMNS], d_width)?;
+    for (place, form) in forms.iter().enumerate() {
+        let instruction = form.strip_suffix(".satfinite").unwrap_or(form);
+        let arithmetic = Arithmetic { saturate: instruction != form, ..arithmetic };
+        if !arithmetic.is_legal() {
+            return Err(Miss::Damaged(format!("floats have no `{form}`")));
         }
-        a.decode(Side::A, arithmetic.a, false, a_bits.bytes(&[index]).as_chunks().0);
-        b.decode_transposed(Side::B, arithmetic.b, false, COLUMNS, b_bits.bytes(&[index]));
-        for (place, form) in
-            names.into_iter().enumerate().filter(|(_, form)| form.starts_with("wgmma"))
-        {
-            let arithmetic = Arithmetic { saturate: form.ends_with(".satfinite"), ..arithmetic };
-            if !arithmetic.is_legal() {
-                return Err(ReadError::new(family, format!("case {id}: floats have no `{form}`")));
+        let actual = match instruction {
+            "wgmma_ss" | "wgmma_rs" => {
+                let (mut left, mut right, mut d) =
+                    (Operand::default(), Operand::default(), c.clone());
+                left.decode(Side::A, arithmetic.a, false, a.bytes(&[]).as_chunks().0);
+                right.decode_transposed(Side::B, arithmetic.b, false, COLUMNS, b.bytes(&[]));
+                multiply_accumulate(arithmetic, &left, &right, &mut d, COLUMNS);
+                d
             }
-            let mut computed = c.words(&[index]);
-            multiply_accumulate(arithmetic, &a, &b, &mut computed, COLUMNS);
-            replays.push(Replay { id, form, computed, recorded: d.words(&[index, place]) });
-        }
+            _ => return Err(Miss::CannotRun(format!("tilesim has no form `{form}`"))),
+        };
+        compare(&format!("{form}: d"), &[ROWS, COLUMNS], &d.words(&[place]), &actual)?;
     }
-    Ok(replays)
+    Ok(())
 }

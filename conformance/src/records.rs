@@ -74,14 +74,9 @@ impl Arrays {
         element_bytes: usize,
     ) -> Result<Array, ReadError> {
         let array = self.get(name)?;
-        if (array.shape(), array.element_bytes) == (shape, element_bytes) {
-            return Ok(array);
-        }
-        let cause = format!(
-            "array `{name}` is {:?} of {} bytes, not {shape:?} of {element_bytes}",
-            array.shape, array.element_bytes
-        );
-        Err(ReadError::new(&self.path, cause))
+        let wrong = |cause| ReadError::new(&self.path, format!("array `{name}` {cause}"));
+        array.expect(shape, element_bytes).map_err(wrong)?;
+        Ok(array)
     }
 
     fn read(&mut self, name: &str) -> Result<Array, Cause> {
@@ -111,6 +106,22 @@ impl Arrays {
 impl Array {
     pub fn shape(&self) -> &[usize] {
         &self.shape
+    }
+
+    /// Says what the array is, if it is not of this shape and element size.
+    pub(crate) fn expect(&self, shape: &[usize], element_bytes: usize) -> Result<(), String> {
+        if (self.shape(), self.element_bytes) == (shape, element_bytes) {
+            return Ok(());
+        }
+        let Array { shape: actual, element_bytes: bytes, .. } = self;
+        Err(format!("is {actual:?} of {bytes} bytes, not {shape:?} of {element_bytes}"))
+    }
+
+    /// `array[index]`, if there is one.
+    pub(crate) fn row(&self, index: usize) -> Option<Array> {
+        let (&rows, shape) = self.shape.split_first()?;
+        let bytes = (index < rows).then(|| self.bytes(&[index]).to_vec())?;
+        Some(Array { shape: shape.to_vec(), element_bytes: self.element_bytes, bytes })
     }
 
     /// The bytes of `array[index]`, where `index` covers the leading axes.

@@ -94,6 +94,7 @@ impl Target {
         row("tpu-v5e", "TPU v5 lite", Chip::Tpu(&tpu(5, 1, 128, 16))),
         row("tpu-v5p", "TPU v5", Chip::Tpu(&tpu(5, 2, 64, 16))),
         row("tpu-v6e", "TPU v6 lite", Chip::Tpu(&tpu(6, 1, 128, 32))),
+        row("tpu-7x", "TPU7x", Chip::Tpu(&tpu(7, 1, 64, 32))),
     ];
 }
 

@@ -7,6 +7,7 @@
 mod compute;
 mod instruction;
 mod program;
+pub mod vmem;
 
 pub use compute::{Binary, Compute, Dimension, Matmul, Relation, Unary};
 pub use instruction::{Function, Instruction, Op, Place, Ref, Size, Slot, Transform};

@@ -1,0 +1,73 @@
+//! Finds the families in a folder, and hands each to its replay.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::family::{self, Record};
+use crate::{Case, Miss, Outcome, ReadError, mma};
+
+/// The project's own golden data, in the source tree that this was built from.
+pub fn golden_folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("golden")
+}
+
+/// Replays every case in a folder and the folders below it, or in one family, given either file.
+///
+/// Cases reach `report` in the order of their files' names. A damaged file gives cases that have
+/// not passed; the error is for a `path` that cannot be read or has no cases at all.
+pub fn run(path: &Path, mut report: impl FnMut(Case)) -> Result<(), ReadError> {
+    let mut families = BTreeSet::new();
+    find_families(path, &mut families, &mut BTreeSet::new())?;
+    if families.is_empty() {
+        return Err(ReadError::new(path, "no golden cases here: expected NAME.jsonl files"));
+    }
+    for path in families {
+        let replay = replay_of(family::name(&path)).unwrap_or(unknown);
+        family::replay(&path, replay, &mut report);
+    }
+    Ok(())
+}
+
+fn replay_of(family: &str) -> Option<fn(&Record) -> Outcome> {
+    Some(match family.split_once('_')? {
+        ("mma", _) => mma::replay,
+        ("scalar" | "warp", _) => not_replayed,
+        _ => return None,
+    })
+}
+
+fn not_replayed(_: &Record) -> Outcome {
+    Err(Miss::CannotRun("tilesim does not replay scalar and warp instructions".into()))
+}
+
+fn unknown(record: &Record) -> Outcome {
+    Err(Miss::CannotRun(format!("`{}` is not a family that tilesim knows", record.family())))
+}
+
+fn find_families(
+    path: &Path,
+    families: &mut BTreeSet<PathBuf>,
+    visited: &mut BTreeSet<PathBuf>,
+) -> Result<(), ReadError> {
+    let unreadable = |cause| ReadError::new(path, cause);
+    if path.is_dir() {
+        // Links can make a cycle.
+        if visited.insert(path.canonicalize().map_err(unreadable)?) {
+            for entry in fs::read_dir(path).map_err(unreadable)? {
+                find_families(&entry.map_err(unreadable)?.path(), families, visited)?;
+            }
+        }
+        return Ok(());
+    }
+    fs::symlink_metadata(path).map_err(unreadable)?;
+    match path.extension().and_then(|extension| extension.to_str()) {
+        Some("jsonl") => families.insert(path.into()),
+        // Arrays that have lost their lines must not go unnoticed.
+        Some("npz") if replay_of(family::name(path)).is_some() => {
+            families.insert(path.with_extension("jsonl"))
+        }
+        _ => false,
+    };
+    Ok(())
+}
