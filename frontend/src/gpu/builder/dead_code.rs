@@ -16,7 +16,7 @@ pub(super) fn remove(instructions: &mut Vec<Instruction>, labels: &mut [u32], re
     instructions.retain(|_| live.next() == Some(true));
 }
 
-fn find_live(instructions: &mut [Instruction], registers: usize) -> Vec<bool> {
+pub(super) fn find_live(instructions: &mut [Instruction], registers: usize) -> Vec<bool> {
     let mut writers = vec![Vec::new(); registers];
     let mut pending = Vec::new();
     for (position, instruction) in instructions.iter_mut().enumerate() {

@@ -2,6 +2,7 @@
 
 mod allocate;
 mod bits;
+mod contract;
 mod dead_code;
 mod simplify;
 mod special;
@@ -11,6 +12,8 @@ use tilesim_isa::SiteId;
 use tilesim_isa::gpu::alu::{AluOp, Comparison, IntOp};
 use tilesim_isa::gpu::{Guard, Instruction, Op, Reg, Shape, SharedId, Special};
 use tilesim_isa::number::low_mask;
+
+pub use self::contract::Fuser;
 
 /// One value per lane, of at most 64 bits. It does not change while it is in scope.
 #[derive(Clone, Copy, Debug)]
@@ -62,6 +65,7 @@ pub struct Builder {
     available_order: Vec<Expression>,
     /// Where each label is bound.
     labels: Vec<u32>,
+    contractions: contract::Contractions,
 }
 
 /// What the builder leaves for a program.
@@ -82,6 +86,7 @@ impl Builder {
             available: FxHashMap::default(),
             available_order: Vec::new(),
             labels: Vec::new(),
+            contractions: contract::Contractions::default(),
         }
     }
 

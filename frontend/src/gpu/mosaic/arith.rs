@@ -65,9 +65,8 @@ impl Lowering<'_, '_> {
         let (a, b) = (values[0], values[values.len() - 1]);
         Ok(match rule {
             Rule::Int(op) => self.builder.int(op, a, b),
-            Rule::Float(op, format) if contracts => self.contractible(op, format, values),
             Rule::Float(op, format) => {
-                self.builder.alu(AluOp::Float(op, format), format.bits(), values)
+                self.builder.compiled_float(op, format, values, contracts)?
             }
             Rule::Compare { relation, signed } => {
                 match self.builder.compare_named(relation, signed, a, b) {
@@ -78,7 +77,7 @@ impl Lowering<'_, '_> {
             Rule::FloatCompare(relations, format) => {
                 self.builder.alu(AluOp::FloatCompare(relations, format), 1, values)
             }
-            Rule::Convert(from, to) => self.builder.convert(a, from, to),
+            Rule::Convert(from, to) => self.builder.compiled_conversion(a, from, to),
             Rule::CopySign => {
                 let (magnitude, sign) = (
                     self.builder.extract(a, 0, a.bits - 1),
@@ -88,34 +87,6 @@ impl Lowering<'_, '_> {
             }
             Rule::Select => self.builder.select(a, values[1], b),
         })
-    }
-
-    /// The device compiler fuses a product into a sum or difference where both allow it.
-    fn contractible(&mut self, op: FloatOp, format: Float, values: &[Scalar]) -> Scalar {
-        let factors = |value: &Scalar| {
-            let (_, [x, y, _]) = self.builder.producer(*value)?;
-            self.contractible_products.contains(&value.reg).then_some([x, y])
-        };
-        let fused = match (op, values) {
-            (FloatOp::Add | FloatOp::Sub, [a, b]) => match (factors(a), factors(b)) {
-                (Some([x, y]), _) => Some(([x, y, *b], 2)),
-                (None, Some([x, y])) => Some(([x, y, *a], 0)),
-                (None, None) => None,
-            },
-            _ => None,
-        };
-        if let Some((mut terms, subtracted)) = fused {
-            if op == FloatOp::Sub {
-                terms[subtracted] =
-                    self.builder.int_with(IntOp::Xor, terms[subtracted], format.sign_bit());
-            }
-            return self.builder.alu(AluOp::Float(FloatOp::Fma, format), format.bits(), &terms);
-        }
-        let result = self.builder.alu(AluOp::Float(op, format), format.bits(), values);
-        if op == FloatOp::Mul {
-            self.contractible_products.insert(result.reg);
-        }
-        result
     }
 }
 

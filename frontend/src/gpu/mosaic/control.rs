@@ -3,6 +3,7 @@
 
 use tilesim_isa::gpu::Op;
 use tilesim_isa::gpu::alu::{Comparison, IntOp};
+use tilesim_isa::number::sign_extend;
 
 use super::{
     Lowered, Lowering, Scalar, Variable, attribute, exactly, flag, invalid, operands, unknown,
@@ -121,6 +122,14 @@ impl<'m, 't> Lowering<'m, 't> {
             Ok(yielded)
         })?;
         self.builder.branch_if(None, head);
+        let known = |bound: &Scalar| self.builder.known(*bound).map(|b| sign_extend(b, bound.bits));
+        let rounds = match [lower, upper, step].map(known) {
+            [Some(lower), Some(upper), Some(step @ 1..)] => {
+                Some(upper.max(lower).abs_diff(lower).div_ceil(step.unsigned_abs()))
+            }
+            _ => None,
+        };
+        self.builder.end_loop(head, rounds);
         self.builder.bind(end);
         Ok(unchanging(&variables[1..]))
     }
@@ -143,6 +152,7 @@ impl<'m, 't> Lowering<'m, 't> {
             this.region(after)
         })?;
         self.builder.branch_if(None, head);
+        self.builder.end_loop(head, None);
         self.builder.bind(end);
         Ok(results)
     }

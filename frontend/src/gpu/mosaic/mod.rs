@@ -7,6 +7,7 @@ mod arith;
 mod assembly;
 mod cast;
 mod control;
+mod float;
 mod host;
 mod launch;
 mod layout;
@@ -18,8 +19,8 @@ mod vector;
 
 use std::rc::Rc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use tilesim_isa::gpu::{GlobalBuffer, Program, Reg, SharedBuffer};
+use rustc_hash::FxHashMap;
+use tilesim_isa::gpu::{GlobalBuffer, Program, SharedBuffer};
 use tilesim_isa::target::Gpu;
 
 use super::builder::{Builder, Scalar, Variable};
@@ -38,13 +39,15 @@ pub fn lower(launch: &Launch, chip: &'static Gpu) -> Result<Program, Error> {
         values: vec![None; module.value_count()],
         casts: FxHashMap::default(),
         register_allocas: FxHashMap::default(),
-        contractible_products: FxHashSet::default(),
         assemblies: FxHashMap::default(),
         host: host::Host::default(),
         shared_buffers: Vec::new(),
         local_bytes: 0,
     };
     lowering.host_function(launch).map_err(|refusal| lowering.locate(&module.root, refusal))?;
+    lowering.builder.contract().map_err(|site| {
+        module.unsupported(site, "a sum that fuses with a product only if its loop is unrolled")
+    })?;
     let Lowering { builder, host, shared_buffers, local_bytes, .. } = lowering;
     let shape = builder.shape;
     let code = builder.finish();
@@ -87,8 +90,6 @@ struct Lowering<'m, 't> {
     casts: FxHashMap<Value, &'m Operation<'t>>,
     /// One-element allocations that are only loaded and stored, and so can live in a register.
     register_allocas: FxHashMap<Value, Option<Variable>>,
-    /// Products that the device compiler may fuse into a sum.
-    contractible_products: FxHashSet<Reg>,
     /// Parsed PTX, by its text.
     assemblies: FxHashMap<String, Rc<[ptx::Statement]>>,
     host: host::Host,
