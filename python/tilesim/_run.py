@@ -19,6 +19,7 @@ from tilesim._findings import (
     read_finding,
     unsupported,
 )
+from tilesim._float_mode import keeping_subnormals
 from tilesim._launch import Launch, Target
 
 Checks = Literal["raise", "warn", "off"]
@@ -140,6 +141,7 @@ class Run:
                 raise self._read_failure(json.loads(str(failure))) from None
         return lambda inputs, outputs: self._execute(launch, kernel, inputs, outputs)
 
+    @keeping_subnormals()
     def _execute(
         self,
         launch: Launch,
