@@ -7,6 +7,7 @@ pub mod async_copy;
 pub mod block_spec;
 pub mod mma;
 mod refusal;
+mod spelling;
 pub mod splat_store;
 pub mod tmem_ref;
 pub mod tpu_pipeline;

@@ -161,17 +161,7 @@ impl<'m, 't> Lowering<'m, 't> {
         box_sizes[0] /= per_element;
         let strides =
             strides.map(|stride| (stride / per_element).saturating_mul(dtype.bytes().into()));
-        Ok(TensorMap {
-            dtype,
-            rank,
-            address,
-            sizes,
-            strides,
-            box_sizes,
-            element_strides: [1; MAX_RANK],
-            swizzle,
-            fills_nan: false,
-        })
+        Ok(TensorMap { sizes, strides, box_sizes, swizzle, ..TensorMap::new(dtype, rank, address) })
     }
 }
 

@@ -1,8 +1,12 @@
 //! Bulk asynchronous copies (9.7.9.25.4 and 9.7.9.25.5).
 
+mod reduction;
 mod tensor_map;
 
-pub use tensor_map::{MAX_RANK, TensorMap, TensorMapError, TmaType};
+pub use reduction::{Reducer, Reduction};
+pub use tensor_map::{
+    Im2col, Interleave, MAX_BOX_SIZE, MAX_RANK, TensorMap, TensorMapError, TmaType,
+};
 
 use super::instruction::Visitor;
 use super::{Address, Reg};

@@ -1,8 +1,12 @@
-//! Tiled tensor maps, and what the driver's `cuTensorMapEncodeTiled` accepts on an H100.
+//! Tensor maps, and what the driver accepts: `cuTensorMapEncodeTiled` as measured on an H100, and
+//! `cuTensorMapEncodeIm2col` as documented.
 
 use crate::gpu::Swizzle;
 
 pub const MAX_RANK: usize = 5;
+/// Along one dimension, in elements.
+pub const MAX_BOX_SIZE: u64 = 256;
+const MAX_PIXELS: u64 = 1024;
 
 /// `CUtensorMapDataType`
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +47,29 @@ impl TmaType {
     }
 }
 
+/// `CUtensorMapInterleave`
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interleave {
+    None,
+    Bytes16,
+    Bytes32,
+}
+
+impl Interleave {
+    const ALL: [Interleave; 3] = [Interleave::None, Interleave::Bytes16, Interleave::Bytes32];
+}
+
+/// What an im2col map has in place of a box's outer sizes. Its rows are pixels, and `box_sizes[0]`
+/// counts their channels. The spatial dimensions are those between the first and the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Im2col {
+    pub pixels: u64,
+    /// Where the walk along each spatial dimension starts.
+    pub lower: [i16; MAX_RANK - 2],
+    /// Where it ends, counted from the dimension's size.
+    pub upper: [i16; MAX_RANK - 2],
+}
+
 /// Lists put the innermost dimension first, and only their first `rank` entries count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TensorMap {
@@ -57,22 +84,34 @@ pub struct TensorMap {
     pub swizzle: Swizzle,
     /// Whether a load fills what is out of bounds with NaN rather than zero.
     pub fills_nan: bool,
+    pub interleave: Interleave,
+    pub im2col: Option<Im2col>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TensorMapError {
     #[error("a tensor map's rank must be 1 to 5, but it is {0}")]
     Rank(usize),
-    #[error("a tensor map's address must be a multiple of 16 below 2^57, but it is {0:#x}")]
-    Address(u64),
+    #[error(
+        "a tensor map's address must be a multiple of {alignment} below 2^57, but it is {address:#x}"
+    )]
+    Address { address: u64, alignment: u64 },
+    #[error("an interleaved or im2col tensor map must have rank 3 to 5, but it has {0}")]
+    SpatialRank(usize),
+    #[error("{value} is not one of a tensor map's {what}")]
+    Enumeration { what: &'static str, value: u32 },
+    #[error(
+        "an im2col map's corners must fit {bits} bits and enclose a pixel, but those of dimension {dimension} do not"
+    )]
+    Corners { dimension: usize, bits: usize },
     #[error(
         "a tensor map's {what} must be 1 to {limit}, but it is {value} in dimension {dimension}"
     )]
     Range { what: &'static str, dimension: usize, value: u64, limit: u64 },
     #[error(
-        "a tensor map's strides must be multiples of 16 bytes below 2^40, but that of dimension {dimension} is {bytes}"
+        "a tensor map's strides must be multiples of {alignment} bytes below 2^40, but that of dimension {dimension} is {bytes}"
     )]
-    Stride { dimension: usize, bytes: u64 },
+    Stride { dimension: usize, bytes: u64, alignment: u64 },
     #[error("a row of a tensor map's box must be a multiple of 16 bytes, but it has {0}")]
     RowAlignment(u64),
     #[error(
@@ -90,11 +129,54 @@ pub enum TensorMapError {
 const MAX_BOX_BYTES: u64 = 228 << 10;
 /// The chip's encoding is opaque. Ours starts with this word.
 const MAGIC: u64 = u64::from_le_bytes(*b"tensrmap");
+/// After three words of header, and two for each dimension.
+const IM2COL_WORD: usize = 3 + 2 * MAX_RANK;
 
 impl TensorMap {
     /// The size of a `CUtensorMap`.
     pub const BYTES: usize = 128;
     pub const ALIGNMENT: u64 = 64;
+
+    /// A tiled map with sizes of 1, and no swizzle.
+    pub fn new(dtype: TmaType, rank: usize, address: u64) -> TensorMap {
+        TensorMap {
+            dtype,
+            rank,
+            address,
+            sizes: [1; MAX_RANK],
+            strides: [0; MAX_RANK],
+            box_sizes: [1; MAX_RANK],
+            element_strides: [1; MAX_RANK],
+            swizzle: Swizzle::None,
+            fills_nan: false,
+            interleave: Interleave::None,
+            im2col: None,
+        }
+    }
+
+    /// Sets the driver's five enumerations from their raw values, in the order of its arguments.
+    /// The L2 promotion changes nothing that a program can see.
+    pub fn with_enumerations(
+        self,
+        [dtype, interleave, swizzle, l2_promotion, fill]: [u32; 5],
+    ) -> Result<TensorMap, TensorMapError> {
+        fn pick<T: Copy>(what: &'static str, all: &[T], value: u32) -> Result<T, TensorMapError> {
+            all.get(value as usize).copied().ok_or(TensorMapError::Enumeration { what, value })
+        }
+        pick("L2 promotions", &[0, 64, 128, 256], l2_promotion)?;
+        Ok(TensorMap {
+            dtype: pick("element types", &TmaType::ALL, dtype)?,
+            interleave: pick("interleaves", &Interleave::ALL, interleave)?,
+            swizzle: pick("swizzles", &Swizzle::ALL, swizzle)?,
+            fills_nan: pick("fill modes", &[false, true], fill)?,
+            ..self
+        })
+    }
+
+    /// Of the address and the strides.
+    fn alignment(&self) -> u64 {
+        if self.interleave == Interleave::Bytes32 { 32 } else { 16 }
+    }
 
     pub fn row_bytes(&self) -> u64 {
         self.box_sizes[0] * u64::from(self.dtype.bytes())
@@ -106,7 +188,10 @@ impl TensorMap {
     }
 
     pub fn rows(&self) -> u64 {
-        (1..self.rank).map(|dimension| self.steps(dimension)).product()
+        match self.im2col {
+            Some(im2col) => im2col.pixels,
+            None => (1..self.rank).map(|dimension| self.steps(dimension)).product(),
+        }
     }
 
     /// The distance between rows in shared memory. A narrow row still takes up a whole swizzle.
@@ -118,8 +203,13 @@ impl TensorMap {
         if !(1..=MAX_RANK).contains(&self.rank) {
             return Err(TensorMapError::Rank(self.rank));
         }
-        if !self.address.is_multiple_of(16) || self.address >> 57 != 0 {
-            return Err(TensorMapError::Address(self.address));
+        let interleaved = self.interleave != Interleave::None;
+        if (interleaved || self.im2col.is_some()) && self.rank < 3 {
+            return Err(TensorMapError::SpatialRank(self.rank));
+        }
+        let (address, alignment) = (self.address, self.alignment());
+        if !address.is_multiple_of(alignment) || address >> 57 != 0 {
+            return Err(TensorMapError::Address { address, alignment });
         }
         if self.fills_nan && !self.dtype.is_float() {
             return Err(TensorMapError::NanFill);
@@ -129,8 +219,11 @@ impl TensorMap {
         if bytes % 16 != 0 {
             return Err(TensorMapError::RowAlignment(bytes));
         }
-        if self.swizzle != Swizzle::None && bytes > span.into() {
+        if !interleaved && self.swizzle != Swizzle::None && bytes > span.into() {
             return Err(TensorMapError::RowBeyondSwizzle { bytes, span });
+        }
+        if let Some(im2col) = self.im2col {
+            return self.check_im2col(im2col);
         }
         // The driver rounds these quotients down, although a copy rounds them up.
         let elements: u64 =
@@ -141,10 +234,27 @@ impl TensorMap {
         }
     }
 
+    fn check_im2col(&self, Im2col { pixels, lower, upper }: Im2col) -> Result<(), TensorMapError> {
+        if !(1..=MAX_PIXELS).contains(&pixels) {
+            let (what, limit) = ("pixel count", MAX_PIXELS);
+            return Err(TensorMapError::Range { what, dimension: 1, value: pixels, limit });
+        }
+        let bits = 16 / (self.rank - 2);
+        let allowed = -(1 << (bits - 1))..1 << (bits - 1);
+        for dimension in 1..self.rank - 1 {
+            let [lower, upper] = [lower, upper].map(|corner| i64::from(corner[dimension - 1]));
+            let end = self.sizes[dimension] as i64 + upper;
+            if !allowed.contains(&lower) || !allowed.contains(&upper) || end <= lower {
+                return Err(TensorMapError::Corners { dimension, bits });
+            }
+        }
+        Ok(())
+    }
+
     fn check_dimension(&self, dimension: usize) -> Result<(), TensorMapError> {
         for (what, values, limit) in [
             ("size", &self.sizes, 1 << 32),
-            ("box size", &self.box_sizes, 256),
+            ("box size", &self.box_sizes, MAX_BOX_SIZE),
             ("element stride", &self.element_strides, 8),
         ] {
             let value = values[dimension];
@@ -152,9 +262,9 @@ impl TensorMap {
                 return Err(TensorMapError::Range { what, dimension, value, limit });
             }
         }
-        let bytes = self.strides[dimension];
-        if dimension > 0 && (!bytes.is_multiple_of(16) || bytes >> 40 != 0) {
-            return Err(TensorMapError::Stride { dimension, bytes });
+        let (bytes, alignment) = (self.strides[dimension], self.alignment());
+        if dimension > 0 && (!bytes.is_multiple_of(alignment) || bytes >> 40 != 0) {
+            return Err(TensorMapError::Stride { dimension, bytes, alignment });
         }
         Ok(())
     }
@@ -166,7 +276,7 @@ impl TensorMap {
             self.rank as u8,
             self.swizzle as u8,
             self.fills_nan.into(),
-            0,
+            self.interleave as u8,
             0,
             0,
             0,
@@ -178,28 +288,36 @@ impl TensorMap {
                 self.sizes[d] | (self.box_sizes[d] << 40) | (self.element_strides[d] << 56);
             words[3 + MAX_RANK + d] = self.strides[d];
         }
+        if let Some(Im2col { pixels, lower, upper }) = self.im2col {
+            let pack = |corner: [i16; 3]| {
+                corner.iter().rfold(0, |word, &value| (word << 16) | u64::from(value as u16))
+            };
+            words[IM2COL_WORD..].copy_from_slice(&[pixels, pack(lower), pack(upper)]);
+        }
         Ok(std::array::from_fn(|at| words[at / 8].to_le_bytes()[at % 8]))
     }
 
     pub fn decode(bytes: &[u8; Self::BYTES]) -> Result<TensorMap, TensorMapError> {
         let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
-        let [dtype, rank, swizzle, fills_nan, ..] = word(2).to_le_bytes().map(usize::from);
-        let (MAGIC, Some(&dtype), Some(&swizzle)) =
-            (word(0), TmaType::ALL.get(dtype), Swizzle::ALL.get(swizzle))
-        else {
+        if word(0) != MAGIC {
             return Err(TensorMapError::NotATensorMap);
-        };
+        }
+        let [dtype, rank, swizzle, fill, interleave, ..] = word(2).to_le_bytes().map(u32::from);
+        let corner = |index| std::array::from_fn(|d| (word(index) >> (16 * d)) as i16);
+        let im2col = (word(IM2COL_WORD) != 0).then(|| Im2col {
+            pixels: word(IM2COL_WORD),
+            lower: corner(IM2COL_WORD + 1),
+            upper: corner(IM2COL_WORD + 2),
+        });
         let map = TensorMap {
-            dtype,
-            rank,
-            address: word(1),
             sizes: std::array::from_fn(|d| word(3 + d) & ((1 << 40) - 1)),
             strides: std::array::from_fn(|d| word(3 + MAX_RANK + d)),
             box_sizes: std::array::from_fn(|d| (word(3 + d) >> 40) & 0xffff),
             element_strides: std::array::from_fn(|d| word(3 + d) >> 56),
-            swizzle,
-            fills_nan: fills_nan != 0,
-        };
+            im2col,
+            ..TensorMap::new(TmaType::U8, rank as usize, word(1))
+        }
+        .with_enumerations([dtype, interleave, swizzle, 0, fill])?;
         map.check().map(|()| map)
     }
 }

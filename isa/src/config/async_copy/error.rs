@@ -1,0 +1,154 @@
+//! The rules of an async copy.
+
+use super::ReductionOp;
+use crate::config::spelling::{Mlir, Tuple};
+use crate::config::{Class, Rule};
+use crate::number::Dtype;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AsyncCopyError {
+    #[error("Async copies need a GPU, but the target is {0}")]
+    Target(&'static str),
+    #[error("`{field}` {requirement}")]
+    Malformed { field: &'static str, requirement: &'static str },
+    #[error(
+        "Mosaic GPU kernel exceeds available shared memory: smem_bytes={bytes} > max_smem_bytes={limit}"
+    )]
+    SmemLimit { bytes: u64, limit: u32 },
+    #[error(
+        "Reduction op {op} not supported by the TMA implementation for element type {}", Mlir(*dtype)
+    )]
+    ReductionType { op: ReductionOp, dtype: Dtype },
+    #[error("Only GMEM -> SMEM copies can be collective")]
+    CollectiveStore,
+    #[error(
+        "Expected GMEM slice shape {} suffix to be a multiple of tiling {}.\nIf you're using padded async copies, your slice might need to extend out of bounds of the GMEM buffer (OOB accesses will be skipped).",
+        Tuple(slice),
+        Tuple(tiling)
+    )]
+    SliceTiling { slice: Vec<u64>, tiling: Vec<u64> },
+    #[error(
+        "Expected the SMEM reference to have the same shape as the transformed slice: {} != {}",
+        Tuple(smem),
+        Tuple(slice)
+    )]
+    SmemShape { smem: Vec<u64>, slice: Vec<u64> },
+    #[error(
+        "async_copy requires all GMEM strides except the last one to be a multiple of 16 bytes"
+    )]
+    GmemStrides,
+    #[error(
+        "When no rounding mode is specified, dimension {dimension} must have size smaller or a multiple of its tiling {tile}, but got {size}"
+    )]
+    ArrayTiling { dimension: usize, tile: u64, size: u64 },
+    #[error("Async copies only support striding up to 5 dimensions")]
+    Rank,
+    #[error(
+        "None of the leading dimensions in the transformed slice shape {slice:?} is divisible by the collective size {blocks}"
+    )]
+    CollectiveSplit { slice: Vec<u64>, blocks: u64 },
+    #[error(
+        "Async copies require the number of bits copied along the last dimension to be divisible by 128, but got {0}"
+    )]
+    RowBits(u64),
+    #[error(
+        "Async copies with swizzle={swizzle} require the last dimension of the slice to be exactly {swizzle} bytes i.e.  {expected} elements, but got {actual} elements."
+    )]
+    SwizzleWidth { swizzle: u64, expected: u64, actual: u64 },
+    #[error(
+        "Async copies only support copying <=256 elements along each dimension, got {}", Tuple(.0)
+    )]
+    BoxSize(Vec<u64>),
+    #[error("unsupported TMA dtype {}", Mlir(*.0))]
+    Dtype(Dtype),
+    #[error(
+        "TMA requires the stride of the last dimension after transforming the GMEM reference to be 1, but it is {0}."
+    )]
+    LastStride(u64),
+    #[error("Only SMEM -> GMEM copies can have a reduction op")]
+    ReducingLoad,
+    #[error("The swizzle must be 16, 32, 64 or 128 bytes, but got {0}")]
+    SwizzleSize(u64),
+    #[error("A cluster has at most {limit} blocks, but the collective size is {blocks}")]
+    ClusterSize { blocks: u64, limit: u32 },
+}
+
+impl Rule for AsyncCopyError {
+    fn class(&self) -> Class {
+        match self {
+            AsyncCopyError::ReducingLoad => Class::AssertionError,
+            _ => Class::ValueError,
+        }
+    }
+
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Target(_) => "copy-target",
+            Self::Malformed { .. } => "copy-malformed",
+            Self::SmemLimit { .. } => "copy-smem-limit",
+            Self::ReductionType { .. } => "reduction-type",
+            Self::CollectiveStore => "collective-store",
+            Self::SliceTiling { .. } => "slice-tiling",
+            Self::SmemShape { .. } => "smem-shape",
+            Self::GmemStrides => "gmem-strides",
+            Self::ArrayTiling { .. } => "array-tiling",
+            Self::Rank => "copy-rank",
+            Self::CollectiveSplit { .. } => "collective-split",
+            Self::RowBits(_) => "row-bits",
+            Self::SwizzleWidth { .. } => "swizzle-width",
+            Self::BoxSize(_) => "box-size",
+            Self::Dtype(_) => "copy-dtype",
+            Self::LastStride(_) => "last-stride",
+            Self::ReducingLoad => "reducing-load",
+            Self::SwizzleSize(_) => "swizzle-size",
+            Self::ClusterSize { .. } => "cluster-size",
+        }
+    }
+
+    fn reason(&self) -> &'static str {
+        match self {
+            Self::Target(_) => "The TMA unit, which makes the copy, is part of NVIDIA's GPUs.",
+            Self::Malformed { .. } => "The fields must describe one slice of one array.",
+            Self::SmemLimit { .. } => {
+                "The buffer and the copy's 8-byte barrier must fit in one block's shared memory."
+            }
+            Self::ReductionType { .. } => {
+                "TMA has each reduction for a few types only. Integers carry no sign in Mosaic, so their minimum and maximum are smin, smax, umin and umax."
+            }
+            Self::CollectiveStore => {
+                "A collective copy multicasts one read to the shared memory of several blocks. Stores have no such mode."
+            }
+            Self::SliceTiling { .. } => {
+                "Each tile is a pair of dimensions of the TMA box, so the slice holds whole tiles."
+            }
+            Self::SmemShape { .. } => {
+                "TMA writes its box densely, so the buffer has the shape of the slice after tiling and transposing."
+            }
+            Self::GmemStrides => "A tensor map holds its strides in units of 16 bytes.",
+            Self::ArrayTiling { .. } => {
+                "The tensor map describes the array as whole tiles. A partial one would overlap the data that follows it."
+            }
+            Self::Rank => {
+                "A tensor map has at most 5 dimensions. Tiling adds one for each dimension that it splits, and indexed dimensions count as one together."
+            }
+            Self::CollectiveSplit { .. } => {
+                "Each block loads an equal part of the slice, and each part must be contiguous in shared memory."
+            }
+            Self::RowBits(_) => "TMA moves rows in chunks of 16 bytes.",
+            Self::SwizzleWidth { .. } => {
+                "A swizzle permutes 16-byte chunks within rows of exactly its width. A wider slice can be tiled into such rows."
+            }
+            Self::BoxSize(_) => "A tensor map's box has at most 256 elements along each dimension.",
+            Self::Dtype(_) => {
+                "Mosaic has no tensor map type for it. An integer of the same width moves the same bits."
+            }
+            Self::LastStride(_) => {
+                "TMA can reorder the outer dimensions, but its innermost one is always contiguous in global memory."
+            }
+            Self::ReducingLoad => "TMA reduces a tensor's elements only into global memory.",
+            Self::SwizzleSize(_) => "A tensor map has no other swizzle modes.",
+            Self::ClusterSize { .. } => "A multicast names its blocks in a mask of 16 bits.",
+        }
+    }
+}
