@@ -6,7 +6,9 @@
 pub mod async_copy;
 pub mod block_spec;
 pub mod mma;
+mod nearest;
 mod refusal;
+mod rule_table;
 mod spelling;
 pub mod splat_store;
 pub mod tmem_ref;

@@ -1,5 +1,15 @@
 //! One `plgpu.wgmma` or `plgpu.tcgen05_mma`, of `m` x `k` by `k` x `n`.
 
+mod element;
+mod error;
+mod operand;
+mod repair;
+mod tcgen05;
+mod wgmma;
+
+pub use error::MmaError;
+pub use operand::Swizzles;
+
 use serde::{Deserialize, Serialize};
 
 use super::Semantics;

@@ -1,0 +1,99 @@
+//! Element types as Mosaic sees them: under MLIR's names, and without a sign.
+
+use std::fmt;
+
+use crate::number::{Dtype, Float};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Element(Dtype);
+
+impl Element {
+    pub const F32: Element = Element(Dtype::Float(Float::F32));
+    pub const F16: Element = Element(Dtype::Float(Float::F16));
+    pub const BF16: Element = Element(Dtype::Float(Float::Bf16));
+    pub const E4M3: Element = Element(Dtype::Float(Float::E4m3));
+    pub const E5M2: Element = Element(Dtype::Float(Float::E5m2));
+    pub const E8M0: Element = Element(Dtype::Float(Float::E8m0));
+    pub const F4: Element = Element(Dtype::Float(Float::E2m1));
+    pub const I8: Element = Element(Dtype::Int(8));
+    pub const I32: Element = Element(Dtype::Int(32));
+
+    pub fn of(dtype: Dtype) -> Element {
+        match dtype {
+            Dtype::Uint(bits) => Element(Dtype::Int(bits)),
+            _ => Element(dtype),
+        }
+    }
+
+    pub fn is_f8(self) -> bool {
+        matches!(self, Element::E4M3 | Element::E5M2)
+    }
+
+    pub fn multiplies_with(self, other: Element) -> bool {
+        self == other || (self.is_f8() && other.is_f8())
+    }
+
+    pub fn is_accumulator(self) -> bool {
+        matches!(self, Element::F32 | Element::F16 | Element::I32)
+    }
+
+    /// What products of this type can be summed in, if both tensor cores multiply it.
+    pub fn accumulators(self) -> Option<Accumulators> {
+        match self {
+            Element::F32 | Element::BF16 => Some(Accumulators::F32),
+            Element::F16 | Element::E4M3 | Element::E5M2 => Some(Accumulators::F32OrF16),
+            Element::I8 => Some(Accumulators::S32),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.0.to_string();
+        match (self.0, name.strip_prefix("float")) {
+            (Dtype::Int(bits), _) => write!(f, "i{bits}"),
+            (Dtype::Bool, _) => f.write_str("i1"),
+            (_, Some(format)) => write!(f, "f{}", format.replace('_', "").to_uppercase()),
+            (_, None) => f.write_str("bf16"),
+        }
+    }
+}
+
+/// The types of both operands, printed once if they are the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Elements(pub Element, pub Element);
+
+impl fmt::Display for Elements {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Elements(lhs, rhs) = self;
+        if lhs == rhs { write!(f, "{lhs}") } else { write!(f, "({lhs}, {rhs})") }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Accumulators {
+    F32,
+    F32OrF16,
+    S32,
+}
+
+impl Accumulators {
+    pub fn contains(self, acc: Element) -> bool {
+        match self {
+            Accumulators::F32 => acc == Element::F32,
+            Accumulators::F32OrF16 => acc == Element::F32 || acc == Element::F16,
+            Accumulators::S32 => acc == Element::I32,
+        }
+    }
+}
+
+impl fmt::Display for Accumulators {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Accumulators::F32 => "f32",
+            Accumulators::F32OrF16 => "f32 or f16",
+            Accumulators::S32 => "s32",
+        })
+    }
+}

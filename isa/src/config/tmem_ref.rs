@@ -1,1 +1,0 @@
-//! The `tmem_ref` operation.

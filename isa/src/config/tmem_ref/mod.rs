@@ -1,0 +1,90 @@
+//! A `plgpu.TMEM` scratch reference, with a view of it and an access through that view.
+
+mod check;
+mod error;
+mod layout;
+mod repair;
+
+pub use error::TmemRefError;
+pub use layout::{Cell, TmemLayout};
+pub(super) use layout::{Sizes, check_total_columns};
+
+use serde::{Deserialize, Serialize};
+
+use super::Semantics;
+use crate::number::Dtype;
+
+/// Scratch `plgpu.TMEM(shape, dtype, packed=..., collective=...)` of a `plgpu.kernel`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TmemRef {
+    pub shape: Vec<u64>,
+    pub dtype: Dtype,
+    /// Whether narrow elements share a 32-bit cell. Types narrower than 32 bits must say.
+    #[serde(default)]
+    pub packed: Option<bool>,
+    /// Allocated by a block pair together.
+    #[serde(default)]
+    pub collective: bool,
+    /// A second allocation, of `float32`.
+    #[serde(default)]
+    pub other_shape: Option<Vec<u64>>,
+    #[serde(default)]
+    pub other_collective: bool,
+    /// Both are members of one `plgpu.RefUnion`, so they start at the same column.
+    #[serde(default)]
+    pub aliased: bool,
+    /// First take `ref.at[:, :columns]`.
+    #[serde(default)]
+    pub sliced: bool,
+    /// Or first take `ref.at[:, pl.ds(start, size)]`.
+    #[serde(default)]
+    pub column_slice: Option<[u64; 2]>,
+    #[serde(default)]
+    pub view: Option<View>,
+    #[serde(default)]
+    pub access: Option<Access>,
+    #[serde(default)]
+    pub lowering_semantics: Semantics,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum View {
+    /// `plgpu.transpose_ref(ref, (1, 0))`
+    TransposeRef,
+    /// `ref.transpose((1, 0))`
+    Transpose,
+    /// `ref.reshape(...)`, to half the rows.
+    Reshape,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    /// `plgpu.async_load_tmem(ref)`
+    AsyncLoad,
+    /// `ref[...]`
+    Load,
+    /// `ref[...] = value`
+    Store,
+}
+
+impl TmemRef {
+    /// With every other field at its default.
+    pub fn new(shape: impl Into<Vec<u64>>, dtype: Dtype) -> TmemRef {
+        TmemRef {
+            shape: shape.into(),
+            dtype,
+            packed: None,
+            collective: false,
+            other_shape: None,
+            other_collective: false,
+            aliased: false,
+            sliced: false,
+            column_slice: None,
+            view: None,
+            access: None,
+            lowering_semantics: Semantics::default(),
+        }
+    }
+}
