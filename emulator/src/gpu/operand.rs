@@ -24,63 +24,80 @@ pub(super) struct Source {
     pub count: u32,
     pub transposed: bool,
     pub negated: bool,
+    /// Whether fp4 elements go two to a byte.
+    pub packed: bool,
+    /// Whether it has twice the depth, as the B of a sparse MMA does.
+    pub doubled: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Fetched {
     pub operand: Operand,
     footprint: Footprint,
+    /// Line after line, or depth after depth if `runs` is set. fp6 and fp4 have been spread out.
     bytes: Vec<u8>,
+    /// For an MN-major operand, the elements at each depth and their width.
+    runs: Option<(usize, usize)>,
 }
 
 impl Fetched {
-    pub fn fetch(
-        &mut self,
-        memory: &mut Memory,
-        access: Access,
-        side: Side,
-        source: &Source,
-    ) -> Result<(), Fault> {
+    pub fn fetch(&mut self, memory: &mut Memory, access: Access, side: Side, source: &Source) -> Result<(), Fault> {
+        self.gather(memory, access, source)?;
+        self.decode(side, source);
+        Ok(())
+    }
+
+    pub fn gather(&mut self, memory: &mut Memory, access: Access, source: &Source) -> Result<(), Fault> {
         let Source { descriptor, element, first, count, .. } = *source;
-        let (width, chunk) = (element.bytes() as u32, Footprint::CHUNK as u32);
+        let (width, depth_bytes) = (element.bytes() as u32, (DEPTH_BYTES as u32) << u32::from(source.doubled));
         if source.transposed {
-            if count * width % chunk != 0 {
-                return Err(illegal(format!(
-                    "an MN-major operand needs a multiple of 16 bytes along M or N, but has {}",
-                    count * width
-                )));
+            if !(count * width).is_multiple_of(Footprint::CHUNK as u32) {
+                return Err(Fault::unsupported(format!("an MN-major operand of {} bytes along M or N", count * width)));
             }
             let chunks = (first * width..(first + count) * width).step_by(Footprint::CHUNK);
-            self.footprint.set(
-                (0..element.depth() as u32)
-                    .flat_map(|k| chunks.clone().map(move |byte| descriptor.mn_major(byte, k))),
-            );
+            self.footprint.set((0..depth_bytes / width).flat_map(|k| chunks.clone().map(move |byte| descriptor.mn_major(byte, k))));
         } else {
-            self.footprint.set(
-                (first..first + count)
-                    .flat_map(|row| [0, chunk].map(|byte| descriptor.k_major(row, byte))),
-            );
+            let chunks = (0..depth_bytes).step_by(Footprint::CHUNK);
+            self.footprint.set((first..first + count).flat_map(|row| chunks.clone().map(move |byte| descriptor.k_major(row, byte))));
         }
         let shared = memory.read_shared(access, source.block, source.origin, &self.footprint)?;
         self.footprint.gather(shared, &mut self.bytes);
-        if source.transposed {
-            self.operand.decode_transposed(
-                side,
-                element,
-                source.negated,
-                count as usize,
-                &self.bytes,
-            );
-        } else {
-            self.operand.decode(
-                side,
-                element,
-                source.negated,
-                self.bytes.as_chunks::<DEPTH_BYTES>().0,
-            );
+        self.runs = source.transposed.then_some((count as usize, width as usize));
+        if let Element::Float(format) = element && format.bits() < 8 && !source.packed {
+            self.bytes.as_chunks_mut().0.iter_mut().for_each(|chunk| spread(chunk, format.bits()));
         }
         Ok(())
     }
+
+    /// Takes K-major bytes that come from elsewhere than shared memory.
+    pub fn set_lines(&mut self, bytes: impl Iterator<Item = u8>) {
+        self.bytes.clear();
+        self.bytes.extend(bytes);
+        self.runs = None;
+    }
+
+    pub fn decode(&mut self, side: Side, &Source { element, negated, packed, .. }: &Source) {
+        match self.runs {
+            Some((count, _)) => self.operand.decode_transposed(side, element, negated, count, &self.bytes),
+            None => decode_lines(&mut self.operand, side, element, negated, packed, self.bytes.as_chunks().0),
+        }
+    }
+
+    pub fn k_major_bytes(&self) -> Vec<u8> {
+        let Some((count, width)) = self.runs else { return self.bytes.clone() };
+        let line = |line: usize| self.bytes.chunks(width).skip(line).step_by(count).flatten();
+        (0..count).flat_map(line).copied().collect()
+    }
+}
+
+pub(super) fn decode_lines(operand: &mut Operand, side: Side, element: Element, negated: bool, packed: bool, lines: &[[u8; DEPTH_BYTES]]) {
+    if packed { operand.decode_packed(side, negated, lines) } else { operand.decode(side, element, negated, lines) }
+}
+
+/// Sixteen narrow elements lie at the start of each 16 bytes (9.7.16.10.4.4). Gives each a byte.
+fn spread(chunk: &mut [u8; Footprint::CHUNK], bits: u32) {
+    let packed = u128::from_le_bytes(*chunk);
+    *chunk = std::array::from_fn(|index| (packed >> (index as u32 * bits)) as u8 & ((1 << bits) - 1));
 }
 
 #[derive(Default)]

@@ -51,6 +51,18 @@ impl MatrixDescriptor {
         }
     }
 
+    /// The bits, which both generations read alike. Offsets must be multiples of 16 below 2^18.
+    pub fn encode(&self) -> u64 {
+        let swizzle: u64 = match self.swizzle {
+            Swizzle::None => 0,
+            Swizzle::Bytes128 => 1,
+            Swizzle::Bytes64 => 2,
+            Swizzle::Bytes32 => 3,
+        };
+        let fields = [(0, self.start >> 4), (16, self.leading_offset >> 4), (32, self.stride_offset >> 4), (49, self.base_offset)];
+        fields.into_iter().map(|(shift, value)| u64::from(value) << shift).sum::<u64>() + (swizzle << 62)
+    }
+
     /// The address of byte `k_byte` of row `row` of a K-major operand.
     #[inline(always)]
     pub fn k_major(&self, row: u32, k_byte: u32) -> u32 {

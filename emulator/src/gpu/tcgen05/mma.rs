@@ -1,175 +1,169 @@
 //! `tcgen05.mma`. In a block pair, each block has half the rows of A and D and half the columns of
 //! B, at the same addresses.
 
+use std::ops::Range;
+
+use tilesim_isa::gpu::SharedId;
 use tilesim_isa::gpu::descriptor::MatrixDescriptor;
-use tilesim_isa::gpu::tcgen05::{
-    Band, InstructionDescriptor, Lhs, Mma, TmemAddress, accumulator_bands,
-};
-use tilesim_isa::gpu::wgmma::Descriptor;
+use tilesim_isa::gpu::tcgen05::{Band, InstructionDescriptor, Lhs, Mma, TmemAddress, Variant, accumulator_bands};
 use tilesim_isa::mma::{DEPTH_BYTES, Element};
+use tilesim_isa::number::Float;
 
 use crate::gpu::illegal;
-use crate::gpu::memory::TMEM_STRIDE;
+use crate::gpu::memory::{Memory, TMEM_STRIDE};
 use crate::gpu::operand::Source;
 use crate::gpu::step::{Context, Step};
 use crate::tensor_core::{Side, multiply_accumulate};
-use crate::{AccessKind, Fault, Proxy};
+use crate::{Access, AccessKind, Fault, Proxy};
 
 /// The columns of tensor memory that hold one instruction's depth of A.
 const LHS_COLUMNS: u32 = DEPTH_BYTES as u32 / 4;
 
+/// One thread's instruction, with its registers read.
+pub(super) struct Issued {
+    pub access: Access,
+    pub shape: InstructionDescriptor,
+    /// The columns of B that each block has.
+    pub columns: u32,
+    pub metadata: Option<TmemAddress>,
+    pub scales: Option<[TmemAddress; 2]>,
+    d: TmemAddress,
+    accumulates: bool,
+}
+
+#[derive(Clone, Copy)]
+enum PlaceOfA {
+    Shared(MatrixDescriptor, Option<SharedId>),
+    Tmem(TmemAddress),
+}
+
 impl Step<'_, '_> {
     pub(super) fn tcgen05_mma(&mut self, mma: &Mma, lane: usize) -> Result<(), Fault> {
-        let shape = InstructionDescriptor::decode(
-            self.word(mma.instruction_descriptor, lane),
-            mma.kind,
-            mma.paired,
-        )?;
-        let d = TmemAddress::from(self.word(mma.d, lane));
-        check_support(mma, &shape, d)?;
-        let blocks = if mma.paired {
-            self.peer()? & !1..(self.block | 1) + 1
-        } else {
-            self.block..self.block + 1
+        let Variant { paired, sparse, .. } = mma.variant;
+        let shape = InstructionDescriptor::decode(self.word(mma.instruction_descriptor, lane), mma.variant)?;
+        let blocks = self.blocks_of_group(paired)?;
+        let address = |reg| TmemAddress::from(self.word(reg, lane));
+        let descriptor = |reg| MatrixDescriptor::of_tcgen05(self.registers.get(reg, lane));
+        let issued = Issued {
+            access: self.access(Proxy::TensorCore),
+            shape,
+            columns: shape.n / blocks.len() as u32,
+            metadata: mma.metadata.map(address),
+            scales: mma.scales.map(|scales| scales.map(address)),
+            d: address(mma.d),
+            accumulates: self.word(mma.accumulate, lane) != 0,
         };
-        let (columns, accumulates) =
-            (shape.n / blocks.len() as u32, self.word(mma.accumulate, lane) != 0);
+        let a = match mma.a {
+            Lhs::Shared(a) => PlaceOfA::Shared(descriptor(a.bits)?, a.origin),
+            Lhs::Tmem(a) => PlaceOfA::Tmem(address(a)),
+        };
+        let b = descriptor(mma.b.bits)?;
+        check_support(&issued, a, paired)?;
         for (half, block) in blocks.clone().enumerate() {
-            let (access, source) =
-                (self.access(Proxy::Async), self.shared_source(&mma.b, &shape, Side::B, lane)?);
+            let source = issued.source(Side::B, block, b, mma.b.origin, 0..issued.columns);
             let Context { memory, units, .. } = &mut **self;
-            units.operands.b[half].fetch(
-                memory,
-                access,
-                Side::B,
-                &Source { block, count: columns, ..source },
-            )?;
+            units.operands.b[half].gather(memory, issued.shared_access(), &Source { doubled: sparse, ..source })?;
+            if !sparse {
+                units.operands.b[half].decode(Side::B, &source);
+            }
         }
         for block in blocks {
-            for band in accumulator_bands(shape.m, mma.paired) {
-                if !band.beside_first_half {
-                    self.fetch_band_of_a(mma, &shape, block, band, lane)?;
-                }
-                let (first_lane, first_column) =
-                    (d.lane + band.lane, d.column + columns * u32::from(band.beside_first_half));
-                let access = self.access(Proxy::TensorCore);
-                let Context { memory, units, .. } = &mut **self;
-                let cells = memory.tmem(
-                    access,
-                    AccessKind::Write,
-                    block,
-                    first_lane..first_lane + band.rows,
-                    first_column..first_column + columns,
-                )?;
-                if !accumulates {
-                    cells
-                        .chunks_mut(TMEM_STRIDE)
-                        .take(band.rows as usize)
-                        .for_each(|row| row[..columns as usize].fill(0));
-                }
-                let (a, b) = (&units.operands.a.operand, &units.operands.b[band.b_half].operand);
-                multiply_accumulate(shape.arithmetic, a, b, cells, TMEM_STRIDE);
+            for band in accumulator_bands(shape.m, paired) {
+                self.multiply_band(&issued, a, block, band)?;
             }
         }
-        Ok(())
-    }
-
-    /// All of an operand's description but which block's rows or columns are meant.
-    fn shared_source(
-        &self,
-        descriptor: &Descriptor,
-        shape: &InstructionDescriptor,
-        side: Side,
-        lane: usize,
-    ) -> Result<Source, Fault> {
-        let (index, element) =
-            if side == Side::A { (0, shape.arithmetic.a) } else { (1, shape.arithmetic.b) };
-        Ok(Source {
-            block: self.block,
-            descriptor: MatrixDescriptor::of_tcgen05(self.registers.get(descriptor.bits, lane))?,
-            origin: descriptor.origin,
-            element,
-            first: 0,
-            count: 0,
-            transposed: shape.transpose[index],
-            negated: shape.negate[index],
-        })
-    }
-
-    fn fetch_band_of_a(
-        &mut self,
-        mma: &Mma,
-        shape: &InstructionDescriptor,
-        block: usize,
-        band: &Band,
-        lane: usize,
-    ) -> Result<(), Fault> {
-        let address = match &mma.a {
-            Lhs::Tmem(address) => TmemAddress::from(self.word(*address, lane)),
-            Lhs::Shared(descriptor) => {
-                let (access, source) = (
-                    self.access(Proxy::Async),
-                    self.shared_source(descriptor, shape, Side::A, lane)?,
-                );
-                let Context { memory, units, .. } = &mut **self;
-                return units.operands.a.fetch(
-                    memory,
-                    access,
-                    Side::A,
-                    &Source { block, first: band.first_row, count: band.rows, ..source },
-                );
-            }
-        };
-        if address.lane != TmemAddress::from(self.word(mma.d, lane)).lane {
-            return Err(illegal("A and D must start at the same lane of tensor memory"));
-        }
-        let (access, first_lane) = (self.access(Proxy::TensorCore), address.lane + band.lane);
-        let Context { memory, units, .. } = &mut **self;
-        let cells = memory.tmem(
-            access,
-            AccessKind::Read,
-            block,
-            first_lane..first_lane + band.rows,
-            address.column..address.column + LHS_COLUMNS,
-        )?;
-        let rows = cells.chunks(TMEM_STRIDE).take(band.rows as usize);
-        units.staging.clear();
-        units.staging.extend(
-            rows.flat_map(|row| &row[..LHS_COLUMNS as usize]).flat_map(|word| word.to_le_bytes()),
-        );
-        units.operands.a.operand.decode(
-            Side::A,
-            shape.arithmetic.a,
-            shape.negate[0],
-            units.staging.as_chunks().0,
-        );
         Ok(())
     }
 }
 
-fn check_support(mma: &Mma, shape: &InstructionDescriptor, d: TmemAddress) -> Result<(), Fault> {
-    // Only the layout that uses half the lanes can start at the other half (9.7.16.10.5).
-    if d.lane != 0 && (d.lane, shape.m, mma.paired) != (16, 64, false) {
-        return Err(illegal(format!(
-            "an accumulator with M = {} cannot start at lane {} of tensor memory",
-            shape.m, d.lane
-        )));
-    }
-    if shape.transpose[0] && matches!(mma.a, Lhs::Tmem(_)) {
-        return Err(illegal("A cannot be transposed when it is in tensor memory"));
-    }
-    for (element, transposed) in
-        [shape.arithmetic.a, shape.arithmetic.b].into_iter().zip(shape.transpose)
-    {
-        match element {
-            Element::Float(format) if format.bits() < 8 => {
-                return Err(Fault::unsupported("`tcgen05.mma` on 4-bit and 6-bit operands"));
+impl Context<'_> {
+    fn multiply_band(&mut self, issued: &Issued, a: PlaceOfA, block: usize, band: &Band) -> Result<(), Fault> {
+        let is_plain = issued.metadata.is_none() && issued.scales.is_none();
+        // Beside the first half of B, a band has the rows that were just fetched.
+        if !band.beside_first_half {
+            let source = self.gather_a(issued, a, block, band)?;
+            if is_plain {
+                self.units.operands.a.decode(Side::A, &source);
             }
-            Element::Tf32 if transposed => {
-                return Err(Fault::unsupported("`tcgen05.mma` on MN-major tf32 operands"));
-            }
-            _ => {}
         }
+        if !is_plain {
+            return self.multiply_scaled_or_sparse(issued, block, band);
+        }
+        let operands = &self.units.operands;
+        let cells = issued.accumulator(&mut self.memory, block, band)?;
+        multiply_accumulate(issued.shape.arithmetic, &operands.a.operand, &operands.b[band.b_half].operand, cells, TMEM_STRIDE);
+        Ok(())
+    }
+
+    fn gather_a(&mut self, issued: &Issued, a: PlaceOfA, block: usize, band: &Band) -> Result<Source, Fault> {
+        let rows = band.first_row..band.first_row + band.rows;
+        let fetched = &mut self.units.operands.a;
+        match a {
+            PlaceOfA::Shared(descriptor, origin) => {
+                let source = issued.source(Side::A, block, descriptor, origin, rows);
+                fetched.gather(&mut self.memory, issued.shared_access(), &source).map(|()| source)
+            }
+            PlaceOfA::Tmem(TmemAddress { lane, column }) => {
+                let lanes = lane + band.lane..lane + band.lane + band.rows;
+                let cells = self.memory.tmem(issued.access, AccessKind::Read, block, lanes, column..column + LHS_COLUMNS)?;
+                let words = cells.chunks(TMEM_STRIDE).take(rows.len()).flat_map(|row| &row[..LHS_COLUMNS as usize]);
+                // Where fp4 has a byte to itself, it lies in the middle of it (9.7.16.10.4.3).
+                let is_centred = issued.shape.arithmetic.a == Element::Float(Float::E2m1) && !issued.shape.is_packed();
+                fetched.set_lines(words.flat_map(|word| word.to_le_bytes()).map(|byte| if is_centred { (byte >> 2) & 0xf } else { byte }));
+                Ok(issued.source(Side::A, block, MatrixDescriptor::of_wgmma(0), None, rows))
+            }
+        }
+    }
+}
+
+impl Issued {
+    fn shared_access(&self) -> Access {
+        Access { proxy: Proxy::Async, ..self.access }
+    }
+
+    fn source(&self, side: Side, block: usize, descriptor: MatrixDescriptor, origin: Option<SharedId>, lines: Range<u32>) -> Source {
+        let (index, element) = if side == Side::A { (0, self.shape.arithmetic.a) } else { (1, self.shape.arithmetic.b) };
+        Source {
+            block,
+            descriptor,
+            origin,
+            element,
+            first: lines.start,
+            count: lines.end - lines.start,
+            transposed: self.shape.transpose[index],
+            negated: self.shape.negate[index],
+            packed: self.shape.is_packed(),
+            doubled: false,
+        }
+    }
+
+    /// A band's cells, which are zeros unless the instruction accumulates.
+    pub fn accumulator<'m>(&self, memory: &'m mut Memory, block: usize, band: &Band) -> Result<&'m mut [u32], Fault> {
+        let (lane, column) = (self.d.lane + band.lane, self.d.column + self.columns * u32::from(band.beside_first_half));
+        let cells = memory.tmem(self.access, AccessKind::Write, block, lane..lane + band.rows, column..column + self.columns)?;
+        if !self.accumulates {
+            cells.chunks_mut(TMEM_STRIDE).take(band.rows as usize).for_each(|row| row[..self.columns as usize].fill(0));
+        }
+        Ok(cells)
+    }
+}
+
+fn check_support(issued: &Issued, a: PlaceOfA, paired: bool) -> Result<(), Fault> {
+    let Issued { shape, d, .. } = issued;
+    if issued.metadata.is_some() && shape.m >> u32::from(paired) == 64 {
+        return Err(Fault::unsupported("sparse `tcgen05.mma` with 64 rows to a block"));
+    }
+    // Only the layout that uses half the lanes can start at the other half (9.7.16.10.5).
+    if d.lane != 0 && (d.lane, shape.m) != (16, 64) {
+        return Err(illegal(format!("an accumulator with M = {} cannot start at lane {} of tensor memory", shape.m, d.lane)));
+    }
+    match a {
+        PlaceOfA::Tmem(_) if shape.transpose[0] => return Err(illegal("A cannot be transposed when it is in tensor memory")),
+        PlaceOfA::Tmem(a) if a.lane != d.lane => return Err(illegal("A and D must start at the same lane of tensor memory")),
+        _ => {}
+    }
+    if shape.arithmetic.a == Element::Tf32 && shape.transpose != [false; 2] {
+        return Err(Fault::unsupported("`tcgen05.mma` on MN-major tf32 operands"));
     }
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! `tcgen05`: allocation and commit here, transfers and the MMA beside. All take effect when issued.
 
+mod copy;
 mod mma;
+mod scaled_sparse;
 mod transfer;
 
 use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, Tcgen05Op};
@@ -13,7 +15,7 @@ use crate::{Fault, Proxy};
 
 impl Step<'_, '_> {
     pub(super) fn tcgen05(&mut self, op: &Tcgen05Op) -> Result<Flow, Fault> {
-        let is_per_thread = matches!(op, Tcgen05Op::Mma(_) | Tcgen05Op::Commit { .. });
+        let is_per_thread = matches!(op, Tcgen05Op::Mma(_) | Tcgen05Op::Copy(_) | Tcgen05Op::Commit { .. });
         if let Some(blocked) = self.await_lanes(u32::MAX).filter(|_| !is_per_thread) {
             return Ok(blocked);
         }
@@ -46,6 +48,7 @@ impl Step<'_, '_> {
                     })?;
                 }
             }
+            Tcgen05Op::Copy(copy) => self.lanes().try_for_each(|lane| self.copy_to_tmem(copy, lane))?,
             Tcgen05Op::Mma(mma) => self.lanes().try_for_each(|lane| self.tcgen05_mma(mma, lane))?,
         }
         Ok(Flow::Next)
@@ -58,6 +61,12 @@ impl Step<'_, '_> {
                 "tensor memory comes in powers of two from 32 to {TMEM_COLUMNS} columns, not {count}"
             ))),
         }
+    }
+
+    /// The ranks of the blocks that an instruction works on.
+    fn blocks_of_group(&self, paired: bool) -> Result<std::ops::Range<usize>, Fault> {
+        let other = if paired { self.peer()? } else { self.block };
+        Ok(self.block.min(other)..self.block.max(other) + 1)
     }
 
     /// The rank of the other block of the pair.

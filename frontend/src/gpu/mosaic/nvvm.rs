@@ -135,6 +135,14 @@ impl Spelling<'_, '_> {
             "tcgen05.alloc" => format!("tcgen05.alloc.cta_group::{}{space} [{a}], {b}", group()?),
             "tcgen05.dealloc" => format!("tcgen05.dealloc.cta_group::{} {a}, {b}", group()?),
             "tcgen05.relinquish_alloc_permit" => name.into(),
+            "tcgen05.cp" if op.attribute("srcFormat").is_none() => {
+                let spread = match case("multicast").unwrap_or("none") {
+                    "none" => String::new(),
+                    spread => format!(".{}", spread.replace("warpx2_", "warpx2::")),
+                };
+                let shape = case("shape")?.trim_start_matches("shape_");
+                format!("tcgen05.cp.cta_group::{}.{shape}{spread} [{a}], {b}", group()?)
+            }
             "tcgen05.commit" => self.commit(group()?),
             "tcgen05.fence" => format!("tcgen05.fence::{}_thread_sync", case("kind")?),
             "tcgen05.wait" => {

@@ -1,8 +1,8 @@
 //! `tcgen05` (9.7.16.7 to 9.7.16.12).
 
-use tilesim_isa::gpu::Op;
+use tilesim_isa::gpu::{Op, Reg};
 use tilesim_isa::gpu::barrier::Fence;
-use tilesim_isa::gpu::tcgen05::{Kind, Lhs, Mma, Tcgen05Op, TmemTransfer, TransferShape};
+use tilesim_isa::gpu::tcgen05::{Kind, Lhs, Mma, Spread, Tcgen05Op, TmemCopy, TmemTransfer, TransferShape, Variant};
 
 use super::arithmetic::counted;
 use super::operands::{elements, inside_brackets};
@@ -40,6 +40,16 @@ impl Lowering<'_, '_> {
                 let multicast = self.optional_reg(operands.get(1), 16)?;
                 Tcgen05Op::Commit { mbarrier: self.address(&operands[0], space)?, multicast }
             }
+            "cp" => {
+                let [address, source] = operands_of(operands)?;
+                let (rows, row_bytes) = m.require(&[("128x256b", (128, 32)), ("128x128b", (128, 16)), ("64x128b", (64, 16)), ("32x128b", (32, 16))])?;
+                let spread = match rows {
+                    128 => Spread::None,
+                    64 => m.require(&[("warpx2::01_23", Spread::Neighbours), ("warpx2::02_13", Spread::Alternate)])?,
+                    _ => m.require(&[("warpx4", Spread::All)])?,
+                };
+                Tcgen05Op::Copy(TmemCopy { address: self.tmem_address(address)?, source: self.descriptor(source)?, row_bytes, spread, paired })
+            }
             "mma" => Tcgen05Op::Mma(self.tcgen05_mma(m, paired, operands)?),
             "ld" | "st" => return self.tmem_transfer(verb == "ld", m, operands),
             "fence::before_thread_sync" => return self.emit(Op::Fence(Fence::BeforeThreadSync)),
@@ -76,7 +86,7 @@ impl Lowering<'_, '_> {
         if !count.is_power_of_two() || count > 128 {
             return invalid("a thread moves a power of two of registers, up to 128");
         }
-        let address = self.reg(inside_brackets(address)?, 32)?;
+        let address = self.tmem_address(address)?;
         let transfer = |registers| TmemTransfer { registers, address, shape, packed };
         if loads {
             return self.produce_words(data, count, |registers| {
@@ -87,42 +97,63 @@ impl Lowering<'_, '_> {
         self.emit(Op::Tcgen05(Box::new(Tcgen05Op::Store(transfer(registers)))))
     }
 
-    fn tcgen05_mma(
-        &mut self,
-        m: &mut Modifiers,
-        paired: bool,
-        operands: &[Operand],
-    ) -> Lowered<Mma> {
-        let kind = m.require(&[
-            ("kind::f16", Kind::F16),
-            ("kind::tf32", Kind::Tf32),
-            ("kind::f8f6f4", Kind::F8f6f4),
-            ("kind::i8", Kind::I8),
-        ])?;
+    fn tmem_address(&mut self, operand: &Operand) -> Lowered<Reg> {
+        self.reg(inside_brackets(operand)?, 32)
+    }
+
+    fn tcgen05_mma(&mut self, m: &mut Modifiers, paired: bool, operands: &[Operand]) -> Lowered<Mma> {
+        let variant = Variant { sparse: m.take("sp"), kind: kind(m)?, paired };
         // The collector only saves reading A again.
         m.take_with(|part| part.strip_prefix("collector::a::"));
-        let (d, a, b, descriptor, accumulate) = match operands {
-            [d, a, b, descriptor, accumulate] => (d, a, b, descriptor, accumulate),
-            [d, a, b, descriptor, disabled @ Operand::Vector(_), accumulate]
-                if elements(disabled)
-                    .iter()
-                    .all(|lanes| matches!(self.immediate(lanes), Ok(0))) =>
+        let [d, a, b, rest @ ..] = operands else { return invalid("too few operands") };
+        let (metadata, rest) = match rest {
+            [metadata, rest @ ..] if variant.sparse => (Some(self.tmem_address(metadata)?), rest),
+            _ => (None, rest),
+        };
+        let (descriptor, scales, accumulate) = match rest {
+            [descriptor, a, b, accumulate] if variant.kind.is_scaled() => {
+                (descriptor, Some([self.tmem_address(a)?, self.tmem_address(b)?]), accumulate)
+            }
+            _ if variant.kind.is_scaled() => return invalid("wrong number of operands"),
+            [descriptor, accumulate] => (descriptor, None, accumulate),
+            [descriptor, disabled @ Operand::Vector(_), accumulate]
+                if elements(disabled).iter().all(|lanes| matches!(self.immediate(lanes), Ok(0))) =>
             {
-                (d, a, b, descriptor, accumulate)
+                (descriptor, None, accumulate)
             }
             _ => return unknown_form(),
         };
         Ok(Mma {
-            kind,
-            paired,
-            d: self.reg(inside_brackets(d)?, 32)?,
-            a: match inside_brackets(a) {
-                Ok(address) => Lhs::Tmem(self.reg(address, 32)?),
-                Err(_) => Lhs::Shared(self.descriptor(a)?),
-            },
+            variant,
+            d: self.tmem_address(d)?,
+            a: if matches!(a, Operand::Address(_)) { Lhs::Tmem(self.tmem_address(a)?) } else { Lhs::Shared(self.descriptor(a)?) },
             b: self.descriptor(b)?,
             instruction_descriptor: self.reg(descriptor, 32)?,
             accumulate: self.reg(accumulate, 1)?,
+            metadata,
+            scales,
         })
+    }
+}
+
+fn kind(m: &mut Modifiers) -> Lowered<Kind> {
+    let kind = m.require(&[
+        ("kind::f16", Kind::F16),
+        ("kind::tf32", Kind::Tf32),
+        ("kind::f8f6f4", Kind::F8f6f4),
+        ("kind::i8", Kind::I8),
+        ("kind::mxf8f6f4", Kind::Mxf8f6f4),
+        ("kind::mxf4", Kind::Mxf4Block32),
+        ("kind::mxf4nvf4", Kind::Mxf4Block16),
+    ])?;
+    if !kind.is_scaled() {
+        return Ok(kind);
+    }
+    m.take("block_scale");
+    let in_32s = m.take_any(&["block32", if kind == Kind::Mxf8f6f4 { "scale_vec::1X" } else { "scale_vec::2X" }]);
+    match (kind, in_32s) {
+        (Kind::Mxf4Block16, Some(_)) => Ok(Kind::Mxf4Block32),
+        (Kind::Mxf4Block16, None) => m.require(&[("block16", kind), ("scale_vec::4X", kind)]),
+        _ => Ok(kind),
     }
 }

@@ -87,3 +87,46 @@ pub fn accumulator_bands(m: u32, paired: bool) -> &'static [Band] {
         (true, _) => &[WHOLE, Band { b_half: 1, beside_first_half: true, ..WHOLE }],
     }
 }
+
+/// The word, within each quarter of the lanes, with four scales of a row of A or a column of B.
+pub const fn scale_cell(line: u32) -> TmemAddress {
+    TmemAddress { lane: line % 32, column: line / 32 }
+}
+
+/// The word and the bit at which 16 bits of a row's sparsity metadata start. For operands wider
+/// than a byte, rows that are 8 apart trade halves (9.7.16.10.8.4, and CUTLASS's `tmem_e_frg`).
+pub const fn metadata_halves(is_wide: bool, row: u32, half: u32) -> (TmemAddress, u32) {
+    if is_wide {
+        (TmemAddress { lane: row / 16 * 16 + 8 * half + row % 8, column: 0 }, 16 * (row / 8 % 2))
+    } else {
+        (TmemAddress { lane: row, column: half / 2 }, 16 * (half % 2))
+    }
+}
+
+/// Whether the manual defines a pair of 2-bit indices (9.7.16.10.8.2).
+pub const fn metadata_is_meaningful(pair: u8) -> bool {
+    matches!(pair, 0b0100 | 0b1000 | 0b1100 | 0b1001 | 0b1101 | 0b0110 | 0b1110)
+}
+
+/// Which quarters of the lanes get the same rows from a `tcgen05.cp`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spread {
+    None,
+    /// `.warpx2::01_23`
+    Neighbours,
+    /// `.warpx2::02_13`
+    Alternate,
+    /// `.warpx4`
+    All,
+}
+
+impl Spread {
+    pub const fn row_of(self, lane: u32) -> u32 {
+        match self {
+            Spread::None => lane,
+            Spread::Neighbours => lane / 64 * 32 + lane % 32,
+            Spread::Alternate => lane % 64,
+            Spread::All => lane % 32,
+        }
+    }
+}

@@ -3,8 +3,8 @@
 mod instruction_descriptor;
 mod layout;
 
-pub use instruction_descriptor::{InstructionDescriptor, Kind};
-pub use layout::{Band, TmemAddress, TransferShape, accumulator_bands};
+pub use instruction_descriptor::{InstructionDescriptor, Kind, Variant};
+pub use layout::{Band, Spread, TmemAddress, TransferShape, accumulator_bands, metadata_halves, metadata_is_meaningful, scale_cell};
 
 use super::instruction::Visitor;
 use super::wgmma::Descriptor;
@@ -24,6 +24,7 @@ pub enum Tcgen05Op {
     WaitLoads,
     WaitStores,
     Commit { mbarrier: Address, multicast: Option<Reg> },
+    Copy(TmemCopy),
     Mma(Mma),
 }
 
@@ -37,17 +38,30 @@ pub struct TmemTransfer {
     pub packed: bool,
 }
 
+/// `tcgen05.cp`, which fills all 128 lanes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TmemCopy {
+    pub address: Reg,
+    pub source: Descriptor,
+    pub row_bytes: u32,
+    pub spread: Spread,
+    pub paired: bool,
+}
+
 /// `tcgen05.mma`
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mma {
-    pub kind: Kind,
-    pub paired: bool,
+    pub variant: Variant,
     pub d: Reg,
     pub a: Lhs,
     pub b: Descriptor,
     pub instruction_descriptor: Reg,
     /// The predicate `enable-input-d`.
     pub accumulate: Reg,
+    /// The address of the sparsity metadata, if the variant is sparse.
+    pub metadata: Option<Reg>,
+    /// The addresses of A's and B's scales, if the kind has them.
+    pub scales: Option<[Reg; 2]>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,9 +81,10 @@ impl Tcgen05Op {
             Tcgen05Op::Commit { mbarrier, multicast } => {
                 v.reads([&mut mbarrier.base]).reads(multicast)
             }
-            Tcgen05Op::Mma(Mma { d, a, b, instruction_descriptor, accumulate, .. }) => {
+            Tcgen05Op::Copy(copy) => v.reads([&mut copy.address, &mut copy.source.bits]),
+            Tcgen05Op::Mma(Mma { d, a, b, instruction_descriptor, accumulate, metadata, scales, .. }) => {
                 let (Lhs::Shared(Descriptor { bits: a, .. }) | Lhs::Tmem(a)) = a;
-                v.reads([d, a, &mut b.bits, instruction_descriptor, accumulate])
+                v.reads([d, a, &mut b.bits, instruction_descriptor, accumulate]).reads(metadata).reads(scales.iter_mut().flatten())
             }
         }
     }

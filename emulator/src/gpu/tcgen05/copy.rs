@@ -1,0 +1,30 @@
+//! `tcgen05.cp`: rows of shared memory into lanes of tensor memory.
+
+use tilesim_isa::gpu::descriptor::MatrixDescriptor;
+use tilesim_isa::gpu::tcgen05::{TMEM_LANES, TmemAddress, TmemCopy};
+
+use crate::gpu::memory::{Footprint, TMEM_STRIDE};
+use crate::gpu::step::{Context, Step};
+use crate::{AccessKind, Fault, Proxy};
+
+impl Step<'_, '_> {
+    /// Each block of a pair copies from its own shared memory.
+    pub(super) fn copy_to_tmem(&mut self, copy: &TmemCopy, lane: usize) -> Result<(), Fault> {
+        let descriptor = MatrixDescriptor::of_tcgen05(self.registers.get(copy.source.bits, lane))?;
+        let (to, words) = (TmemAddress::from(self.word(copy.address, lane)), copy.row_bytes / 4);
+        let (reading, writing) = (self.access(Proxy::Async), self.access(Proxy::TensorCore));
+        let chunks = (0..copy.row_bytes).step_by(Footprint::CHUNK);
+        let mut footprint = Footprint::default();
+        let rows = (0..TMEM_LANES).map(|lane| copy.spread.row_of(lane));
+        footprint.set(rows.flat_map(|row| chunks.clone().map(move |byte| descriptor.k_major(row, byte))));
+        for block in self.blocks_of_group(copy.paired)? {
+            let Context { memory, units, .. } = &mut **self;
+            footprint.gather(memory.read_shared(reading, block, copy.source.origin, &footprint)?, &mut units.staging);
+            let cells = memory.tmem(writing, AccessKind::Write, block, to.lane..to.lane + TMEM_LANES, to.column..to.column + words)?;
+            for (lane, row) in cells.chunks_mut(TMEM_STRIDE).zip(units.staging.chunks(copy.row_bytes as usize)) {
+                lane.iter_mut().zip(row.as_chunks().0).for_each(|(cell, bytes)| *cell = u32::from_le_bytes(*bytes));
+            }
+        }
+        Ok(())
+    }
+}
