@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import pallas as pl
+from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from small_kernels import like, plain_kernel
 
 import tilesim
-from jax.experimental.mosaic import gpu as mgpu
 
 
 def integers(seed, shape, dtype):
@@ -138,5 +138,7 @@ def test_tcgen05_mma(m, dtype, acc_dtype, options):
     a, b = integers(1, (m, 128), dtype), integers(2, (128, 128), dtype)
     flags = dict.fromkeys(("lhs_in_tmem", "transpose_a", "transpose_b"), False)
     with tilesim.emulate("b200"):
-        product = tcgen05_product(a, b, acc_dtype, **{"swizzle": 128, "blocks": 1, **flags, **options})
+        product = tcgen05_product(
+            a, b, acc_dtype, **{"swizzle": 128, "blocks": 1, **flags, **options}
+        )
     np.testing.assert_array_equal(product, a.astype(np.float32) @ b.astype(np.float32))
