@@ -5,6 +5,7 @@ mod family;
 pub mod mma;
 mod records;
 mod runner;
+mod wgmma;
 
 pub use case::{Case, Miss, Outcome};
 pub use records::{Array, Arrays, ReadError, read_json_lines};

@@ -1,12 +1,12 @@
 //! Replays the `mma_D_A_B` families: one step of a tensor core, in each form of the instruction.
 
 use serde::Deserialize;
-use tilesim_emulator::tensor_core::{Operand, Side, multiply_accumulate};
 use tilesim_isa::mma::{Accumulator, Arithmetic, Element, Unit};
 use tilesim_isa::number::Float;
 
 use crate::case::compare;
 use crate::family::Record;
+use crate::wgmma::run_recorded;
 use crate::{Miss, Outcome};
 
 const ROWS: usize = 64;
@@ -73,12 +73,7 @@ pub(crate) fn replay(record: &Record) -> Outcome {
         }
         let actual = match instruction {
             "wgmma_ss" | "wgmma_rs" => {
-                let (mut left, mut right, mut d) =
-                    (Operand::default(), Operand::default(), c.clone());
-                left.decode(Side::A, arithmetic.a, false, a.bytes(&[]).as_chunks().0);
-                right.decode_transposed(Side::B, arithmetic.b, false, COLUMNS, b.bytes(&[]));
-                multiply_accumulate(arithmetic, &left, &right, &mut d, COLUMNS);
-                d
+                run_recorded(arithmetic, instruction == "wgmma_rs", a.bytes(&[]), b.bytes(&[]), &c)?
             }
             _ => return Err(Miss::CannotRun(format!("tilesim has no form `{form}`"))),
         };

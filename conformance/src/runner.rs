@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::family::{self, Record};
-use crate::{Case, Miss, Outcome, ReadError, mma};
+use crate::{Case, Miss, Outcome, ReadError, mma, wgmma};
 
 /// The project's own golden data, in the source tree that this was built from.
 pub fn golden_folder() -> PathBuf {
@@ -32,6 +32,7 @@ pub fn run(path: &Path, mut report: impl FnMut(Case)) -> Result<(), ReadError> {
 fn replay_of(family: &str) -> Option<fn(&Record) -> Outcome> {
     Some(match family.split_once('_')? {
         ("mma", _) => mma::replay,
+        ("wgmma", "desc") => wgmma::replay_descriptors,
         ("scalar" | "warp", _) => not_replayed,
         _ => return None,
     })

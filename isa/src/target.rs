@@ -49,7 +49,7 @@ pub struct Tpu {
     pub smem_bytes: u64,
 }
 
-const H100: Gpu = Gpu {
+pub const H100: Gpu = Gpu {
     compute_capability: (9, 0),
     multiprocessors: 132,
     smem_bytes_per_block: 227 * KIB as u32,

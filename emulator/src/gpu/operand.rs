@@ -41,29 +41,53 @@ pub(super) struct Fetched {
 }
 
 impl Fetched {
-    pub fn fetch(&mut self, memory: &mut Memory, access: Access, side: Side, source: &Source) -> Result<(), Fault> {
+    pub fn fetch(
+        &mut self,
+        memory: &mut Memory,
+        access: Access,
+        side: Side,
+        source: &Source,
+    ) -> Result<(), Fault> {
         self.gather(memory, access, source)?;
         self.decode(side, source);
         Ok(())
     }
 
-    pub fn gather(&mut self, memory: &mut Memory, access: Access, source: &Source) -> Result<(), Fault> {
+    pub fn gather(
+        &mut self,
+        memory: &mut Memory,
+        access: Access,
+        source: &Source,
+    ) -> Result<(), Fault> {
         let Source { descriptor, element, first, count, .. } = *source;
-        let (width, depth_bytes) = (element.bytes() as u32, (DEPTH_BYTES as u32) << u32::from(source.doubled));
+        let (width, depth_bytes) =
+            (element.bytes() as u32, (DEPTH_BYTES as u32) << u32::from(source.doubled));
         if source.transposed {
             if !(count * width).is_multiple_of(Footprint::CHUNK as u32) {
-                return Err(Fault::unsupported(format!("an MN-major operand of {} bytes along M or N", count * width)));
+                return Err(Fault::unsupported(format!(
+                    "an MN-major operand of {} bytes along M or N",
+                    count * width
+                )));
             }
             let chunks = (first * width..(first + count) * width).step_by(Footprint::CHUNK);
-            self.footprint.set((0..depth_bytes / width).flat_map(|k| chunks.clone().map(move |byte| descriptor.mn_major(byte, k))));
+            self.footprint.set(
+                (0..depth_bytes / width)
+                    .flat_map(|k| chunks.clone().map(move |byte| descriptor.mn_major(byte, k))),
+            );
         } else {
             let chunks = (0..depth_bytes).step_by(Footprint::CHUNK);
-            self.footprint.set((first..first + count).flat_map(|row| chunks.clone().map(move |byte| descriptor.k_major(row, byte))));
+            self.footprint.set(
+                (first..first + count)
+                    .flat_map(|row| chunks.clone().map(move |byte| descriptor.k_major(row, byte))),
+            );
         }
         let shared = memory.read_shared(access, source.block, source.origin, &self.footprint)?;
         self.footprint.gather(shared, &mut self.bytes);
         self.runs = source.transposed.then_some((count as usize, width as usize));
-        if let Element::Float(format) = element && format.bits() < 8 && !source.packed {
+        if let Element::Float(format) = element
+            && format.bits() < 8
+            && !source.packed
+        {
             self.bytes.as_chunks_mut().0.iter_mut().for_each(|chunk| spread(chunk, format.bits()));
         }
         Ok(())
@@ -78,8 +102,17 @@ impl Fetched {
 
     pub fn decode(&mut self, side: Side, &Source { element, negated, packed, .. }: &Source) {
         match self.runs {
-            Some((count, _)) => self.operand.decode_transposed(side, element, negated, count, &self.bytes),
-            None => decode_lines(&mut self.operand, side, element, negated, packed, self.bytes.as_chunks().0),
+            Some((count, _)) => {
+                self.operand.decode_transposed(side, element, negated, count, &self.bytes)
+            }
+            None => decode_lines(
+                &mut self.operand,
+                side,
+                element,
+                negated,
+                packed,
+                self.bytes.as_chunks().0,
+            ),
         }
     }
 
@@ -90,14 +123,26 @@ impl Fetched {
     }
 }
 
-pub(super) fn decode_lines(operand: &mut Operand, side: Side, element: Element, negated: bool, packed: bool, lines: &[[u8; DEPTH_BYTES]]) {
-    if packed { operand.decode_packed(side, negated, lines) } else { operand.decode(side, element, negated, lines) }
+pub(super) fn decode_lines(
+    operand: &mut Operand,
+    side: Side,
+    element: Element,
+    negated: bool,
+    packed: bool,
+    lines: &[[u8; DEPTH_BYTES]],
+) {
+    if packed {
+        operand.decode_packed(side, negated, lines)
+    } else {
+        operand.decode(side, element, negated, lines)
+    }
 }
 
 /// Sixteen narrow elements lie at the start of each 16 bytes (9.7.16.10.4.4). Gives each a byte.
 fn spread(chunk: &mut [u8; Footprint::CHUNK], bits: u32) {
     let packed = u128::from_le_bytes(*chunk);
-    *chunk = std::array::from_fn(|index| (packed >> (index as u32 * bits)) as u8 & ((1 << bits) - 1));
+    *chunk =
+        std::array::from_fn(|index| (packed >> (index as u32 * bits)) as u8 & ((1 << bits) - 1));
 }
 
 #[derive(Default)]

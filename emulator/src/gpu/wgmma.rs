@@ -63,8 +63,8 @@ impl Step<'_, '_> {
             count,
             transposed: mma.transpose[index],
             negated: mma.negate[index],
-packed: false,
-doubled: false,
+            packed: false,
+            doubled: false,
         })
     }
 

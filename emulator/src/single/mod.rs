@@ -3,11 +3,15 @@
 //! Each is checked, then runs on the same units as a whole kernel. A GPU operation becomes a short
 //! program for the GPU executor.
 
+mod mma;
 mod script;
 mod tensor;
 
 use tilesim_isa::config::Rule;
 
+pub use mma::{
+    MmaInputs, tcgen05_mma, tcgen05_mma_inputs, tcgen05_mma_unchecked, wgmma, wgmma_inputs,
+};
 pub use script::Script;
 pub use tensor::{Element, Tensor};
 

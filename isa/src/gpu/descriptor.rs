@@ -59,8 +59,14 @@ impl MatrixDescriptor {
             Swizzle::Bytes64 => 2,
             Swizzle::Bytes32 => 3,
         };
-        let fields = [(0, self.start >> 4), (16, self.leading_offset >> 4), (32, self.stride_offset >> 4), (49, self.base_offset)];
-        fields.into_iter().map(|(shift, value)| u64::from(value) << shift).sum::<u64>() + (swizzle << 62)
+        let fields = [
+            (0, self.start >> 4),
+            (16, self.leading_offset >> 4),
+            (32, self.stride_offset >> 4),
+            (49, self.base_offset),
+        ];
+        fields.into_iter().map(|(shift, value)| u64::from(value) << shift).sum::<u64>()
+            + (swizzle << 62)
     }
 
     /// The address of byte `k_byte` of row `row` of a K-major operand.

@@ -16,13 +16,28 @@ impl Step<'_, '_> {
         let chunks = (0..copy.row_bytes).step_by(Footprint::CHUNK);
         let mut footprint = Footprint::default();
         let rows = (0..TMEM_LANES).map(|lane| copy.spread.row_of(lane));
-        footprint.set(rows.flat_map(|row| chunks.clone().map(move |byte| descriptor.k_major(row, byte))));
+        footprint.set(
+            rows.flat_map(|row| chunks.clone().map(move |byte| descriptor.k_major(row, byte))),
+        );
         for block in self.blocks_of_group(copy.paired)? {
             let Context { memory, units, .. } = &mut **self;
-            footprint.gather(memory.read_shared(reading, block, copy.source.origin, &footprint)?, &mut units.staging);
-            let cells = memory.tmem(writing, AccessKind::Write, block, to.lane..to.lane + TMEM_LANES, to.column..to.column + words)?;
-            for (lane, row) in cells.chunks_mut(TMEM_STRIDE).zip(units.staging.chunks(copy.row_bytes as usize)) {
-                lane.iter_mut().zip(row.as_chunks().0).for_each(|(cell, bytes)| *cell = u32::from_le_bytes(*bytes));
+            footprint.gather(
+                memory.read_shared(reading, block, copy.source.origin, &footprint)?,
+                &mut units.staging,
+            );
+            let cells = memory.tmem(
+                writing,
+                AccessKind::Write,
+                block,
+                to.lane..to.lane + TMEM_LANES,
+                to.column..to.column + words,
+            )?;
+            for (lane, row) in
+                cells.chunks_mut(TMEM_STRIDE).zip(units.staging.chunks(copy.row_bytes as usize))
+            {
+                lane.iter_mut()
+                    .zip(row.as_chunks().0)
+                    .for_each(|(cell, bytes)| *cell = u32::from_le_bytes(*bytes));
             }
         }
         Ok(())

@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use tilesim_isa::gpu::SharedId;
 use tilesim_isa::gpu::descriptor::MatrixDescriptor;
-use tilesim_isa::gpu::tcgen05::{Band, InstructionDescriptor, Lhs, Mma, TmemAddress, Variant, accumulator_bands};
+use tilesim_isa::gpu::tcgen05::{
+    Band, InstructionDescriptor, Lhs, Mma, TmemAddress, Variant, accumulator_bands,
+};
 use tilesim_isa::mma::{DEPTH_BYTES, Element};
 use tilesim_isa::number::Float;
 
@@ -40,7 +42,10 @@ enum PlaceOfA {
 impl Step<'_, '_> {
     pub(super) fn tcgen05_mma(&mut self, mma: &Mma, lane: usize) -> Result<(), Fault> {
         let Variant { paired, sparse, .. } = mma.variant;
-        let shape = InstructionDescriptor::decode(self.word(mma.instruction_descriptor, lane), mma.variant)?;
+        let shape = InstructionDescriptor::decode(
+            self.word(mma.instruction_descriptor, lane),
+            mma.variant,
+        )?;
         let blocks = self.blocks_of_group(paired)?;
         let address = |reg| TmemAddress::from(self.word(reg, lane));
         let descriptor = |reg| MatrixDescriptor::of_tcgen05(self.registers.get(reg, lane));
@@ -62,7 +67,11 @@ impl Step<'_, '_> {
         for (half, block) in blocks.clone().enumerate() {
             let source = issued.source(Side::B, block, b, mma.b.origin, 0..issued.columns);
             let Context { memory, units, .. } = &mut **self;
-            units.operands.b[half].gather(memory, issued.shared_access(), &Source { doubled: sparse, ..source })?;
+            units.operands.b[half].gather(
+                memory,
+                issued.shared_access(),
+                &Source { doubled: sparse, ..source },
+            )?;
             if !sparse {
                 units.operands.b[half].decode(Side::B, &source);
             }
@@ -77,7 +86,13 @@ impl Step<'_, '_> {
 }
 
 impl Context<'_> {
-    fn multiply_band(&mut self, issued: &Issued, a: PlaceOfA, block: usize, band: &Band) -> Result<(), Fault> {
+    fn multiply_band(
+        &mut self,
+        issued: &Issued,
+        a: PlaceOfA,
+        block: usize,
+        band: &Band,
+    ) -> Result<(), Fault> {
         let is_plain = issued.metadata.is_none() && issued.scales.is_none();
         // Beside the first half of B, a band has the rows that were just fetched.
         if !band.beside_first_half {
@@ -91,11 +106,23 @@ impl Context<'_> {
         }
         let operands = &self.units.operands;
         let cells = issued.accumulator(&mut self.memory, block, band)?;
-        multiply_accumulate(issued.shape.arithmetic, &operands.a.operand, &operands.b[band.b_half].operand, cells, TMEM_STRIDE);
+        multiply_accumulate(
+            issued.shape.arithmetic,
+            &operands.a.operand,
+            &operands.b[band.b_half].operand,
+            cells,
+            TMEM_STRIDE,
+        );
         Ok(())
     }
 
-    fn gather_a(&mut self, issued: &Issued, a: PlaceOfA, block: usize, band: &Band) -> Result<Source, Fault> {
+    fn gather_a(
+        &mut self,
+        issued: &Issued,
+        a: PlaceOfA,
+        block: usize,
+        band: &Band,
+    ) -> Result<Source, Fault> {
         let rows = band.first_row..band.first_row + band.rows;
         let fetched = &mut self.units.operands.a;
         match a {
@@ -105,11 +132,25 @@ impl Context<'_> {
             }
             PlaceOfA::Tmem(TmemAddress { lane, column }) => {
                 let lanes = lane + band.lane..lane + band.lane + band.rows;
-                let cells = self.memory.tmem(issued.access, AccessKind::Read, block, lanes, column..column + LHS_COLUMNS)?;
-                let words = cells.chunks(TMEM_STRIDE).take(rows.len()).flat_map(|row| &row[..LHS_COLUMNS as usize]);
+                let cells = self.memory.tmem(
+                    issued.access,
+                    AccessKind::Read,
+                    block,
+                    lanes,
+                    column..column + LHS_COLUMNS,
+                )?;
+                let words = cells
+                    .chunks(TMEM_STRIDE)
+                    .take(rows.len())
+                    .flat_map(|row| &row[..LHS_COLUMNS as usize]);
                 // Where fp4 has a byte to itself, it lies in the middle of it (9.7.16.10.4.3).
-                let is_centred = issued.shape.arithmetic.a == Element::Float(Float::E2m1) && !issued.shape.is_packed();
-                fetched.set_lines(words.flat_map(|word| word.to_le_bytes()).map(|byte| if is_centred { (byte >> 2) & 0xf } else { byte }));
+                let is_centred = issued.shape.arithmetic.a == Element::Float(Float::E2m1)
+                    && !issued.shape.is_packed();
+                fetched.set_lines(
+                    words
+                        .flat_map(|word| word.to_le_bytes())
+                        .map(|byte| if is_centred { (byte >> 2) & 0xf } else { byte }),
+                );
                 Ok(issued.source(Side::A, block, MatrixDescriptor::of_wgmma(0), None, rows))
             }
         }
@@ -121,8 +162,19 @@ impl Issued {
         Access { proxy: Proxy::Async, ..self.access }
     }
 
-    fn source(&self, side: Side, block: usize, descriptor: MatrixDescriptor, origin: Option<SharedId>, lines: Range<u32>) -> Source {
-        let (index, element) = if side == Side::A { (0, self.shape.arithmetic.a) } else { (1, self.shape.arithmetic.b) };
+    fn source(
+        &self,
+        side: Side,
+        block: usize,
+        descriptor: MatrixDescriptor,
+        origin: Option<SharedId>,
+        lines: Range<u32>,
+    ) -> Source {
+        let (index, element) = if side == Side::A {
+            (0, self.shape.arithmetic.a)
+        } else {
+            (1, self.shape.arithmetic.b)
+        };
         Source {
             block,
             descriptor,
@@ -138,11 +190,28 @@ impl Issued {
     }
 
     /// A band's cells, which are zeros unless the instruction accumulates.
-    pub fn accumulator<'m>(&self, memory: &'m mut Memory, block: usize, band: &Band) -> Result<&'m mut [u32], Fault> {
-        let (lane, column) = (self.d.lane + band.lane, self.d.column + self.columns * u32::from(band.beside_first_half));
-        let cells = memory.tmem(self.access, AccessKind::Write, block, lane..lane + band.rows, column..column + self.columns)?;
+    pub fn accumulator<'m>(
+        &self,
+        memory: &'m mut Memory,
+        block: usize,
+        band: &Band,
+    ) -> Result<&'m mut [u32], Fault> {
+        let (lane, column) = (
+            self.d.lane + band.lane,
+            self.d.column + self.columns * u32::from(band.beside_first_half),
+        );
+        let cells = memory.tmem(
+            self.access,
+            AccessKind::Write,
+            block,
+            lane..lane + band.rows,
+            column..column + self.columns,
+        )?;
         if !self.accumulates {
-            cells.chunks_mut(TMEM_STRIDE).take(band.rows as usize).for_each(|row| row[..self.columns as usize].fill(0));
+            cells
+                .chunks_mut(TMEM_STRIDE)
+                .take(band.rows as usize)
+                .for_each(|row| row[..self.columns as usize].fill(0));
         }
         Ok(cells)
     }
@@ -155,11 +224,18 @@ fn check_support(issued: &Issued, a: PlaceOfA, paired: bool) -> Result<(), Fault
     }
     // Only the layout that uses half the lanes can start at the other half (9.7.16.10.5).
     if d.lane != 0 && (d.lane, shape.m) != (16, 64) {
-        return Err(illegal(format!("an accumulator with M = {} cannot start at lane {} of tensor memory", shape.m, d.lane)));
+        return Err(illegal(format!(
+            "an accumulator with M = {} cannot start at lane {} of tensor memory",
+            shape.m, d.lane
+        )));
     }
     match a {
-        PlaceOfA::Tmem(_) if shape.transpose[0] => return Err(illegal("A cannot be transposed when it is in tensor memory")),
-        PlaceOfA::Tmem(a) if a.lane != d.lane => return Err(illegal("A and D must start at the same lane of tensor memory")),
+        PlaceOfA::Tmem(_) if shape.transpose[0] => {
+            return Err(illegal("A cannot be transposed when it is in tensor memory"));
+        }
+        PlaceOfA::Tmem(a) if a.lane != d.lane => {
+            return Err(illegal("A and D must start at the same lane of tensor memory"));
+        }
         _ => {}
     }
     if shape.arithmetic.a == Element::Tf32 && shape.transpose != [false; 2] {

@@ -15,7 +15,8 @@ use crate::{Fault, Proxy};
 
 impl Step<'_, '_> {
     pub(super) fn tcgen05(&mut self, op: &Tcgen05Op) -> Result<Flow, Fault> {
-        let is_per_thread = matches!(op, Tcgen05Op::Mma(_) | Tcgen05Op::Copy(_) | Tcgen05Op::Commit { .. });
+        let is_per_thread =
+            matches!(op, Tcgen05Op::Mma(_) | Tcgen05Op::Copy(_) | Tcgen05Op::Commit { .. });
         if let Some(blocked) = self.await_lanes(u32::MAX).filter(|_| !is_per_thread) {
             return Ok(blocked);
         }
@@ -48,7 +49,9 @@ impl Step<'_, '_> {
                     })?;
                 }
             }
-            Tcgen05Op::Copy(copy) => self.lanes().try_for_each(|lane| self.copy_to_tmem(copy, lane))?,
+            Tcgen05Op::Copy(copy) => {
+                self.lanes().try_for_each(|lane| self.copy_to_tmem(copy, lane))?
+            }
             Tcgen05Op::Mma(mma) => self.lanes().try_for_each(|lane| self.tcgen05_mma(mma, lane))?,
         }
         Ok(Flow::Next)

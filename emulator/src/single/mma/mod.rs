@@ -42,12 +42,19 @@ impl MmaInputs {
     /// From arrays under the names of [`wgmma_inputs`] or [`tcgen05_mma_inputs`].
     pub fn from_named(mut take: impl FnMut(&str) -> Option<Tensor>) -> Option<MmaInputs> {
         let scales = take("lhs_scale").zip(take("rhs_scale")).map(Into::into);
-        Some(MmaInputs { lhs: take("lhs")?, rhs: take("rhs")?, acc: take("acc"), scales, metadata: take("metadata") })
+        Some(MmaInputs {
+            lhs: take("lhs")?,
+            rhs: take("rhs")?,
+            acc: take("acc"),
+            scales,
+            metadata: take("metadata"),
+        })
     }
 
     /// Each array is checked against `expected`, and only the accumulator may be missing.
     fn check(&self, expected: &[(&'static str, Dtype, Vec<u64>)]) -> Outcome<()> {
-        let [lhs_scale, rhs_scale] = [0, 1].map(|side| self.scales.as_ref().map(|scales| &scales[side]));
+        let [lhs_scale, rhs_scale] =
+            [0, 1].map(|side| self.scales.as_ref().map(|scales| &scales[side]));
         let given = [
             ("lhs", Some(&self.lhs)),
             ("rhs", Some(&self.rhs)),
@@ -56,7 +63,10 @@ impl MmaInputs {
             ("rhs_scale", rhs_scale),
             ("metadata", self.metadata.as_ref()),
         ];
-        let check = |(name, tensor): (&str, Option<&Tensor>)| match (expected.iter().find(|input| input.0 == name), tensor) {
+        let check = |(name, tensor): (&str, Option<&Tensor>)| match (
+            expected.iter().find(|input| input.0 == name),
+            tensor,
+        ) {
             (Some((_, dtype, shape)), Some(tensor)) => tensor.expect(name, *dtype, shape),
             (Some(_), None) if name != "acc" => Err(format!("`{name}` is missing")),
             (None, Some(_)) => Err(format!("the operation takes no `{name}`")),
@@ -75,10 +85,17 @@ pub fn wgmma_inputs(op: &Wgmma) -> Vec<(&'static str, Dtype, Vec<u64>)> {
 pub fn tcgen05_mma_inputs(op: &Tcgen05Mma) -> Vec<(&'static str, Dtype, Vec<u64>)> {
     let Wgmma { m, n, k, lhs_dtype, rhs_dtype, acc_dtype, .. } = op.operands;
     let (rows, kept) = (m.saturating_mul(1 + u64::from(op.collective)), k >> u32::from(op.sparse));
-    let mut inputs = vec![("lhs", lhs_dtype, vec![rows, kept]), ("rhs", rhs_dtype, vec![k, n]), ("acc", acc_dtype, vec![rows, n])];
+    let mut inputs = vec![
+        ("lhs", lhs_dtype, vec![rows, kept]),
+        ("rhs", rhs_dtype, vec![k, n]),
+        ("acc", acc_dtype, vec![rows, n]),
+    ];
     if let Some(dtype) = op.scale_dtype {
         let count = k.checked_div(op.scale_block).unwrap_or(0);
-        inputs.extend([("lhs_scale", dtype, vec![rows, count]), ("rhs_scale", dtype, vec![n, count])]);
+        inputs.extend([
+            ("lhs_scale", dtype, vec![rows, count]),
+            ("rhs_scale", dtype, vec![n, count]),
+        ]);
     }
     if op.sparse {
         let indices = match lhs_dtype.bits() {
@@ -101,14 +118,19 @@ pub fn wgmma(op: &Wgmma, target: Target, inputs: &MmaInputs) -> Outcome<Tensor> 
 /// Runs a Blackwell MMA, and returns the accumulator.
 pub fn tcgen05_mma(op: &Tcgen05Mma, target: Target, inputs: &MmaInputs) -> Outcome<Tensor> {
     op.check(target).map_err(Failure::Refused)?;
-    tcgen05_mma_unchecked(op, target, inputs)
+    inputs.check(&tcgen05_mma_inputs(op))?;
+    tcgen05::run(op, arithmetic(&signless(&op.operands), Unit::Tcgen05)?, gpu(target)?, inputs)
 }
 
 /// [`tcgen05_mma`] without JAX's rules, for what the chip can do and JAX cannot: tf32, fp6, fp4
 /// without scales, mixed narrow types and `uint8`. What the chip refuses is a finding.
-pub fn tcgen05_mma_unchecked(op: &Tcgen05Mma, target: Target, inputs: &MmaInputs) -> Outcome<Tensor> {
+pub fn tcgen05_mma_unchecked(
+    op: &Tcgen05Mma,
+    target: Target,
+    inputs: &MmaInputs,
+) -> Outcome<Tensor> {
     inputs.check(&tcgen05_mma_inputs(op))?;
-    tcgen05::run(op, gpu(target)?, inputs)
+    tcgen05::run(op, arithmetic(&op.operands, Unit::Tcgen05)?, gpu(target)?, inputs)
 }
 
 fn unfit<T>(why: impl Into<String>) -> Outcome<T> {
@@ -122,13 +144,17 @@ fn gpu(target: Target) -> Outcome<&'static Gpu> {
     }
 }
 
+/// Mosaic's integers have no sign, and it multiplies them as signed ones.
+fn signless(op: &Wgmma) -> Wgmma {
+    let signed = |dtype| if dtype == Dtype::Uint(8) { Dtype::Int(8) } else { dtype };
+    Wgmma { lhs_dtype: signed(op.lhs_dtype), rhs_dtype: signed(op.rhs_dtype), ..op.clone() }
+}
+
 fn arithmetic(op: &Wgmma, unit: Unit) -> Outcome<Arithmetic> {
     let element = |dtype| match dtype {
         Dtype::Float(Float::F32) => Some(Element::Tf32),
         Dtype::Float(format) => Some(Element::Float(format)),
         Dtype::Int(8) => Some(Element::S8),
-        // Mosaic's integers have no sign, and it issues `wgmma` on them as signed.
-        Dtype::Uint(8) if unit == Unit::Wgmma => Some(Element::S8),
         Dtype::Uint(8) => Some(Element::U8),
         _ => None,
     };
@@ -138,10 +164,21 @@ fn arithmetic(op: &Wgmma, unit: Unit) -> Outcome<Arithmetic> {
         Dtype::Int(32) | Dtype::Uint(32) => Some(Accumulator::S32),
         _ => None,
     };
-    let arithmetic = || Some(Arithmetic { unit, a: element(op.lhs_dtype)?, b: element(op.rhs_dtype)?, d: d?, saturate: false });
+    let arithmetic = || {
+        Some(Arithmetic {
+            unit,
+            a: element(op.lhs_dtype)?,
+            b: element(op.rhs_dtype)?,
+            d: d?,
+            saturate: false,
+        })
+    };
     match arithmetic().filter(Arithmetic::is_legal) {
         Some(arithmetic) => Ok(arithmetic),
-        None => unfit(format!("the tensor core cannot multiply {} by {} into {}", op.lhs_dtype, op.rhs_dtype, op.acc_dtype)),
+        None => unfit(format!(
+            "the tensor core cannot multiply {} by {} into {}",
+            op.lhs_dtype, op.rhs_dtype, op.acc_dtype
+        )),
     }
 }
 

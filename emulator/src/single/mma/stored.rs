@@ -22,8 +22,14 @@ impl Packing {
     }
 
     pub fn pack(self, elements: impl Iterator<Item = u64>) -> Vec<u8> {
-        let (per_chunk, elements) = (if self.padded { 16 } else { 128 / self.bits as usize }, Vec::from_iter(elements));
-        let chunk = |chunk: &[u64]| chunk.iter().rfold(0u128, |all, &bits| (all << self.bits) | u128::from(bits)).to_le_bytes();
+        let (per_chunk, elements) =
+            (if self.padded { 16 } else { 128 / self.bits as usize }, Vec::from_iter(elements));
+        let chunk = |chunk: &[u64]| {
+            chunk
+                .iter()
+                .rfold(0u128, |all, &bits| (all << self.bits) | u128::from(bits))
+                .to_le_bytes()
+        };
         elements.chunks(per_chunk).flat_map(chunk).collect()
     }
 }
@@ -40,21 +46,45 @@ pub(super) struct Stored {
 impl Stored {
     /// Appends to a block's `image` an operand whose rows are A's rows or B's columns.
     /// A swizzle of `None` is the widest that fits.
-    pub fn append(image: &mut Vec<u8>, lines: ArrayView2<u64>, is_k_major: bool, swizzle: Option<Swizzle>, packing: Packing) -> Stored {
+    pub fn append(
+        image: &mut Vec<u8>,
+        lines: ArrayView2<u64>,
+        is_k_major: bool,
+        swizzle: Option<Swizzle>,
+        packing: Packing,
+    ) -> Stored {
         let rows = if is_k_major { lines } else { lines.reversed_axes() };
         let row_bytes = packing.bytes(rows.ncols());
-        let widest = || Swizzle::ALL.into_iter().rfind(|swizzle| row_bytes.is_multiple_of(swizzle.span() as usize));
+        let widest = || {
+            Swizzle::ALL
+                .into_iter()
+                .rfind(|swizzle| row_bytes.is_multiple_of(swizzle.span() as usize))
+        };
         let swizzle = swizzle.or_else(widest).unwrap_or(Swizzle::None);
         let (start, span) = (image.len(), swizzle.span() as usize);
         let tile_row_bytes = 8 * row_bytes.next_multiple_of(span);
-        image.resize(start + (rows.nrows().div_ceil(8) * tile_row_bytes).next_multiple_of(ALIGNMENT), 0);
+        image.resize(
+            start + (rows.nrows().div_ceil(8) * tile_row_bytes).next_multiple_of(ALIGNMENT),
+            0,
+        );
         for (index, row) in rows.rows().into_iter().enumerate() {
-            for (byte, chunk) in (0..).step_by(16).zip(packing.pack(row.iter().copied()).chunks(16)) {
-                let linear = start + index / 8 * tile_row_bytes + byte / span * 8 * span + index % 8 * span + byte % span;
+            for (byte, chunk) in (0..).step_by(16).zip(packing.pack(row.iter().copied()).chunks(16))
+            {
+                let linear = start
+                    + index / 8 * tile_row_bytes
+                    + byte / span * 8 * span
+                    + index % 8 * span
+                    + byte % span;
                 image[swizzle.apply(linear as u32, 0) as usize..][..16].copy_from_slice(chunk);
             }
         }
-        Stored { start: DYNAMIC_SHARED_START + start as u32, swizzle, tile_row_bytes: tile_row_bytes as u32, is_k_major, packing }
+        Stored {
+            start: DYNAMIC_SHARED_START + start as u32,
+            swizzle,
+            tile_row_bytes: tile_row_bytes as u32,
+            is_k_major,
+            packing,
+        }
     }
 
     /// The descriptor of the instruction that starts at `line` and at element `k` of it.
@@ -65,12 +95,25 @@ impl Stored {
         if !self.is_k_major && self.swizzle == Swizzle::None {
             (leading_offset, stride_offset) = (stride_offset, leading_offset);
         }
-        let start = self.start + row as u32 / 8 * self.tile_row_bytes + byte / span * 8 * span + byte % span;
-        MatrixDescriptor { start, leading_offset, stride_offset, base_offset: 0, swizzle: self.swizzle }.encode()
+        let start = self.start
+            + row as u32 / 8 * self.tile_row_bytes
+            + byte / span * 8 * span
+            + byte % span;
+        MatrixDescriptor {
+            start,
+            leading_offset,
+            stride_offset,
+            base_offset: 0,
+            swizzle: self.swizzle,
+        }
+        .encode()
     }
 }
 
 pub(super) fn swizzle_of(bytes: Option<u32>) -> super::Outcome<Option<Swizzle>> {
-    let known = |bytes: u32| Swizzle::from_span(bytes.into()).map_or_else(|| super::unfit(format!("no swizzle has {bytes} bytes")), Ok);
+    let known = |bytes: u32| {
+        Swizzle::from_span(bytes.into())
+            .map_or_else(|| super::unfit(format!("no swizzle has {bytes} bytes")), Ok)
+    };
     bytes.map(known).transpose()
 }

@@ -4,17 +4,17 @@ use ndarray::{Array2, Array3, ArrayView2, Axis, s};
 use tilesim_isa::config::mma::{MemorySpace, Tcgen05Mma};
 use tilesim_isa::gpu::memory::{MemoryOp, Ordering, Transfer};
 use tilesim_isa::gpu::tcgen05::{
-    Band, InstructionDescriptor, Kind, Lhs, Mma, TMEM_COLUMNS, TMEM_LANES, Tcgen05Op, TmemTransfer, TransferShape, Variant,
-    accumulator_bands, metadata_halves, scale_cell,
+    Band, InstructionDescriptor, Kind, Lhs, Mma, TMEM_COLUMNS, TMEM_LANES, Tcgen05Op, TmemTransfer,
+    TransferShape, Variant, accumulator_bands, metadata_halves, scale_cell,
 };
 use tilesim_isa::gpu::wgmma::Descriptor;
 use tilesim_isa::gpu::{Op, Reg, Special};
-use tilesim_isa::mma::{Arithmetic, Element, Scaling, Unit};
+use tilesim_isa::mma::{Arithmetic, Element, Scaling};
 use tilesim_isa::number::{Dtype, Float};
 use tilesim_isa::target::Gpu;
 
 use super::stored::{Packing, Stored, swizzle_of};
-use super::{MmaInputs, Outcome, arithmetic, matrix, unfit, words};
+use super::{MmaInputs, Outcome, matrix, unfit, words};
 use crate::single::{Script, Tensor};
 
 /// The widest instruction.
@@ -43,19 +43,40 @@ struct Plan {
     columns: usize,
 }
 
-pub(super) fn run(op: &Tcgen05Mma, chip: &'static Gpu, inputs: &MmaInputs) -> Outcome<Tensor> {
-    let plan = Plan::new(op)?;
+pub(super) fn run(
+    op: &Tcgen05Mma,
+    arithmetic: Arithmetic,
+    chip: &'static Gpu,
+    inputs: &MmaInputs,
+) -> Outcome<Tensor> {
+    let plan = Plan::new(op, arithmetic)?;
     let (lhs, rhs) = (matrix(&inputs.lhs), matrix(&inputs.rhs));
     let (mut images, mut stored) = (Vec::new(), None);
     let mut tmem = Array3::zeros((plan.blocks, TMEM_LANES as usize, plan.columns));
     for block in 0..plan.blocks {
         let (rows, half) = (block * plan.rows..(block + 1) * plan.rows, plan.n / plan.blocks);
-        let (own_lhs, own_rhs) = (lhs.slice(s![rows, ..]), rhs.slice(s![.., block * half..(block + 1) * half]));
+        let (own_lhs, own_rhs) =
+            (lhs.slice(s![rows, ..]), rhs.slice(s![.., block * half..(block + 1) * half]));
         let (mut image, operands) = (Vec::new(), &op.operands);
-        let (lhs_swizzle, rhs_swizzle) = (swizzle_of(operands.lhs_swizzle)?, swizzle_of(operands.rhs_swizzle)?);
-        let b = Stored::append(&mut image, own_rhs.t(), operands.rhs_transpose, rhs_swizzle, plan.packing(operands.rhs_dtype));
+        let (lhs_swizzle, rhs_swizzle) =
+            (swizzle_of(operands.lhs_swizzle)?, swizzle_of(operands.rhs_swizzle)?);
+        let b = Stored::append(
+            &mut image,
+            own_rhs.t(),
+            operands.rhs_transpose,
+            rhs_swizzle,
+            plan.packing(operands.rhs_dtype),
+        );
         let in_smem = plan.lhs_column.is_none();
-        let a = in_smem.then(|| Stored::append(&mut image, own_lhs, !operands.lhs_transpose, lhs_swizzle, plan.packing(operands.lhs_dtype)));
+        let a = in_smem.then(|| {
+            Stored::append(
+                &mut image,
+                own_lhs,
+                !operands.lhs_transpose,
+                lhs_swizzle,
+                plan.packing(operands.lhs_dtype),
+            )
+        });
         images.extend(image);
         stored = Some((a, b));
     }
@@ -68,7 +89,8 @@ pub(super) fn run(op: &Tcgen05Mma, chip: &'static Gpu, inputs: &MmaInputs) -> Ou
     script.fill_shared(images);
     let registers = script.load_words("tensor memory", &Vec::from_iter(tmem));
     transfer(&mut script, base, &registers, Tcgen05Op::Store, Tcgen05Op::WaitStores);
-    let instructions = plan.instructions(&mut script, op, base, a.as_ref(), &b, inputs.acc.is_some())?;
+    let instructions =
+        plan.instructions(&mut script, op, base, a.as_ref(), &b, inputs.acc.is_some())?;
     let (mbarrier, multicast) = (script.mbarrier(), Some(script.constant((1 << plan.blocks) - 1)));
     script.where_below(Special::ClusterRank, 1, |script| {
         script.in_first_thread(|script| {
@@ -78,13 +100,19 @@ pub(super) fn run(op: &Tcgen05Mma, chip: &'static Gpu, inputs: &MmaInputs) -> Ou
     });
     script.wait();
     transfer(&mut script, base, &registers, Tcgen05Op::Load, Tcgen05Op::WaitLoads);
-    let dealloc = Tcgen05Op::Dealloc { address: base, columns: script.constant(plan.columns as u64), paired: plan.variant.paired };
+    let dealloc = Tcgen05Op::Dealloc {
+        address: base,
+        columns: script.constant(plan.columns as u64),
+        paired: plan.variant.paired,
+    };
     script.where_below(Special::ThreadId(0), 32, |script| emit(script, dealloc));
     script.store_words("result", &registers);
 
     let cells: Vec<u32> = words(&script.run()?.pop().unwrap_or_default()).collect();
     let mut acc = Array2::zeros((plan.blocks * plan.rows, plan.n));
-    plan.for_each_result(|[block, lane, column], cell| acc[cell] = cells[(block * TMEM_LANES as usize + lane) * plan.columns + column].into());
+    plan.for_each_result(|[block, lane, column], cell| {
+        acc[cell] = cells[(block * TMEM_LANES as usize + lane) * plan.columns + column].into()
+    });
     Ok(Tensor::from_bits(op.operands.acc_dtype, acc.into_dyn()))
 }
 
@@ -94,8 +122,11 @@ fn emit(script: &mut Script, op: Tcgen05Op) {
 
 /// Returns the register with the allocation's address, which passes through `shared_offset`.
 fn allocate(script: &mut Script, plan: &Plan, shared_offset: u32) -> Reg {
-    let (result, columns, base) = (script.shared(shared_offset), script.constant(plan.columns as u64), script.words(1));
-    script.where_below(Special::ThreadId(0), 32, |script| emit(script, Tcgen05Op::Alloc { result, columns, paired: plan.variant.paired }));
+    let (result, columns, base) =
+        (script.shared(shared_offset), script.constant(plan.columns as u64), script.words(1));
+    script.where_below(Special::ThreadId(0), 32, |script| {
+        emit(script, Tcgen05Op::Alloc { result, columns, paired: plan.variant.paired })
+    });
     script.synchronize();
     let transfer = Transfer { bytes: 4, alignment: 4, ordering: Ordering::Weak };
     script.emit(Op::Memory(MemoryOp::Load { dst: base.clone(), address: result, transfer }));
@@ -108,10 +139,24 @@ fn at_column(script: &mut Script, base: Reg, column: usize) -> Reg {
 }
 
 /// Moves all the columns between tensor memory and `registers`, a lane to a thread.
-fn transfer(script: &mut Script, base: Reg, registers: &[Reg], op: fn(TmemTransfer) -> Tcgen05Op, wait: Tcgen05Op) {
+fn transfer(
+    script: &mut Script,
+    base: Reg,
+    registers: &[Reg],
+    op: fn(TmemTransfer) -> Tcgen05Op,
+    wait: Tcgen05Op,
+) {
     for (index, registers) in registers.chunks(TRANSFER_COLUMNS).enumerate() {
         let address = at_column(script, base, index * TRANSFER_COLUMNS);
-        emit(script, op(TmemTransfer { registers: registers.into(), address, shape: TransferShape::L32x32b, packed: false }));
+        emit(
+            script,
+            op(TmemTransfer {
+                registers: registers.into(),
+                address,
+                shape: TransferShape::L32x32b,
+                packed: false,
+            }),
+        );
     }
     emit(script, wait);
     script.synchronize();
@@ -121,26 +166,43 @@ fn scaling(op: &Tcgen05Mma, arithmetic: Arithmetic) -> Outcome<Option<Scaling>> 
     let Some(dtype) = op.scale_dtype else { return Ok(None) };
     let is_fp4 = Scaling::Nvf4.accepts(arithmetic.a, arithmetic.b);
     match (dtype, op.scale_block >> u32::from(op.sparse), is_fp4) {
-        (Dtype::Float(Float::E8m0), 32, false) if Scaling::Mxf8f6f4.accepts(arithmetic.a, arithmetic.b) => Ok(Some(Scaling::Mxf8f6f4)),
+        (Dtype::Float(Float::E8m0), 32, false)
+            if Scaling::Mxf8f6f4.accepts(arithmetic.a, arithmetic.b) =>
+        {
+            Ok(Some(Scaling::Mxf8f6f4))
+        }
         (Dtype::Float(Float::E8m0), 32, true) => Ok(Some(Scaling::Mxf4Block32)),
         (Dtype::Float(Float::E8m0), 16, true) => Ok(Some(Scaling::Mxf4Block16)),
         (Dtype::Float(Float::E4m3), 16, true) => Ok(Some(Scaling::Nvf4)),
-        _ => unfit(format!("these operands cannot have a {dtype} scale for each {} elements", op.scale_block)),
+        _ => unfit(format!(
+            "these operands cannot have a {dtype} scale for each {} elements",
+            op.scale_block
+        )),
     }
 }
 
 impl Plan {
-    fn new(op: &Tcgen05Mma) -> Outcome<Plan> {
-        let arithmetic = arithmetic(&op.operands, Unit::Tcgen05)?;
+    fn new(op: &Tcgen05Mma, arithmetic: Arithmetic) -> Outcome<Plan> {
         let scaling = scaling(op, arithmetic)?;
-        let variant = Variant { kind: Kind::of(arithmetic.a, scaling), paired: op.collective, sparse: op.sparse };
+        let variant = Variant {
+            kind: Kind::of(arithmetic.a, scaling),
+            paired: op.collective,
+            sparse: op.sparse,
+        };
         let [rows, n, k] = [op.operands.m, op.operands.n, op.operands.k].map(|size| size as usize);
-        let (blocks, depth) = (1 + usize::from(op.collective), arithmetic.a.depth() << u32::from(scaling.is_some_and(Scaling::is_packed)));
+        let (blocks, depth) = (
+            1 + usize::from(op.collective),
+            arithmetic.a.depth() << u32::from(scaling.is_some_and(Scaling::is_packed)),
+        );
         let k_step = depth << u32::from(op.sparse);
-        let n_fits = n > 0 && n.is_multiple_of(8 * blocks) && (n <= MAX_N || (n == 2 * MAX_N && blocks == 1 && scaling.is_none()));
+        let n_fits = n > 0
+            && n.is_multiple_of(8 * blocks)
+            && (n <= MAX_N || (n == 2 * MAX_N && blocks == 1 && scaling.is_none()));
         let half_rows_fit = rows == 64 && !op.sparse && (scaling.is_none() || op.collective);
         if !(rows == 128 || half_rows_fit) || !n_fits || k == 0 || !k.is_multiple_of(k_step) {
-            return unfit(format!("{rows} x {n} x {k} does not split into this kind's instructions"));
+            return unfit(format!(
+                "{rows} x {n} x {k} does not split into this kind's instructions"
+            ));
         }
         if scaling.is_some() && op.operands.acc_dtype != Dtype::Float(Float::F32) {
             return unfit("a block-scaled MMA accumulates in float32");
@@ -152,20 +214,41 @@ impl Plan {
             end += count;
             start
         };
-        let lhs_column = (op.operands.lhs_memory_space == MemorySpace::Tmem).then(|| take(steps * LHS_COLUMNS));
+        let lhs_column =
+            (op.operands.lhs_memory_space == MemorySpace::Tmem).then(|| take(steps * LHS_COLUMNS));
         let scale_words = scaling.map_or(0, |scaling| (steps * scaling.scale_count()).div_ceil(4));
-        let scale_columns = [4, 4 * n.div_ceil(128)].map(|per_word| (take(scale_words * per_word), per_word));
-        let metadata_columns = if arithmetic.a.bytes() > 1 { steps.next_multiple_of(2) } else { 2 * steps };
+        let scale_columns =
+            [4, 4 * n.div_ceil(128)].map(|per_word| (take(scale_words * per_word), per_word));
+        let metadata_columns =
+            if arithmetic.a.bytes() > 1 { steps.next_multiple_of(2) } else { 2 * steps };
         let metadata_column = take(if op.sparse { metadata_columns } else { 0 });
         if end > TMEM_COLUMNS as usize {
-            return unfit(format!("the operands take {end} columns of tensor memory, which has {TMEM_COLUMNS}"));
+            return unfit(format!(
+                "the operands take {end} columns of tensor memory, which has {TMEM_COLUMNS}"
+            ));
         }
         let columns = end.next_power_of_two().max(TRANSFER_COLUMNS);
-        Ok(Plan { variant, arithmetic, scaling, blocks, rows, n, steps, depth, lhs_column, scale_columns, metadata_column, columns })
+        Ok(Plan {
+            variant,
+            arithmetic,
+            scaling,
+            blocks,
+            rows,
+            n,
+            steps,
+            depth,
+            lhs_column,
+            scale_columns,
+            metadata_column,
+            columns,
+        })
     }
 
     fn packing(&self, dtype: Dtype) -> Packing {
-        Packing { bits: dtype.bits(), padded: dtype.bits() < 8 && !self.scaling.is_some_and(Scaling::is_packed) }
+        Packing {
+            bits: dtype.bits(),
+            padded: dtype.bits() < 8 && !self.scaling.is_some_and(Scaling::is_packed),
+        }
     }
 
     /// Calls `visit` with each lane that a row of a block's lies on, and the band that it is in.
@@ -173,7 +256,12 @@ impl Plan {
         for block in 0..self.blocks {
             for band in accumulator_bands((self.rows * self.blocks) as u32, self.variant.paired) {
                 for offset in 0..band.rows {
-                    visit(block, (band.lane + offset) as usize, block * self.rows + (band.first_row + offset) as usize, band);
+                    visit(
+                        block,
+                        (band.lane + offset) as usize,
+                        block * self.rows + (band.first_row + offset) as usize,
+                        band,
+                    );
                 }
             }
         }
@@ -184,7 +272,10 @@ impl Plan {
         let half = self.n / self.blocks;
         self.for_each_lane(|block, lane, row, band| {
             for column in 0..half {
-                visit([block, lane, usize::from(band.beside_first_half) * half + column], (row, band.b_half * half + column));
+                visit(
+                    [block, lane, usize::from(band.beside_first_half) * half + column],
+                    (row, band.b_half * half + column),
+                );
             }
         });
     }
@@ -194,25 +285,40 @@ impl Plan {
             self.for_each_result(|place, cell| tmem[place] = acc[cell] as u32);
         }
         if let Some(first) = self.lhs_column {
-            let is_centred = self.arithmetic.a == Element::Float(Float::E2m1) && !self.scaling.is_some_and(Scaling::is_packed);
+            let is_centred = self.arithmetic.a == Element::Float(Float::E2m1)
+                && !self.scaling.is_some_and(Scaling::is_packed);
             let packing = Packing { bits: 256 / self.depth as u32, padded: false };
             self.for_each_lane(|block, lane, row, _| {
-                let bytes = packing.pack(lhs.row(row).iter().map(|&bits| if is_centred { bits << 2 } else { bits }));
-                words(&bytes).enumerate().for_each(|(column, word)| tmem[[block, lane, first + column]] = word);
+                let bytes = packing.pack(
+                    lhs.row(row).iter().map(|&bits| if is_centred { bits << 2 } else { bits }),
+                );
+                words(&bytes)
+                    .enumerate()
+                    .for_each(|(column, word)| tmem[[block, lane, first + column]] = word);
             });
         }
-        if let Some([lhs_scale, rhs_scale]) = inputs.scales.as_ref().map(|scales| scales.each_ref().map(matrix)) {
+        if let Some([lhs_scale, rhs_scale]) =
+            inputs.scales.as_ref().map(|scales| scales.each_ref().map(matrix))
+        {
             let half = self.n / self.blocks;
             self.for_each_lane(|block, lane, row, band| {
                 let mut put = |side: usize, line: usize, scales: ndarray::ArrayView1<u64>| {
-                    let ((first, per_word), cell) = (self.scale_columns[side], scale_cell(line as u32));
-                    for (index, &scale) in scales.iter().enumerate().filter(|_| cell.lane as usize == lane % 32) {
-                        tmem[[block, lane, first + index / 4 * per_word + cell.column as usize]] |= (scale as u32) << (8 * (index % 4));
+                    let ((first, per_word), cell) =
+                        (self.scale_columns[side], scale_cell(line as u32));
+                    for (index, &scale) in
+                        scales.iter().enumerate().filter(|_| cell.lane as usize == lane % 32)
+                    {
+                        tmem[[block, lane, first + index / 4 * per_word + cell.column as usize]] |=
+                            (scale as u32) << (8 * (index % 4));
                     }
                 };
                 put(0, row % self.rows, lhs_scale.row(row));
                 for column in 0..half {
-                    put(1, usize::from(band.beside_first_half) * half + column, rhs_scale.row(band.b_half * half + column));
+                    put(
+                        1,
+                        usize::from(band.beside_first_half) * half + column,
+                        rhs_scale.row(band.b_half * half + column),
+                    );
                 }
             });
         }
@@ -221,19 +327,35 @@ impl Plan {
             let halves_per_step = if is_wide { 2 } else { 4 };
             for (row, indices) in metadata.axis_iter(Axis(0)).enumerate() {
                 for (position, &index) in indices.iter().enumerate() {
-                    let (step, half) = (position / 8 / halves_per_step, position / 8 % halves_per_step);
-                    let (cell, shift) = metadata_halves(is_wide, (row % self.rows) as u32, half as u32);
-                    let column = self.metadata_column + step * halves_per_step / 2 + cell.column as usize;
-                    tmem[[row / self.rows, cell.lane as usize, column]] |= (index as u32) << (shift + 2 * (position % 8) as u32);
+                    let (step, half) =
+                        (position / 8 / halves_per_step, position / 8 % halves_per_step);
+                    let (cell, shift) =
+                        metadata_halves(is_wide, (row % self.rows) as u32, half as u32);
+                    let column =
+                        self.metadata_column + step * halves_per_step / 2 + cell.column as usize;
+                    tmem[[row / self.rows, cell.lane as usize, column]] |=
+                        (index as u32) << (shift + 2 * (position % 8) as u32);
                 }
             }
         }
     }
 
-    fn instructions(&self, script: &mut Script, op: &Tcgen05Mma, base: Reg, a: Option<&Stored>, b: &Stored, accumulates: bool) -> Outcome<Vec<Mma>> {
+    fn instructions(
+        &self,
+        script: &mut Script,
+        op: &Tcgen05Mma,
+        base: Reg,
+        a: Option<&Stored>,
+        b: &Stored,
+        accumulates: bool,
+    ) -> Outcome<Vec<Mma>> {
         let mut instructions = Vec::new();
-        let descriptor = |script: &mut Script, bits| Descriptor { bits: script.constant(bits), origin: None };
-        for (first_n, step) in (0..self.n).step_by(MAX_N).flat_map(|first| (0..self.steps).map(move |step| (first, step))) {
+        let descriptor =
+            |script: &mut Script, bits| Descriptor { bits: script.constant(bits), origin: None };
+        for (first_n, step) in (0..self.n)
+            .step_by(MAX_N)
+            .flat_map(|first| (0..self.steps).map(move |step| (first, step)))
+        {
             let scale = step * self.scaling.map_or(0, Scaling::scale_count);
             let metadata = if self.arithmetic.a.bytes() > 1 { step } else { 2 * step };
             let shape = InstructionDescriptor {
@@ -246,19 +368,34 @@ impl Plan {
                 first_scale: [scale as u32 % 4; 2],
                 selector: if op.sparse { metadata as u32 % 2 } else { 0 },
             };
-            let Some(bits) = shape.encode(self.variant) else { return unfit("no instruction has these types") };
+            let Some(bits) = shape.encode(self.variant) else {
+                return unfit("no instruction has these types");
+            };
             instructions.push(Mma {
                 variant: self.variant,
                 d: at_column(script, base, first_n),
                 a: match a {
                     Some(a) => Lhs::Shared(descriptor(script, a.descriptor(0, step * self.depth))),
-                    None => Lhs::Tmem(at_column(script, base, self.lhs_column.unwrap_or(0) + step * LHS_COLUMNS)),
+                    None => Lhs::Tmem(at_column(
+                        script,
+                        base,
+                        self.lhs_column.unwrap_or(0) + step * LHS_COLUMNS,
+                    )),
                 },
-                b: descriptor(script, b.descriptor(first_n, (step * self.depth) << u32::from(op.sparse))),
+                b: descriptor(
+                    script,
+                    b.descriptor(first_n, (step * self.depth) << u32::from(op.sparse)),
+                ),
                 instruction_descriptor: script.constant(bits.into()),
                 accumulate: script.constant((accumulates || step > 0).into()),
-                metadata: op.sparse.then(|| at_column(script, base, self.metadata_column + metadata / 2 * 2)),
-                scales: self.scaling.map(|_| self.scale_columns.map(|(first, per_word)| at_column(script, base, first + scale / 4 * per_word))),
+                metadata: op
+                    .sparse
+                    .then(|| at_column(script, base, self.metadata_column + metadata / 2 * 2)),
+                scales: self.scaling.map(|_| {
+                    self.scale_columns.map(|(first, per_word)| {
+                        at_column(script, base, first + scale / 4 * per_word)
+                    })
+                }),
             });
         }
         Ok(instructions)

@@ -1,8 +1,10 @@
 //! `tcgen05` (9.7.16.7 to 9.7.16.12).
 
-use tilesim_isa::gpu::{Op, Reg};
 use tilesim_isa::gpu::barrier::Fence;
-use tilesim_isa::gpu::tcgen05::{Kind, Lhs, Mma, Spread, Tcgen05Op, TmemCopy, TmemTransfer, TransferShape, Variant};
+use tilesim_isa::gpu::tcgen05::{
+    Kind, Lhs, Mma, Spread, Tcgen05Op, TmemCopy, TmemTransfer, TransferShape, Variant,
+};
+use tilesim_isa::gpu::{Op, Reg};
 
 use super::arithmetic::counted;
 use super::operands::{elements, inside_brackets};
@@ -42,13 +44,27 @@ impl Lowering<'_, '_> {
             }
             "cp" => {
                 let [address, source] = operands_of(operands)?;
-                let (rows, row_bytes) = m.require(&[("128x256b", (128, 32)), ("128x128b", (128, 16)), ("64x128b", (64, 16)), ("32x128b", (32, 16))])?;
+                let (rows, row_bytes) = m.require(&[
+                    ("128x256b", (128, 32)),
+                    ("128x128b", (128, 16)),
+                    ("64x128b", (64, 16)),
+                    ("32x128b", (32, 16)),
+                ])?;
                 let spread = match rows {
                     128 => Spread::None,
-                    64 => m.require(&[("warpx2::01_23", Spread::Neighbours), ("warpx2::02_13", Spread::Alternate)])?,
+                    64 => m.require(&[
+                        ("warpx2::01_23", Spread::Neighbours),
+                        ("warpx2::02_13", Spread::Alternate),
+                    ])?,
                     _ => m.require(&[("warpx4", Spread::All)])?,
                 };
-                Tcgen05Op::Copy(TmemCopy { address: self.tmem_address(address)?, source: self.descriptor(source)?, row_bytes, spread, paired })
+                Tcgen05Op::Copy(TmemCopy {
+                    address: self.tmem_address(address)?,
+                    source: self.descriptor(source)?,
+                    row_bytes,
+                    spread,
+                    paired,
+                })
             }
             "mma" => Tcgen05Op::Mma(self.tcgen05_mma(m, paired, operands)?),
             "ld" | "st" => return self.tmem_transfer(verb == "ld", m, operands),
@@ -101,7 +117,12 @@ impl Lowering<'_, '_> {
         self.reg(inside_brackets(operand)?, 32)
     }
 
-    fn tcgen05_mma(&mut self, m: &mut Modifiers, paired: bool, operands: &[Operand]) -> Lowered<Mma> {
+    fn tcgen05_mma(
+        &mut self,
+        m: &mut Modifiers,
+        paired: bool,
+        operands: &[Operand],
+    ) -> Lowered<Mma> {
         let variant = Variant { sparse: m.take("sp"), kind: kind(m)?, paired };
         // The collector only saves reading A again.
         m.take_with(|part| part.strip_prefix("collector::a::"));
@@ -117,7 +138,9 @@ impl Lowering<'_, '_> {
             _ if variant.kind.is_scaled() => return invalid("wrong number of operands"),
             [descriptor, accumulate] => (descriptor, None, accumulate),
             [descriptor, disabled @ Operand::Vector(_), accumulate]
-                if elements(disabled).iter().all(|lanes| matches!(self.immediate(lanes), Ok(0))) =>
+                if elements(disabled)
+                    .iter()
+                    .all(|lanes| matches!(self.immediate(lanes), Ok(0))) =>
             {
                 (descriptor, None, accumulate)
             }
@@ -126,7 +149,11 @@ impl Lowering<'_, '_> {
         Ok(Mma {
             variant,
             d: self.tmem_address(d)?,
-            a: if matches!(a, Operand::Address(_)) { Lhs::Tmem(self.tmem_address(a)?) } else { Lhs::Shared(self.descriptor(a)?) },
+            a: if matches!(a, Operand::Address(_)) {
+                Lhs::Tmem(self.tmem_address(a)?)
+            } else {
+                Lhs::Shared(self.descriptor(a)?)
+            },
             b: self.descriptor(b)?,
             instruction_descriptor: self.reg(descriptor, 32)?,
             accumulate: self.reg(accumulate, 1)?,
@@ -150,7 +177,10 @@ fn kind(m: &mut Modifiers) -> Lowered<Kind> {
         return Ok(kind);
     }
     m.take("block_scale");
-    let in_32s = m.take_any(&["block32", if kind == Kind::Mxf8f6f4 { "scale_vec::1X" } else { "scale_vec::2X" }]);
+    let in_32s = m.take_any(&[
+        "block32",
+        if kind == Kind::Mxf8f6f4 { "scale_vec::1X" } else { "scale_vec::2X" },
+    ]);
     match (kind, in_32s) {
         (Kind::Mxf4Block16, Some(_)) => Ok(Kind::Mxf4Block32),
         (Kind::Mxf4Block16, None) => m.require(&[("block16", kind), ("scale_vec::4X", kind)]),

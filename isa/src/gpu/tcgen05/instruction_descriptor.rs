@@ -84,23 +84,40 @@ impl InstructionDescriptor {
     pub fn decode(bits: u32, variant: Variant) -> Result<Self, BadDescriptor> {
         let field = |shift: u32, width: u32| (bits >> shift) & ((1 << width) - 1);
         let flag = |shift| field(shift, 1) != 0;
-        let invalid = |why: &str| BadDescriptor::Invalid(format!("instruction descriptor {bits:#010x} {why}"));
+        let invalid = |why: &str| {
+            BadDescriptor::Invalid(format!("instruction descriptor {bits:#010x} {why}"))
+        };
         let kind = variant.kind;
         if flag(2) != variant.sparse {
-            return Err(invalid("must have its sparsity bit set for `tcgen05.mma.sp`, and only then"));
+            return Err(invalid(
+                "must have its sparsity bit set for `tcgen05.mma.sp`, and only then",
+            ));
         }
         let scaling = match (kind, flag(23)) {
             (Kind::Mxf8f6f4, true) => Some(Scaling::Mxf8f6f4),
             (Kind::Mxf4Block32, true) => Some(Scaling::Mxf4Block32),
             (Kind::Mxf4Block16, true) => Some(Scaling::Mxf4Block16),
             (Kind::Mxf4Block16, false) => Some(Scaling::Nvf4),
-            _ if kind.is_scaled() => return Err(invalid("has ue4m3 scales, which need blocks of 16")),
+            _ if kind.is_scaled() => {
+                return Err(invalid("has ue4m3 scales, which need blocks of 16"));
+            }
             _ => None,
         };
-        let element = |shift| kind.elements().iter().find(|row| row.0 == field(shift, 3)).map(|row| row.1);
+        let element =
+            |shift| kind.elements().iter().find(|row| row.0 == field(shift, 3)).map(|row| row.1);
         let arithmetic = || {
-            let d = if kind.is_scaled() { Accumulator::F32 } else { *ACCUMULATORS.get(field(4, 2) as usize)? };
-            Some(Arithmetic { unit: Unit::Tcgen05, a: element(7)?, b: element(10)?, d, saturate: flag(3) })
+            let d = if kind.is_scaled() {
+                Accumulator::F32
+            } else {
+                *ACCUMULATORS.get(field(4, 2) as usize)?
+            };
+            Some(Arithmetic {
+                unit: Unit::Tcgen05,
+                a: element(7)?,
+                b: element(10)?,
+                d,
+                saturate: flag(3),
+            })
         };
         let arithmetic = arithmetic().filter(Arithmetic::is_legal);
         let descriptor = InstructionDescriptor {
@@ -129,17 +146,23 @@ impl InstructionDescriptor {
             (_, true) => 16,
         };
         let may_be_half = !kind.is_scaled() || (paired && !sparse);
-        let m_is_legal = m >> u32::from(paired) == 128 || (m >> u32::from(paired) == 64 && may_be_half);
+        let m_is_legal =
+            m >> u32::from(paired) == 128 || (m >> u32::from(paired) == 64 && may_be_half);
         if !m_is_legal || !(1..=256).contains(&n) || !n.is_multiple_of(n_step) {
             let blocks = if paired { "a block pair" } else { "one block" };
-            return Err(format!("has M = {m} and N = {n}, which is no shape of its kind for {blocks}"));
+            return Err(format!(
+                "has M = {m} and N = {n}, which is no shape of its kind for {blocks}"
+            ));
         }
         let scales = self.scaling.map_or(1, Scaling::scale_count) as u32;
         let selectors = if sparse && self.arithmetic.a.bytes() > 1 { 2 } else { 1 };
         let broken = [
             (kind == Kind::I8 && self.negate != [false; 2], "negates integers"),
             (self.is_packed() && self.transpose != [false; 2], "transposes packed 4-bit operands"),
-            (self.first_scale.iter().any(|first| first % scales != 0), "has a misaligned scale factor id"),
+            (
+                self.first_scale.iter().any(|first| first % scales != 0),
+                "has a misaligned scale factor id",
+            ),
             (sparse && self.selector >= selectors, "has a sparsity selector that its kind lacks"),
         ];
         broken.into_iter().find(|rule| rule.0).map_or(Ok(()), |rule| Err(rule.1.to_owned()))
@@ -153,9 +176,11 @@ impl InstructionDescriptor {
     /// `None` if the kind lacks the operands' types, or a size does not fit its field.
     pub fn encode(&self, variant: Variant) -> Option<u32> {
         let Arithmetic { a, b, d, saturate, .. } = self.arithmetic;
-        let code = |element| variant.kind.elements().iter().find(|row| row.1 == element).map(|row| row.0);
+        let code =
+            |element| variant.kind.elements().iter().find(|row| row.1 == element).map(|row| row.0);
         let accumulator = ACCUMULATORS.iter().position(|known| *known == d)? as u32;
-        let has_e8m0_scales = self.scaling.is_some_and(|scaling| scaling.scale_format() == Float::E8m0);
+        let has_e8m0_scales =
+            self.scaling.is_some_and(|scaling| scaling.scale_format() == Float::E8m0);
         let fields = [
             (0, self.selector),
             (2, variant.sparse.into()),
@@ -172,7 +197,8 @@ impl InstructionDescriptor {
             (24, self.m >> 4),
             (29, self.first_scale[0]),
         ];
-        let fits = self.n.is_multiple_of(8) && self.n < 512 && self.m.is_multiple_of(16) && self.m < 512;
+        let fits =
+            self.n.is_multiple_of(8) && self.n < 512 && self.m.is_multiple_of(16) && self.m < 512;
         fits.then(|| fields.into_iter().map(|(shift, value)| value << shift).sum())
     }
 }
@@ -192,18 +218,31 @@ mod tests {
     fn fields_lie_where_the_manual_puts_them() {
         let bits = SHAPE | F32 | (1 << 7) | (1 << 10) | (1 << 13) | (1 << 16);
         let decoded = InstructionDescriptor::decode(bits, DENSE).unwrap();
-        assert_eq!((decoded.m, decoded.n, decoded.arithmetic.a), (128, 64, Element::Float(Float::Bf16)));
+        assert_eq!(
+            (decoded.m, decoded.n, decoded.arithmetic.a),
+            (128, 64, Element::Float(Float::Bf16))
+        );
         assert_eq!((decoded.negate, decoded.transpose), ([true, false], [false, true]));
         assert_eq!(decoded.encode(DENSE), Some(bits));
 
-        let (bits, variant) = (SHAPE | E8M0 | (5 << 10) | (1 << 14) | (1 << 4) | (3 << 29), Variant { kind: Kind::Mxf8f6f4, ..DENSE });
+        let (bits, variant) = (
+            SHAPE | E8M0 | (5 << 10) | (1 << 14) | (1 << 4) | (3 << 29),
+            Variant { kind: Kind::Mxf8f6f4, ..DENSE },
+        );
         let decoded = InstructionDescriptor::decode(bits, variant).unwrap();
-        assert_eq!((decoded.first_scale, decoded.negate, decoded.arithmetic.b), ([3, 1], [false, true], Element::Float(Float::E2m1)));
+        assert_eq!(
+            (decoded.first_scale, decoded.negate, decoded.arithmetic.b),
+            ([3, 1], [false, true], Element::Float(Float::E2m1))
+        );
         assert_eq!(decoded.encode(variant), Some(bits));
 
-        let (bits, variant) = (SHAPE | (2 << 4) | (1 << 3) | (1 << 7), Variant { kind: Kind::I8, ..DENSE });
+        let (bits, variant) =
+            (SHAPE | (2 << 4) | (1 << 3) | (1 << 7), Variant { kind: Kind::I8, ..DENSE });
         let decoded = InstructionDescriptor::decode(bits, variant).unwrap();
-        assert_eq!((decoded.arithmetic.a, decoded.arithmetic.b, decoded.arithmetic.saturate), (Element::S8, Element::U8, true));
+        assert_eq!(
+            (decoded.arithmetic.a, decoded.arithmetic.b, decoded.arithmetic.saturate),
+            (Element::S8, Element::U8, true)
+        );
         assert_eq!(decoded.encode(variant), Some(bits));
     }
 
@@ -225,7 +264,11 @@ mod tests {
             ((8 << 24) | (5 << 17) | (2 << 4), of(Kind::I8), "N = 40"),
             ((8 << 24) | (2 << 17) | (2 << 4), Variant { kind: Kind::I8, ..pair }, "N = 16"),
             ((4 << 24) | (8 << 17) | E8M0, of(Kind::Mxf8f6f4), "M = 64"),
-            (SHAPE | E8M0 | 4, Variant { kind: Kind::Mxf8f6f4, paired: true, sparse: true }, "M = 128"),
+            (
+                SHAPE | E8M0 | 4,
+                Variant { kind: Kind::Mxf8f6f4, paired: true, sparse: true },
+                "M = 128",
+            ),
             (SHAPE | (2 << 4) | (1 << 13), of(Kind::I8), "negates"),
             (SHAPE | FP4, of(Kind::Mxf4Block32), "ue4m3"),
             (SHAPE | FP4 | (1 << 15), of(Kind::Mxf4Block16), "transposes"),
@@ -233,7 +276,10 @@ mod tests {
             (SHAPE | FP4 | (1 << 31), of(Kind::Mxf4Block16), "K = 96"),
         ] {
             let result = InstructionDescriptor::decode(bits, variant);
-            assert!(matches!(&result, Err(BadDescriptor::Invalid(text)) if text.contains(why)), "{why}: {result:?}");
+            assert!(
+                matches!(&result, Err(BadDescriptor::Invalid(text)) if text.contains(why)),
+                "{why}: {result:?}"
+            );
         }
     }
 }

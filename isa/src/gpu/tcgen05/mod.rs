@@ -4,7 +4,10 @@ mod instruction_descriptor;
 mod layout;
 
 pub use instruction_descriptor::{InstructionDescriptor, Kind, Variant};
-pub use layout::{Band, Spread, TmemAddress, TransferShape, accumulator_bands, metadata_halves, metadata_is_meaningful, scale_cell};
+pub use layout::{
+    Band, Spread, TmemAddress, TransferShape, accumulator_bands, metadata_halves,
+    metadata_is_meaningful, scale_cell,
+};
 
 use super::instruction::Visitor;
 use super::wgmma::Descriptor;
@@ -82,9 +85,20 @@ impl Tcgen05Op {
                 v.reads([&mut mbarrier.base]).reads(multicast)
             }
             Tcgen05Op::Copy(copy) => v.reads([&mut copy.address, &mut copy.source.bits]),
-            Tcgen05Op::Mma(Mma { d, a, b, instruction_descriptor, accumulate, metadata, scales, .. }) => {
+            Tcgen05Op::Mma(Mma {
+                d,
+                a,
+                b,
+                instruction_descriptor,
+                accumulate,
+                metadata,
+                scales,
+                ..
+            }) => {
                 let (Lhs::Shared(Descriptor { bits: a, .. }) | Lhs::Tmem(a)) = a;
-                v.reads([d, a, &mut b.bits, instruction_descriptor, accumulate]).reads(metadata).reads(scales.iter_mut().flatten())
+                v.reads([d, a, &mut b.bits, instruction_descriptor, accumulate])
+                    .reads(metadata)
+                    .reads(scales.iter_mut().flatten())
             }
         }
     }
