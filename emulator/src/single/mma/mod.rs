@@ -100,7 +100,7 @@ pub fn tcgen05_mma_inputs(op: &Tcgen05Mma) -> Vec<(&'static str, Dtype, Vec<u64>
     if op.sparse {
         let indices = match lhs_dtype.bits() {
             32 => k,
-            4 if op.scale_dtype.is_some() => kept / 2,
+            4 if op.scale_dtype.is_some() && rhs_dtype == lhs_dtype => kept / 2,
             _ => kept,
         };
         inputs.push(("metadata", Dtype::Uint(2), vec![rows, indices]));
