@@ -7,6 +7,7 @@ pub mod gpu;
 pub mod mma;
 pub mod number;
 pub mod source;
+pub mod spelling;
 pub mod target;
 pub mod tpu;
 

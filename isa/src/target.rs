@@ -99,8 +99,12 @@ impl Target {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown target {0:?}; the targets are {names}", names = target_names())]
+#[error("unknown target {0:?}; the targets are {names}{guess}", names = target_names(), guess = guess(.0))]
 pub struct UnknownTarget(String);
+
+fn guess(name: &str) -> String {
+    crate::spelling::did_you_mean(name, Target::ALL.iter().map(|target| target.name))
+}
 
 fn target_names() -> String {
     let names: Vec<_> = Target::ALL.iter().map(|target| target.name).collect();

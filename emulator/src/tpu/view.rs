@@ -271,7 +271,7 @@ impl View {
 
     /// Whether each row is a run of whole bytes, which [`View::row_bytes`] can give.
     pub fn has_plain_rows(&self) -> bool {
-        let adjacent = self.columns() == 1 || self.column_stride() == self.element_bits.into();
+        let adjacent = self.columns() == 1 || self.column_stride() == i64::from(self.element_bits);
         // A narrowed element of whole bytes still starts on a byte.
         adjacent && self.pieces.is_none() && self.element_bits >= 8
     }

@@ -24,10 +24,10 @@ pub struct BlockSpec {
     pub block_shape: Option<Vec<Option<u64>>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_space: Option<MemorySpace>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default)]
     pub index_map: IndexMap,
     /// Whether the call is exported with symbolic dimensions, about which JAX then adds a sentence.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default)]
     pub dynamic_shapes: bool,
 }
 
@@ -244,10 +244,6 @@ pub(super) fn fits(mut shape: impl Iterator<Item = u64>, dtype: Dtype) -> bool {
 /// The elements in one row of 128 words.
 fn vector_tile(dtype: Dtype) -> u64 {
     LANES * u64::from(32 / vmem::element_bits(dtype))
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 impl BlockSpecError {

@@ -7,14 +7,18 @@ pub mod async_copy;
 pub mod block_spec;
 pub mod mma;
 mod nearest;
+mod operation;
 mod refusal;
 mod rule_table;
 mod spelling;
 pub mod splat_store;
+mod suggestion;
 pub mod tmem_ref;
 pub mod tpu_pipeline;
 
+pub use operation::{Config, Operation, Refusal};
 pub use refusal::{Check, Class, Rule};
+pub use suggestion::Change;
 
 use serde::{Deserialize, Serialize};
 

@@ -1,5 +1,7 @@
 //! What every operation's check has in common.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Target;
@@ -16,6 +18,12 @@ pub enum Class {
     VerificationError,
     JaxRuntimeError,
     LoweringException,
+}
+
+impl fmt::Display for Class {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
 }
 
 /// A broken rule. Its `Display` is JAX's message, which is not formatted until it is asked for.
@@ -38,4 +46,12 @@ pub trait Check: Clone {
 
     /// Small changes that each mend `error`, nearest first. They may break a later rule.
     fn repairs(&self, target: Target, error: &Self::Error) -> Vec<Self>;
+
+    /// For a refused operation, the nearest one that passes, if a few repairs lead to one.
+    fn suggestion(&self, target: Target) -> Option<Self>
+    where
+        Self: PartialEq,
+    {
+        super::suggestion::search(self, target)
+    }
 }

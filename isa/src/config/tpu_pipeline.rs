@@ -33,7 +33,7 @@ pub struct Operand {
     pub block_shape: Vec<Option<u64>>,
     pub dtype: Dtype,
     /// The argument of `pl.Buffered`.
-    #[serde(default = "double", skip_serializing_if = "is_double")]
+    #[serde(default = "double")]
     pub buffer_count: u64,
 }
 
@@ -47,10 +47,6 @@ pub struct Scratch {
 
 fn double() -> u64 {
     2
-}
-
-fn is_double(count: &u64) -> bool {
-    *count == double()
 }
 
 /// A number of bytes, shown as the TPU compiler shows it: `1B`, `12.0K`, `10.10M`.

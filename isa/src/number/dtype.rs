@@ -66,8 +66,12 @@ impl Dtype {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown element type {0:?}")]
+#[error("unknown element type {0:?}{guess}", guess = guess(.0))]
 pub struct UnknownDtype(String);
+
+fn guess(name: &str) -> String {
+    crate::spelling::did_you_mean(name, NAMES.iter().flat_map(|row| [row.1, row.2]))
+}
 
 impl FromStr for Dtype {
     type Err = UnknownDtype;

@@ -242,8 +242,14 @@ mod tests {
         for bits in (0..=u32::MAX).step_by(4099).chain((0..=u32::MAX).step_by(1 << 12)) {
             let value = f32::from_bits(bits);
             if !value.is_nan() {
-                assert_eq!(F16.encode(value.into()), half::f16::from_f32(value).to_bits().into());
-                assert_eq!(Bf16.encode(value.into()), half::bf16::from_f32(value).to_bits().into());
+                assert_eq!(
+                    F16.encode(value.into()),
+                    u64::from(half::f16::from_f32(value).to_bits())
+                );
+                assert_eq!(
+                    Bf16.encode(value.into()),
+                    u64::from(half::bf16::from_f32(value).to_bits())
+                );
             }
         }
     }

@@ -1,0 +1,146 @@
+//! Any of the operations, as one record.
+
+use serde::{Deserialize, Serialize};
+
+use super::async_copy::{AsyncCopy, AsyncCopyError};
+use super::block_spec::{BlockSpec, BlockSpecError};
+use super::mma::{MmaError, Tcgen05Mma, Wgmma};
+use super::splat_store::{SplatStore, SplatStoreError};
+use super::suggestion::{Change, differences};
+use super::tmem_ref::{TmemRef, TmemRefError};
+use super::tpu_pipeline::{TpuPipeline, TpuPipelineError};
+use super::{Check, Class, Rule};
+use crate::Target;
+
+/// An operation on a target. As a record, the operation's fields stand beside `op` and `target`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Config {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    pub target: Target,
+    #[serde(flatten)]
+    pub operation: Operation,
+}
+
+impl Config {
+    /// The first rule that the operation breaks.
+    pub fn check(&self) -> Result<(), Refusal> {
+        self.operation.check(self.target)
+    }
+
+    /// For a refused config, the nearest one that passes, if a few repairs lead to one.
+    pub fn suggestion(&self) -> Option<Config> {
+        let operation = self.operation.suggestion(self.target)?;
+        Some(Config { id: self.id.clone(), target: self.target, operation })
+    }
+
+    /// The fields in which `other` differs.
+    pub fn changes(&self, other: &Config) -> Vec<Change> {
+        let record = |config| serde_json::to_value(config).expect("a config is plain data");
+        let mut changes = Vec::new();
+        differences("", &record(self), &record(other), &mut changes);
+        changes
+    }
+}
+
+/// Declares [`Operation`] from rows of: its variant and type, its `op`, its variant of [`Refusal`].
+macro_rules! operations {
+    ($($variant:ident $name:literal $refusal:ident;)*) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(tag = "op")]
+        pub enum Operation {
+            $(#[serde(rename = $name)] $variant($variant),)*
+        }
+
+        $(impl From<$variant> for Operation {
+            fn from(operation: $variant) -> Operation {
+                Operation::$variant(operation)
+            }
+        })*
+
+        impl Operation {
+            /// Every value of `op`.
+            pub const NAMES: &'static [&'static str] = &[$($name),*];
+
+            /// Its `op`.
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Operation::$variant(_) => $name,)*
+                }
+            }
+        }
+
+        impl Check for Operation {
+            type Error = Refusal;
+
+            fn check(&self, target: Target) -> Result<(), Refusal> {
+                match self {
+                    $(Operation::$variant(op) => op.check(target).map_err(Refusal::$refusal),)*
+                }
+            }
+
+            fn repairs(&self, target: Target, error: &Refusal) -> Vec<Operation> {
+                match (self, error) {
+                    $((Operation::$variant(op), Refusal::$refusal(error)) => {
+                        op.repairs(target, error).into_iter().map(Operation::$variant).collect()
+                    })*
+                    _ => Vec::new(),
+                }
+            }
+        }
+    };
+}
+
+operations! {
+    AsyncCopy "async_copy" AsyncCopy;
+    BlockSpec "block_spec" BlockSpec;
+    SplatStore "splat_store" SplatStore;
+    Tcgen05Mma "tcgen05_mma" Mma;
+    TmemRef "tmem_ref" TmemRef;
+    TpuPipeline "tpu_pipeline" TpuPipeline;
+    Wgmma "wgmma" Mma;
+}
+
+/// The rule that an [`Operation`] breaks. It displays as JAX's message; [`Rule`] has the rest.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    AsyncCopy(#[from] AsyncCopyError),
+    #[error(transparent)]
+    BlockSpec(#[from] BlockSpecError),
+    #[error(transparent)]
+    Mma(#[from] MmaError),
+    #[error(transparent)]
+    SplatStore(#[from] SplatStoreError),
+    #[error(transparent)]
+    TmemRef(#[from] TmemRefError),
+    #[error(transparent)]
+    TpuPipeline(#[from] TpuPipelineError),
+}
+
+impl Refusal {
+    fn rule(&self) -> &dyn Rule {
+        match self {
+            Refusal::AsyncCopy(rule) => rule,
+            Refusal::BlockSpec(rule) => rule,
+            Refusal::Mma(rule) => rule,
+            Refusal::SplatStore(rule) => rule,
+            Refusal::TmemRef(rule) => rule,
+            Refusal::TpuPipeline(rule) => rule,
+        }
+    }
+}
+
+impl Rule for Refusal {
+    fn class(&self) -> Class {
+        self.rule().class()
+    }
+
+    fn name(&self) -> &'static str {
+        self.rule().name()
+    }
+
+    fn reason(&self) -> &'static str {
+        self.rule().reason()
+    }
+}
