@@ -1,10 +1,12 @@
 //! Golden data recorded on chips, and the code that replays it through the emulator.
 
 mod case;
+mod encode_tiled;
 mod family;
 pub mod mma;
 mod records;
 mod runner;
+mod tma;
 mod wgmma;
 
 pub use case::{Case, Miss, Outcome};

@@ -31,6 +31,11 @@ pub fn run(path: &Path, mut report: impl FnMut(Case)) -> Result<(), ReadError> {
 
 fn replay_of(family: &str) -> Option<fn(&Record) -> Outcome> {
     Some(match family.split_once('_')? {
+        ("tma", "load" | "load_stride0" | "im2col") => crate::tma::load,
+        ("tma", "store") => crate::tma::store,
+        ("tma", "reduce") => crate::tma::reduce,
+        ("tma", "convert") => crate::tma::convert,
+        ("encode", "tiled") => crate::encode_tiled::replay,
         ("mma", _) => mma::replay,
         ("wgmma", "desc") => wgmma::replay_descriptors,
         ("scalar" | "warp", _) => not_replayed,

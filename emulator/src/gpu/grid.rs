@@ -47,7 +47,11 @@ pub(super) fn run(
     let grid = Grid {
         program,
         options,
-        communicates: uses(|op| matches!(op, Op::Memory(op) if op.may_communicate())),
+        communicates: uses(|op| match op {
+            Op::Memory(op) => op.may_communicate(),
+            Op::Tma(op) => op.may_communicate(),
+            _ => false,
+        }),
     };
     let shape = program.shape;
     let total: u64 = (0..3).map(|axis| u64::from(shape.grid[axis] / shape.cluster[axis])).product();

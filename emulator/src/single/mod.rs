@@ -3,16 +3,21 @@
 //! Each is checked, then runs on the same units as a whole kernel. A GPU operation becomes a short
 //! program for the GPU executor.
 
+mod async_copy;
 mod mma;
 mod script;
+mod splat_store;
 mod tensor;
+mod tensor_copy;
 
 use tilesim_isa::config::Rule;
 
+pub use async_copy::{AsyncCopyResult, async_copy, async_copy_inputs};
 pub use mma::{
     MmaInputs, tcgen05_mma, tcgen05_mma_inputs, tcgen05_mma_unchecked, wgmma, wgmma_inputs,
 };
 pub use script::Script;
+pub use splat_store::{SplatStoreResult, splat_store, splat_store_inputs};
 pub use tensor::{Element, Tensor};
 
 use crate::Stop;

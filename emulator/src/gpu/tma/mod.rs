@@ -2,14 +2,14 @@
 
 mod tile;
 
-use tilesim_isa::gpu::tma::{Completion, MAX_RANK, TensorMap, Tile, TmaOp};
+use tilesim_isa::gpu::tma::{Completion, Interleave, MAX_RANK, Reducer, TensorMap, Tile, TmaOp};
 use tilesim_isa::gpu::{Address, Reg};
 
 use self::tile::Window;
-use super::memory::{Footprint, Pointer, SharedPointer};
+use super::memory::{Footprint, Memory, Pointer, SharedPointer};
 use super::step::{Context, Flow, Step};
 use super::{illegal, members};
-use crate::{Fault, Proxy};
+use crate::{Access, Fault, Proxy};
 
 /// No shared memory is larger, so this only keeps a wild size from being allocated.
 const MAX_COPY_BYTES: u32 = 1 << 20;
@@ -26,7 +26,7 @@ impl Step<'_, '_> {
                     window.read(memory, access, &mut units.staging)?;
                     self.deliver(dst, &footprint, completion, lane)?;
                 }
-                TmaOp::TensorStore { dst, src } => {
+                TmaOp::TensorStore { dst, src, reduction } => {
                     let (window, src) = (self.window(dst, lane)?, self.shared_pointer(src, lane)?);
                     let footprint = window.footprint(src)?;
                     let Context { memory, units, .. } = &mut **self;
@@ -34,10 +34,13 @@ impl Step<'_, '_> {
                         memory.read_shared(access, src.block, src.origin, &footprint)?,
                         &mut units.staging,
                     );
-                    window.write(memory, access, &units.staging)?;
+                    window.write(memory, access, &mut units.staging, *reduction)?;
                 }
                 TmaOp::Copy { dst, src, bytes, completion } => {
-                    self.bulk_copy(dst, src, *bytes, completion.as_ref(), lane)?
+                    self.bulk_copy(dst, src, *bytes, completion.as_ref(), None, lane)?
+                }
+                TmaOp::Reduce { dst, src, bytes, completion, reducer } => {
+                    self.bulk_copy(dst, src, *bytes, completion.as_ref(), Some(*reducer), lane)?
                 }
                 TmaOp::CommitGroup | TmaOp::WaitGroup { .. } => break,
             }
@@ -59,11 +62,21 @@ impl Step<'_, '_> {
                 map.rank
             )));
         }
+        if map.interleave != Interleave::None {
+            return Err(Fault::unsupported("TMA copies of interleaved tensors"));
+        }
+        if map.im2col.is_some() != tile.im2col_offsets.is_some() {
+            return Err(illegal("a copy and its tensor map must both be tiled, or both im2col"));
+        }
+        let mut offsets = [0; MAX_RANK];
+        for (offset, &reg) in offsets[1..].iter_mut().zip(tile.im2col_offsets.iter().flatten()) {
+            *offset = self.word(reg, lane) as u16;
+        }
         let mut corner = [0; MAX_RANK];
         for (coordinate, &reg) in corner.iter_mut().zip(&tile.coordinates) {
             *coordinate = self.word(reg, lane) as i32;
         }
-        Window::new(map, corner)
+        Window::new(map, corner, offsets)
     }
 
     fn bulk_copy(
@@ -72,6 +85,7 @@ impl Step<'_, '_> {
         src: &Address,
         bytes: Reg,
         completion: Option<&Completion>,
+        reducer: Option<Reducer>,
         lane: usize,
     ) -> Result<(), Fault> {
         let [dst, src] =
@@ -89,6 +103,9 @@ impl Step<'_, '_> {
         let Context { memory, units, .. } = &mut **self;
         units.staging.resize(bytes as usize, 0);
         memory.read(access, src, &mut units.staging)?;
+        if let Some(reducer) = reducer {
+            reduce(memory, access, dst, &mut units.staging, reducer)?;
+        }
         let (Pointer::Shared(dst), Some(completion)) = (dst, completion) else {
             return memory.write(access, dst, &units.staging);
         };
@@ -136,4 +153,19 @@ impl Step<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// Turns `data` into what a reduction leaves at `dst`.
+fn reduce(
+    memory: &mut Memory,
+    access: Access,
+    dst: Pointer,
+    data: &mut [u8],
+    reducer: Reducer,
+) -> Result<(), Fault> {
+    let mut old = vec![0; data.len()];
+    memory.read(access, dst, &mut old)?;
+    reducer.apply(&mut old, data);
+    data.copy_from_slice(&old);
+    Ok(())
 }

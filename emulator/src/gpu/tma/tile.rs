@@ -1,8 +1,8 @@
-//! Which bytes a tiled TMA copy moves, as measured on an H100. See `docs/gpu.md`.
+//! Which bytes a TMA tensor copy moves, as measured on an H100. See `docs/gpu.md`.
 
 use std::ops::Range;
 
-use tilesim_isa::gpu::tma::{MAX_RANK, TensorMap, TmaType};
+use tilesim_isa::gpu::tma::{MAX_RANK, Reduction, TensorMap, TmaType};
 
 use crate::gpu::illegal;
 use crate::gpu::memory::{Footprint, Memory, SharedPointer};
@@ -17,10 +17,16 @@ const MAX_BOX_BYTES: u64 = 1 << 20;
 pub(super) struct Window {
     map: TensorMap,
     corner: [i32; MAX_RANK],
+    /// What an im2col copy adds to each pixel's position.
+    offsets: [u16; MAX_RANK],
 }
 
 impl Window {
-    pub fn new(map: TensorMap, corner: [i32; MAX_RANK]) -> Result<Window, Fault> {
+    pub fn new(
+        map: TensorMap,
+        corner: [i32; MAX_RANK],
+        offsets: [u16; MAX_RANK],
+    ) -> Result<Window, Fault> {
         let start = i64::from(corner[0]) * i64::from(map.dtype.bytes());
         if start % 16 != 0 {
             return Err(illegal(format!(
@@ -34,7 +40,7 @@ impl Window {
                 format!("a TMA box of {bytes} bytes does not fit shared memory"),
             ));
         }
-        Ok(Window { map, corner })
+        Ok(Window { map, corner, offsets })
     }
 
     /// Where the box's data lies in shared memory.
@@ -82,7 +88,18 @@ impl Window {
     }
 
     /// Elements outside the tensor are skipped, but a row is clipped only to whole 16 bytes.
-    pub fn write(&self, memory: &mut Memory, access: Access, data: &[u8]) -> Result<(), Fault> {
+    pub fn write(
+        &self,
+        memory: &mut Memory,
+        access: Access,
+        data: &mut [u8],
+        reduction: Option<Reduction>,
+    ) -> Result<(), Fault> {
+        let dtype = self.map.dtype;
+        let reducer = reduction.map(|op| {
+            op.on(dtype).ok_or_else(|| illegal(format!("TMA has no reduction {op:?} of {dtype:?}")))
+        });
+        let reducer = reducer.transpose()?;
         if let Some(coordinate) = self.corner.iter().find(|&&coordinate| coordinate < 0) {
             return Err(illegal(format!(
                 "a TMA store cannot start at the negative coordinate {coordinate}"
@@ -91,13 +108,17 @@ impl Window {
         let inside = self.bytes_inside(self.tensor_row_bytes()).len();
         let with_spill = self.bytes_inside(self.tensor_row_bytes().next_multiple_of(16)).len();
         for (row, address) in
-            data.chunks_exact(self.map.row_bytes() as usize).zip(self.row_addresses())
+            data.chunks_exact_mut(self.map.row_bytes() as usize).zip(self.row_addresses())
         {
             if let Some(address) = address.filter(|_| inside > 0) {
                 let pointer = memory.resolve_global(address)?;
                 // What spills past the buffer lands in the allocator's padding.
                 let count = memory.bytes_after(pointer).clamp(inside as u64, with_spill as u64);
-                memory.write(access, pointer, &row[..count as usize])?;
+                let row = &mut row[..count as usize];
+                if let Some(reducer) = reducer {
+                    super::reduce(memory, access, pointer, row, reducer)?;
+                }
+                memory.write(access, pointer, row)?;
             }
         }
         Ok(())
@@ -121,29 +142,38 @@ impl Window {
     /// The address that each row of the box would start at, or `None` if it is outside the tensor.
     fn row_addresses(&self) -> impl Iterator<Item = Option<u64>> {
         let map = &self.map;
-        let (counts, mut steps) = (
-            std::array::from_fn::<_, MAX_RANK, _>(|d| if d < map.rank { map.steps(d) } else { 1 }),
-            [0; MAX_RANK],
-        );
+        let mut position = self.corner.map(i64::from);
+        let walks: [_; MAX_RANK] = std::array::from_fn(|d| self.walk(d));
         std::iter::repeat_with(move || {
             let address = (1..map.rank).try_fold(
                 map.address.wrapping_add_signed(self.first_byte()),
                 |address, d| {
-                    let index = (steps[d] * map.element_strides[d])
-                        .checked_add_signed(self.corner[d].into())?;
+                    let index = u64::try_from(position[d] + i64::from(self.offsets[d])).ok()?;
                     (index < map.sizes[d])
                         .then(|| address.wrapping_add(index.wrapping_mul(map.strides[d])))
                 },
             );
             for d in 1..map.rank {
-                steps[d] += 1;
-                if steps[d] < counts[d] {
+                position[d] += map.element_strides[d] as i64;
+                if position[d] < walks[d].end {
                     break;
                 }
-                steps[d] = 0;
+                position[d] = walks[d].start;
             }
             address
         })
+    }
+
+    /// A position that leaves this range returns to its start, and the next dimension advances.
+    fn walk(&self, d: usize) -> Range<i64> {
+        let (map, corner) = (&self.map, i64::from(self.corner[d]));
+        match map.im2col {
+            None => corner..corner + map.box_sizes[d] as i64,
+            Some(im2col) if (1..map.rank - 1).contains(&d) => {
+                im2col.lower[d - 1].into()..map.sizes[d] as i64 + i64::from(im2col.upper[d - 1])
+            }
+            Some(_) => corner..i64::MAX,
+        }
     }
 }
 

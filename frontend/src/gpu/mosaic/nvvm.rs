@@ -129,6 +129,7 @@ impl Spelling<'_, '_> {
             }
             "cp.async.bulk.tensor.shared.cluster.global" => self.tensor_load()?,
             "cp.async.bulk.tensor.global.shared.cta" => self.tensor_store()?,
+            "cp.async.bulk.tensor.reduce" => self.tensor_reduce(case("redKind")?)?,
             "wgmma.fence.aligned" => "wgmma.fence".into(),
             "wgmma.commit.group.sync.aligned" => "wgmma.commit_group".into(),
             "wgmma.wait.group.sync.aligned" => format!("wgmma.wait_group {}", integer("group")?),
@@ -202,6 +203,14 @@ impl Spelling<'_, '_> {
             coordinates.join(","),
             mbarrier.concat(),
             prefixed(", ", &mask),
+        ))
+    }
+
+    fn tensor_reduce(&self, kind: &str) -> Lowered<String> {
+        let [_, _, coordinates, _hint] = self.tile_segments()?;
+        let (rank, coordinates) = (coordinates.len(), coordinates.join(","));
+        Ok(format!(
+            "cp.reduce.async.bulk.tensor.{rank}d.global.shared::cta.{kind}.bulk_group [$0, {{{coordinates}}}], [$1]"
         ))
     }
 

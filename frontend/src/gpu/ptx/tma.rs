@@ -1,14 +1,16 @@
-//! `cp.async.bulk` and its tensor form (9.7.9.25).
+//! `cp.async.bulk`, `cp.reduce.async.bulk` and their tensor forms (9.7.9.25).
 
-use tilesim_isa::gpu::tma::{Completion, Tile, TmaOp};
+use tilesim_isa::gpu::tma::{Completion, Reducer, Reduction, Tile, TmaOp, TmaType};
 use tilesim_isa::gpu::{Op, Space};
 
 use super::arithmetic::counted;
+use super::operands::vector_of;
 use super::{Lowered, Lowering, Modifiers, invalid, operands_of, unknown_form};
 use crate::ptx::Operand;
 
 impl Lowering<'_, '_> {
     pub(super) fn bulk_copy(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+        let reduction = m.take("reduce").then(|| m.require(&Reduction::NAMED)).transpose()?;
         if (m.verb(), m.verb()) != ("async", "bulk") {
             return unknown_form();
         }
@@ -22,27 +24,36 @@ impl Lowering<'_, '_> {
             return Ok(());
         } else {
             let without_hint = operands.len().saturating_sub(m.take("L2::cache_hint").into());
-            self.copy(m, &operands[..without_hint])?
+            self.copy(m, reduction, &operands[..without_hint])?
         };
         self.emit(Op::Tma(Box::new(op)))
     }
 
-    fn copy(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered<TmaOp> {
+    fn copy(
+        &mut self,
+        m: &mut Modifiers,
+        reduction: Option<Reduction>,
+        operands: &[Operand],
+    ) -> Lowered<TmaOp> {
         let (to, from) = (m.space(), m.space());
         let rank = m
             .take("tensor")
             .then(|| m.require(&[("1d", 1), ("2d", 2), ("3d", 3), ("4d", 4), ("5d", 5)]))
             .transpose()?;
-        m.take("tile");
+        let im2col = rank.is_some_and(|rank| rank >= 3) && m.take("im2col");
+        if !im2col {
+            m.take("tile");
+        }
         let signals =
             m.require(&[("mbarrier::complete_tx::bytes", true), ("bulk_group", false)])?;
         let (multicasts, paired) = (signals && m.take("multicast::cluster"), m.paired());
         let own = if rank.is_some() { 2 } else { 3 };
-        let (operands, rest) =
-            counted(operands, own + usize::from(signals) + usize::from(multicasts))?.split_at(own);
+        let optional =
+            [signals, im2col, multicasts].into_iter().filter(|&is_there| is_there).count();
+        let (operands, rest) = counted(operands, own + optional)?.split_at(own);
         let completion = match rest.first() {
             Some(mbarrier) => {
-                let multicast = self.optional_reg(rest.get(1), 16)?;
+                let multicast = self.optional_reg(rest.last().filter(|_| multicasts), 16)?;
                 Some(Completion {
                     mbarrier: self.address(mbarrier, Space::Shared)?,
                     multicast,
@@ -53,22 +64,33 @@ impl Lowering<'_, '_> {
         };
         let (dst, src) = (&operands[0], &operands[1]);
         Ok(match (rank, to, from, completion) {
-            (Some(rank), Space::Shared, Space::Generic, Some(completion)) => TmaOp::TensorLoad {
-                dst: self.address(dst, to)?,
-                src: self.tile(src, rank)?,
-                completion,
-            },
-            (Some(rank), Space::Generic, Space::Shared, None) => {
-                TmaOp::TensorStore { dst: self.tile(dst, rank)?, src: self.address(src, from)? }
+            (Some(rank), Space::Shared, Space::Generic, Some(completion))
+                if reduction.is_none() =>
+            {
+                let offsets = im2col.then(|| {
+                    vector_of(&rest[1], rank - 2)?
+                        .iter()
+                        .map(|offset| self.reg(offset, 16))
+                        .collect::<Lowered<_>>()
+                });
+                let src = Tile { im2col_offsets: offsets.transpose()?, ..self.tile(src, rank)? };
+                TmaOp::TensorLoad { dst: self.address(dst, to)?, src, completion }
             }
+            (Some(rank), Space::Generic, Space::Shared, None) if !im2col => TmaOp::TensorStore {
+                dst: self.tile(dst, rank)?,
+                src: self.address(src, from)?,
+                reduction,
+            },
             (None, Space::Shared, Space::Generic | Space::Shared, completion @ Some(_))
             | (None, Space::Generic, Space::Shared, completion @ None) => {
                 let bytes = self.reg(&operands[2], 32)?;
-                TmaOp::Copy {
-                    dst: self.address(dst, to)?,
-                    src: self.address(src, from)?,
-                    bytes,
-                    completion,
+                let (dst, src) = (self.address(dst, to)?, self.address(src, from)?);
+                match reduction {
+                    None => TmaOp::Copy { dst, src, bytes, completion },
+                    Some(_) if from != Space::Shared || multicasts => return unknown_form(),
+                    Some(op) => {
+                        TmaOp::Reduce { dst, src, bytes, completion, reducer: reducer(m, op)? }
+                    }
                 }
             }
             _ => return invalid("no bulk copy has this direction and completion mechanism"),
@@ -81,6 +103,28 @@ impl Lowering<'_, '_> {
         };
         let [tensor_map, coordinates] = operands_of(parts)?;
         let tensor_map = self.address_at(tensor_map, Space::Generic)?;
-        Ok(Tile { tensor_map, coordinates: self.read_words(coordinates, rank)? })
+        Ok(Tile {
+            tensor_map,
+            coordinates: self.read_words(coordinates, rank)?,
+            im2col_offsets: None,
+        })
     }
+}
+
+fn reducer(m: &mut Modifiers, op: Reduction) -> Lowered<Reducer> {
+    m.take("noftz");
+    let dtype = m.require(&[
+        ("b32", TmaType::U32),
+        ("u32", TmaType::U32),
+        ("s32", TmaType::S32),
+        ("b64", TmaType::U64),
+        ("u64", TmaType::U64),
+        ("s64", TmaType::S64),
+        ("f16", TmaType::F16),
+        ("bf16", TmaType::Bf16),
+        // The manual says that this form flushes subnormals.
+        ("f32", TmaType::F32Ftz),
+        ("f64", TmaType::F64),
+    ])?;
+    op.on(dtype).map_or_else(|| invalid("no bulk reduction has this operation and type"), Ok)
 }

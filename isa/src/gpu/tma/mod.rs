@@ -19,10 +19,11 @@ pub enum TmaOp {
         src: Tile,
         completion: Completion,
     },
-    /// `cp.async.bulk.tensor`, from shared to global memory.
+    /// `cp.async.bulk.tensor`, from shared to global memory, and `cp.reduce.async.bulk.tensor`.
     TensorStore {
         dst: Tile,
         src: Address,
+        reduction: Option<Reduction>,
     },
     /// `cp.async.bulk`. With no completion, the copy joins the thread's bulk group.
     Copy {
@@ -30,6 +31,14 @@ pub enum TmaOp {
         src: Address,
         bytes: Reg,
         completion: Option<Completion>,
+    },
+    /// `cp.reduce.async.bulk`: a [`TmaOp::Copy`] that combines with what it finds.
+    Reduce {
+        dst: Address,
+        src: Address,
+        bytes: Reg,
+        completion: Option<Completion>,
+        reducer: Reducer,
     },
     CommitGroup,
     WaitGroup {
@@ -44,6 +53,8 @@ pub struct Tile {
     pub tensor_map: Address,
     /// The box's corner, innermost dimension first.
     pub coordinates: Box<[Reg]>,
+    /// In `.im2col` mode, an offset for each spatial dimension.
+    pub im2col_offsets: Option<Box<[Reg]>>,
 }
 
 /// The mbarrier that counts a copy's bytes.
@@ -57,18 +68,29 @@ pub struct Completion {
 }
 
 impl TmaOp {
+    /// Whether several blocks may update the same global memory through this instruction.
+    pub fn may_communicate(&self) -> bool {
+        matches!(
+            self,
+            TmaOp::TensorStore { reduction: Some(_), .. } | TmaOp::Reduce { completion: None, .. }
+        )
+    }
+
     pub(super) fn visit<'a, 'v>(&mut self, v: &'a mut Visitor<'v>) -> &'a mut Visitor<'v> {
         let (address, tile, completion) = match self {
             TmaOp::TensorLoad { dst, src, completion } => (dst, Some(src), Some(completion)),
-            TmaOp::TensorStore { dst, src } => (src, Some(dst), None),
-            TmaOp::Copy { dst, src, bytes, completion } => {
+            TmaOp::TensorStore { dst, src, .. } => (src, Some(dst), None),
+            TmaOp::Copy { dst, src, bytes, completion }
+            | TmaOp::Reduce { dst, src, bytes, completion, .. } => {
                 v.reads([&mut src.base, bytes]);
                 (dst, None, completion.as_mut())
             }
             TmaOp::CommitGroup | TmaOp::WaitGroup { .. } => return v,
         };
-        if let Some(Tile { tensor_map, coordinates }) = tile {
-            v.reads([&mut tensor_map.base]).reads(coordinates);
+        if let Some(Tile { tensor_map, coordinates, im2col_offsets }) = tile {
+            v.reads([&mut tensor_map.base])
+                .reads(coordinates)
+                .reads(im2col_offsets.iter_mut().flatten());
         }
         if let Some(Completion { mbarrier, multicast, .. }) = completion {
             v.reads([&mut mbarrier.base]).reads(multicast);
