@@ -3,10 +3,13 @@
 mod case;
 mod encode_tiled;
 mod family;
-pub mod mma;
+mod mma;
+mod mma_sync;
+mod published;
 mod records;
 mod runner;
 mod tma;
+mod verdict;
 mod wgmma;
 
 pub use case::{Case, Miss, Outcome};

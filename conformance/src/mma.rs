@@ -18,7 +18,7 @@ struct Fields {
 }
 
 /// The type of A or B that golden data calls `name`.
-pub fn element(name: &str) -> Option<Element> {
+pub(crate) fn element(name: &str) -> Option<Element> {
     Some(match name {
         "f16" => Element::Float(Float::F16),
         "bf16" => Element::Float(Float::Bf16),
@@ -35,7 +35,7 @@ pub fn element(name: &str) -> Option<Element> {
 }
 
 /// The type of D that golden data calls `name`.
-pub fn accumulator(name: &str) -> Option<Accumulator> {
+pub(crate) fn accumulator(name: &str) -> Option<Accumulator> {
     match name {
         "f32" => Some(Accumulator::F32),
         "f16" => Some(Accumulator::F16),
@@ -74,6 +74,10 @@ pub(crate) fn replay(record: &Record) -> Outcome {
         let actual = match instruction {
             "wgmma_ss" | "wgmma_rs" => {
                 run_recorded(arithmetic, instruction == "wgmma_rs", a.bytes(&[]), b.bytes(&[]), &c)?
+            }
+            "mma_sync" => {
+                let arithmetic = Arithmetic { unit: Unit::MmaSync, ..arithmetic };
+                crate::mma_sync::run_recorded(arithmetic, a.bytes(&[]), b.bytes(&[]), &c)?
             }
             _ => return Err(Miss::CannotRun(format!("tilesim has no form `{form}`"))),
         };

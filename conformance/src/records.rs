@@ -66,6 +66,13 @@ impl Arrays {
             .map_err(|cause| ReadError::new(&self.path, format!("array `{name}`: {cause}")))
     }
 
+    /// Every array, with its name.
+    pub(crate) fn all(&mut self) -> impl Iterator<Item = (String, Result<Array, ReadError>)> {
+        let names = self.archive.file_names().flatten();
+        let names: Vec<_> = names.filter_map(|n| n.strip_suffix(".npy").map(String::from)).collect();
+        names.into_iter().map(|name| (name.clone(), self.get(&name)))
+    }
+
     /// [`Arrays::get`] for an array whose shape and element size are known.
     pub fn get_shaped(
         &mut self,

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::family::{self, Record};
+use crate::{published, verdict};
 use crate::{Case, Miss, Outcome, ReadError, mma, wgmma};
 
 /// The project's own golden data, in the source tree that this was built from.
@@ -23,8 +24,11 @@ pub fn run(path: &Path, mut report: impl FnMut(Case)) -> Result<(), ReadError> {
         return Err(ReadError::new(path, "no golden cases here: expected NAME.jsonl files"));
     }
     for path in families {
-        let replay = replay_of(family::name(&path)).unwrap_or(unknown);
-        family::replay(&path, replay, &mut report);
+        if path.extension().is_some_and(|extension| extension == "npz") {
+            published::replay(&path, &mut report);
+        } else {
+            family::replay(&path, replay_of(family::name(&path)).unwrap_or(other), &mut report);
+        }
     }
     Ok(())
 }
@@ -47,7 +51,11 @@ fn not_replayed(_: &Record) -> Outcome {
     Err(Miss::CannotRun("tilesim does not replay scalar and warp instructions".into()))
 }
 
-fn unknown(record: &Record) -> Outcome {
+/// Verdicts may be in a file of any name.
+fn other(record: &Record) -> Outcome {
+    if ["op", "expect"].iter().any(|key| record.fields.get(key).is_some()) {
+        return verdict::replay(record);
+    }
     Err(Miss::CannotRun(format!("`{}` is not a family that tilesim knows", record.family())))
 }
 
@@ -69,6 +77,7 @@ fn find_families(
     fs::symlink_metadata(path).map_err(unreadable)?;
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("jsonl") => families.insert(path.into()),
+        Some("npz") if published::is_family(family::name(path)) => families.insert(path.into()),
         // Arrays that have lost their lines must not go unnoticed.
         Some("npz") if replay_of(family::name(path)).is_some() => {
             families.insert(path.with_extension("jsonl"))

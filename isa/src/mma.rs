@@ -1,4 +1,4 @@
-//! The number types of `wgmma.mma_async` and `tcgen05.mma`, and how each combination is summed.
+//! The number types of `mma.sync`, `wgmma` and `tcgen05.mma`, and how each combination is summed.
 
 use crate::number::Float;
 
@@ -25,6 +25,7 @@ pub enum Accumulator {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unit {
+    MmaSync,
     Wgmma,
     Tcgen05,
 }
@@ -100,10 +101,15 @@ impl Arithmetic {
             (Element::Float(Float::Bf16) | Element::Tf32, _) => {
                 self.a == self.b && self.d == Accumulator::F32
             }
-            (_, Unit::Wgmma) => both(Element::is_fp8),
+            (_, Unit::MmaSync | Unit::Wgmma) => both(Element::is_fp8),
             (_, Unit::Tcgen05) => both(Element::is_f8f6f4),
         };
         types_fit && !self.saturate
+    }
+
+    /// Whether the compiler turns the instruction into two f16 steps and an addition.
+    pub fn is_expanded(&self) -> bool {
+        self.unit == Unit::MmaSync && self.a.is_fp8()
     }
 
     /// Meaningless for integers, whose sums are exact.

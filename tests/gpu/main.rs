@@ -5,4 +5,5 @@ mod faults;
 mod folding;
 mod grid;
 mod kernel;
+mod mma_sync;
 mod synchronization;

@@ -14,6 +14,7 @@ mod limits;
 mod load_store;
 mod mbarrier;
 mod memory;
+mod mma_sync;
 mod operand;
 mod print;
 mod registers;

@@ -108,6 +108,7 @@ impl<'s, 'a> Step<'s, 'a> {
             Op::Barrier(op) => return self.barrier(op),
             Op::Mbarrier(op) => return self.mbarrier(op),
             Op::Tma(op) => return self.tma(op),
+            Op::MmaSync(op) => return self.mma_sync(op),
             Op::Wgmma(op) => return self.wgmma(op),
             Op::Tcgen05(op) => return self.tcgen05(op),
             Op::TryCancel { response, mbarrier, multicast } => {

@@ -1,4 +1,4 @@
-//! The arithmetic of `wgmma.mma_async` and `tcgen05.mma`, bit for bit. See `docs/numbers.md`.
+//! The arithmetic of `mma.sync`, `wgmma` and `tcgen05.mma`, bit for bit. See `docs/numbers.md`.
 //!
 //! `reference` defines every result. `float`, `integer` and `fp4` compute the same bits sixteen
 //! columns at a time, and `sweep` runs them over D with the best vector instructions of this CPU.
@@ -7,6 +7,7 @@ mod float;
 mod format;
 mod fp4;
 mod integer;
+mod mma_sync;
 mod operand;
 mod reference;
 mod sweep;
@@ -16,6 +17,7 @@ mod tests;
 use fearless_simd::Level;
 use tilesim_isa::mma::{Accumulator, Arithmetic, Scaling};
 
+pub use mma_sync::mma_sync;
 pub use operand::{Operand, Side};
 
 use sweep::Sweep;
@@ -32,7 +34,7 @@ pub struct Scaled<'a> {
 ///
 /// # Panics
 ///
-/// If `arithmetic` is illegal, the operands were decoded for other sides or types, or `d`
+/// If `arithmetic` is illegal or expanded, the operands were decoded for other sides or types, or `d`
 /// does not hold the rows side by side.
 pub fn multiply_accumulate(
     arithmetic: Arithmetic,
@@ -42,6 +44,7 @@ pub fn multiply_accumulate(
     row_stride: usize,
 ) {
     assert!(arithmetic.is_legal(), "no tensor core has {arithmetic:?}");
+    assert!(!arithmetic.is_expanded(), "`mma_sync` expands {arithmetic:?}");
     assert_eq!((a.side, a.element, a.packed), (Side::A, arithmetic.a, false));
     assert_eq!((b.side, b.element, b.packed), (Side::B, arithmetic.b, false));
     step(Level::new(), arithmetic, a, b, d, row_stride);

@@ -4,6 +4,7 @@ mod compute;
 mod core;
 mod dma;
 mod grid;
+pub(crate) mod hosted;
 mod machine;
 mod memory;
 mod pipeline;

@@ -21,7 +21,20 @@ pub(super) struct Pipeline<'p> {
     step: Vec<u64>,
     next_step: Option<Vec<u64>>,
     started: bool,
+    /// If this is set, each DMA is added to it as it starts.
+    pub log: Option<Vec<Dma>>,
 }
+
+/// A DMA between a window's array and one of its buffers.
+pub(crate) struct Dma {
+    pub direction: Direction,
+    pub window: usize,
+    pub block: Vec<i64>,
+    pub buffer: usize,
+}
+
+/// The DMA that a window started, if any: which way, and with which of its stages.
+type Started = Result<Option<(Direction, usize)>, Fault>;
 
 /// One window's buffers and what they hold.
 struct Stream<'p> {
@@ -45,7 +58,7 @@ struct Stage {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Direction {
+pub(crate) enum Direction {
     Fetch,
     WriteBack,
 }
@@ -54,7 +67,8 @@ impl<'p> Pipeline<'p> {
     pub fn new(core: u32, steps: Steps, sites: &'p Sites) -> Self {
         let step = steps.first();
         let next_step = Some(step.clone());
-        Pipeline { core, sites, steps, windows: Vec::new(), step, next_step, started: false }
+        let windows = Vec::new();
+        Pipeline { core, sites, steps, windows, step, next_step, started: false, log: None }
     }
 
     /// Allocates the buffers of a window onto `array`. Windows are numbered from 0 as they come.
@@ -78,9 +92,9 @@ impl<'p> Pipeline<'p> {
                 in_flight: None,
             });
         }
-        let (index, next_index) = (None, None);
+        let (active, index, next_index) = (stages.len() - 1, None, None);
         let stream =
-            Stream { window, array, stages, active: 0, index, next_index, prefetched: false };
+            Stream { window, array, stages, active, index, next_index, prefetched: false };
         self.windows.push(stream);
         Ok(())
     }
@@ -142,14 +156,19 @@ impl<'p> Pipeline<'p> {
     fn each_window(
         &mut self,
         memory: &mut Memory,
-        action: impl Fn(&mut Stream<'p>, &mut Memory, u32) -> Result<(), Fault>,
+        action: impl Fn(&mut Stream<'p>, &mut Memory, u32) -> Started,
     ) -> Result<(), Stop> {
-        self.windows.iter_mut().try_for_each(|stream| {
-            action(stream, memory, self.core).map_err(|fault| {
+        for (window, stream) in self.windows.iter_mut().enumerate() {
+            let started = action(stream, memory, self.core).map_err(|fault| {
                 let actor = Actor::Core { core: self.core, grid_step: self.step.clone() };
                 fault.at(&self.sites[stream.window.site], actor)
-            })
-        })
+            })?;
+            if let (Some(log), Some((direction, buffer))) = (&mut self.log, started) {
+                let block = stream.block(direction).into_iter().flatten().copied().collect();
+                log.push(Dma { direction, window, block, buffer });
+            }
+        }
+        Ok(())
     }
 }
 
@@ -162,40 +181,50 @@ impl Stream<'_> {
         (self.active + 1) % self.stages.len()
     }
 
-    fn leave(&mut self, memory: &mut Memory, core: u32) -> Result<(), Fault> {
-        if self.window.writes_back && self.moves() {
-            self.transfer(memory, core, Direction::WriteBack)?;
+    /// A fetch is of the next block, and a write-back of the present one.
+    fn block(&self, direction: Direction) -> Option<&Index> {
+        match direction {
+            Direction::Fetch => self.next_index.as_ref(),
+            Direction::WriteBack => self.index.as_ref(),
         }
-        Ok(())
     }
 
-    fn enter(&mut self, memory: &mut Memory, core: u32) -> Result<(), Fault> {
-        if !self.moves() {
-            return Ok(());
+    fn leave(&mut self, memory: &mut Memory, core: u32) -> Started {
+        if self.window.writes_back && self.moves() {
+            return self.transfer(memory, core, Direction::WriteBack);
         }
-        let stage = self.following();
+        Ok(None)
+    }
+
+    fn enter(&mut self, memory: &mut Memory, core: u32) -> Started {
+        if !self.moves() {
+            return Ok(None);
+        }
+        let (stage, mut started) = (self.following(), None);
         if !self.window.fetches {
             self.stages[stage].wait(memory)?;
             memory.poison(&self.stages[stage].buffer);
         } else if !std::mem::take(&mut self.prefetched) {
-            self.transfer(memory, core, Direction::Fetch)?;
+            started = self.transfer(memory, core, Direction::Fetch)?;
         }
         self.active = stage;
         self.index.clone_from(&self.next_index);
-        self.stages[stage].wait(memory)
+        self.stages[stage].wait(memory)?;
+        Ok(started)
     }
 
-    fn prefetch(&mut self, memory: &mut Memory, core: u32) -> Result<(), Fault> {
+    fn prefetch(&mut self, memory: &mut Memory, core: u32) -> Started {
         let Window { fetches, double_buffered, .. } = *self.window;
         if fetches && double_buffered && self.moves() {
             self.prefetched = true;
-            self.transfer(memory, core, Direction::Fetch)?;
+            return self.transfer(memory, core, Direction::Fetch);
         }
-        Ok(())
+        Ok(None)
     }
 
-    fn drain(&mut self, memory: &mut Memory, _core: u32) -> Result<(), Fault> {
-        self.stages.iter_mut().try_for_each(|stage| stage.wait(memory))
+    fn drain(&mut self, memory: &mut Memory, _core: u32) -> Started {
+        self.stages.iter_mut().try_for_each(|stage| stage.wait(memory))?;
+        Ok(None)
     }
 
     /// Starts to fetch the next block or to write back the present one, if there is such a block.
@@ -204,13 +233,10 @@ impl Stream<'_> {
         memory: &mut Memory,
         core: u32,
         direction: Direction,
-    ) -> Result<(), Fault> {
-        let (index, stage) = match direction {
-            Direction::Fetch => (&self.next_index, self.following()),
-            Direction::WriteBack => (&self.index, self.active),
-        };
-        let Some(index) = index else { return Ok(()) };
-        let stage = &mut self.stages[stage];
+    ) -> Started {
+        let Some(index) = &self.block(direction).cloned() else { return Ok(None) };
+        let number = if direction == Direction::Fetch { self.following() } else { self.active };
+        let stage = &mut self.stages[number];
         stage.wait(memory)?;
         let overlap = || overlap(self.window, index);
         let in_array = self.array.slice(overlap().map(|(start, _, size)| (start, size, 1)));
@@ -223,7 +249,8 @@ impl Stream<'_> {
             Direction::Fetch => [&in_array, &in_buffer, &stage.semaphore],
             Direction::WriteBack => [&in_buffer, &in_array, &stage.semaphore],
         };
-        dma::start(memory, core, self.window.site, views)
+        dma::start(memory, core, self.window.site, views)?;
+        Ok(Some((direction, number)))
     }
 }
 
@@ -257,6 +284,12 @@ fn overlap(window: &Window, index: &[i64]) -> impl Iterator<Item = (i64, i64, i6
 
 /// A block may hang over the array's end, but it must start inside the array or its padding.
 fn check_block(window: &Window, index: &[i64]) -> Result<(), Fault> {
+    let Window { block: Buffer { name, shape, .. }, array_shape, .. } = window;
+    if index.len() != shape.len() {
+        let message =
+            format!("the index map of `{name}` gives {index:?} for an array of {array_shape:?}");
+        return Err(Fault::new(Kind::OutOfBounds, message).in_buffer(name, None));
+    }
     let (unit, padding) = match &window.indexing {
         Indexing::Blocked => ("block", &[][..]),
         Indexing::Element(padding) => ("element", &padding[..]),
@@ -268,7 +301,6 @@ fn check_block(window: &Window, index: &[i64]) -> Result<(), Fault> {
     if starts_inside {
         return Ok(());
     }
-    let Window { block: Buffer { name, shape, .. }, array_shape, .. } = window;
     let message = format!(
         "the index map of `{name}` gives the {unit} index {index:?}, which puts a block of \
          {shape:?} outside the array of {array_shape:?}"

@@ -51,7 +51,8 @@ pub enum IndexMap {
 }
 
 /// Which operand of the call a block spec belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Origin {
     Input(usize),
     Output(usize),

@@ -5,6 +5,7 @@ use super::alu::AluOp;
 use super::barrier::{BarrierOp, Fence};
 use super::mbarrier::Mbarrier;
 use super::memory::MemoryOp;
+use super::mma_sync::MmaSync;
 use super::tcgen05::Tcgen05Op;
 use super::tma::TmaOp;
 use super::warp::WarpOp;
@@ -76,6 +77,7 @@ pub enum Op {
     Barrier(BarrierOp),
     Mbarrier(Box<Mbarrier>),
     Tma(Box<TmaOp>),
+    MmaSync(Box<MmaSync>),
     Wgmma(WgmmaOp),
     Tcgen05(Box<Tcgen05Op>),
     /// `clusterlaunchcontrol.try_cancel` (9.7.13.17). The opaque response is four words here: the
@@ -131,6 +133,7 @@ impl Instruction {
             Op::Barrier(op) => op.visit(v),
             Op::Mbarrier(op) => op.visit(v),
             Op::Tma(op) => op.visit(v),
+            Op::MmaSync(op) => op.visit(v),
             Op::Wgmma(op) => op.visit(v),
             Op::Tcgen05(op) => op.visit(v),
             Op::TryCancel { response, mbarrier, .. } => {

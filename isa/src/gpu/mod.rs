@@ -9,6 +9,7 @@ pub mod descriptor;
 mod instruction;
 pub mod mbarrier;
 pub mod memory;
+pub mod mma_sync;
 mod program;
 mod swizzle;
 pub mod tcgen05;

@@ -13,15 +13,19 @@ pub fn element_bits(dtype: Dtype) -> u32 {
     if dtype == Dtype::Bool { 32 } else { dtype.bits() }
 }
 
-/// All the buffers of a window. `block` has the array's rank; if it covers the array, one is enough.
+/// Whether the block is all that there is, so that its window needs only one buffer.
+pub fn covers(array: &[u64], block: impl Iterator<Item = u64>) -> bool {
+    block.zip(array).all(|(block, &array)| block >= array)
+}
+
+/// All the buffers of a window. `block` has the array's rank.
 pub fn window_bytes(
     array: &[u64],
     block: impl Iterator<Item = u64> + Clone,
     element_bits: u32,
     buffers: u64,
 ) -> u64 {
-    let covers = block.clone().zip(array).all(|(block, &array)| block >= array);
-    let copies = if covers { 1 } else { buffers };
+    let copies = if covers(array, block.clone()) { 1 } else { buffers };
     round_up(padded_bytes(array, block, element_bits).saturating_mul(copies), WINDOW_GRANULE_BYTES)
 }
 

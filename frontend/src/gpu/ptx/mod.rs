@@ -4,6 +4,7 @@ mod arithmetic;
 mod convert;
 mod mbarrier;
 mod memory;
+mod mma_sync;
 mod modifiers;
 mod operands;
 mod sync;
@@ -215,6 +216,7 @@ impl<'p> Lowering<'_, 'p> {
             "mbarrier" => self.mbarrier(m, operands),
             "clusterlaunchcontrol" => self.cluster_launch_control(m, operands),
             "cp" => self.bulk_copy(m, operands),
+            "mma" => self.mma_sync(m, operands),
             "wgmma" => self.wgmma(m, operands),
             "tcgen05" => self.tcgen05(m, operands),
             "bra" => {

@@ -8,7 +8,10 @@ use tilesim_isa::number::Float;
 use super::{Lowered, Lowering, Modifiers, invalid, operands_of, unknown_form};
 use crate::ptx::Operand;
 
-const ELEMENTS: &[(&str, Element)] = &[
+pub(super) const ACCUMULATORS: &[(&str, Accumulator)] =
+    &[("f32", Accumulator::F32), ("f16", Accumulator::F16), ("s32", Accumulator::S32)];
+
+pub(super) const ELEMENTS: &[(&str, Element)] = &[
     ("f16", Element::Float(Float::F16)),
     ("bf16", Element::Float(Float::Bf16)),
     ("e4m3", Element::Float(Float::E4m3)),
@@ -90,11 +93,7 @@ fn types_and_width(m: &mut Modifiers) -> Lowered<(Arithmetic, u32)> {
         let (n, k) = part.strip_prefix("m64n")?.split_once('k')?;
         Some((n.parse::<u32>().ok()?, k.parse::<usize>().ok()?))
     });
-    let d = m.require(&[
-        ("f32", Accumulator::F32),
-        ("f16", Accumulator::F16),
-        ("s32", Accumulator::S32),
-    ])?;
+    let d = m.require(ACCUMULATORS)?;
     let (a, b) = (m.require(ELEMENTS)?, m.require(ELEMENTS)?);
     let arithmetic = Arithmetic { unit: Unit::Wgmma, a, b, d, saturate: m.take("satfinite") };
     let Some((n, k)) = shape else { return unknown_form() };

@@ -1,0 +1,85 @@
+//! Replays verdicts: configs, each with the answer that JAX or the TPU compiler gave.
+
+use serde::Deserialize;
+use tilesim_isa::config::tpu_pipeline::{Bytes, TpuPipelineError};
+use tilesim_isa::config::{Config, Operation, Refusal, Rule};
+
+use crate::family::Record;
+use crate::{Miss, Outcome};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Expect {
+    ok: bool,
+    class: Option<String>,
+    message: Option<String>,
+    message_prefix: Option<String>,
+    vmem_bytes: Option<u64>,
+    reported: Option<Reported>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Reported {
+    size: String,
+    limit: String,
+    excess: String,
+}
+
+pub(crate) fn replay(record: &Record) -> Outcome {
+    let damaged = |cause: serde_json::Error| Miss::Damaged(cause.to_string());
+    let mut fields = record.fields.clone();
+    let expect = fields.as_object_mut().and_then(|fields| fields.remove("expect"));
+    let expect = expect.ok_or_else(|| Miss::Damaged("missing field `expect`".into()))?;
+    let expect = Expect::deserialize(expect).map_err(damaged)?;
+    let config = Config::deserialize(fields).map_err(damaged)?;
+    let has_text = expect.message.is_some() || expect.message_prefix.is_some();
+    if expect.ok == expect.class.is_some() || (expect.ok && has_text) {
+        return Err(Miss::Damaged("a refusal has a `class`, and `ok` has no class or text".into()));
+    }
+
+    let refusal = config.check().err();
+    let class = refusal.as_ref().map(|refusal| refusal.class().to_string());
+    let message = refusal.as_ref().map(Refusal::to_string).unwrap_or_default();
+    if class != expect.class
+        || expect.message.as_ref().is_some_and(|expected| message != *expected)
+        || expect.message_prefix.as_ref().is_some_and(|prefix| !message.starts_with(prefix))
+    {
+        let text = expect.message.or(expect.message_prefix.map(|prefix| prefix + "..."));
+        let (expected, actual) = (answer(expect.class, text), answer(class, Some(message)));
+        return Err(Miss::Differs(format!("expected {expected}, actual {actual}")));
+    }
+
+    let vmem_bytes = match &config.operation {
+        Operation::TpuPipeline(pipeline) => Some(pipeline.vmem_bytes()),
+        _ => None,
+    };
+    let reported = match refusal {
+        Some(Refusal::TpuPipeline(TpuPipelineError::OverLimit { size, limit })) => {
+            let [size, limit, excess] = [size, limit, Bytes(size.0 - limit.0)].map(|b| b.to_string());
+            Some(Reported { size, limit, excess })
+        }
+        _ => None,
+    };
+    agree("vmem_bytes", expect.vmem_bytes, vmem_bytes)?;
+    agree("reported", expect.reported, reported)
+}
+
+fn answer(class: Option<String>, text: Option<String>) -> String {
+    match (class, text) {
+        (None, _) => "ok".into(),
+        (Some(class), None) => class,
+        (Some(class), Some(text)) => format!("{class} {text:?}"),
+    }
+}
+
+/// Compares a key that a record may leave out.
+fn agree<T: PartialEq + std::fmt::Debug>(key: &str, expected: Option<T>, actual: Option<T>) -> Outcome {
+    match expected {
+        Some(expected) if actual.as_ref() != Some(&expected) => {
+            let actual = actual.map_or("none".into(), |actual| format!("{actual:?}"));
+            Err(Miss::Differs(format!("{key}: expected {expected:?}, actual {actual}")))
+        }
+        _ => Ok(()),
+    }
+}
