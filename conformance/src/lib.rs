@@ -3,6 +3,7 @@
 mod case;
 mod encode_tiled;
 mod family;
+pub mod generate;
 mod mma;
 mod mma_sync;
 mod published;

@@ -19,7 +19,8 @@ pub(crate) fn run_recorded(
     c: &[u32],
 ) -> Result<Vec<u32>, Stop> {
     let Ok(Target { chip: Chip::Gpu(chip), .. }) = "h100".parse() else { unreachable!() };
-    let (width, packing) = (arithmetic.b.bytes(), if arithmetic.d == Accumulator::F16 { 2 } else { 1 });
+    let (width, packing) =
+        (arithmetic.b.bytes(), if arithmetic.d == Accumulator::F16 { 2 } else { 1 });
     // The fragments are those of the manual (9.7.14.5.8), written out apart from the emulator's.
     let (mut a_words, mut b_words, mut cells) = (Vec::new(), Vec::new(), Vec::new());
     for thread in 0..THREADS {

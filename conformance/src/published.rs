@@ -109,7 +109,8 @@ fn operand(side: Side, element: Element, packed: bool, bits: &[u32]) -> Result<O
 fn dot_product(row: &Row, unit: Unit, types: &str) -> Outcome {
     let ab = element(types).ok_or_else(|| Miss::CannotRun(format!("the type `{types}`")))?;
     let (a, b) = (row.words("a")?, row.words("b")?);
-    for (name, d) in ["f32", "f16"].into_iter().filter_map(|name| Some((name, accumulator(name)?))) {
+    for (name, d) in ["f32", "f16"].into_iter().filter_map(|name| Some((name, accumulator(name)?)))
+    {
         let arithmetic = match legal(Arithmetic { unit, a: ab, b: ab, d, saturate: false }) {
             Err(_) if name == "f16" => continue,
             other => other?,

@@ -69,7 +69,8 @@ impl Arrays {
     /// Every array, with its name.
     pub(crate) fn all(&mut self) -> impl Iterator<Item = (String, Result<Array, ReadError>)> {
         let names = self.archive.file_names().flatten();
-        let names: Vec<_> = names.filter_map(|n| n.strip_suffix(".npy").map(String::from)).collect();
+        let names: Vec<_> =
+            names.filter_map(|n| n.strip_suffix(".npy").map(String::from)).collect();
         names.into_iter().map(|name| (name.clone(), self.get(&name)))
     }
 

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::family::{self, Record};
-use crate::{published, verdict};
 use crate::{Case, Miss, Outcome, ReadError, mma, wgmma};
+use crate::{published, verdict};
 
 /// The project's own golden data, in the source tree that this was built from.
 pub fn golden_folder() -> PathBuf {

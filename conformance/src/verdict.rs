@@ -56,7 +56,8 @@ pub(crate) fn replay(record: &Record) -> Outcome {
     };
     let reported = match refusal {
         Some(Refusal::TpuPipeline(TpuPipelineError::OverLimit { size, limit })) => {
-            let [size, limit, excess] = [size, limit, Bytes(size.0 - limit.0)].map(|b| b.to_string());
+            let [size, limit, excess] =
+                [size, limit, Bytes(size.0 - limit.0)].map(|b| b.to_string());
             Some(Reported { size, limit, excess })
         }
         _ => None,
@@ -74,7 +75,11 @@ fn answer(class: Option<String>, text: Option<String>) -> String {
 }
 
 /// Compares a key that a record may leave out.
-fn agree<T: PartialEq + std::fmt::Debug>(key: &str, expected: Option<T>, actual: Option<T>) -> Outcome {
+fn agree<T: PartialEq + std::fmt::Debug>(
+    key: &str,
+    expected: Option<T>,
+    actual: Option<T>,
+) -> Outcome {
     match expected {
         Some(expected) if actual.as_ref() != Some(&expected) => {
             let actual = actual.map_or("none".into(), |actual| format!("{actual:?}"));

@@ -200,9 +200,13 @@ fn a_block_spec_shows_each_block_in_its_memory() {
     assert_eq!(result.schedule[1].to_string(), "fetch input0[0, 1] into buffer 1");
 
     let zeros = BlockSpec { index_map: IndexMap::Zeros, ..spec(&[12, 256], &[8, 128]) };
-    assert_eq!(words(&run(zeros.clone()).blocks).slice(s![1, 1, .., ..]), array.slice(s![..8, ..128]));
+    assert_eq!(
+        words(&run(zeros.clone()).blocks).slice(s![1, 1, .., ..]),
+        array.slice(s![..8, ..128])
+    );
     for (space, events) in [(MemorySpace::Smem, 2), (MemorySpace::Hbm, 1)] {
-        let result = run(BlockSpec { block_shape: None, memory_space: Some(space), ..zeros.clone() });
+        let result =
+            run(BlockSpec { block_shape: None, memory_space: Some(space), ..zeros.clone() });
         assert_eq!(words(&result.blocks).slice(s![0, 0, .., ..]).into_dyn(), array);
         assert_eq!((result.schedule.len(), result.vmem_bytes), (events, 0));
     }
@@ -214,10 +218,11 @@ fn a_pipeline_config_adds_its_inputs_along_the_diagonal() {
     let row = Operand::new([128], &[128], I32);
     let config = TpuPipeline::new(vec![blocked.clone(), row], vec![blocked]);
     let result = tpu_pipeline(&config, v5e(), &tensors(tpu_pipeline_inputs(&config))).unwrap();
-    let expected = Array2::from_shape_fn((16, 256), |(row, column)| match row / 8 == column / 128 {
-        true => (256 * row + column + column % 128) as i32,
-        false => -1,
-    });
+    let expected =
+        Array2::from_shape_fn((16, 256), |(row, column)| match row / 8 == column / 128 {
+            true => (256 * row + column + column % 128) as i32,
+            false => -1,
+        });
     assert_eq!(words(&result.outputs[0]), expected.into_dyn());
     let last: Vec<_> = result.schedule.iter().rev().take(2).map(Event::to_string).collect();
     assert_eq!(last, ["write back output0[1, 1] from buffer 1", "body [7]"]);

@@ -48,7 +48,9 @@ fn copy(name: &str, lines: &[String], change: fn(&mut Vec<u8>)) -> PathBuf {
         if name == "d.npy" {
             change(&mut bytes);
         }
-        target.start_file(name, options.compression_method(zip::CompressionMethod::Stored)).unwrap();
+        target
+            .start_file(name, options.compression_method(zip::CompressionMethod::Stored))
+            .unwrap();
         target.write_all(&bytes).unwrap();
     }
     target.finish().unwrap();
@@ -66,7 +68,8 @@ fn assert_misses(path: &Path, total: usize, expected: &[&str]) {
 
 #[test]
 fn every_golden_record_passes() {
-    let files = golden_folder().read_dir().unwrap().flat_map(|entry| entry.unwrap().path().read_dir());
+    let files =
+        golden_folder().read_dir().unwrap().flat_map(|entry| entry.unwrap().path().read_dir());
     let files = files.flatten().map(|entry| entry.unwrap().path());
     let files = files.filter(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
     let records = files.map(|path| fs::read_to_string(path).unwrap().lines().count()).sum();

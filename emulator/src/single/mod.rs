@@ -17,7 +17,10 @@ pub use async_copy::{AsyncCopyResult, async_copy, async_copy_inputs};
 pub use mma::{
     MmaInputs, tcgen05_mma, tcgen05_mma_inputs, tcgen05_mma_unchecked, wgmma, wgmma_inputs,
 };
-pub use pipeline::{BlockPipeline, BlockSpecResult, Blocks, Event, PipelineResult, Window, block_spec, block_spec_inputs, tpu_pipeline, tpu_pipeline_inputs};
+pub use pipeline::{
+    BlockPipeline, BlockSpecResult, Blocks, Event, PipelineResult, Window, block_spec,
+    block_spec_inputs, tpu_pipeline, tpu_pipeline_inputs,
+};
 pub use script::Script;
 pub use splat_store::{SplatStoreResult, splat_store, splat_store_inputs};
 pub use tensor::{Element, Tensor};

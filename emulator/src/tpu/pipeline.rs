@@ -93,8 +93,7 @@ impl<'p> Pipeline<'p> {
             });
         }
         let (active, index, next_index) = (stages.len() - 1, None, None);
-        let stream =
-            Stream { window, array, stages, active, index, next_index, prefetched: false };
+        let stream = Stream { window, array, stages, active, index, next_index, prefetched: false };
         self.windows.push(stream);
         Ok(())
     }
@@ -228,12 +227,7 @@ impl Stream<'_> {
     }
 
     /// Starts to fetch the next block or to write back the present one, if there is such a block.
-    fn transfer(
-        &mut self,
-        memory: &mut Memory,
-        core: u32,
-        direction: Direction,
-    ) -> Started {
+    fn transfer(&mut self, memory: &mut Memory, core: u32, direction: Direction) -> Started {
         let Some(index) = &self.block(direction).cloned() else { return Ok(None) };
         let number = if direction == Direction::Fetch { self.following() } else { self.active };
         let stage = &mut self.stages[number];

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::spelling::Tuple;
 use super::{Check, Class, Rule};
 use crate::Target;
 use crate::number::Dtype;
@@ -361,8 +362,8 @@ impl Subject {
         self.array_shape.iter().map(|&size| size.max(1)).collect()
     }
 
-    fn array(&self) -> String {
-        python_tuple(self.array_shape.iter().map(u64::to_string).collect())
+    fn array(&self) -> Tuple<'_> {
+        Tuple(&self.array_shape)
     }
 
     fn block(&self) -> String {
@@ -370,12 +371,8 @@ impl Subject {
             Some(size) => format!("Blocked(block_size={size})"),
             None => "Squeezed()".to_owned(),
         };
-        python_tuple(self.block_shape.iter().map(dimension).collect())
+        Tuple(&self.block_shape.iter().map(dimension).collect::<Vec<_>>()).to_string()
     }
-}
-
-fn python_tuple(items: Vec<String>) -> String {
-    format!("({}{})", items.join(", "), if items.len() == 1 { "," } else { "" })
 }
 
 /// JAX's details, less the kernel's path and the index map's jaxpr.

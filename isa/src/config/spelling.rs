@@ -5,11 +5,11 @@ use std::fmt;
 use crate::number::{Dtype, Float};
 
 /// A Python tuple.
-pub(super) struct Tuple<'a>(pub &'a [u64]);
+pub(super) struct Tuple<'a, T = u64>(pub &'a [T]);
 
-impl fmt::Display for Tuple<'_> {
+impl<T: ToString> fmt::Display for Tuple<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let items: Vec<String> = self.0.iter().map(u64::to_string).collect();
+        let items: Vec<String> = self.0.iter().map(T::to_string).collect();
         write!(f, "({}{})", items.join(", "), if items.len() == 1 { "," } else { "" })
     }
 }

@@ -13,7 +13,9 @@ use tilesim_isa::config::tpu_pipeline::{Operand, Scratch, TpuPipeline, TpuPipeli
 use tilesim_isa::number::Dtype;
 use tilesim_isa::tpu::Space;
 
-pub use configs::{BlockSpecResult, block_spec, block_spec_inputs, tpu_pipeline, tpu_pipeline_inputs};
+pub use configs::{
+    BlockSpecResult, block_spec, block_spec_inputs, tpu_pipeline, tpu_pipeline_inputs,
+};
 
 use super::{Failure, Tensor};
 
@@ -127,7 +129,13 @@ impl<'a> BlockPipeline<'a> {
     /// One core walks the whole grid, with the last axis fastest.
     pub fn new(grid: &[u64]) -> Self {
         let (config, space) = (TpuPipeline::new(Vec::new(), Vec::new()), Space::Vmem);
-        BlockPipeline { grid: grid.into(), config, inputs: Vec::new(), index_maps: Vec::new(), space }
+        BlockPipeline {
+            grid: grid.into(),
+            config,
+            inputs: Vec::new(),
+            index_maps: Vec::new(),
+            space,
+        }
     }
 
     pub fn input(mut self, array: &'a Tensor, window: Window<'a>) -> Self {

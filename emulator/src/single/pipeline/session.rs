@@ -38,8 +38,10 @@ pub(super) fn run<R: Rule>(
     let Chip::Tpu(chip) = target.chip else { unreachable!("every check refuses a GPU") };
     let config = &pipeline.config;
     check_limits(pipeline)?;
-    let windows: Vec<_> =
-        config.operands().map(|(origin, operand)| window(origin, operand, pipeline.space)).collect();
+    let windows: Vec<_> = config
+        .operands()
+        .map(|(origin, operand)| window(origin, operand, pipeline.space))
+        .collect();
     let inputs: Vec<_> = pipeline.inputs.iter().map(|input| input.to_bytes()).collect();
     let bytes = |output: &Operand| output.dtype.bytes(&output.array_shape).unwrap_or_default();
     let mut outputs: Vec<_> = config.outputs.iter().map(|o| vec![0; bytes(o) as usize]).collect();

@@ -23,7 +23,8 @@ impl Lowering<'_, '_> {
         }
         let words = if d == Accumulator::F16 { 2 } else { 4 };
         let [d, a, b, c] = operands_of(operands)?;
-        let (a, b, c) = (self.read_words(a, 4)?, self.read_words(b, 2)?, self.read_words(c, words)?);
+        let (a, b, c) =
+            (self.read_words(a, 4)?, self.read_words(b, 2)?, self.read_words(c, words)?);
         let (a, b) = (std::array::from_fn(|at| a[at]), [b[0], b[1]]);
         self.produce_words(d, words, |d| Op::MmaSync(Box::new(MmaSync { arithmetic, d, a, b, c })))
     }

@@ -1,0 +1,3 @@
+//! Seeded generators of configs, for property tests and fuzzing.
+
+pub mod tpu;
