@@ -1,5 +1,6 @@
 //! Small PTX kernels through the frontend and the GPU executor.
 
+mod bulk_reductions;
 mod control_flow;
 mod faults;
 mod folding;

@@ -4,7 +4,7 @@
 
 use tilesim_isa::gpu::Swizzle;
 use tilesim_isa::gpu::address::{PARAMETERS, global_base};
-use tilesim_isa::gpu::tma::{MAX_RANK, TensorMap, TensorMapError, TmaType};
+use tilesim_isa::gpu::tma::{Im2col, MAX_RANK, TensorMap, TensorMapError, TmaType};
 
 use super::{Lowered, Lowering, Refusal, Scalar, attribute, exactly, invalid, unsupported};
 use crate::Launch;
@@ -108,7 +108,10 @@ impl<'m, 't> Lowering<'m, 't> {
 
     pub(super) fn host_call(&mut self, op: &Operation) -> Lowered<Vec<Scalar>> {
         let callee = attribute(op, "callee", Attribute::string)?;
-        if callee != "mosaic_gpu_init_tma_desc" || self.host.stage != Stage::BeforeLaunch {
+        let im2col = callee == "mosaic_gpu_init_tma_im2col_desc";
+        if !(im2col || callee == "mosaic_gpu_init_tma_desc")
+            || self.host.stage != Stage::BeforeLaunch
+        {
             return unsupported(format!("calls of `{callee}`"));
         }
         let arguments: Vec<u64> = self
@@ -116,15 +119,45 @@ impl<'m, 't> Lowering<'m, 't> {
             .into_iter()
             .map(|value| self.host_value(value))
             .collect::<Lowered<_>>()?;
-        let [destination, description @ ..] = *exactly::<8, _>(&arguments, "arguments")?;
-        let encoded = self.tensor_map(description)?.encode().map_err(refused)?;
-        self.host.bytes(destination, TensorMap::BYTES)?.copy_from_slice(&encoded);
+        let map = if im2col {
+            let [_, description @ ..] = *exactly::<12, _>(&arguments, "arguments")?;
+            self.im2col_map(description)?
+        } else {
+            let [_, tensor @ .., box_sizes] = *exactly::<8, _>(&arguments, "arguments")?;
+            let (mut map, per_element) = self.tensor(tensor)?;
+            map.box_sizes = self.host.dimensions(box_sizes, map.rank)?;
+            map.box_sizes[0] /= per_element;
+            map
+        };
+        let encoded = map.encode().map_err(refused)?;
+        self.host.bytes(arguments[0], TensorMap::BYTES)?.copy_from_slice(&encoded);
         Ok(Vec::new())
     }
 
-    /// What Mosaic's runtime hands to the driver. It moves types narrower than a byte as bytes.
-    fn tensor_map(&mut self, description: [u64; 7]) -> Lowered<TensorMap> {
-        let [address, type_code, rank, sizes, strides, swizzle, box_sizes] = description;
+    /// The corners and the window's strides are 32-bit, one per spatial dimension, outermost first.
+    fn im2col_map(&mut self, description: [u64; 11]) -> Lowered<TensorMap> {
+        let [tensor @ .., lower, upper, channels, pixels, window_strides] = description;
+        let (mut map, _) = self.tensor(tensor)?;
+        let mut lists = [[0; MAX_RANK - 2]; 3];
+        for (list, address) in lists.iter_mut().zip([lower, upper, window_strides]) {
+            let words = self.host.bytes(address, 4 * map.rank.saturating_sub(2))?.as_chunks().0;
+            for (value, word) in list.iter_mut().zip(words.iter().rev()) {
+                *value = i16::try_from(i32::from_le_bytes(*word))
+                    .or_else(|_| invalid("an im2col map's corners and strides must fit 16 bits"))?;
+            }
+        }
+        let [lower, upper, window_strides] = lists;
+        for d in 1..map.rank - 1 {
+            map.element_strides[d] = window_strides[d - 1] as u64;
+        }
+        map.box_sizes[0] = channels;
+        Ok(TensorMap { im2col: Some(Im2col { pixels, lower, upper }), ..map })
+    }
+
+    /// What Mosaic's runtime hands to the driver, less the box. It moves types narrower than a byte
+    /// as bytes; the second result is how many of the array's elements make one of the map's.
+    fn tensor(&mut self, description: [u64; 6]) -> Lowered<(TensorMap, u64)> {
+        let [address, type_code, rank, sizes, strides, swizzle] = description;
         let (dtype, per_element) = match type_code {
             0 => (TmaType::U8, 2),
             1 => (TmaType::U8, 1),
@@ -146,11 +179,8 @@ impl<'m, 't> Lowering<'m, 't> {
         let Some(swizzle) = Swizzle::from_span(swizzle) else {
             return invalid(format!("no swizzle has {swizzle} bytes"));
         };
-        let [mut sizes, strides, mut box_sizes] = [
-            self.host.dimensions(sizes, rank)?,
-            self.host.dimensions(strides, rank)?,
-            self.host.dimensions(box_sizes, rank)?,
-        ];
+        let [mut sizes, strides] =
+            [self.host.dimensions(sizes, rank)?, self.host.dimensions(strides, rank)?];
         if strides[0] != 1 {
             return invalid(format!(
                 "a tensor map's innermost stride must be 1, but it is {}",
@@ -158,10 +188,12 @@ impl<'m, 't> Lowering<'m, 't> {
             ));
         }
         sizes[0] /= per_element;
-        box_sizes[0] /= per_element;
         let strides =
             strides.map(|stride| (stride / per_element).saturating_mul(dtype.bytes().into()));
-        Ok(TensorMap { sizes, strides, box_sizes, swizzle, ..TensorMap::new(dtype, rank, address) })
+        Ok((
+            TensorMap { sizes, strides, swizzle, ..TensorMap::new(dtype, rank, address) },
+            per_element,
+        ))
     }
 }
 

@@ -243,7 +243,7 @@ fn split(dimensions: &mut [Dimension], blocks: u64, swizzled: bool) -> Result<()
 
 fn check_box(dimensions: &[Dimension], bits: u64, swizzle: Option<u64>) -> Result<(), Error> {
     let actual = dimensions.last().map_or(1, |last| last.length);
-    if actual * bits % CHUNK_BITS != 0 {
+    if !(actual * bits).is_multiple_of(CHUNK_BITS) {
         return Err(Error::RowBits(actual * bits));
     }
     if let Some(swizzle) = swizzle {

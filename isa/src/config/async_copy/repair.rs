@@ -18,12 +18,13 @@ impl AsyncCopy {
             Error::Malformed { field, .. } => vec![self.well_formed(field)],
             Error::SmemLimit { bytes, limit } => {
                 let excess = bytes.div_ceil(limit.into());
+                let natural = self.with(|c| c.smem_shape = None);
                 let smaller = (0..self.slice_shape.len()).map(|axis| {
-                    self.with_lengths(|at, length, tile| {
+                    natural.with_lengths(|at, length, tile| {
                         if at == axis { (length / excess / tile).max(1) * tile } else { length }
                     })
                 });
-                std::iter::once(self.with(|c| c.smem_shape = None)).chain(smaller).collect()
+                std::iter::once(natural.clone()).chain(smaller).collect()
             }
             Error::ReductionType { op, dtype } => {
                 let ops = [Some(sibling(op, dtype)), None];
