@@ -1,4 +1,4 @@
-//! Golden data recorded on chips, and the code that replays it through the emulator.
+//! Golden data recorded from chips and from JAX, and the code that replays it through the emulator.
 
 mod case;
 mod encode_tiled;
@@ -13,6 +13,8 @@ mod tma;
 mod verdict;
 mod wgmma;
 
+use records::{Array, Arrays};
+
 pub use case::{Case, Miss, Outcome};
-pub use records::{Array, Arrays, ReadError, read_json_lines};
+pub use records::{ReadError, read_json_lines};
 pub use runner::{golden_folder, run};

@@ -26,7 +26,9 @@ pub(crate) fn replay(path: &Path, report: &mut dyn FnMut(Case)) {
         Err(error) => return report(1, None, Err(error.into())),
     };
     let table = Table(arrays);
-    let rows = table.0.values().flatten().filter_map(|array| array.shape().first()).max();
+    // An array without bytes could claim any number of rows.
+    let filled = table.0.values().flatten().filter(|array| !array.bytes(&[]).is_empty());
+    let rows = filled.filter_map(|array| array.shape().first()).max();
     // Even an empty file has a case, which fails.
     for index in 0..rows.map_or(1, |&rows| rows.max(1)) {
         let row = Row { table: &table, index };

@@ -40,14 +40,14 @@ pub fn read_json_lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>, ReadE
 }
 
 /// An open `.npz` file.
-pub struct Arrays {
+pub(crate) struct Arrays {
     path: PathBuf,
     archive: ZipArchive<BufReader<File>>,
 }
 
 /// Unsigned integers or byte strings, little-endian and in C order.
 #[derive(Clone, Debug)]
-pub struct Array {
+pub(crate) struct Array {
     shape: Vec<usize>,
     element_bytes: usize,
     bytes: Vec<u8>,
@@ -72,19 +72,6 @@ impl Arrays {
         let names: Vec<_> =
             names.filter_map(|n| n.strip_suffix(".npy").map(String::from)).collect();
         names.into_iter().map(|name| (name.clone(), self.get(&name)))
-    }
-
-    /// [`Arrays::get`] for an array whose shape and element size are known.
-    pub fn get_shaped(
-        &mut self,
-        name: &str,
-        shape: &[usize],
-        element_bytes: usize,
-    ) -> Result<Array, ReadError> {
-        let array = self.get(name)?;
-        let wrong = |cause| ReadError::new(&self.path, format!("array `{name}` {cause}"));
-        array.expect(shape, element_bytes).map_err(wrong)?;
-        Ok(array)
     }
 
     fn read(&mut self, name: &str) -> Result<Array, Cause> {

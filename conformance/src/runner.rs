@@ -5,8 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::family::{self, Record};
-use crate::{Case, Miss, Outcome, ReadError, mma, wgmma};
-use crate::{published, verdict};
+use crate::{Case, Miss, Outcome, ReadError, mma, published, verdict, wgmma};
 
 /// The project's own golden data, in the source tree that this was built from.
 pub fn golden_folder() -> PathBuf {
