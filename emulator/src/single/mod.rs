@@ -7,9 +7,11 @@ mod async_copy;
 mod mma;
 mod pipeline;
 mod script;
+mod script_tmem;
 mod splat_store;
 mod tensor;
 mod tensor_copy;
+mod tmem;
 
 use tilesim_isa::config::Rule;
 
@@ -24,6 +26,7 @@ pub use pipeline::{
 pub use script::Script;
 pub use splat_store::{SplatStoreResult, splat_store, splat_store_inputs};
 pub use tensor::{Element, Tensor};
+pub use tmem::{TmemResult, tmem_ref, tmem_ref_inputs};
 
 use crate::Stop;
 

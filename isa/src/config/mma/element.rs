@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::config::spelling::Mlir;
 use crate::number::{Dtype, Float};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,13 +51,7 @@ impl Element {
 
 impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.0.to_string();
-        match (self.0, name.strip_prefix("float")) {
-            (Dtype::Int(bits), _) => write!(f, "i{bits}"),
-            (Dtype::Bool, _) => f.write_str("i1"),
-            (_, Some(format)) => write!(f, "f{}", format.replace('_', "").to_uppercase()),
-            (_, None) => f.write_str("bf16"),
-        }
+        Mlir(self.0).fmt(f)
     }
 }
 

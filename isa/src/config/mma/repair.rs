@@ -2,7 +2,7 @@
 
 use super::operand::SWIZZLES;
 use super::{MemorySpace, MmaError as E, Tcgen05Mma};
-use crate::config::nearest::{sizes_near, varied};
+use crate::config::nearest::{MAX_SIZE, sizes_near, varied};
 use crate::config::tmem_ref::TmemRefError;
 use crate::number::{Dtype, Float};
 
@@ -17,18 +17,18 @@ pub(super) fn candidates(mma: &Tcgen05Mma, error: &E) -> impl Iterator<Item = Ve
 fn changes(error: &E) -> &'static [Change] {
     match error {
         E::WgmmaTarget { .. } | E::Tcgen05Target { .. } => &[],
-        E::Tmem(TmemRefError::Rows { .. }) => &[own_shapes, rows, lhs_in_smem],
+        E::Tmem(TmemRefError::Rows { .. }) => &[own_shapes, rows, lhs_in_smem, untransposed_tmem],
         E::Tmem(TmemRefError::PartialTile { .. }) | E::UnevenScales { .. } => &[depth, scales],
         E::Tmem(TmemRefError::ElementWidth { .. }) => &[accumulators, elements],
-        E::Tmem(_) => &[own_shapes, columns, depth, lhs_in_smem],
+        E::Tmem(_) => &[own_shapes, columns, depth, lhs_in_smem, smallest],
         E::Size { .. } => &[own_shapes, default_tiles, rows, columns, depth, scales],
-        E::SmemCapacity { .. } => &[depth, columns, rows],
+        E::SmemCapacity { .. } => &[depth, columns, rows, smallest],
         E::WgmmaShapes { .. }
         | E::LhsRows { .. }
         | E::RhsColumns { .. }
         | E::Contraction { .. } => &[own_shapes, columns, depth],
         E::PartialTile { .. } | E::NoTiling { .. } | E::NoLayouts => {
-            &[default_tiles, swizzles, depth, columns, rows]
+            &[default_tiles, swizzles, depth, columns, rows, whole_tiles]
         }
         E::TileWidth { .. }
         | E::WgmmaLhsTile { .. }
@@ -45,7 +45,7 @@ fn changes(error: &E) -> &'static [Change] {
         | E::Tcgen05BareTranspose { .. }
         | E::Tcgen05BareLhs { .. }
         | E::Tcgen05Swizzles { .. } => &[swizzles],
-        E::RegisterSwizzle => &[swizzles, lhs_in_smem],
+        E::RegisterSwizzle => &[swizzles, whole_tiles, lhs_in_smem],
         E::SparseSwizzle | E::InstructionSplitsTile { .. } => &[swizzles, transposes],
         E::SwizzleSpansGroups { .. } => &[swizzles, columns, rows],
         E::VerifierElement { .. }
@@ -106,6 +106,30 @@ fn depth(mma: &Tcgen05Mma) -> Vec<Tcgen05Mma> {
 
 fn whole_instructions(mma: &Tcgen05Mma) -> Vec<Tcgen05Mma> {
     rows(mma).first().map(columns).unwrap_or_default()
+}
+
+/// Rounds every size up to the default tiles, for when several of them are at fault.
+fn whole_tiles(mma: &Tcgen05Mma) -> Vec<Tcgen05Mma> {
+    let mut variants = swizzles(mma);
+    for Tcgen05Mma { operands, sparse, collective, .. } in &mut variants {
+        let bits = operands.rhs_dtype.bits();
+        let width = operands.rhs_swizzle.and_then(|bytes| (8 * bytes).checked_div(bits));
+        let width = u64::from(width.unwrap_or(0).max(8));
+        let round = |size: u64, step| size.clamp(1, MAX_SIZE).next_multiple_of(step);
+        operands.m = round(operands.m, if operands.lhs_transpose { width.max(64) } else { 64 });
+        let columns = if operands.rhs_transpose { 8 } else { width };
+        operands.n = round(operands.n, columns << u32::from(*collective));
+        operands.k = round(operands.k, width << u32::from(*sparse));
+    }
+    variants
+}
+
+/// Shrinks every size, for when no one of them can make room.
+fn smallest(mma: &Tcgen05Mma) -> Vec<Tcgen05Mma> {
+    varied(mma, [256, 128], |Tcgen05Mma { operands, .. }, most| {
+        (operands.m, operands.n) = (operands.m.min(128), operands.n.min(most));
+        operands.k = operands.k.min(most);
+    })
 }
 
 fn own_shapes(mma: &Tcgen05Mma) -> Vec<Tcgen05Mma> {

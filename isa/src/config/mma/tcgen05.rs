@@ -6,7 +6,9 @@ use super::{MemorySpace, MmaError as E, Swizzles, Tcgen05Mma, repair};
 use crate::Target;
 use crate::config::nearest::mending;
 use crate::config::rule_table::require;
-use crate::config::tmem_ref::{Sizes, TmemLayout, TmemRefError, check_total_columns};
+use crate::config::tmem_ref::{
+    ALLOCATION_STEP, Sizes, TmemLayout, TmemRefError, check_total_columns,
+};
 use crate::config::{Check, Semantics};
 use crate::target::Chip;
 
@@ -51,9 +53,6 @@ impl Tcgen05Mma {
         let rhs = operands.rhs(operands.n >> u32::from(collective));
         lhs.check_sizes("lhs")?;
         rhs.check_sizes("rhs")?;
-        if self.scale_dtype.is_some() {
-            check_sizes("lhs's scales", [128, self.scale_columns()])?;
-        }
 
         let acc = operands.accumulator_shape();
         let in_tmem = |space, shape: [u64; 2], dtype, packed| match space {
@@ -104,12 +103,13 @@ impl Tcgen05Mma {
         let (operands, mut total) = (&self.operands, 0);
         if self.scale_dtype.is_some() {
             let rows_per_tile = if self.collective && operands.m == 64 { 256 } else { 128 };
-            let tiles = 1 + operands.n.div_ceil(rows_per_tile);
-            total += tiles * whole_cells(self.scale_columns(), 4)?;
+            let lhs = whole_cells(self.scale_columns(), 4)?;
+            let rhs = lhs * operands.n.div_ceil(rows_per_tile);
+            total += lhs.next_multiple_of(ALLOCATION_STEP) + rhs.next_multiple_of(ALLOCATION_STEP);
         }
         if self.sparse {
             let indices = operands.k / if operands.lhs_dtype.bits() == 4 { 4 } else { 2 };
-            total += (whole_cells(indices, 16)? / 16).next_multiple_of(4);
+            total += (whole_cells(indices, 16)? / 16).next_multiple_of(ALLOCATION_STEP);
         }
         Ok(total)
     }
@@ -251,16 +251,18 @@ impl Declared<'_> {
         let [k, n] = self.rhs.shape;
         if self.is_scaled() {
             let scales = self.mma.scale_columns();
+            check_sizes("lhs's scales", [128, scales])?;
             require!(k.is_multiple_of(scales), E::UnevenScales { k, scales });
         }
         let (collective, integer) = (self.mma.collective, self.acc() == Element::I32);
+        let multiple = 8 << u32::from(collective) << u32::from(integer);
         require!(
-            self.group_columns().is_multiple_of(8 << u32::from(collective) << u32::from(integer)),
+            self.group_columns().is_multiple_of(multiple),
             E::Tcgen05Columns {
                 blocks: 1 + u32::from(collective),
                 integer: if integer { " integer" } else { "" },
                 groups: if self.lane_groups() > 1 { " with 2 lane groups" } else { "" },
-                multiple: 8 << u32::from(collective) << u32::from(integer),
+                multiple,
                 n,
             }
         );

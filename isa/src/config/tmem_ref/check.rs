@@ -25,6 +25,8 @@ impl TmemRef {
         let ([rows, columns], tile) = (layout.shape(), layout.tile());
         let [start, size] = self.column_slice.unwrap_or([0, columns]);
         let shape = Sizes([rows, size]);
+        let whole_tiles = start.is_multiple_of(tile[1]) && size.is_multiple_of(tile[1]);
+        require!(lane || whole_tiles, E::SliceLayout);
         require!(start.is_multiple_of(tile[1]), E::SliceStart);
         require!(size.is_multiple_of(tile[1]), E::PartialTile { shape, tile: Sizes(tile) });
         match self.view {
@@ -53,10 +55,14 @@ impl Check for TmemRef {
         let (layout, other) = (self.layout()?, self.other_layout()?);
         let mixed = other.is_some() && self.collective != self.other_collective;
         require!(!(mixed && self.aliased), E::AliasCollective);
+        let reordered_or_loaded = self.view.is_some() || self.access == Some(Access::AsyncLoad);
+        let is_used = reordered_or_loaded || self.sliced || self.column_slice.is_some();
+        require!(self.shape.len() == 2 || !is_used, E::Batch { shape: Sizes(self.shape.clone()) });
         if let Some([start, size]) = self.column_slice {
             let columns = layout.shape()[1];
-            let within = size > 0 && start.saturating_add(size) <= columns;
-            require!(within, E::SliceBounds { start, size, columns });
+            require!(size > 0, E::Size { columns: size });
+            require!(start < columns, E::SliceOutside { start, columns });
+            require!(size <= columns - start, E::SliceOverhangs { start, size, columns });
         }
         require!(self.view != Some(View::TransposeRef), E::TransposedView);
         require!(!mixed, E::MixedCollective);

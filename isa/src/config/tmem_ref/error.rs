@@ -10,6 +10,7 @@ const ASYNCHRONOUS: &str = "tcgen05.ld and tcgen05.st finish only at a later wai
     indexing has no way to express.";
 const ONE_ALLOCATION: &str = "A kernel's references share one tcgen05.alloc, and all its tcgen05 \
     instructions must name the same number of blocks.";
+const BOUNDS: &str = "The columns past a reference's end belong to the next one.";
 const WHOLE_TILES: &str = "A slice is only a new column address, so it must hold whole tiles of \
     the layout: whole cells with 128 rows, and the whole reference with 64.";
 
@@ -54,10 +55,13 @@ rule_table! {
          metadata sixteen.";
     AliasCollective => "tmem-alias-collective", ValueError,
         "Some aliased TMEM references are collective and some are not.", ONE_ALLOCATION;
-    SliceBounds { start: u64, size: u64, columns: u64 } => "tmem-slice-bounds", ValueError,
-        "A slice of {size} columns from column {start} is empty or does not lie within the \
-         {columns} columns of the TMEM reference.",
-        "The columns past a reference's end belong to the next one.";
+    Batch { shape: Sizes<Vec<u64>> } => "tmem-batch", ValueError,
+        "A view or a load takes one 2D matrix of TMEM, but the reference has shape {shape}.",
+        "Leading dimensions make a batch of matrices, and an instruction reaches one at a time.";
+    SliceOutside { start: u64, columns: u64 } => "tmem-slice-outside", ValueError,
+        "Out of bound slice: start={start}, dim={columns}.", BOUNDS;
+    SliceOverhangs { start: u64, size: u64, columns: u64 } => "tmem-slice-overhangs", ValueError,
+        "Out of bound slice: start={start}, size={size}, stride=1, dim={columns}.", BOUNDS;
     TransposedView => "tmem-transpose-view", ValueError,
         "Can't transpose a TMEM reference.", NO_VIEWS;
     MixedCollective => "tmem-mixed-collective", ValueError,
@@ -77,6 +81,10 @@ rule_table! {
     AliasRows => "tmem-alias-rows", ValueError,
         "TMEM aliasing only supported for Refs with the same first dimension, got 128 != 64.",
         "A union is allocated with 128 rows, and lane semantics cannot view it with another number.";
+    SliceLayout => "tmem-slice-layout", ValueError,
+        "Failed to infer a possible set of layouts. This should only happen if user-provided \
+         layout casts are unsatisfiable. To dump the constraint system for debugging, use \
+         `MOSAIC_GPU_DUMP_CONSTRAINT_SYSTEM=1`.", WHOLE_TILES;
     SliceStart => "tmem-slice-start", NotImplementedError,
         "Slicing along columns is not supported when the column index is not known to be a \
          multiple of the base tile shape", WHOLE_TILES;

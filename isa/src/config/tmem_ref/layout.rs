@@ -5,10 +5,14 @@ use std::fmt;
 use super::TmemRefError as E;
 use crate::config::nearest::MAX_SIZE;
 use crate::config::rule_table::require;
+use crate::config::spelling::Tuple;
 use crate::gpu::tcgen05::{TMEM_COLUMNS, TMEM_LANES};
 use crate::number::Dtype;
 
 const LANES: u64 = TMEM_LANES as u64;
+
+/// JAX counts each reference in steps of 8 columns, though it places them in steps of 4.
+pub(in crate::config) const ALLOCATION_STEP: u64 = 8;
 
 /// A shape, printed as Python prints a tuple.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,8 +20,7 @@ pub struct Sizes<T = [u64; 2]>(pub T);
 
 impl<T: AsRef<[u64]>> fmt::Display for Sizes<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sizes: Vec<String> = self.0.as_ref().iter().map(u64::to_string).collect();
-        write!(f, "({}{})", sizes.join(", "), if sizes.len() == 1 { "," } else { "" })
+        Tuple(self.0.as_ref()).fmt(f)
     }
 }
 
@@ -27,6 +30,8 @@ impl<T: AsRef<[u64]>> fmt::Display for Sizes<T> {
 /// as in the accumulator of an MMA: 16 lanes further on, or 64 if the reference is collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TmemLayout {
+    /// Leading dimensions make a batch of matrices, which lie side by side.
+    matrices: u64,
     shape: [u64; 2],
     packing: u64,
     collective: bool,
@@ -52,9 +57,13 @@ impl TmemLayout {
         let bits = u64::from(dtype.bits());
         require!(bits.is_power_of_two() && bits <= 32, E::ElementWidth { dtype });
         require!(packed.is_some() || bits == 32, E::PackingUnstated);
-        let &[rows, columns] = shape else { return Err(E::Rank { shape: Sizes(shape.to_vec()) }) };
+        let &[ref batch @ .., rows, columns] = shape else {
+            return Err(E::Rank { shape: Sizes(shape.to_vec()) });
+        };
         let (shape, packing) = ([rows, columns], if packed == Some(true) { 32 / bits } else { 1 });
-        require!((1..=MAX_SIZE).contains(&columns), E::Size { columns });
+        let matrices = batch.iter().fold(1, |count: u64, &size| count.saturating_mul(size));
+        let total = matrices.saturating_mul(columns);
+        require!((1..=MAX_SIZE).contains(&total), E::Size { columns: total });
         require!(packing <= 8, E::Packing { packing });
         require!(columns.is_multiple_of(packing), E::PartialCell { shape: Sizes(shape) });
         require!(rows == LANES || rows == LANES / 2, E::Rows { shape: Sizes(shape), rows });
@@ -62,9 +71,10 @@ impl TmemLayout {
             require!(collective || packing <= columns / 2, E::Packing { packing });
             require!(columns.is_multiple_of(16), E::FoldedColumns { columns });
         }
-        Ok(TmemLayout { shape, packing, collective })
+        Ok(TmemLayout { matrices, shape, packing, collective })
     }
 
+    /// Of one matrix.
     pub fn shape(self) -> [u64; 2] {
         self.shape
     }
@@ -76,22 +86,33 @@ impl TmemLayout {
 
     /// The columns of TMEM that hold elements.
     pub fn columns(self) -> u64 {
+        self.matrices * self.matrix_columns()
+    }
+
+    fn matrix_columns(self) -> u64 {
         self.shape[0] * self.shape[1] / LANES / self.packing
     }
 
-    /// The columns that the reference takes: the next one starts at a multiple of 4.
-    pub fn allocated_columns(self) -> u64 {
+    /// How far on the next reference starts.
+    pub fn aligned_columns(self) -> u64 {
         self.columns().next_multiple_of(4)
     }
 
+    /// What the reference adds to the kernel's allocation.
+    pub fn allocated_columns(self) -> u64 {
+        self.columns().next_multiple_of(ALLOCATION_STEP)
+    }
+
+    /// `row` counts on through the matrices of a batch.
     pub fn cell(self, row: u64, column: u64) -> Cell {
+        let (first, row) = (row / self.shape[0] * self.matrix_columns(), row % self.shape[0]);
         let half = self.shape[1] / 2;
         let (lane, position) = match (self.is_folded(), self.collective) {
             (false, _) => (row, column),
             (true, false) => (row / 16 * 32 + column / half * 16 + row % 16, column % half),
             (true, true) => (column / half * 64 + row, column % half),
         };
-        Cell { lane, column: position / self.packing, slot: position % self.packing }
+        Cell { lane, column: first + position / self.packing, slot: position % self.packing }
     }
 
     pub(super) fn is_folded(self) -> bool {

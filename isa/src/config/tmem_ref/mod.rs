@@ -6,8 +6,8 @@ mod layout;
 mod repair;
 
 pub use error::TmemRefError;
+pub(super) use layout::{ALLOCATION_STEP, Sizes, check_total_columns};
 pub use layout::{Cell, TmemLayout};
-pub(super) use layout::{Sizes, check_total_columns};
 
 use serde::{Deserialize, Serialize};
 

@@ -18,9 +18,15 @@ pub(super) fn repairs(config: &TmemRef, target: Target, error: &E) -> Vec<TmemRe
         E::Target { .. } => vec![],
         E::ElementWidth { .. } => vec![changed(|c| c.dtype = Dtype::Float(Float::F32))],
         E::PackingUnstated | E::UnpackedLoad { .. } => vec![packings()],
-        E::Packing { .. } => vec![faulty_shapes(with_near_columns), packings()],
+        E::Packing { .. } => {
+            vec![faulty_shapes(with_near_columns), packings(), changed(|c| c.dtype = Dtype::Int(8))]
+        }
+        E::Batch { .. } => vec![own_shapes(config, with_legal_rows)],
         E::Rank { .. } | E::Rows { .. } => vec![faulty_shapes(with_legal_rows)],
-        E::Size { .. } | E::PartialCell { .. } | E::FoldedColumns { .. } => {
+        E::Size { .. } => {
+            vec![faulty_shapes(with_near_columns), changed(|c| c.column_slice = None)]
+        }
+        E::PartialCell { .. } | E::FoldedColumns { .. } => {
             vec![faulty_shapes(with_near_columns)]
         }
         E::AliasCollective | E::MixedCollective => {
@@ -40,20 +46,21 @@ pub(super) fn repairs(config: &TmemRef, target: Target, error: &E) -> Vec<TmemRe
             changed(|c| c.lowering_semantics = Semantics::Warpgroup),
             changed(|c| c.aliased = false),
         ],
-        E::SliceBounds { .. } | E::SliceStart | E::PartialTile { .. } | E::LoadColumns { .. } => {
-            match config.column_slice {
-                None => vec![own_shapes(config, with_near_columns)],
-                Some([start, size]) => {
-                    let sizes = [size].into_iter().chain(sizes_near(size));
-                    vec![
-                        varied(config, sizes, |c, size| {
-                            c.column_slice = Some([start / 8 * 8, size])
-                        }),
-                        changed(|c| c.column_slice = None),
-                    ]
-                }
+        E::SliceOutside { .. }
+        | E::SliceOverhangs { .. }
+        | E::SliceLayout
+        | E::SliceStart
+        | E::PartialTile { .. }
+        | E::LoadColumns { .. } => match config.column_slice {
+            None => vec![own_shapes(config, with_near_columns)],
+            Some([start, size]) => {
+                let sizes = [size].into_iter().chain(sizes_near(size));
+                vec![
+                    varied(config, sizes, |c, size| c.column_slice = Some([start / 8 * 8, size])),
+                    changed(|c| c.column_slice = None),
+                ]
             }
-        }
+        },
     };
     mending(groups, target, error)
 }
@@ -68,12 +75,12 @@ fn other_shapes(config: &TmemRef, shapes: fn(&[u64]) -> Vec<Vec<u64>>) -> Vec<Tm
 }
 
 fn with_near_columns(shape: &[u64]) -> Vec<Vec<u64>> {
-    let &[rows, columns] = shape else { return Vec::new() };
+    let &[.., rows, columns] = shape else { return Vec::new() };
     sizes_near(columns).into_iter().map(|columns| vec![rows, columns]).collect()
 }
 
 fn with_legal_rows(shape: &[u64]) -> Vec<Vec<u64>> {
     let columns = shape.last().copied().unwrap_or(32);
-    let rows = if matches!(shape, [..96, _]) { [64, 128] } else { [128, 64] };
+    let rows = if matches!(shape, [.., ..96, _]) { [64, 128] } else { [128, 64] };
     rows.map(|rows| vec![rows, columns]).into()
 }
