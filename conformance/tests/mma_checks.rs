@@ -4,12 +4,15 @@ use std::fmt::Debug;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tilesim_conformance::generate::mma::{
     legal_tcgen05_mma, legal_wgmma, near_tcgen05_mma, near_wgmma,
 };
 use tilesim_conformance::generate::tmem_ref::{legal_tmem_ref, near_tmem_ref};
 use tilesim_isa::Target;
 use tilesim_isa::config::mma::{Swizzles, Tcgen05Mma, Wgmma};
+use tilesim_isa::config::tmem_ref::TmemRef;
 use tilesim_isa::config::{Check, Class, Rule};
 use tilesim_isa::number::{Dtype, Float};
 
@@ -103,4 +106,30 @@ fn the_first_repair_is_the_nearest_legal_size() {
     let mma = Wgmma { rhs_transpose: true, ..Wgmma::new(64, 320, 64, F16) };
     let error = mma.check(target("h100")).unwrap_err();
     assert_eq!(mma.repairs(target("h100"), &error)[0], Wgmma { n: 256, ..mma });
+}
+
+fn verdict<C: Check + DeserializeOwned>(record: &Value) -> Option<(Value, String)> {
+    let config: C = serde_json::from_value(record.clone()).unwrap();
+    let error = config.check(target(record["target"].as_str().unwrap())).err()?;
+    Some((json!(error.class()), error.to_string()))
+}
+
+/// What JAX 0.11.2's lowering answered on a CPU, for rules that the golden verdicts do not reach:
+/// inferred swizzles, column slices, batches, and TMEM counted in steps of 8 columns.
+#[test]
+fn rare_cases_get_the_answers_of_jax() {
+    for line in include_str!("mma_checks.jsonl").lines() {
+        let record: Value = serde_json::from_str(line).unwrap();
+        let refusal = match record["op"].as_str().unwrap() {
+            "wgmma" => verdict::<Wgmma>(&record),
+            "tcgen05_mma" => verdict::<Tcgen05Mma>(&record),
+            _ => verdict::<TmemRef>(&record),
+        };
+        let expect = &record["expect"];
+        assert_eq!(expect["ok"], refusal.is_none(), "{line}");
+        let Some((class, message)) = refusal else { continue };
+        assert_eq!(class, expect["class"], "{line}");
+        assert_eq!(message, expect["message"].as_str().unwrap_or(&message), "{line}");
+        assert!(message.starts_with(expect["message_prefix"].as_str().unwrap_or("")), "{line}");
+    }
 }

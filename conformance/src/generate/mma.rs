@@ -86,7 +86,11 @@ pub fn legal_wgmma() -> impl Strategy<Value = Wgmma> {
             Wgmma {
                 rhs_dtype: rhs,
                 acc_dtype: acc,
-                lhs_memory_space: if registers { MemorySpace::Registers } else { MemorySpace::Smem },
+                lhs_memory_space: if registers {
+                    MemorySpace::Registers
+                } else {
+                    MemorySpace::Smem
+                },
                 lhs_swizzle: (!inferred).then_some(swizzle),
                 rhs_swizzle: Some(swizzle),
                 lhs_transpose: lhs_transpose && transposable && !registers,
@@ -118,9 +122,11 @@ pub fn legal_tcgen05_mma() -> impl Strategy<Value = Tcgen05Mma> {
 
             // A pair, or the two lane groups of a single block with 64 rows, each take half of n.
             let halves = 1 + u64::from(collective || half_height);
-            let step = (8 << u32::from(collective) << u32::from(lhs == I8)).max(8 << u32::from(sparse));
+            let step =
+                (8 << u32::from(collective) << u32::from(lhs == I8)).max(8 << u32::from(sparse));
             let whole_tiles = !rhs_transpose || (half_height && !collective);
-            let n = (n * if whole_tiles { width.max(step) } else { step }).min(256 / halves) * halves;
+            let n =
+                (n * if whole_tiles { width.max(step) } else { step }).min(256 / halves) * halves;
 
             let density = 1 + u64::from(sparse);
             let block = scales.map(|(_, block)| block * density);

@@ -2,3 +2,5 @@
 
 pub mod copy;
 pub mod tpu;
+pub mod mma;
+pub mod tmem_ref;

@@ -26,8 +26,8 @@ fn shape() -> impl Strategy<Value = [u64; 2]> {
 /// Small, and passes its check.
 pub fn legal_tmem_ref() -> impl Strategy<Value = TmemRef> {
     let slice = option::of((0..8u64, 1..=8u64));
-    (shape(), select(&DTYPES), option::of(shape()), slice, any::<[bool; 5]>(), semantics()).prop_map(
-        |([rows, columns], dtype, other, slice, flags, lowering_semantics)| {
+    (shape(), select(&DTYPES), option::of(shape()), slice, any::<[bool; 5]>(), semantics())
+        .prop_map(|([rows, columns], dtype, other, slice, flags, lowering_semantics)| {
             let [packed, collective, aliased, loaded, batched] = flags;
             let aliased = aliased && other.is_some();
             let unloadable = (aliased && rows == 64) || (!packed && dtype.bits() < 16);
@@ -48,8 +48,7 @@ pub fn legal_tmem_ref() -> impl Strategy<Value = TmemRef> {
                 lowering_semantics,
                 ..TmemRef::new(Vec::from_iter(batch.into_iter().chain([rows, columns])), dtype)
             }
-        },
-    )
+        })
 }
 
 #[derive(Clone, Debug)]

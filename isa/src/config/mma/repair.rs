@@ -28,7 +28,7 @@ fn changes(error: &E) -> &'static [Change] {
         | E::RhsColumns { .. }
         | E::Contraction { .. } => &[own_shapes, columns, depth],
         E::PartialTile { .. } | E::NoTiling { .. } | E::NoLayouts => {
-            &[default_tiles, swizzles, depth, columns, rows, whole_tiles]
+            &[own_shapes, default_tiles, swizzles, depth, columns, rows, whole_tiles]
         }
         E::TileWidth { .. }
         | E::WgmmaLhsTile { .. }
