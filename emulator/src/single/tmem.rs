@@ -86,7 +86,9 @@ pub fn tmem_ref(
         script.store_tmem(&tmem, placed.first, &registers);
     }
     let loads = [view.as_ref(), second.as_ref().map(|(placed, _)| placed)];
-    for columns in loads.iter().flatten().map(|placed| placed.columns()).chain([0..tmem.columns]) {
+    for columns in
+        loads.iter().flatten().map(|placed| placed.columns()).chain(Some(0..tmem.columns))
+    {
         let registers = script.load_tmem(&tmem, columns);
         script.store_words("loaded", &registers);
     }

@@ -20,7 +20,7 @@ fn changes(error: &E) -> &'static [Change] {
         E::Tmem(TmemRefError::Rows { .. }) => &[own_shapes, rows, lhs_in_smem, untransposed_tmem],
         E::Tmem(TmemRefError::PartialTile { .. }) | E::UnevenScales { .. } => &[depth, scales],
         E::Tmem(TmemRefError::ElementWidth { .. }) => &[accumulators, elements],
-        E::Tmem(_) => &[own_shapes, columns, depth, lhs_in_smem, smallest],
+        E::Tmem(_) => &[own_shapes, columns, depth, scales, lhs_in_smem, smallest],
         E::Size { .. } => &[own_shapes, default_tiles, rows, columns, depth, scales],
         E::SmemCapacity { .. } => &[depth, columns, rows, smallest],
         E::WgmmaShapes { .. }
