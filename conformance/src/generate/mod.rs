@@ -4,3 +4,4 @@ pub mod copy;
 pub mod tpu;
 pub mod mma;
 pub mod tmem_ref;
+pub mod tpu;
