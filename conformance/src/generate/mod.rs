@@ -1,7 +1,7 @@
 //! Seeded generators of configs, for property tests and fuzzing.
 
 pub mod copy;
-pub mod tpu;
 pub mod mma;
 pub mod tmem_ref;
+pub mod tpu;
 pub mod tpu;
