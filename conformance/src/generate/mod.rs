@@ -4,4 +4,3 @@ pub mod copy;
 pub mod mma;
 pub mod tmem_ref;
 pub mod tpu;
-pub mod tpu;
