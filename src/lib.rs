@@ -1,9 +1,15 @@
 //! Runs Hopper, Blackwell and TPU kernels on a CPU.
 //!
-//! A [`Launch`] describes a kernel as JAX lowered it. [`Kernel::lower`] reads it once, and
-//! [`Kernel::run`] executes it on plain byte buffers.
+//! For a whole kernel, a [`Launch`] describes it as JAX lowered it. [`Kernel::lower`] reads it once,
+//! and [`Kernel::run`] executes it on plain byte buffers.
+//!
+//! For one copy, MMA or block pipeline, [`config`] says whether it is legal and [`single`] runs it.
 
+#[doc(hidden)]
+pub mod cli;
 mod kernel;
+mod read;
+mod verdict;
 
 pub use kernel::{Error, Kernel};
 pub use tilesim_emulator::{
@@ -13,3 +19,57 @@ pub use tilesim_frontend::{Array, Launch, MeshAxis};
 pub use tilesim_isa::number::{Dtype, Float};
 pub use tilesim_isa::target::Chip;
 pub use tilesim_isa::{Site, Target, Unsupported};
+pub use {half, ndarray};
+
+/// Single operations as plain data, and JAX's checks for them.
+///
+/// ```
+/// use tilesim::config::async_copy::AsyncCopy;
+/// use tilesim::config::{Check, Class, Rule};
+///
+/// let h100 = "h100".parse()?;
+/// let mut copy = AsyncCopy::new(&[128, 128], "float32".parse()?, &[64, 64]);
+/// copy.swizzle = Some(128);
+///
+/// let refusal = copy.check(h100).unwrap_err();
+/// assert_eq!(refusal.class(), Class::ValueError);
+/// assert!(refusal.to_string().starts_with("Async copies with swizzle=128 require"));
+/// assert!(copy.suggestion(h100).unwrap().check(h100).is_ok());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub mod config {
+    pub use tilesim_isa::config::{
+        Change, Check, Class, Config, Operation, Refusal, Rule, Semantics, async_copy, block_spec,
+        mma, splat_store, tmem_ref, tpu_pipeline,
+    };
+
+    pub use crate::read::{ConfigFile, ReadError, Record, Syntax};
+    pub use crate::verdict::{Explanation, Verdict};
+}
+
+/// Runs single operations on host arrays, through the units that whole kernels use.
+///
+/// ```
+/// use tilesim::config::mma::Wgmma;
+/// use tilesim::half::bf16;
+/// use tilesim::ndarray::Array2;
+/// use tilesim::single::{MmaInputs, wgmma};
+///
+/// let lhs = Array2::from_elem((64, 64), bf16::from_f32(0.5));
+/// let rhs = Array2::from_elem((64, 128), bf16::from_f32(3.0));
+/// let mma = Wgmma::new(64, 128, 64, "bf16".parse()?);
+///
+/// let product = wgmma(&mma, "h100".parse()?, &MmaInputs::new(lhs, rhs))?;
+/// assert_eq!(product.to_array::<f32>().unwrap()[[5, 7]], 96.0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub mod single {
+    pub use tilesim_emulator::Stop;
+    pub use tilesim_emulator::single::{
+        AsyncCopyResult, BlockPipeline, BlockSpecResult, Blocks, Element, Event, Failure,
+        MmaInputs, PipelineResult, SplatStoreResult, Tensor, TmemResult, Window, async_copy,
+        async_copy_inputs, block_spec, block_spec_inputs, splat_store, splat_store_inputs,
+        tcgen05_mma, tcgen05_mma_inputs, tcgen05_mma_unchecked, tmem_ref, tmem_ref_inputs,
+        tpu_pipeline, tpu_pipeline_inputs, wgmma, wgmma_inputs,
+    };
+}

@@ -2,6 +2,7 @@
 
 mod buffers;
 
+use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -9,6 +10,7 @@ use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
+use tilesim::config::{ConfigFile, Syntax, Verdict};
 use tilesim::{Checks, Chip, Dtype, Error, Finding, Options, Report, Target};
 
 pyo3::create_exception!(_native, Failure, PyException, "Holds the JSON of a failed lowering.");
@@ -36,6 +38,25 @@ fn describe_target(name: &str) -> PyResult<String> {
 #[pyfunction]
 fn is_known_dtype(name: &str) -> bool {
     name.parse::<Dtype>().is_ok()
+}
+
+/// The verdict on a config, both as JSON.
+#[pyfunction]
+fn check(config: &str) -> PyResult<String> {
+    let file = ConfigFile::new(config.as_bytes(), Some(Syntax::Json));
+    let record = file.records(None).next().expect("there is a record or an error");
+    let config = record.map_err(|error| value_error(error.cause))?.config;
+    serde_json::to_string(&Verdict::of(&config)).map_err(value_error)
+}
+
+/// The `tilesim` command, which returns its exit status.
+#[pyfunction(name = "main")]
+fn command(py: Python<'_>) -> PyResult<u8> {
+    // Python's handler would hold Ctrl-C back until the command ends. `signal` is slow to import.
+    let signal = py.import("_signal")?;
+    signal.call_method1("signal", (signal.getattr("SIGINT")?, signal.getattr("SIG_DFL")?))?;
+    let arguments: Vec<OsString> = py.import("sys")?.getattr("argv")?.extract()?;
+    Ok(py.detach(|| tilesim::cli::main(arguments)))
 }
 
 #[pyclass(frozen)]
@@ -149,5 +170,5 @@ fn value_error(cause: impl ToString) -> PyErr {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Failure, Interrupt, Kernel, describe_target, is_known_dtype};
+    use super::{Failure, Interrupt, Kernel, check, command, describe_target, is_known_dtype};
 }

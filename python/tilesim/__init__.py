@@ -1,11 +1,16 @@
 """Runs JAX's Hopper, Blackwell and TPU kernels on a CPU.
 
-Importing this package does not import JAX; entering `emulate` does.
+Importing this package does not import JAX; entering `emulate` does. Its modules load on first use,
+because the `tilesim` command comes through here and must start at once.
 """
 
-from tilesim._findings import Finding, KernelError, KernelWarning, Party, Unsupported
-from tilesim._launch import Launch
-from tilesim._run import Run, emulate
+# Importing `typing` for this name would take longer than the command does.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tilesim._check import Verdict, check
+    from tilesim._findings import Finding, KernelError, KernelWarning, Party, Unsupported
+    from tilesim._launch import Launch
+    from tilesim._run import Run, emulate
 
 __all__ = [
     "Finding",
@@ -15,5 +20,21 @@ __all__ = [
     "Party",
     "Run",
     "Unsupported",
+    "Verdict",
+    "check",
     "emulate",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'tilesim' has no attribute {name!r}")
+        from tilesim import _check, _findings, _launch, _run
+
+        modules = (_check, _findings, _launch, _run)
+        globals()[name] = next(vars(module)[name] for module in modules if name in vars(module))
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

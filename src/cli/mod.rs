@@ -1,0 +1,102 @@
+//! The `tilesim` command. It is a library function so that the Python package can be the command too.
+
+mod arrays;
+mod check;
+mod conform;
+mod inputs;
+mod operations;
+mod run;
+mod source;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+
+use clap::{Parser, Subcommand};
+
+/// What a shell reports for a process that a closed pipe ended.
+const CLOSED_PIPE: u8 = 141;
+
+/// Checks and runs Hopper, Blackwell and TPU operations on a CPU.
+#[derive(Parser)]
+#[command(name = "tilesim", bin_name = "tilesim", version, after_help = STATUSES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const STATUSES: &str = "Exit status: 0 all is well, 1 a config or case is at fault, \
+                        2 bad usage or unreadable input, 3 unsupported.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Says whether each config is legal, and if not, why and what would be
+    Check(check::Arguments),
+    /// Runs one config on seeded inputs, or on arrays from files
+    Run(run::Arguments),
+    /// Replays golden cases
+    Conform(conform::Arguments),
+}
+
+/// The exit status. Of several, the greatest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    Well = 0,
+    Fault = 1,
+    BadInput = 2,
+    Unsupported = 3,
+}
+
+/// What ends a command early.
+#[derive(Debug)]
+enum Stop {
+    /// With the whole text for standard error.
+    Report(Status, String),
+    Stdout(io::Error),
+}
+
+impl Stop {
+    fn bad_input(cause: impl Display) -> Stop {
+        Stop::Report(Status::BadInput, format!("error: {cause}"))
+    }
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Stop {
+        Stop::Stdout(error)
+    }
+}
+
+/// Runs the command, whose own name comes first in `arguments`, and returns its exit status.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = match Arguments::try_parse_from(arguments) {
+        Ok(arguments) => arguments.command,
+        Err(usage) => {
+            let _ = usage.print();
+            return if usage.use_stderr() { Status::BadInput } else { Status::Well } as u8;
+        }
+    };
+    let out = &mut BufWriter::new(io::stdout().lock());
+    let result = match command {
+        Command::Check(arguments) => check::check(&arguments, out),
+        Command::Run(arguments) => run::run(&arguments, out),
+        Command::Conform(arguments) => conform::conform(&arguments, out),
+    };
+    match out.flush().map_err(Stop::from).and(result) {
+        Ok(status) => status as u8,
+        Err(Stop::Report(status, text)) => {
+            complain(text);
+            status as u8
+        }
+        Err(Stop::Stdout(error)) if error.kind() == io::ErrorKind::BrokenPipe => CLOSED_PIPE,
+        Err(Stop::Stdout(error)) => {
+            complain(format!("error: cannot write to standard output: {error}"));
+            Status::BadInput as u8
+        }
+    }
+}
+
+/// `eprintln!` without its panic. If standard error is closed, nobody is left to tell.
+fn complain(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
