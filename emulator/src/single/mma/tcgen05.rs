@@ -2,27 +2,25 @@
 
 use ndarray::{Array2, Array3, ArrayView2, Axis, s};
 use tilesim_isa::config::mma::{MemorySpace, Tcgen05Mma};
-use tilesim_isa::gpu::memory::{MemoryOp, Ordering, Transfer};
+use tilesim_isa::gpu::Special;
 use tilesim_isa::gpu::tcgen05::{
-    Band, InstructionDescriptor, Kind, Lhs, Mma, TMEM_COLUMNS, TMEM_LANES, Tcgen05Op, TmemTransfer,
-    TransferShape, Variant, accumulator_bands, metadata_halves, scale_cell,
+    Band, InstructionDescriptor, Kind, Lhs, Mma, TMEM_COLUMNS, TMEM_LANES, Tcgen05Op, Variant,
+    accumulator_bands, metadata_halves, scale_cell,
 };
 use tilesim_isa::gpu::wgmma::Descriptor;
-use tilesim_isa::gpu::{Op, Reg, Special};
 use tilesim_isa::mma::{Arithmetic, Element, Scaling};
 use tilesim_isa::number::{Dtype, Float};
 use tilesim_isa::target::Gpu;
 
 use super::stored::{Packing, Stored, swizzle_of};
 use super::{MmaInputs, Outcome, matrix, unfit, words};
+use crate::single::script_tmem::TmemAllocation;
 use crate::single::{Script, Tensor};
 
 /// The widest instruction.
 const MAX_N: usize = 256;
 /// The columns of tensor memory that one instruction's A takes.
 const LHS_COLUMNS: usize = 8;
-/// The columns that a thread moves with one `tcgen05.st` or `tcgen05.ld`.
-const TRANSFER_COLUMNS: usize = 32;
 
 /// The instructions of an operation, and where in tensor memory their operands start.
 struct Plan {
@@ -85,27 +83,22 @@ pub(super) fn run(
 
     let image_bytes = u32::try_from(images.len() / plan.blocks).unwrap_or(u32::MAX / 2);
     let mut script = Script::new(chip, plan.blocks as u32, TMEM_LANES, image_bytes + 4);
-    let base = allocate(&mut script, &plan, image_bytes);
+    let allocation = script.allocate_tmem(plan.columns as u64, plan.variant.paired, image_bytes);
     script.fill_shared(images);
     let registers = script.load_words("tensor memory", &Vec::from_iter(tmem));
-    transfer(&mut script, base, &registers, Tcgen05Op::Store, Tcgen05Op::WaitStores);
+    script.store_tmem(&allocation, 0, &registers);
     let instructions =
-        plan.instructions(&mut script, op, base, a.as_ref(), &b, inputs.acc.is_some())?;
+        plan.instructions(&mut script, op, &allocation, a.as_ref(), &b, inputs.acc.is_some())?;
     let (mbarrier, multicast) = (script.mbarrier(), Some(script.constant((1 << plan.blocks) - 1)));
     script.where_below(Special::ClusterRank, 1, |script| {
         script.in_first_thread(|script| {
-            instructions.into_iter().for_each(|mma| emit(script, Tcgen05Op::Mma(mma)));
-            emit(script, Tcgen05Op::Commit { mbarrier, multicast });
+            instructions.into_iter().for_each(|mma| script.tcgen05(Tcgen05Op::Mma(mma)));
+            script.tcgen05(Tcgen05Op::Commit { mbarrier, multicast });
         });
     });
     script.wait();
-    transfer(&mut script, base, &registers, Tcgen05Op::Load, Tcgen05Op::WaitLoads);
-    let dealloc = Tcgen05Op::Dealloc {
-        address: base,
-        columns: script.constant(plan.columns as u64),
-        paired: plan.variant.paired,
-    };
-    script.where_below(Special::ThreadId(0), 32, |script| emit(script, dealloc));
+    let registers = script.load_tmem(&allocation, 0..plan.columns as u64);
+    script.free_tmem(&allocation);
     script.store_words("result", &registers);
 
     let cells: Vec<u32> = words(&script.run()?.pop().unwrap_or_default()).collect();
@@ -114,52 +107,6 @@ pub(super) fn run(
         acc[cell] = cells[(block * TMEM_LANES as usize + lane) * plan.columns + column].into()
     });
     Ok(Tensor::from_bits(op.operands.acc_dtype, acc.into_dyn()))
-}
-
-fn emit(script: &mut Script, op: Tcgen05Op) {
-    script.emit(Op::Tcgen05(Box::new(op)));
-}
-
-/// Returns the register with the allocation's address, which passes through `shared_offset`.
-fn allocate(script: &mut Script, plan: &Plan, shared_offset: u32) -> Reg {
-    let (result, columns, base) =
-        (script.shared(shared_offset), script.constant(plan.columns as u64), script.words(1));
-    script.where_below(Special::ThreadId(0), 32, |script| {
-        emit(script, Tcgen05Op::Alloc { result, columns, paired: plan.variant.paired })
-    });
-    script.synchronize();
-    let transfer = Transfer { bytes: 4, alignment: 4, ordering: Ordering::Weak };
-    script.emit(Op::Memory(MemoryOp::Load { dst: base.clone(), address: result, transfer }));
-    base[0]
-}
-
-fn at_column(script: &mut Script, base: Reg, column: usize) -> Reg {
-    let column = script.constant(column as u64);
-    script.offset(base, column, 1)
-}
-
-/// Moves all the columns between tensor memory and `registers`, a lane to a thread.
-fn transfer(
-    script: &mut Script,
-    base: Reg,
-    registers: &[Reg],
-    op: fn(TmemTransfer) -> Tcgen05Op,
-    wait: Tcgen05Op,
-) {
-    for (index, registers) in registers.chunks(TRANSFER_COLUMNS).enumerate() {
-        let address = at_column(script, base, index * TRANSFER_COLUMNS);
-        emit(
-            script,
-            op(TmemTransfer {
-                registers: registers.into(),
-                address,
-                shape: TransferShape::L32x32b,
-                packed: false,
-            }),
-        );
-    }
-    emit(script, wait);
-    script.synchronize();
 }
 
 fn scaling(op: &Tcgen05Mma, arithmetic: Arithmetic) -> Outcome<Option<Scaling>> {
@@ -227,7 +174,6 @@ impl Plan {
                 "the operands take {end} columns of tensor memory, which has {TMEM_COLUMNS}"
             ));
         }
-        let columns = end.next_power_of_two().max(TRANSFER_COLUMNS);
         Ok(Plan {
             variant,
             arithmetic,
@@ -240,7 +186,7 @@ impl Plan {
             lhs_column,
             scale_columns,
             metadata_column,
-            columns,
+            columns: end,
         })
     }
 
@@ -344,12 +290,14 @@ impl Plan {
         &self,
         script: &mut Script,
         op: &Tcgen05Mma,
-        base: Reg,
+        allocation: &TmemAllocation,
         a: Option<&Stored>,
         b: &Stored,
         accumulates: bool,
     ) -> Outcome<Vec<Mma>> {
         let mut instructions = Vec::new();
+        let at_column =
+            |script: &mut Script, column| script.tmem_address(allocation, column as u64);
         let descriptor =
             |script: &mut Script, bits| Descriptor { bits: script.constant(bits), origin: None };
         for (first_n, step) in (0..self.n)
@@ -373,12 +321,11 @@ impl Plan {
             };
             instructions.push(Mma {
                 variant: self.variant,
-                d: at_column(script, base, first_n),
+                d: at_column(script, first_n),
                 a: match a {
                     Some(a) => Lhs::Shared(descriptor(script, a.descriptor(0, step * self.depth))),
                     None => Lhs::Tmem(at_column(
                         script,
-                        base,
                         self.lhs_column.unwrap_or(0) + step * LHS_COLUMNS,
                     )),
                 },
@@ -390,11 +337,10 @@ impl Plan {
                 accumulate: script.constant((accumulates || step > 0).into()),
                 metadata: op
                     .sparse
-                    .then(|| at_column(script, base, self.metadata_column + metadata / 2 * 2)),
+                    .then(|| at_column(script, self.metadata_column + metadata / 2 * 2)),
                 scales: self.scaling.map(|_| {
-                    self.scale_columns.map(|(first, per_word)| {
-                        at_column(script, base, first + scale / 4 * per_word)
-                    })
+                    self.scale_columns
+                        .map(|(first, per_word)| at_column(script, first + scale / 4 * per_word))
                 }),
             });
         }
