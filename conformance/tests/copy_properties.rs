@@ -162,6 +162,7 @@ fn every_recorded_refusal_has_a_suggestion() {
 
 #[test]
 fn each_swizzle_is_a_bijection_within_its_span() {
+    assert_eq!(Swizzle::ALL.map(Swizzle::span), [16, 32, 64, 128]);
     for (swizzle, base_offset) in Swizzle::ALL.into_iter().flat_map(|s| (0..8).map(move |b| (s, b)))
     {
         let span = swizzle.span();

@@ -49,7 +49,7 @@ fn inputs(op: &Tcgen05Mma, seed: u64, exact: bool) -> MmaInputs {
         Some(Tensor::from_values(*dtype, &ArrayD::from_shape_fn(shape, &mut value)))
     };
     let inputs = MmaInputs::from_named(&mut make).unwrap();
-    MmaInputs { acc: inputs.acc.clone().filter(|_| seed % 2 == 0), ..inputs }
+    MmaInputs { acc: inputs.acc.clone().filter(|_| seed.is_multiple_of(2)), ..inputs }
 }
 
 fn matrix(tensor: &Tensor) -> Array2<f64> {
@@ -96,8 +96,10 @@ fn storage() -> impl Strategy<Value = Storage> {
     )
 }
 
-/// Every kind, with the types of the lhs, the rhs, the accumulator and the scales, and their block.
-const KINDS: &[(&str, &str, &str, Option<(&str, u64)>)] = &[
+/// The types of the lhs, the rhs, the accumulator and the scales, and the scales' block.
+type Types = (&'static str, &'static str, &'static str, Option<(&'static str, u64)>);
+
+const KINDS: &[Types] = &[
     ("f16", "f16", "f32", None),
     ("f16", "f16", "f16", None),
     ("bf16", "bf16", "f32", None),
@@ -280,4 +282,15 @@ fn metadata_that_the_manual_leaves_undefined_is_a_finding() {
         Some(Tensor::from_values(dtype("u2"), &ArrayD::from_elem(vec![128, 64], 1.0)));
     let error = tcgen05_mma(&op, "b200".parse().unwrap(), &inputs).unwrap_err().to_string();
     assert!(error.contains("illegal-instruction") && error.contains("0b0101"), "{error}");
+}
+
+#[test]
+fn the_top_bit_of_a_ue4m3_scale_is_ignored() {
+    let operands = Wgmma { rhs_transpose: true, ..Wgmma::new(128, 64, 256, dtype("e2m1")) };
+    let op = Tcgen05Mma { scale_dtype: Some(dtype("e4m3")), scale_block: 16, ..operands.into() };
+    let mut inputs = inputs(&op, 1, true);
+    let expected = plain_product(&op, &inputs);
+    let lhs_scale = &mut inputs.scales.as_mut().unwrap()[0];
+    *lhs_scale = Tensor::from_bits(dtype("e4m3"), lhs_scale.bits() | 0x80);
+    assert_eq!(matrix(&tcgen05_mma(&op, "b200".parse().unwrap(), &inputs).unwrap()), expected);
 }

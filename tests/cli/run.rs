@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{Cursor, Write};
 
@@ -80,6 +81,27 @@ fn a_seeded_matmul_is_the_product_of_the_inputs_that_it_saves() {
     {
         assert_eq!(folder.tilesim(&format!("run mma.json -o out.npz {arguments}")).status, 0);
         assert_eq!(fs::read(folder.path("out.npz")).unwrap() == first, is_same, "{arguments}");
+    }
+}
+
+#[test]
+fn a_seeded_sparse_matmul_gets_valid_metadata() {
+    let config = r#"{"op": "tcgen05_mma", "target": "b200", "m": 128, "n": 64, "k": 128,
+        "lhs_dtype": "bf16", "rhs_dtype": "bf16", "sparse": true}"#;
+    let folder = Folder::new().with("mma.json", config);
+    let outcome = folder.tilesim("run mma.json --output out.npz");
+    assert_eq!((outcome.status, &*outcome.stderr), (0, ""));
+    let places = saved::<u8>(&folder, "metadata");
+    assert!(places.chunks(2).all(|pair| pair[0] < pair[1] && pair[1] < 4));
+    assert_eq!(places.chunks(2).collect::<BTreeSet<_>>().len(), 6);
+    let [lhs, rhs, out] = ["lhs", "rhs", "out"].map(|name| saved::<f32>(&folder, name));
+    for (at, actual) in out.iter().enumerate() {
+        let product = |kept: usize| {
+            let index = at / 64 * 64 + kept;
+            lhs[index] * rhs[(kept / 2 * 4 + usize::from(places[index])) * 64 + at % 64]
+        };
+        let exact: f32 = (0..64).map(product).sum();
+        assert!((actual - exact).abs() < 1e-4, "{at}: {actual} is not {exact}");
     }
 }
 
