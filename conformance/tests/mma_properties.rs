@@ -36,7 +36,7 @@ fn inputs(op: &Tcgen05Mma, seed: u64, exact: bool) -> MmaInputs {
                     32 => &[[0, 1], [2, 3]],
                     _ => &[[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]],
                 };
-                if index[1] % 2 == 0 {
+                if index[1].is_multiple_of(2) {
                     pair = pairs[rng.random_range(0..pairs.len())];
                 }
                 f64::from(pair[index[1] % 2])

@@ -25,13 +25,15 @@ struct Offered {
     is_alone: bool,
 }
 
+type Seeder = fn(Dtype, &[u64], &mut fastrand::Rng) -> Tensor;
+
 /// An array that an operation takes.
 pub struct Wanted {
     pub name: String,
     pub dtype: Dtype,
     pub shape: Vec<u64>,
     /// Makes the array if no file has it. Without this, the array is optional.
-    pub seeded: Option<fn(Dtype, &[u64], &mut fastrand::Rng) -> Tensor>,
+    pub seeded: Option<Seeder>,
 }
 
 impl<N: Into<String>> From<(N, Dtype, Vec<u64>)> for Wanted {
