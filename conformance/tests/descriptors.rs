@@ -1,0 +1,21 @@
+//! The modes of Blackwell's matrix descriptor, which no H100 record reaches (9.7.16.4.1).
+
+use tilesim_isa::gpu::Swizzle;
+use tilesim_isa::gpu::descriptor::{BadDescriptor, MatrixDescriptor};
+
+#[test]
+fn each_swizzle_mode_is_read_or_refused() {
+    let swizzle = |mode: u64| MatrixDescriptor::of_tcgen05(mode << 61).map(|read| read.swizzle);
+    let modes = [Swizzle::None, Swizzle::Bytes128, Swizzle::Bytes64, Swizzle::Bytes32];
+    assert_eq!([0, 2, 4, 6].map(swizzle), modes.map(Ok));
+    assert!(matches!(swizzle(1), Err(BadDescriptor::Unsupported(_))));
+    for mode in [3, 5, 7] {
+        assert!(matches!(swizzle(mode), Err(BadDescriptor::Invalid(_))), "{mode}");
+    }
+}
+
+#[test]
+fn an_absolute_leading_address_is_refused() {
+    let read = MatrixDescriptor::of_tcgen05(2 << 61 | 1 << 52);
+    assert!(matches!(read, Err(BadDescriptor::Invalid(why)) if why.contains("sm_103a")));
+}
