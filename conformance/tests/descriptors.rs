@@ -1,4 +1,4 @@
-//! The modes of Blackwell's matrix descriptor, which no H100 record reaches (9.7.16.4.1).
+//! What no H100 record reaches of matrix descriptors: their encoding, and the modes of 9.7.16.4.1.
 
 use tilesim_isa::gpu::Swizzle;
 use tilesim_isa::gpu::descriptor::{BadDescriptor, MatrixDescriptor};
@@ -18,4 +18,20 @@ fn each_swizzle_mode_is_read_or_refused() {
 fn an_absolute_leading_address_is_refused() {
     let read = MatrixDescriptor::of_tcgen05(2 << 61 | 1 << 52);
     assert!(matches!(read, Err(BadDescriptor::Invalid(why)) if why.contains("sm_103a")));
+}
+
+#[test]
+fn each_field_is_encoded_in_its_place() {
+    let descriptor = MatrixDescriptor {
+        start: 0x1_2340,
+        leading_offset: 0x2_0560,
+        stride_offset: 0x3_7890,
+        base_offset: 5,
+        swizzle: Swizzle::Bytes64,
+    };
+    assert_eq!(descriptor.encode(), 0x800a_3789_2056_1234);
+    for swizzle in Swizzle::ALL {
+        let descriptor = MatrixDescriptor { swizzle, ..descriptor };
+        assert_eq!(MatrixDescriptor::of_tcgen05(descriptor.encode()), Ok(descriptor));
+    }
 }
