@@ -12,10 +12,13 @@ use crate::{Actor, Stop};
 #[non_exhaustive]
 pub enum Kind {
     Race,
+    MissingFence,
     Deadlock,
     BarrierMisuse,
+    Uninitialized,
     OutOfBounds,
     ResourceLimit,
+    PipelineMisuse,
     IllegalInstruction,
     Assertion,
 }
@@ -24,6 +27,9 @@ impl From<Kind> for &'static str {
     fn from(kind: Kind) -> Self {
         match kind {
             Kind::Race => "race",
+            Kind::MissingFence => "missing-fence",
+            Kind::Uninitialized => "uninitialized",
+            Kind::PipelineMisuse => "pipeline-misuse",
             Kind::Deadlock => "deadlock",
             Kind::BarrierMisuse => "barrier-misuse",
             Kind::OutOfBounds => "out-of-bounds",
@@ -54,6 +60,8 @@ pub enum Severity {
 pub struct Party {
     pub site: Site,
     pub actor: Actor,
+    /// What the actor does there, such as "reads". It may be empty.
+    pub action: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -69,6 +77,21 @@ pub struct Finding {
     pub index: Option<Vec<i64>>,
     /// Further facts, a line each, such as the other waiters of a deadlock.
     pub notes: Vec<String>,
+    /// The likely fix.
+    pub help: Option<String>,
+}
+
+impl Finding {
+    /// Whether the two are of one kind and severity, at one pair of lines in either order.
+    pub fn is_repeated_by(&self, later: &Finding) -> bool {
+        fn lines(finding: &Finding) -> [Option<(&str, u32)>; 2] {
+            let mut lines = [Some(&finding.at), finding.other.as_ref()]
+                .map(|party| party.map(|party| (&*party.site.file, party.site.line)));
+            lines.sort_unstable();
+            lines
+        }
+        (self.kind, self.severity, lines(self)) == (later.kind, later.severity, lines(later))
+    }
 }
 
 impl fmt::Display for Finding {
@@ -81,7 +104,8 @@ impl fmt::Display for Finding {
         for party in std::iter::once(&self.at).chain(&self.other) {
             write!(f, "\n  --> {}, in {}", party.site, party.actor)?;
         }
-        self.notes.iter().try_for_each(|note| write!(f, "\n  = note: {note}"))
+        self.notes.iter().try_for_each(|note| write!(f, "\n  = note: {note}"))?;
+        self.help.iter().try_for_each(|help| write!(f, "\n  = help: {help}"))
     }
 }
 
@@ -103,11 +127,12 @@ impl Fault {
             kind,
             severity: Severity::Error,
             message: message.into(),
-            at: Party { site: Site::default(), actor: Actor::Launch },
+            at: Party { site: Site::default(), actor: Actor::Launch, action: String::new() },
             other: None,
             buffer: None,
             index: None,
             notes: Vec::new(),
+            help: None,
         })))
     }
 
@@ -125,6 +150,10 @@ impl Fault {
         self.amend(|finding| finding.notes.push(note.into()))
     }
 
+    pub fn with_help(self, help: impl Into<String>) -> Self {
+        self.amend(|finding| finding.help = Some(help.into()))
+    }
+
     fn amend(mut self, change: impl FnOnce(&mut Finding)) -> Self {
         if let Cause::Finding(finding) = &mut *self.0 {
             change(finding);
@@ -135,9 +164,10 @@ impl Fault {
     pub fn at(self, site: &Site, actor: Actor) -> Stop {
         let site = site.clone();
         match *self.0 {
-            Cause::Finding(finding) => {
-                Stop::Finding(Box::new(Finding { at: Party { site, actor }, ..finding }))
-            }
+            Cause::Finding(finding) => Stop::Finding(Box::new(Finding {
+                at: Party { site, actor, action: String::new() },
+                ..finding
+            })),
             Cause::Unsupported(what) => Stop::Unsupported(Unsupported { what, site }),
         }
     }

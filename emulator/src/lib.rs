@@ -3,13 +3,15 @@
 //! Nothing here knows about MLIR, PTX text, Python or files.
 
 mod access;
+mod clock;
 mod finding;
 pub mod gpu;
 mod run;
+mod shadow;
 pub mod single;
 pub mod tensor_core;
 pub mod tpu;
 
 pub use access::{Access, AccessKind, Actor, Proxy};
 pub use finding::{Fault, Finding, Kind, Party, Severity};
-pub use run::{Buffers, Checks, Interrupt, Options, Report, Stop};
+pub use run::{Buffers, Checks, Ignore, Interrupt, Options, Report, Stop};

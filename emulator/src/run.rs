@@ -1,11 +1,12 @@
 //! What goes into a run of either executor, and what comes out.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tilesim_isa::Unsupported;
 
-use crate::Finding;
+use crate::{Finding, Kind, Party, Severity};
 
 /// A launch's arrays: dense, row-major, little-endian, and packed if narrower than a byte.
 ///
@@ -30,11 +31,33 @@ pub enum Checks {
 #[non_exhaustive]
 pub struct Options {
     pub checks: Checks,
+    /// Whether to hold the kernel to the letter of the manual, where working kernels depart from it.
+    pub strict: bool,
+    /// Findings to drop, unless they leave the kernel no way to go on.
+    pub ignore: Vec<Ignore>,
     /// Picks among the legal schedules.
     pub seed: u64,
     /// How many clusters a GPU holds at once, in place of the number that the target would.
     pub resident_clusters: Option<std::num::NonZeroU32>,
     pub interrupt: Interrupt,
+}
+
+/// Findings of one kind that have either of their sides on one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ignore {
+    pub kind: Kind,
+    /// The file's path, or its last components.
+    pub file: String,
+    pub line: u32,
+}
+
+impl Ignore {
+    fn covers(&self, finding: &Finding) -> bool {
+        let is_here = |party: &Party| {
+            party.site.line == self.line && Path::new(&party.site.file).ends_with(&self.file)
+        };
+        finding.kind == self.kind && std::iter::once(&finding.at).chain(&finding.other).any(is_here)
+    }
 }
 
 /// Lets another thread end a run. Clones share one flag.
@@ -70,4 +93,22 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What the kernel printed.
     pub printed: String,
+}
+
+impl Report {
+    /// Takes a finding after which the kernel could go on, and says whether it does.
+    pub(crate) fn add(&mut self, finding: Finding, options: &Options) -> Result<(), Stop> {
+        if options.checks == Checks::Off
+            || options.ignore.iter().any(|ignore| ignore.covers(&finding))
+        {
+            return Ok(());
+        }
+        if options.checks == Checks::Raise && finding.severity == Severity::Error {
+            return Err(Stop::Finding(Box::new(finding)));
+        }
+        if !self.findings.iter().any(|earlier| earlier.is_repeated_by(&finding)) {
+            self.findings.push(finding);
+        }
+        Ok(())
+    }
 }

@@ -3,6 +3,7 @@
 use tilesim_isa::gpu::LANES;
 use tilesim_isa::gpu::barrier::{BarrierOp, Count, NAMED_BARRIERS};
 
+use super::order::Barrier;
 use super::step::{Flow, Step, Wait};
 use super::{illegal, members};
 use crate::{Fault, Kind};
@@ -140,6 +141,8 @@ impl Step<'_, '_> {
                 barriers.blocks[block].arrived_at_cluster_barrier |= warp;
                 barriers.blocks[block].released_by_cluster_barrier &= !warp;
                 barriers.release_cluster_if_complete();
+                let is_complete = barriers.blocks[block].arrived_at_cluster_barrier == 0;
+                self.tell_arrival(Barrier::Cluster, true, is_complete);
                 Ok(Flow::Next)
             }
             BarrierOp::ClusterWait => {
@@ -150,6 +153,9 @@ impl Step<'_, '_> {
                     Flow::Blocked(Wait::ClusterBarrier)
                 };
                 *released &= !warp;
+                if let Flow::Next = flow {
+                    self.tell(|order, warp| order.resume(warp, Barrier::Cluster));
+                }
                 Ok(flow)
             }
         }
@@ -188,6 +194,8 @@ impl Step<'_, '_> {
             };
             barriers.events += 1;
             barriers.release_named_if_complete(block, id);
+            let is_complete = barriers.blocks[block].named[id].arrived_warps == 0;
+            self.tell_arrival(Barrier::Named { block, id }, waits, is_complete);
             // The last to arrive waits for its next turn too, so that it has no head start.
             return Ok(if waits { Flow::Blocked(Wait::NamedBarrier(id)) } else { Flow::Next });
         }
@@ -198,6 +206,16 @@ impl Step<'_, '_> {
             }
             _ => {}
         }
+        self.tell(|order, warp| order.resume(warp, Barrier::Named { block, id }));
         Ok(Flow::Next)
+    }
+
+    fn tell_arrival(&mut self, barrier: Barrier, will_wait: bool, is_complete: bool) {
+        self.tell(|order, warp| {
+            order.arrive(warp, barrier, will_wait);
+            if is_complete {
+                order.complete(barrier);
+            }
+        });
     }
 }

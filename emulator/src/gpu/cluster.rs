@@ -11,10 +11,12 @@ use super::limits::warps_per_block;
 use super::mbarrier::Mbarriers;
 use super::memory::{ClusterMemory, Memory};
 use super::operand::Operands;
+use super::order::{Order, Touches};
 use super::step::Context;
 use super::warp::Warp;
 use super::{deadlock, launch_control};
-use crate::{Access, Stop};
+use crate::gpu::access::Access;
+use crate::{Checks, Report, Stop};
 
 /// A turn ends after this many rounds if other clusters may be waiting for its writes.
 const ROUNDS_PER_SHORT_TURN: u32 = 64;
@@ -79,8 +81,10 @@ impl Cluster {
                 .map(move |index| Warp::new(program, rank as usize, block_id, index))
         };
         let warps: Vec<Warp> = (0..blocks).flat_map(block).collect();
+        let order = (options.checks != Checks::Off)
+            .then(|| Order::new(blocks as usize, warps_per_block, options.strict));
         Cluster {
-            memory: ClusterMemory::new(program, warps.len()),
+            memory: ClusterMemory::new(program, warps.len(), order),
             units: Units {
                 mbarriers: Mbarriers::default(),
                 barriers: Barriers::new(blocks as usize, warps_per_block),
@@ -106,7 +110,10 @@ impl Cluster {
         loop {
             grid.options.interrupt.poll()?;
             let runs_ahead = self.watch.quiet_rounds >= QUIET_BEFORE_RUNNING_AHEAD;
-            let moved = self.round(grid.program, &mut outside, runs_ahead)?;
+            let moved = self.round(grid, &mut outside, runs_ahead);
+            // What the checker saw came before whatever stopped the round, and may be its cause.
+            self.report_conflicts(grid, outside.report)?;
+            let moved = moved?;
             if self.warps.iter().all(Warp::has_exited) {
                 return self.check_exit(grid.program).map(|()| Turn::Finished);
             }
@@ -120,7 +127,9 @@ impl Cluster {
             }
             rounds += u32::from(grid.communicates);
             if rounds == ROUNDS_PER_SHORT_TURN
-                || outside.writes.bytes() > MAX_UNPUBLISHED_BYTES
+                || outside.writes.bytes()
+                    + self.memory.order.as_mut().map_or(0, |order| order.touches().bytes())
+                    > MAX_UNPUBLISHED_BYTES
                 || is_abandoned()
             {
                 return Ok(Turn::Paused);
@@ -131,10 +140,11 @@ impl Cluster {
     /// Returns whether any warp moved.
     fn round(
         &mut self,
-        program: &Program,
+        grid: &Grid,
         outside: &mut Outside,
         runs_ahead: bool,
     ) -> Result<bool, Stop> {
+        let program = grid.program;
         if let Some(state) = &mut self.shuffler {
             shuffle(&mut self.order, state);
         }
@@ -144,7 +154,8 @@ impl Cluster {
             memory,
             units: &mut self.units,
             backlog: outside.backlog,
-            printed: outside.printed,
+            uses: &grid.uses,
+            printed: &mut outside.report.printed,
         };
         let barrier_events = context.units.barriers.events();
         let mut moved = false;
@@ -155,13 +166,27 @@ impl Cluster {
         if !moved || runs_ahead || context.units.responses.len() > MAX_RESPONSES_IN_FLIGHT {
             while let Some(response) = context.units.responses.pop_front() {
                 let Access { actor, site, .. } = response.access;
-                context.land(&response).map_err(|fault| {
+                context.land(response).map_err(|fault| {
                     fault.at(&program.sites[site], self.warps[actor as usize].actor())
                 })?;
                 moved = true;
             }
         }
         Ok(moved)
+    }
+
+    fn report_conflicts(&mut self, grid: &Grid, report: &mut Report) -> Result<(), Stop> {
+        for conflict in self.memory.order.as_mut().map_or_else(Vec::new, Order::take_conflicts) {
+            let actors = [conflict.at, conflict.other.unwrap_or(conflict.at)]
+                .map(|side| self.warps[side.warp as usize].actor());
+            report.add(conflict.into_finding(grid.program, actors), grid.options)?;
+        }
+        Ok(())
+    }
+
+    /// The accesses to global memory since this was last called.
+    pub fn take_touches(&mut self) -> Touches {
+        self.memory.order.as_mut().map_or_else(Touches::default, |order| order.touches().take())
     }
 
     fn check_exit(&self, program: &Program) -> Result<(), Stop> {
@@ -175,7 +200,7 @@ impl Cluster {
     }
 
     pub fn deadlock(&self, program: &Program) -> Stop {
-        deadlock::report(program, &self.warps, &self.units)
+        deadlock::report(program, &self.warps, &self.units, self.memory.order.as_ref())
     }
 }
 

@@ -3,8 +3,10 @@
 use tilesim_isa::SiteId;
 use tilesim_isa::gpu::{LANES, Program};
 
+use super::access::Route;
 use super::cluster::Units;
 use super::mbarrier;
+use super::order::Order;
 use super::step::Wait;
 use super::warp::{Path, Warp};
 use crate::{Actor, Fault, Kind, Stop};
@@ -27,9 +29,15 @@ struct Waiters<'a> {
     site: SiteId,
     suspicion: Suspicion,
     awaited: String,
+    wait: Option<Wait>,
 }
 
-pub(super) fn report(program: &Program, warps: &[Warp], units: &Units) -> Stop {
+pub(super) fn report(
+    program: &Program,
+    warps: &[Warp],
+    units: &Units,
+    order: Option<&Order>,
+) -> Stop {
     let mut groups: Vec<Waiters> = Vec::new();
     for (warp, path) in
         warps.iter().flat_map(|warp| warp.paths.iter().map(move |path| (warp, path)))
@@ -47,6 +55,7 @@ pub(super) fn report(program: &Program, warps: &[Warp], units: &Units) -> Stop {
                 site,
                 suspicion,
                 awaited,
+                wait: path.wait,
             }),
         }
     }
@@ -65,7 +74,28 @@ pub(super) fn report(program: &Program, warps: &[Warp], units: &Units) -> Stop {
         let ([x, y, z], site) = (first.block_id, &program.sites[*site]);
         format!("warps {warps:?} of block ({x}, {y}, {z}) wait at {site} for {awaited}")
     });
-    notes.fold(fault, Fault::with_note).at(&program.sites[cause.site], cause.first.actor())
+    let signallers = match (cause.wait, order) {
+        (Some(Wait::Mbarrier { mbarrier, .. }), Some(order)) => {
+            order.signallers(mbarrier).collect()
+        }
+        _ => Vec::new(),
+    };
+    let signals = signallers.into_iter().map(|side| {
+        let what = match side.route {
+            Route::Counted { .. } => "a copy delivered bytes to it",
+            Route::TensorCore { .. } => "the tensor core arrived on it",
+            _ => "it had an arrival",
+        };
+        format!(
+            "in this phase {what}, from {} at {}",
+            warps[side.warp as usize].actor(),
+            program.sites[side.site]
+        )
+    });
+    notes
+        .chain(signals)
+        .fold(fault, Fault::with_note)
+        .at(&program.sites[cause.site], cause.first.actor())
 }
 
 fn explain(program: &Program, units: &Units, warp: &Warp, path: &Path) -> (Suspicion, String) {

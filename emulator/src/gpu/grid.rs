@@ -8,13 +8,14 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
-use tilesim_isa::gpu::{Op, Program};
+use tilesim_isa::gpu::{Instruction, Op, Program, Uses};
 
 use super::cluster::{Cluster, Turn};
-use super::launch_control::Backlog;
+use super::launch_control::{Backlog, block_id};
 use super::limits;
 use super::memory::{Global, Overlay};
-use crate::{Options, Report, Stop};
+use super::order::{LaunchOrder, Touches};
+use crate::{Actor, Checks, Options, Report, Stop};
 
 /// The most clusters that `Options::resident_clusters` can ask for.
 const MAX_RESIDENT: usize = 1 << 16;
@@ -24,6 +25,8 @@ pub(super) struct Grid<'a> {
     pub program: &'a Program,
     pub options: &'a Options,
     pub communicates: bool,
+    /// Each instruction's registers, if the checker must follow them.
+    pub uses: Vec<Uses>,
 }
 
 /// A cluster's place on the chip. Its state exists only from its first turn to its last.
@@ -31,7 +34,8 @@ struct Resident {
     id: u64,
     cluster: Option<Box<Cluster>>,
     writes: Overlay,
-    printed: String,
+    touches: Touches,
+    report: Report,
     last_turn: Result<Turn, Stop>,
 }
 
@@ -44,7 +48,15 @@ pub(super) fn run(
     let uses = |test: fn(&Op) -> bool| {
         program.instructions.iter().any(|instruction| test(&instruction.op))
     };
+    let follows_registers = options.checks != Checks::Off && uses(|op| matches!(op, Op::Wgmma(_)));
+    let mut order = LaunchOrder::default();
     let grid = Grid {
+        uses: program
+            .instructions
+            .iter()
+            .filter(|_| follows_registers)
+            .map(Instruction::uses)
+            .collect(),
         program,
         options,
         communicates: uses(|op| match op {
@@ -66,7 +78,7 @@ pub(super) fn run(
             let version = global.version();
             for resident in &mut residents {
                 resident.take_turn(&grid, &global, &mut backlog, &|| false);
-                resident.publish(&mut global, report)?;
+                resident.publish(&grid, &mut global, &mut order, report)?;
             }
             check_progress(program, &residents, global.version() != version)?;
             residents.retain_mut(|resident| resident.stays_or_is_replaced(&mut backlog));
@@ -77,7 +89,9 @@ pub(super) fn run(
         while !residents.is_empty() {
             let version = global.version();
             take_turns_in_parallel(&mut residents, &mut backlogs, &grid, &global);
-            residents.iter_mut().try_for_each(|resident| resident.publish(&mut global, report))?;
+            residents.iter_mut().try_for_each(|resident| {
+                resident.publish(&grid, &mut global, &mut order, report)
+            })?;
             check_progress(program, &residents, global.version() != version)?;
             let pairs = residents.into_iter().zip(backlogs);
             (residents, backlogs) = pairs
@@ -126,7 +140,8 @@ impl Resident {
             id,
             cluster: None,
             writes: Overlay::default(),
-            printed: String::new(),
+            touches: Touches::default(),
+            report: Report::default(),
             last_turn: Ok(Turn::Paused),
         }
     }
@@ -146,17 +161,39 @@ impl Resident {
     ) {
         let cluster = self.cluster.get_or_insert_with(|| Box::new(Cluster::new(grid, self.id)));
         let outside =
-            Outside { global, writes: &mut self.writes, backlog, printed: &mut self.printed };
+            Outside { global, writes: &mut self.writes, backlog, report: &mut self.report };
         self.last_turn = cluster.take_turn(grid, outside, is_abandoned);
+        self.touches = cluster.take_touches();
         if !matches!(self.last_turn, Ok(Turn::Paused | Turn::Spinning)) {
             self.cluster = None;
         }
     }
 
-    fn publish(&mut self, global: &mut Global, report: &mut Report) -> Result<(), Stop> {
-        global.publish(std::mem::take(&mut self.writes));
-        super::print::append(&mut report.printed, &std::mem::take(&mut self.printed));
-        self.last_turn.clone().map(|_| ())
+    fn publish(
+        &mut self,
+        grid: &Grid,
+        global: &mut Global,
+        order: &mut LaunchOrder,
+        report: &mut Report,
+    ) -> Result<(), Stop> {
+        let (writes, own) = (std::mem::take(&mut self.writes), std::mem::take(&mut self.report));
+        let is_unchanged = |buffer, bytes| writes.leaves_unchanged(global, buffer, bytes);
+        let conflicts = order.publish(self.id, std::mem::take(&mut self.touches), is_unchanged);
+        global.publish(writes);
+        super::print::append(&mut report.printed, &own.printed);
+        own.findings.into_iter().try_for_each(|finding| report.add(finding, grid.options))?;
+        self.last_turn.clone()?;
+        conflicts.into_iter().try_for_each(|(conflict, other)| {
+            let sides = [(self.id, conflict.at), (other, conflict.other.unwrap_or(conflict.at))];
+            let actors = sides.map(|(cluster, side)| {
+                let warps = limits::warps_per_block(&grid.program.shape) as u32;
+                Actor::Warp {
+                    block: block_id(&grid.program.shape, cluster, side.warp / warps),
+                    warp: side.warp % warps,
+                }
+            });
+            report.add(conflict.into_finding(grid.program, actors), grid.options)
+        })
     }
 }
 
@@ -165,5 +202,5 @@ pub(super) struct Outside<'a> {
     pub global: &'a Global<'a>,
     pub writes: &'a mut Overlay,
     pub backlog: &'a mut Backlog,
-    pub printed: &'a mut String,
+    pub report: &'a mut Report,
 }

@@ -2,9 +2,12 @@
 
 use tilesim_isa::gpu::{Address, Shape};
 
-use super::memory::SharedPointer;
+use super::memory::{Memory, SharedPointer};
+use super::order::Order;
 use super::step::{Context, Flow, Step};
-use crate::{Access, Fault, Kind, Proxy};
+use crate::clock::Clock;
+use crate::gpu::access::{Access, Route};
+use crate::{Fault, Kind};
 
 /// Clusters that start when a place on the chip comes free, unless they are cancelled first.
 pub(super) struct Backlog(std::iter::StepBy<std::ops::Range<u64>>);
@@ -46,6 +49,8 @@ const RESPONSE_BYTES: u32 = 16;
 /// relies on the phase's arrivals coming first.
 pub(super) struct Response {
     pub access: Access,
+    /// What the warp knew when it asked.
+    clock: Clock,
     to: SharedPointer,
     mbarrier: SharedPointer,
     /// The first block of the cancelled cluster.
@@ -59,7 +64,6 @@ impl Step<'_, '_> {
         mbarrier: &Address,
         multicast: bool,
     ) -> Result<Flow, Fault> {
-        let access = self.access(Proxy::Async);
         for lane in self.lanes() {
             let to = self
                 .shared_pointer(to, lane)?
@@ -79,19 +83,30 @@ impl Step<'_, '_> {
                     let message = "two different `try_cancel` responses are on their way to one place, so a cancelled cluster's work is lost";
                     return Err(Fault::new(Kind::Race, message));
                 }
-                self.units.responses.push_back(Response { access, to, mbarrier, cancelled });
+                let (access, mut clock) =
+                    (self.access(Route::counted_by(mbarrier)), Clock::default());
+                self.tell(|order, warp| clock = order.clock_of(warp));
+                self.units.responses.push_back(Response { access, clock, to, mbarrier, cancelled });
             }
         }
+        self.tell(Order::tick);
         Ok(Flow::Next)
     }
 }
 
 impl Context<'_> {
-    pub(super) fn land(&mut self, response: &Response) -> Result<(), Fault> {
+    pub(super) fn land(&mut self, mut response: Response) -> Result<(), Fault> {
         let words =
             response.cancelled.map_or([0; 4], |[x, y, z]| [x, y, z, 1]).map(u32::to_le_bytes);
-        self.memory.write(response.access, response.to.into(), words.as_flattened())?;
-        self.complete_bytes(response.mbarrier, RESPONSE_BYTES)
+        let Response { access, to, mbarrier, .. } = response;
+        let mut swap_clock = |memory: &mut Memory| {
+            memory.order().map(|order| order.swap_clock(access.actor, &mut response.clock))
+        };
+        swap_clock(&mut self.memory);
+        self.memory.write(access, to.into(), words.as_flattened())?;
+        self.complete_bytes(access, mbarrier, RESPONSE_BYTES)?;
+        swap_clock(&mut self.memory);
+        Ok(())
     }
 }
 

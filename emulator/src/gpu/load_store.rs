@@ -1,11 +1,14 @@
 //! `ld`, `st`, `atom`, `ldmatrix` and `stmatrix`.
 
-use tilesim_isa::gpu::memory::{MemoryOp, Transfer};
+use tilesim_isa::gpu::address::RANK_SHIFT;
+use tilesim_isa::gpu::memory::{MemoryOp, Ordering, Transfer};
 use tilesim_isa::gpu::{Address, LANES, Reg};
 
 use super::memory::Pointer;
+use super::order::Order;
 use super::step::{Flow, Step};
-use crate::{Fault, Proxy};
+use crate::Fault;
+use crate::gpu::access::{Access, Route};
 
 /// An 8 x 8 matrix of 16-bit elements: its rows, as bytes.
 type Matrix = [[u8; 16]; 8];
@@ -16,7 +19,8 @@ impl Step<'_, '_> {
             MemoryOp::Load { dst, address, transfer } => self.load(dst, address, *transfer)?,
             MemoryOp::Store { src, address, transfer } => self.store(src, address, *transfer)?,
             MemoryOp::Atomic { dst, address, transfer, update, operands } => {
-                let (access, size) = (self.access(Proxy::Generic), transfer.bytes.into());
+                let (access, size) = (self.ordered_access(*transfer), transfer.bytes.into());
+                self.synchronize(address, *transfer, Order::acquire_at);
                 for lane in self.lanes() {
                     let (pointer, mut bytes) =
                         (self.aligned_pointer(address, lane, transfer.alignment)?, [0; 8]);
@@ -32,6 +36,7 @@ impl Step<'_, '_> {
                     )?;
                     self.registers.set(*dst, lane, old);
                 }
+                self.synchronize(address, *transfer, Order::release_at);
             }
             MemoryOp::LoadMatrix { dst, address, transposed } => {
                 return self.load_matrices(dst, address, *transposed);
@@ -41,6 +46,30 @@ impl Step<'_, '_> {
             }
         }
         Ok(Flow::Next)
+    }
+
+    fn ordered_access(&self, transfer: Transfer) -> Access {
+        Access { atomic: transfer.ordering != Ordering::Weak, ..self.access(Route::Generic) }
+    }
+
+    /// Acquires or releases at each lane's address, unless the access is a weak one.
+    fn synchronize(
+        &mut self,
+        address: &Address,
+        transfer: Transfer,
+        event: fn(&mut Order, u32, u64),
+    ) {
+        if transfer.ordering != Ordering::Weak {
+            // The rank of a block is no part of it, so that a block's own address meets a mapped one.
+            let (offsets, lanes) = (
+                self.registers.words(address.base).map(|word| word & ((1 << RANK_SHIFT) - 1)),
+                self.lanes(),
+            );
+            self.tell(|order, warp| {
+                lanes.for_each(|lane| event(order, warp, offsets[lane].into()));
+                order.tick(warp);
+            });
+        }
     }
 
     #[inline]
@@ -54,7 +83,8 @@ impl Step<'_, '_> {
     }
 
     fn load(&mut self, dst: &[Reg], address: &Address, transfer: Transfer) -> Result<(), Fault> {
-        let access = self.access(Proxy::Generic);
+        let access = self.ordered_access(transfer);
+        self.synchronize(address, transfer, Order::acquire_at);
         let is_local = matches!(self.pointer(address, self.first_lane())?, Pointer::Local { .. });
         let is_shared_by_all = self.registers.is_uniform(address.base) && !is_local;
         for lane in self.lanes() {
@@ -77,7 +107,7 @@ impl Step<'_, '_> {
     }
 
     fn store(&mut self, src: &[Reg], address: &Address, transfer: Transfer) -> Result<(), Fault> {
-        let access = self.access(Proxy::Generic);
+        let access = self.ordered_access(transfer);
         for lane in self.lanes() {
             let (pointer, mut bytes) = (
                 self.aligned_pointer(address, lane, transfer.alignment)?,
@@ -88,6 +118,7 @@ impl Step<'_, '_> {
             }
             self.memory.write(access, pointer, &bytes[..transfer.bytes.into()])?;
         }
+        self.synchronize(address, transfer, Order::release_at);
         Ok(())
     }
 
@@ -108,7 +139,7 @@ impl Step<'_, '_> {
         if let Some(blocked) = self.await_lanes(u32::MAX) {
             return Ok(blocked);
         }
-        let access = self.access(Proxy::Generic);
+        let access = self.access(Route::Generic);
         for (index, &reg) in dst.iter().enumerate() {
             let mut matrix = Matrix::default();
             for (row, bytes) in matrix.iter_mut().enumerate() {
@@ -135,7 +166,7 @@ impl Step<'_, '_> {
         if let Some(blocked) = self.await_lanes(u32::MAX) {
             return Ok(blocked);
         }
-        let access = self.access(Proxy::Generic);
+        let access = self.access(Route::Generic);
         for (index, &reg) in src.iter().enumerate() {
             let mut matrix = Matrix::default();
             matrix

@@ -8,8 +8,10 @@ use tilesim_isa::gpu::mbarrier::{MAX_COUNT, Mbarrier, MbarrierOp};
 
 use super::illegal;
 use super::memory::SharedPointer;
+use super::order::Order;
 use super::step::{Context, Flow, Step, Wait};
-use crate::{Fault, Kind, Proxy};
+use crate::gpu::access::{Access, Route};
+use crate::{Fault, Kind};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct State {
@@ -56,7 +58,7 @@ impl Mbarriers {
 
 impl Step<'_, '_> {
     pub(super) fn mbarrier(&mut self, Mbarrier { address, op }: &Mbarrier) -> Result<Flow, Fault> {
-        let mut flow = Flow::Next;
+        let (mut flow, access) = (Flow::Next, self.access(Route::Generic));
         for lane in self.lanes() {
             let at = self.shared_pointer(address, lane)?;
             match *op {
@@ -68,7 +70,7 @@ impl Step<'_, '_> {
                 MbarrierOp::Arrive { state, count, expect_bytes, may_complete } => {
                     let bytes = expect_bytes.map_or(0, |bytes| self.word(bytes, lane));
                     let count = self.word(count, lane);
-                    let phase = self.update(at, count, bytes.into())?;
+                    let phase = self.update(access, at, count, bytes.into())?;
                     if !may_complete && self.state(at)?.phase != phase {
                         return Err(self
                             .misuse(at, "an arrival marked `noComplete` completes the phase of"));
@@ -77,14 +79,16 @@ impl Step<'_, '_> {
                 }
                 MbarrierOp::ExpectBytes { bytes } => {
                     let bytes = self.word(bytes, lane);
-                    self.update(at, 0, bytes.into())?;
+                    self.update(access, at, 0, bytes.into())?;
                 }
                 MbarrierOp::CompleteBytes { bytes } => {
                     let bytes = self.word(bytes, lane);
-                    self.complete_bytes(at, bytes)?;
+                    self.complete_bytes(access, at, bytes)?;
                 }
                 MbarrierOp::Wait { phase } => {
-                    if let Some(wait) = self.unmet(at, self.word(phase, lane))? {
+                    let unmet = self.unmet(at, self.word(phase, lane))?;
+                    self.tell(|order, _| order.await_mbarrier(access, at, unmet.is_none()));
+                    if let Some(wait) = unmet {
                         return Ok(Flow::Blocked(wait));
                     }
                     if self.registers.is_uniform(address.base) && self.registers.is_uniform(phase) {
@@ -93,10 +97,16 @@ impl Step<'_, '_> {
                 }
                 MbarrierOp::Test { done, phase } => {
                     let unmet = self.unmet(at, self.word(phase, lane))?;
+                    if unmet.is_none() {
+                        self.tell(|order, _| order.await_mbarrier(access, at, true));
+                    }
                     self.registers.set(done, lane, unmet.is_none().into());
                     flow = unmet.map_or(flow, Flow::Polled);
                 }
             }
+        }
+        if !matches!(op, MbarrierOp::Wait { .. } | MbarrierOp::Test { .. }) {
+            self.tell(Order::tick);
         }
         Ok(flow)
     }
@@ -107,8 +117,9 @@ impl Step<'_, '_> {
                 "an mbarrier expects 1 to {MAX_COUNT} arrivals, not {count}"
             )));
         }
-        let access = self.access(Proxy::Generic);
+        let access = self.access(Route::Generic);
         self.memory.write(access, at.aligned(8, "an mbarrier")?.into(), &[0; 8])?;
+        self.tell(|order, _| order.initialize_mbarrier(access, at));
         self.units.mbarriers.set(
             at,
             Some(State {
@@ -131,16 +142,27 @@ impl Step<'_, '_> {
 }
 
 impl Context<'_> {
-    pub(super) fn arrive_once(&mut self, at: SharedPointer) -> Result<(), Fault> {
-        self.update(at, 1, 0).map(|_| ())
+    pub(super) fn arrive_once(&mut self, by: Access, at: SharedPointer) -> Result<(), Fault> {
+        self.update(by, at, 1, 0).map(|_| ())
     }
 
-    pub(super) fn complete_bytes(&mut self, at: SharedPointer, bytes: u32) -> Result<(), Fault> {
-        self.update(at, 0, -i64::from(bytes)).map(|_| ())
+    pub(super) fn complete_bytes(
+        &mut self,
+        by: Access,
+        at: SharedPointer,
+        bytes: u32,
+    ) -> Result<(), Fault> {
+        self.update(by, at, 0, -i64::from(bytes)).map(|_| ())
     }
 
     /// Adds pending bytes, then arrives. Returns the phase that this happened in.
-    fn update(&mut self, at: SharedPointer, arrivals: u32, bytes: i64) -> Result<u64, Fault> {
+    fn update(
+        &mut self,
+        by: Access,
+        at: SharedPointer,
+        arrivals: u32,
+        bytes: i64,
+    ) -> Result<u64, Fault> {
         let old = self.state(at)?;
         let Some(pending_arrivals) = old.pending_arrivals.checked_sub(arrivals) else {
             let needed = old.pending_arrivals;
@@ -163,6 +185,9 @@ impl Context<'_> {
             _ => State { pending_arrivals, pending_bytes, ..old },
         };
         self.units.mbarriers.set(at, Some(new));
+        if let Some(order) = self.memory.order() {
+            order.signal_mbarrier(by, at, new.phase != old.phase);
+        }
         Ok(old.phase)
     }
 

@@ -3,6 +3,7 @@
 //! `grid` decides which clusters run, `cluster` which of their warps, and `warp` which lanes. `step`
 //! hands each instruction to the file of its family, and those reach data only through `memory`.
 
+mod access;
 mod alu;
 mod barrier;
 mod cluster;
@@ -16,6 +17,7 @@ mod mbarrier;
 mod memory;
 mod mma_sync;
 mod operand;
+mod order;
 mod print;
 mod registers;
 mod step;

@@ -7,8 +7,9 @@ use tilesim_isa::mma::{DEPTH_BYTES, Element};
 
 use super::illegal;
 use super::memory::{Footprint, Memory};
+use crate::Fault;
+use crate::gpu::access::Access;
 use crate::tensor_core::{Operand, Side};
-use crate::{Access, Fault};
 
 /// More operands than all the stages of a pipeline hold.
 const MAX_KEPT: usize = 128;

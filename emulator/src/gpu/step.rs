@@ -3,15 +3,17 @@
 use std::ops::{Deref, DerefMut};
 
 use tilesim_isa::SiteId;
-use tilesim_isa::gpu::{Address, Instruction, LANES, Op, Program, Reg, Special};
+use tilesim_isa::gpu::{Address, Instruction, LANES, Op, Program, Reg, Special, Uses};
 
 use super::cluster::Units;
 use super::launch_control::Backlog;
 use super::limits::warps_per_block;
 use super::memory::{Memory, Pointer, SharedPointer};
+use super::order::Order;
 use super::registers::{Registers, WriteMask};
 use super::{alu, illegal, members};
-use crate::{Access, Fault, Kind, Proxy};
+use crate::gpu::access::{Access, Route};
+use crate::{Fault, Kind};
 
 pub(super) enum Flow {
     Next,
@@ -45,6 +47,8 @@ pub(super) struct Context<'a> {
     pub memory: Memory<'a>,
     pub units: &'a mut Units,
     pub backlog: &'a mut Backlog,
+    /// For each instruction, if the checker must follow registers; otherwise empty.
+    pub uses: &'a [Uses],
     pub printed: &'a mut String,
 }
 
@@ -56,6 +60,8 @@ pub(super) struct Step<'s, 'a> {
     block_id: [u32; 3],
     /// The warp's number in its block.
     pub warp: usize,
+    /// The warp's number in its cluster.
+    actor: u32,
     /// The lanes that have not exited.
     pub live: u32,
     /// The lanes that execute the instruction.
@@ -87,7 +93,16 @@ impl<'s, 'a> Step<'s, 'a> {
         live: u32,
     ) -> Self {
         let mask = WriteMask { lanes: live, is_whole: true };
-        Step { context, registers, block, block_id, warp, live, mask, site: SiteId::UNKNOWN }
+        let actor = (block * warps_per_block(&context.program.shape) + warp) as u32;
+        Step { actor, context, registers, block, block_id, warp, live, mask, site: SiteId::UNKNOWN }
+    }
+
+    /// Lets the checker follow an instruction that has been executed.
+    #[inline]
+    pub fn retire(&mut self, pc: usize, instruction: &Instruction) {
+        if let Some(uses) = self.context.uses.get(pc) {
+            self.tell(|order, warp| order.follow_registers(warp, instruction, uses));
+        }
     }
 
     #[inline]
@@ -101,8 +116,11 @@ impl<'s, 'a> Step<'s, 'a> {
             Op::Exit => return Ok(Flow::Exit),
             Op::Trap { message } => return Err(Fault::new(Kind::Assertion, message.to_string())),
             Op::Print { format, arguments } => self.print(format, arguments)?,
-            // Every access takes effect at once, so a fence has nothing to wait for.
-            Op::Fence(_) => {}
+            // Every access takes effect at once, so only the checker cares about a fence.
+            Op::Fence(fence) => self.tell(|order, warp| {
+                order.fence(warp, *fence);
+                order.tick(warp);
+            }),
             Op::Memory(op) => return self.load_or_store(op),
             Op::Warp(op) => return Ok(self.exchange(op)),
             Op::Barrier(op) => return self.barrier(op),
@@ -145,13 +163,16 @@ impl<'s, 'a> Step<'s, 'a> {
         self.mask.lanes.trailing_zeros() as usize
     }
 
-    /// The warp's number in its cluster.
-    pub fn actor(&self) -> usize {
-        self.block * warps_per_block(&self.program.shape) + self.warp
+    pub fn access(&self, route: Route) -> Access {
+        Access { actor: self.actor, route, atomic: false, site: self.site }
     }
 
-    pub fn access(&self, proxy: Proxy) -> Access {
-        Access { actor: self.actor() as u32, proxy, site: self.site }
+    /// Tells the ordering checker, if there is one, what the warp does.
+    #[inline]
+    pub fn tell(&mut self, event: impl FnOnce(&mut Order, u32)) {
+        if let Some(order) = self.context.memory.order() {
+            event(order, self.actor);
+        }
     }
 
     /// For an instruction that `lanes` must execute together: how it ends while some are missing.

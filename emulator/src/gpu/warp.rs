@@ -120,7 +120,7 @@ impl Warp {
                     return Ok((Flow::Yield, active));
                 }
                 match step.execute(instruction, active) {
-                    Ok(Flow::Next) => {}
+                    Ok(Flow::Next) => step.retire(path.pc, instruction),
                     Ok(Flow::Polled(wait)) => path.wait = Some(wait),
                     Ok(flow) => return Ok((flow, active)),
                     Err(fault) => return Err(fault.at(&program.sites[instruction.site], actor)),

@@ -10,10 +10,12 @@ use tilesim_isa::mma::{Accumulator, DEPTH_BYTES};
 use super::cluster::Units;
 use super::illegal;
 use super::operand::Source;
+use super::order::Order;
 use super::registers::Lanes;
 use super::step::{Context, Flow, Step};
+use crate::Fault;
+use crate::gpu::access::Route;
 use crate::tensor_core::{Side, multiply_accumulate};
-use crate::{Fault, Proxy};
 
 const WARPGROUP_THREADS: u32 = 128;
 
@@ -22,14 +24,25 @@ impl Step<'_, '_> {
         if let Some(blocked) = self.await_lanes(u32::MAX) {
             return Ok(blocked);
         }
-        let WgmmaOp::Mma(mma) = op else { return Ok(Flow::Next) };
+        match *op {
+            WgmmaOp::Mma(ref mma) => self.multiply(mma)?,
+            WgmmaOp::Fence => {}
+            WgmmaOp::CommitGroup => self.tell(Order::commit_wgmma_group),
+            WgmmaOp::WaitGroup { newest_pending } => {
+                self.tell(|order, warp| order.await_wgmma_groups(warp, newest_pending))
+            }
+        }
+        Ok(Flow::Next)
+    }
+
+    fn multiply(&mut self, mma: &Wgmma) -> Result<(), Fault> {
         if self.live != u32::MAX
             || self.warp as u32 / 4 >= self.program.shape.threads_per_block() / WARPGROUP_THREADS
         {
             return Err(illegal("`wgmma` needs all 128 threads of a warpgroup"));
         }
         self.fetch_lhs(mma)?;
-        let (access, b) = (self.access(Proxy::Async), self.source(mma, &mma.b, Side::B)?);
+        let (access, b) = (self.access(Route::Wgmma), self.source(mma, &mma.b, Side::B)?);
         let mut tile = std::mem::take(&mut self.units.accumulator);
         tile.resize(ROWS_PER_WARP * mma.n as usize, 0);
         if self.agreed(mma.accumulate, "`scale-d`")? != 0 {
@@ -42,7 +55,7 @@ impl Step<'_, '_> {
         multiply_accumulate(mma.arithmetic, &operands.a.operand, b, &mut tile, mma.n as usize);
         self.scatter_accumulator(mma, &tile);
         self.units.accumulator = tile;
-        Ok(Flow::Next)
+        Ok(())
     }
 
     fn source(&self, mma: &Wgmma, descriptor: &Descriptor, side: Side) -> Result<Source, Fault> {
@@ -72,7 +85,7 @@ impl Step<'_, '_> {
         match &mma.a {
             Lhs::Shared(descriptor) => {
                 let (access, source) =
-                    (self.access(Proxy::Async), self.source(mma, descriptor, Side::A)?);
+                    (self.access(Route::Wgmma), self.source(mma, descriptor, Side::A)?);
                 let Context { memory, units, .. } = &mut **self;
                 units.operands.a.fetch(memory, access, Side::A, &source)
             }

@@ -119,7 +119,23 @@ impl Visitor<'_> {
     }
 }
 
+/// The registers of one instruction, its guard's among them.
+#[derive(Clone, Debug, Default)]
+pub struct Uses {
+    pub reads: Vec<Reg>,
+    pub writes: Vec<Reg>,
+}
+
 impl Instruction {
+    pub fn uses(&self) -> Uses {
+        let mut uses = Uses::default();
+        self.clone().visit_registers(|reg, role| match role {
+            Role::Read => uses.reads.push(*reg),
+            Role::Written => uses.writes.push(*reg),
+        });
+        uses
+    }
+
     pub fn visit_registers(&mut self, mut visit: impl FnMut(&mut Reg, Role)) {
         let v = &mut Visitor(&mut visit);
         v.reads(self.guard.as_mut().map(|guard| &mut guard.predicate));

@@ -18,7 +18,7 @@ pub mod warp;
 pub mod wgmma;
 
 pub use address::{Address, Space};
-pub use instruction::{Guard, Instruction, Op, Reg, Role, Special};
+pub use instruction::{Guard, Instruction, Op, Reg, Role, Special, Uses};
 pub use program::{GlobalBuffer, Program, Shape, SharedBuffer, SharedId};
 pub use swizzle::Swizzle;
 

@@ -40,6 +40,10 @@ impl<'a> Global<'a> {
         }
     }
 
+    pub(super) fn is_pristine_input(&self, buffer: usize) -> bool {
+        matches!(self.inputs.get(buffer), Some(Cow::Borrowed(_)))
+    }
+
     pub fn publish(&mut self, overlay: Overlay) {
         for page in overlay.pages {
             let bytes = match page.buffer.checked_sub(self.inputs.len()) {
@@ -80,10 +84,24 @@ impl Overlay {
         self.pages.len() * size_of::<Page>()
     }
 
+    pub(super) fn has_written(&self, buffer: usize) -> bool {
+        self.written_buffers.contains(&buffer)
+    }
+
+    /// Whether publishing would leave these bytes as they are.
+    pub fn leaves_unchanged(&self, global: &Global, buffer: usize, bytes: Range) -> bool {
+        split(bytes.start, bytes.len()).all(|(start, in_page, _)| {
+            let published = &global.bytes(buffer)[start + in_page.start..][..in_page.len()];
+            self.positions
+                .get(&(buffer, start))
+                .is_none_or(|&position| self.pages[position].bytes[in_page] == *published)
+        })
+    }
+
     #[inline]
     pub(super) fn read(&self, global: &Global, buffer: usize, offset: usize, bytes: &mut [u8]) {
         bytes.copy_from_slice(&global.bytes(buffer)[offset..][..bytes.len()]);
-        if self.written_buffers.contains(&buffer) {
+        if self.has_written(buffer) {
             for (start, in_page, in_access) in split(offset, bytes.len()) {
                 if let Some(&position) = self.positions.get(&(buffer, start)) {
                     bytes[in_access].copy_from_slice(&self.pages[position].bytes[in_page]);
@@ -139,24 +157,28 @@ fn mask(bytes: &Range) -> u128 {
     u128::MAX.checked_shr((PAGE_BYTES - bytes.len()) as u32).unwrap_or(0) << bytes.start
 }
 
-#[cold]
-pub(super) fn out_of_bounds(
-    buffer: &GlobalBuffer,
-    offset: i64,
-    count: usize,
-    kind: AccessKind,
-) -> Fault {
-    let GlobalBuffer { name, shape, element_bits, .. } = buffer;
-    let elements = shape.iter().fold(1i64, |all, &size| all.saturating_mul(size as i64));
-    let first = (8 * offset).div_euclid((*element_bits).into());
-    // The first element that is outside, with the excess in the outermost index.
-    let mut rest = if first < 0 { first } else { first.max(elements) };
-    let mut index = vec![0; shape.len()];
-    for (axis, &size) in shape.iter().enumerate().rev() {
+/// The index of the element at a byte offset. Any excess goes to the outermost dimension.
+pub(in crate::gpu) fn global_element(buffer: &GlobalBuffer, offset: i64) -> Vec<i64> {
+    let mut rest = (8 * offset).div_euclid(buffer.element_bits.into());
+    let mut index = vec![0; buffer.shape.len()];
+    for (axis, &size) in buffer.shape.iter().enumerate().rev() {
         let size = (size as i64).max(1);
         (index[axis], rest) =
             if axis == 0 { (rest, 0) } else { (rest.rem_euclid(size), rest.div_euclid(size)) };
     }
+    index
+}
+
+#[cold]
+pub(super) fn out_of_bounds(
+    buffer: &GlobalBuffer,
+    size: usize,
+    offset: i64,
+    count: usize,
+    kind: AccessKind,
+) -> Fault {
+    let GlobalBuffer { name, shape, .. } = buffer;
+    let index = global_element(buffer, if offset < 0 { offset } else { offset.max(size as i64) });
     let message = format!(
         "a {kind} of {count} bytes reaches element {index:?} of {name}, whose shape is {shape:?}"
     );

@@ -11,14 +11,16 @@ use std::ops::Range;
 use tilesim_isa::gpu::address::{RANK_SHIFT, Region};
 use tilesim_isa::gpu::{Address, LANES, Program, SharedId, Space};
 
-pub(super) use global::{Global, Overlay};
+pub(super) use global::{Global, Overlay, global_element};
 pub(super) use pointer::{Pointer, SharedPointer};
-pub(super) use shared::Footprint;
-pub(super) use tensor::{Allocator, TMEM_STRIDE};
+pub(super) use shared::{Footprint, shared_element};
+pub(super) use tensor::{Allocator, TMEM_STRIDE, tmem_element};
 
 use self::shared::SharedMemory;
 use self::tensor::TensorMemory;
-use crate::{Access, AccessKind, Fault, Kind};
+use super::order::Order;
+use crate::gpu::access::Access;
+use crate::{AccessKind, Fault, Kind};
 
 /// What memory holds before it is written: a NaN in every float format that has one.
 const POISON: u8 = 0xff;
@@ -32,16 +34,19 @@ pub(super) struct ClusterMemory {
     local: Vec<u8>,
     /// Counts the cluster's writes, apart from a thread's that change nothing.
     version: u64,
+    /// `None` if checks are off.
+    pub order: Option<Order>,
 }
 
 impl ClusterMemory {
-    pub fn new(program: &Program, warps: usize) -> ClusterMemory {
+    pub fn new(program: &Program, warps: usize, order: Option<Order>) -> ClusterMemory {
         let blocks = 0..program.shape.blocks_per_cluster();
         ClusterMemory {
             shared: blocks.clone().map(|_| SharedMemory::new(program.shape.shared_bytes)).collect(),
             tensor: blocks.map(|_| TensorMemory::default()).collect(),
             local: vec![POISON; warps * LANES * program.local_bytes as usize],
             version: 0,
+            order,
         }
     }
 
@@ -70,6 +75,11 @@ impl<'a> Memory<'a> {
         own: &'a mut ClusterMemory,
     ) -> Self {
         Memory { program, global, unpublished, own }
+    }
+
+    #[inline]
+    pub fn order(&mut self) -> Option<&mut Order> {
+        self.own.order.as_mut()
     }
 
     pub fn blocks(&self) -> usize {
@@ -115,6 +125,7 @@ impl<'a> Memory<'a> {
     #[inline]
     pub fn read(&mut self, access: Access, from: Pointer, bytes: &mut [u8]) -> Result<(), Fault> {
         let range = self.admit(access, AccessKind::Read, from, bytes.len())?;
+        self.check_order(access, None, from, range.clone());
         self.fetch(from, range, bytes);
         Ok(())
     }
@@ -127,14 +138,15 @@ impl<'a> Memory<'a> {
                 self.unpublished.write(self.global, buffer, range.start, bytes)
             }
             Pointer::Shared(SharedPointer { block, .. }) => {
-                self.own.shared[block].write(range, bytes, self.own.version + 1)
+                self.own.shared[block].write(range.clone(), bytes, self.own.version + 1)
             }
-            Pointer::Local { .. } => overwrite(&mut self.own.local[range], bytes),
+            Pointer::Local { .. } => overwrite(&mut self.own.local[range.clone()], bytes),
             Pointer::Parameters { .. } => {
                 return Err(super::illegal("a kernel's parameters cannot be written"));
             }
         };
         self.own.version += u64::from(changed);
+        self.check_order(access, Some(changed), to, range);
         Ok(())
     }
 
@@ -186,14 +198,33 @@ impl<'a> Memory<'a> {
     /// Tensor memory from the first of `lanes` and `columns` on, in rows of [`TMEM_STRIDE`].
     pub fn tmem(
         &mut self,
-        _access: Access,
+        access: Access,
         kind: AccessKind,
         block: usize,
         lanes: Range<u32>,
         columns: Range<u32>,
     ) -> Result<&mut [u32], Fault> {
-        self.own.version += u64::from(kind == AccessKind::Write);
-        self.own.tensor[block].cells(kind, lanes, columns)
+        self.tmem_in_parts(access, kind, block, lanes, &[columns])
+    }
+
+    /// As [`Memory::tmem`], from the first of several ranges of columns on.
+    pub fn tmem_in_parts(
+        &mut self,
+        access: Access,
+        kind: AccessKind,
+        block: usize,
+        lanes: Range<u32>,
+        parts: &[Range<u32>],
+    ) -> Result<&mut [u32], Fault> {
+        let (writes, memory) = (kind == AccessKind::Write, &mut self.own.tensor[block]);
+        self.own.version += u64::from(writes);
+        for columns in parts {
+            memory.check_bounds(kind, &lanes, columns)?;
+            if let Some(order) = &mut self.own.order {
+                order.tmem(access, writes, block, lanes.clone(), columns.clone());
+            }
+        }
+        Ok(memory.cells_from(lanes.start, parts.first().map_or(0, |columns| columns.start)))
     }
 
     pub fn tmem_allocator(&mut self, block: usize) -> &mut Allocator {
@@ -202,19 +233,41 @@ impl<'a> Memory<'a> {
 
     fn admit_footprint(
         &mut self,
-        _access: Access,
+        access: Access,
         kind: AccessKind,
         block: usize,
         origin: Option<SharedId>,
         footprint: &Footprint,
     ) -> Result<(), Fault> {
         let span = footprint.span();
-        shared::check_bounds(
-            self.program,
-            SharedPointer { block, offset: span.start as u32, origin },
-            span.len(),
-            kind,
-        )
+        let at = SharedPointer { block, offset: span.start as u32, origin };
+        shared::check_bounds(self.program, at, span.len(), kind)?;
+        if let Some(order) = &mut self.own.order {
+            order.shared_chunks(access, kind == AccessKind::Write, at, footprint.chunks());
+        }
+        Ok(())
+    }
+
+    /// `changed` is `None` for a read. Reads of an input that the cluster has not written are free.
+    #[inline]
+    fn check_order(
+        &mut self,
+        access: Access,
+        changed: Option<bool>,
+        at: Pointer,
+        range: Range<usize>,
+    ) {
+        let Some(order) = &mut self.own.order else { return };
+        match at {
+            Pointer::Shared(at) => order.shared_bytes(access, changed, at, range.len()),
+            Pointer::Global { buffer, .. }
+                if !self.global.is_pristine_input(buffer)
+                    || self.unpublished.has_written(buffer) =>
+            {
+                order.global_bytes(access, changed, buffer, range);
+            }
+            _ => {}
+        }
     }
 
     /// Checks an access of `count` bytes, and returns their place in the memory that holds them.
@@ -233,10 +286,12 @@ impl<'a> Memory<'a> {
             Fault::new(Kind::OutOfBounds, format!("a {kind} of {count} bytes is outside {what}"))
         };
         let start = match at {
-            Pointer::Global { buffer, offset } => within(offset, self.global.bytes(buffer).len())
-                .ok_or_else(|| {
-                global::out_of_bounds(&self.program.global_buffers[buffer], offset, count, kind)
-            })?,
+            Pointer::Global { buffer, offset } => {
+                let (size, buffer) =
+                    (self.global.bytes(buffer).len(), &self.program.global_buffers[buffer]);
+                within(offset, size)
+                    .ok_or_else(|| global::out_of_bounds(buffer, size, offset, count, kind))?
+            }
             Pointer::Shared(pointer) => {
                 shared::check_bounds(self.program, pointer, count, kind)?;
                 pointer.offset as usize

@@ -75,6 +75,10 @@ impl Footprint {
         self.span = first.min(last) as usize..last as usize + Self::CHUNK;
     }
 
+    pub(super) fn chunks(&self) -> &[u32] {
+        &self.chunks
+    }
+
     pub(super) fn span(&self) -> Range<usize> {
         self.span.clone()
     }
@@ -121,4 +125,24 @@ fn out_of_bounds(name: &str, size: u32, offset: i64, count: usize, kind: AccessK
     let message =
         format!("a {kind} of bytes {offset}..{end} is outside {name}, which has {size} bytes");
     Fault::new(Kind::OutOfBounds, message).in_buffer(name, None)
+}
+
+/// The name of the buffer that has a byte, and the index of its element there.
+pub(in crate::gpu) fn shared_element(
+    program: &Program,
+    at: SharedPointer,
+) -> (String, Option<Vec<i64>>) {
+    let around = || {
+        program
+            .shared_buffers
+            .iter()
+            .find(|buffer| at.offset.wrapping_sub(buffer.start) < buffer.bytes)
+    };
+    match at.origin.map(|id| &program.shared_buffers[id.0 as usize]).or_else(around) {
+        Some(buffer) => (buffer.name.clone(), None),
+        None => (
+            "shared memory".to_owned(),
+            Some(vec![i64::from(at.offset) - i64::from(DYNAMIC_SHARED_START)]),
+        ),
+    }
 }

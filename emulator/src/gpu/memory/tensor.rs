@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, TMEM_LANES};
+use tilesim_isa::gpu::Program;
+use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, TMEM_LANES, TmemAddress};
 
 use super::POISON;
+use crate::gpu::access::Access;
 use crate::gpu::illegal;
-use crate::{Access, AccessKind, Fault, Kind};
+use crate::{AccessKind, Fault, Kind};
 
 /// The words from one lane to the next. The padding keeps lanes out of each other's cache sets.
 pub(in crate::gpu) const TMEM_STRIDE: usize = TMEM_COLUMNS as usize + 16;
@@ -19,13 +21,13 @@ pub(super) struct TensorMemory {
 }
 
 impl TensorMemory {
-    pub fn cells(
-        &mut self,
+    pub fn check_bounds(
+        &self,
         kind: AccessKind,
-        lanes: Range<u32>,
-        columns: Range<u32>,
-    ) -> Result<&mut [u32], Fault> {
-        if lanes.end > TMEM_LANES || !self.allocator.covers(&columns) {
+        lanes: &Range<u32>,
+        columns: &Range<u32>,
+    ) -> Result<(), Fault> {
+        if lanes.end > TMEM_LANES || !self.allocator.covers(columns) {
             let allocated: Vec<_> =
                 self.allocator.allocations.iter().map(|(columns, _)| columns).collect();
             let message = format!(
@@ -34,8 +36,12 @@ impl TensorMemory {
             );
             return Err(Fault::new(Kind::OutOfBounds, message).in_buffer("tensor memory", None));
         }
+        Ok(())
+    }
+
+    pub fn cells_from(&mut self, lane: u32, column: u32) -> &mut [u32] {
         self.cells.resize(TMEM_LANES as usize * TMEM_STRIDE, u32::from_ne_bytes([POISON; 4]));
-        Ok(&mut self.cells[lanes.start as usize * TMEM_STRIDE + columns.start as usize..])
+        &mut self.cells[lane as usize * TMEM_STRIDE + column as usize..]
     }
 }
 
@@ -95,4 +101,9 @@ impl Allocator {
             .fold(columns.start, |at, (own, _)| if own.contains(&at) { own.end } else { at });
         reached >= columns.end
     }
+}
+
+/// The name of the buffer that has a cell, and the cell's index in it.
+pub(in crate::gpu) fn tmem_element(_: &Program, at: TmemAddress) -> (String, Option<Vec<i64>>) {
+    ("tensor memory".to_owned(), Some(vec![at.lane.into(), at.column.into()]))
 }

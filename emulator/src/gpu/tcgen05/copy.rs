@@ -3,16 +3,17 @@
 use tilesim_isa::gpu::descriptor::MatrixDescriptor;
 use tilesim_isa::gpu::tcgen05::{TMEM_LANES, TmemAddress, TmemCopy};
 
+use crate::gpu::access::Route;
 use crate::gpu::memory::{Footprint, TMEM_STRIDE};
 use crate::gpu::step::{Context, Step};
-use crate::{AccessKind, Fault, Proxy};
+use crate::{AccessKind, Fault};
 
 impl Step<'_, '_> {
     /// Each block of a pair copies from its own shared memory.
     pub(super) fn copy_to_tmem(&mut self, copy: &TmemCopy, lane: usize) -> Result<(), Fault> {
         let descriptor = MatrixDescriptor::of_tcgen05(self.registers.get(copy.source.bits, lane))?;
         let (to, words) = (TmemAddress::from(self.word(copy.address, lane)), copy.row_bytes / 4);
-        let (reading, writing) = (self.access(Proxy::Async), self.access(Proxy::TensorCore));
+        let access = self.access(Route::TensorCore { lane: lane as u8 });
         let chunks = (0..copy.row_bytes).step_by(Footprint::CHUNK);
         let mut footprint = Footprint::default();
         let rows = (0..TMEM_LANES).map(|lane| copy.spread.row_of(lane));
@@ -22,11 +23,11 @@ impl Step<'_, '_> {
         for block in self.blocks_of_group(copy.paired)? {
             let Context { memory, units, .. } = &mut **self;
             footprint.gather(
-                memory.read_shared(reading, block, copy.source.origin, &footprint)?,
+                memory.read_shared(access, block, copy.source.origin, &footprint)?,
                 &mut units.staging,
             );
             let cells = memory.tmem(
-                writing,
+                access,
                 AccessKind::Write,
                 block,
                 to.lane..to.lane + TMEM_LANES,

@@ -11,12 +11,13 @@ use tilesim_isa::gpu::tcgen05::{
 use tilesim_isa::mma::{DEPTH_BYTES, Element};
 use tilesim_isa::number::Float;
 
+use crate::gpu::access::{Access, Route};
 use crate::gpu::illegal;
 use crate::gpu::memory::{Memory, TMEM_STRIDE};
 use crate::gpu::operand::Source;
 use crate::gpu::step::{Context, Step};
 use crate::tensor_core::{Side, multiply_accumulate};
-use crate::{Access, AccessKind, Fault, Proxy};
+use crate::{AccessKind, Fault};
 
 /// The columns of tensor memory that hold one instruction's depth of A.
 const LHS_COLUMNS: u32 = DEPTH_BYTES as u32 / 4;
@@ -50,7 +51,7 @@ impl Step<'_, '_> {
         let address = |reg| TmemAddress::from(self.word(reg, lane));
         let descriptor = |reg| MatrixDescriptor::of_tcgen05(self.registers.get(reg, lane));
         let issued = Issued {
-            access: self.access(Proxy::TensorCore),
+            access: self.access(Route::TensorCore { lane: lane as u8 }),
             shape,
             columns: shape.n / blocks.len() as u32,
             metadata: mma.metadata.map(address),
@@ -69,7 +70,7 @@ impl Step<'_, '_> {
             let Context { memory, units, .. } = &mut **self;
             units.operands.b[half].gather(
                 memory,
-                issued.shared_access(),
+                issued.access,
                 &Source { doubled: sparse, ..source },
             )?;
             if !sparse {
@@ -128,7 +129,7 @@ impl Context<'_> {
         match a {
             PlaceOfA::Shared(descriptor, origin) => {
                 let source = issued.source(Side::A, block, descriptor, origin, rows);
-                fetched.gather(&mut self.memory, issued.shared_access(), &source).map(|()| source)
+                fetched.gather(&mut self.memory, issued.access, &source).map(|()| source)
             }
             PlaceOfA::Tmem(TmemAddress { lane, column }) => {
                 let lanes = lane + band.lane..lane + band.lane + band.rows;
@@ -158,10 +159,6 @@ impl Context<'_> {
 }
 
 impl Issued {
-    fn shared_access(&self) -> Access {
-        Access { proxy: Proxy::Async, ..self.access }
-    }
-
     fn source(
         &self,
         side: Side,

@@ -5,13 +5,15 @@ mod mma;
 mod scaled_sparse;
 mod transfer;
 
-use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, Tcgen05Op};
+use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, TMEM_LANES, Tcgen05Op};
 use tilesim_isa::gpu::{Address, Reg};
 
 use super::memory::SharedPointer;
+use super::order::{Order, Place};
 use super::step::{Flow, Step, Wait};
 use super::{illegal, members};
-use crate::{Fault, Proxy};
+use crate::Fault;
+use crate::gpu::access::Route;
 
 impl Step<'_, '_> {
     pub(super) fn tcgen05(&mut self, op: &Tcgen05Op) -> Result<Flow, Fault> {
@@ -25,27 +27,25 @@ impl Step<'_, '_> {
             Tcgen05Op::Alloc { result, columns, paired } => {
                 return self.allocate_tmem(result, *columns, *paired);
             }
-            Tcgen05Op::Dealloc { address, columns, .. } => {
-                let (address, columns) = (
-                    self.agreed(*address, "the address to free")? as u32,
-                    self.column_count(*columns)?,
-                );
-                self.memory.tmem_allocator(block).free(address, columns)?;
+            Tcgen05Op::Dealloc { address, columns, paired } => {
+                self.free_tmem(*address, *columns, *paired)?
             }
             Tcgen05Op::RelinquishAllocPermit => {
                 self.memory.tmem_allocator(block).has_relinquished = true
             }
             Tcgen05Op::Load(transfer) => self.load_tmem(transfer)?,
             Tcgen05Op::Store(transfer) => self.store_tmem(transfer)?,
-            Tcgen05Op::WaitLoads | Tcgen05Op::WaitStores => {}
+            Tcgen05Op::WaitLoads => self.tell(|order, warp| order.await_tmem(warp, true)),
+            Tcgen05Op::WaitStores => self.tell(|order, warp| order.await_tmem(warp, false)),
             Tcgen05Op::Commit { mbarrier, multicast } => {
                 for lane in self.lanes() {
                     let mbarrier = self.shared_pointer(mbarrier, lane)?;
                     let blocks = multicast.map_or(Ok(1 << mbarrier.block), |mask| {
                         self.multicast_blocks(mask, lane)
                     })?;
+                    let access = self.access(Route::TensorCore { lane: lane as u8 });
                     members(blocks).try_for_each(|block| {
-                        self.arrive_once(SharedPointer { block, ..mbarrier })
+                        self.arrive_once(access, SharedPointer { block, ..mbarrier })
                     })?;
                 }
             }
@@ -54,7 +54,22 @@ impl Step<'_, '_> {
             }
             Tcgen05Op::Mma(mma) => self.lanes().try_for_each(|lane| self.tcgen05_mma(mma, lane))?,
         }
+        self.tell(Order::tick);
         Ok(Flow::Next)
+    }
+
+    fn free_tmem(&mut self, address: Reg, columns: Reg, paired: bool) -> Result<(), Fault> {
+        let (column, count) =
+            (self.agreed(address, "the address to free")? as u32, self.column_count(columns)?);
+        let (block, access) = (self.block, self.access(Route::TmemRelease));
+        self.memory.tmem_allocator(block).free(column, count)?;
+        self.tell(|order, _| {
+            order.tmem(access, true, block, 0..TMEM_LANES, column..column + count);
+            if paired {
+                order.release_paired(access, block ^ 1, Place::Tmem(column.into()));
+            }
+        });
+        Ok(())
     }
 
     fn column_count(&self, columns: Reg) -> Result<u32, Fault> {
@@ -90,7 +105,7 @@ impl Step<'_, '_> {
         paired: bool,
     ) -> Result<Flow, Fault> {
         let (block, count, access) =
-            (self.block, self.column_count(columns)?, self.access(Proxy::Generic));
+            (self.block, self.column_count(columns)?, self.access(Route::Generic));
         let result = self
             .shared_pointer(result, self.first_lane())?
             .aligned(4, "`tcgen05.alloc`'s result")?;
@@ -106,6 +121,9 @@ impl Step<'_, '_> {
             };
             allocator.paired_begun += u64::from(paired);
             self.memory.write(access, result.into(), &address.to_le_bytes())?;
+            if paired {
+                self.tell(|order, _| order.allocate_paired(access, block));
+            }
         }
         if paired {
             let (peer, begun) = (self.peer()?, self.memory.tmem_allocator(block).paired_begun);

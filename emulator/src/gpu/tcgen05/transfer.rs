@@ -1,12 +1,15 @@
 //! `tcgen05.ld` and `tcgen05.st`.
 
-use tilesim_isa::gpu::LANES;
-use tilesim_isa::gpu::tcgen05::{TmemAddress, TmemTransfer};
+use std::ops::Range;
 
+use tilesim_isa::gpu::LANES;
+use tilesim_isa::gpu::tcgen05::{TmemAddress, TmemTransfer, TransferShape};
+
+use crate::gpu::access::{Access, Route};
 use crate::gpu::illegal;
 use crate::gpu::memory::{Memory, TMEM_STRIDE};
 use crate::gpu::step::Step;
-use crate::{Access, AccessKind, Fault, Proxy};
+use crate::{AccessKind, Fault};
 
 /// The cells that a warp's transfer touches.
 struct Place {
@@ -14,19 +17,16 @@ struct Place {
     block: usize,
     first: TmemAddress,
     lanes: u32,
-    columns: u32,
+    /// The columns of each half of the warp, counted from `first`.
+    halves: [Range<u32>; 2],
 }
 
 impl Place {
     fn cells<'m>(&self, memory: &'m mut Memory, kind: AccessKind) -> Result<&'m mut [u32], Fault> {
         let TmemAddress { lane, column } = self.first;
-        memory.tmem(
-            self.access,
-            kind,
-            self.block,
-            lane..lane + self.lanes,
-            column..column + self.columns,
-        )
+        let [low, high] = self.halves.clone().map(|half| column + half.start..column + half.end);
+        let parts = if low == high { &[low][..] } else { &[low, high] };
+        memory.tmem_in_parts(self.access, kind, self.block, lane..lane + self.lanes, parts)
     }
 }
 
@@ -45,7 +45,7 @@ fn positions(transfer: &TmemTransfer, index: usize) -> [usize; LANES] {
 impl Step<'_, '_> {
     /// A warp reaches only its own quarter of the lanes (9.7.16.8.1). Mosaic counts lanes from the
     /// start of that quarter, and CUTLASS from the start of tensor memory.
-    fn place(&self, transfer: &TmemTransfer) -> Result<Place, Fault> {
+    fn place(&self, transfer: &TmemTransfer, route: Route) -> Result<Place, Fault> {
         let TmemAddress { lane, column } =
             (self.agreed(transfer.address, "a tensor memory address")? as u32).into();
         let (quarter, lanes) = (32 * (self.warp as u32 % 4), transfer.shape.lanes());
@@ -61,18 +61,19 @@ impl Step<'_, '_> {
             transfer.registers.len() as u32 - 1,
             width(transfer),
         );
-        let (access, columns) = (self.access(Proxy::TensorCore), last.column + width(transfer));
+        let (access, end) = (self.access(route), last.column + width(transfer));
+        let split = if let TransferShape::L16x32bx2 { split } = transfer.shape { split } else { 0 };
         Ok(Place {
             access,
             block: self.block,
             first: TmemAddress { lane: first, column },
             lanes,
-            columns,
+            halves: [0..end - split, split..end],
         })
     }
 
     pub(super) fn load_tmem(&mut self, transfer: &TmemTransfer) -> Result<(), Fault> {
-        let (place, mask) = (self.place(transfer)?, self.mask);
+        let (place, mask) = (self.place(transfer, Route::TmemLoad)?, self.mask);
         let (memory, registers) = self.memory_and_registers();
         let cells = place.cells(memory, AccessKind::Read)?;
         for (index, &reg) in transfer.registers.iter().enumerate() {
@@ -89,7 +90,7 @@ impl Step<'_, '_> {
     }
 
     pub(super) fn store_tmem(&mut self, transfer: &TmemTransfer) -> Result<(), Fault> {
-        let place = self.place(transfer)?;
+        let place = self.place(transfer, Route::TmemStore)?;
         let (memory, registers) = self.memory_and_registers();
         let cells = place.cells(memory, AccessKind::Write)?;
         for (index, &reg) in transfer.registers.iter().enumerate() {

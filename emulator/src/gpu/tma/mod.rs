@@ -7,34 +7,52 @@ use tilesim_isa::gpu::{Address, Reg};
 
 use self::tile::Window;
 use super::memory::{Footprint, Memory, Pointer, SharedPointer};
+use super::order::Order;
 use super::step::{Context, Flow, Step};
 use super::{illegal, members};
-use crate::{Access, Fault, Proxy};
+use crate::Fault;
+use crate::gpu::access::{Access, Route};
 
 /// No shared memory is larger, so this only keeps a wild size from being allocated.
 const MAX_COPY_BYTES: u32 = 1 << 20;
 
 impl Step<'_, '_> {
     pub(super) fn tma(&mut self, op: &TmaOp) -> Result<Flow, Fault> {
-        let access = self.access(Proxy::Async);
+        let lanes = self.mask.lanes;
+        match *op {
+            TmaOp::CommitGroup => self.tell(|order, warp| order.commit_bulk_group(warp, lanes)),
+            TmaOp::WaitGroup { newest_pending, reads_only } => {
+                self.tell(|order, warp| {
+                    order.await_bulk_groups(warp, lanes, newest_pending, reads_only)
+                });
+            }
+            _ => {}
+        }
         for lane in self.lanes() {
             match op {
                 TmaOp::TensorLoad { dst, src, completion } => {
                     let (window, dst) = (self.window(src, lane)?, self.shared_pointer(dst, lane)?);
-                    let footprint = window.footprint(dst)?;
+                    let (footprint, access) =
+                        (window.footprint(dst)?, self.copy_access(Some(completion), lane)?);
                     let Context { memory, units, .. } = &mut **self;
                     window.read(memory, access, &mut units.staging)?;
-                    self.deliver(dst, &footprint, completion, lane)?;
+                    self.deliver(access, dst, &footprint, completion, lane)?;
                 }
                 TmaOp::TensorStore { dst, src, reduction } => {
                     let (window, src) = (self.window(dst, lane)?, self.shared_pointer(src, lane)?);
-                    let footprint = window.footprint(src)?;
+                    let (footprint, access) =
+                        (window.footprint(src)?, self.copy_access(None, lane)?);
                     let Context { memory, units, .. } = &mut **self;
                     footprint.gather(
                         memory.read_shared(access, src.block, src.origin, &footprint)?,
                         &mut units.staging,
                     );
-                    window.write(memory, access, &mut units.staging, *reduction)?;
+                    window.write(
+                        memory,
+                        Access { atomic: reduction.is_some(), ..access },
+                        &mut units.staging,
+                        *reduction,
+                    )?;
                 }
                 TmaOp::Copy { dst, src, bytes, completion } => {
                     self.bulk_copy(dst, src, *bytes, completion.as_ref(), None, lane)?
@@ -45,14 +63,22 @@ impl Step<'_, '_> {
                 TmaOp::CommitGroup | TmaOp::WaitGroup { .. } => break,
             }
         }
+        self.tell(Order::tick);
         Ok(Flow::Next)
+    }
+
+    fn copy_access(&self, completion: Option<&Completion>, lane: usize) -> Result<Access, Fault> {
+        Ok(self.access(match completion {
+            Some(completion) => Route::counted_by(self.shared_pointer(&completion.mbarrier, lane)?),
+            None => Route::Bulk { lane: lane as u8 },
+        }))
     }
 
     fn window(&mut self, tile: &Tile, lane: usize) -> Result<Window, Fault> {
         let pointer = self
             .pointer(&tile.tensor_map, lane)?
             .aligned(TensorMap::ALIGNMENT as u32, "a tensor map")?;
-        let (access, mut bytes) = (self.access(Proxy::Async), [0; TensorMap::BYTES]);
+        let (access, mut bytes) = (self.access(Route::Generic), [0; TensorMap::BYTES]);
         self.memory.read(access, pointer, &mut bytes)?;
         let map = TensorMap::decode(&bytes).map_err(|error| illegal(error.to_string()))?;
         if tile.coordinates.len() != map.rank {
@@ -91,7 +117,7 @@ impl Step<'_, '_> {
         let [dst, src] =
             [dst, src].map(|address| self.pointer(address, lane)?.aligned(16, "a bulk copy"));
         let (dst, src, bytes, access) =
-            (dst?, src?, self.word(bytes, lane), self.access(Proxy::Async));
+            (dst?, src?, self.word(bytes, lane), self.copy_access(completion, lane)?);
         if bytes % 16 != 0 || bytes > MAX_COPY_BYTES {
             return Err(illegal(format!(
                 "a bulk copy moves a multiple of 16 bytes that fits shared memory, not {bytes}"
@@ -103,6 +129,7 @@ impl Step<'_, '_> {
         let Context { memory, units, .. } = &mut **self;
         units.staging.resize(bytes as usize, 0);
         memory.read(access, src, &mut units.staging)?;
+        let access = Access { atomic: reducer.is_some(), ..access };
         if let Some(reducer) = reducer {
             reduce(memory, access, dst, &mut units.staging, reducer)?;
         }
@@ -113,19 +140,19 @@ impl Step<'_, '_> {
         footprint.set(
             (0..bytes).step_by(Footprint::CHUNK).map(|offset| dst.offset.wrapping_add(offset)),
         );
-        self.deliver(dst, &footprint, completion, lane)
+        self.deliver(access, dst, &footprint, completion, lane)
     }
 
     /// Puts the staged bytes into the shared memory of each block that the copy goes to.
     fn deliver(
         &mut self,
+        access: Access,
         dst: SharedPointer,
         footprint: &Footprint,
         completion: &Completion,
         lane: usize,
     ) -> Result<(), Fault> {
-        let (access, mbarrier) =
-            (self.access(Proxy::Async), self.shared_pointer(&completion.mbarrier, lane)?);
+        let mbarrier = self.shared_pointer(&completion.mbarrier, lane)?;
         let blocks = completion
             .multicast
             .map_or(Ok(1 << dst.block), |mask| self.multicast_blocks(mask, lane))?;
@@ -143,13 +170,15 @@ impl Step<'_, '_> {
                     "a copy into block {block} of the cluster cannot signal an mbarrier in block {signalled}"
                 )));
             }
+            let mbarrier = SharedPointer { block: signalled, ..mbarrier };
+            let access = Access { route: Route::counted_by(mbarrier), ..access };
             let Context { memory, units, .. } = &mut **self;
             footprint.scatter(
                 &units.staging,
                 memory.write_shared(access, block, dst.origin, footprint)?,
             );
             let bytes = units.staging.len() as u32;
-            self.complete_bytes(SharedPointer { block: signalled, ..mbarrier }, bytes)?;
+            self.complete_bytes(access, mbarrier, bytes)?;
         }
         Ok(())
     }

@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use tilesim_isa::gpu::tma::{MAX_RANK, Reduction, TensorMap, TmaType};
 
+use crate::gpu::access::Access;
 use crate::gpu::illegal;
-use crate::gpu::memory::{Footprint, Memory, SharedPointer};
-use crate::{Access, Fault, Kind};
+use crate::gpu::memory::{Footprint, Memory, Pointer, SharedPointer};
+use crate::gpu::order::{Conflict, Hazard, Place, Side};
+use crate::{Fault, Kind};
 
 /// In each 16-bit half of an element that is out of bounds, if the map asks for NaN.
 const NAN_FILL: [u8; 2] = 0x7ff7u16.to_le_bytes();
@@ -115,6 +117,17 @@ impl Window {
                 // What spills past the buffer lands in the allocator's padding.
                 let count = memory.bytes_after(pointer).clamp(inside as u64, with_spill as u64);
                 let row = &mut row[..count as usize];
+                if let (true, Pointer::Global { buffer, offset }, Some(order)) =
+                    (with_spill > inside, pointer, memory.order())
+                {
+                    let place = Place::Global { buffer, offset: offset as usize + inside - 1 };
+                    order.report(Conflict {
+                        hazard: Hazard::Spill,
+                        place,
+                        at: Side::new(access, true),
+                        other: None,
+                    });
+                }
                 if let Some(reducer) = reducer {
                     super::reduce(memory, access, pointer, row, reducer)?;
                 }

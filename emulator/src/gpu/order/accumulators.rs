@@ -1,0 +1,68 @@
+//! A `wgmma`'s result registers are not ready until its group has been awaited.
+
+use tilesim_isa::gpu::alu::AluOp;
+use tilesim_isa::gpu::wgmma::{Lhs, WgmmaOp};
+use tilesim_isa::gpu::{Instruction, Op, Uses};
+
+use super::{Conflict, Hazard, Order, Place, Side, Stamp, Stream};
+use crate::gpu::access::Route;
+
+#[derive(Default)]
+pub(super) struct InFlight {
+    /// By slot: the group that will deliver the value, and the instruction's line.
+    slots: Vec<Option<(Stamp, Side)>>,
+    newest: Option<Stamp>,
+}
+
+impl Order {
+    /// Follows an instruction of a program that has `wgmma`s.
+    #[inline]
+    pub fn follow_registers(&mut self, warp: u32, instruction: &Instruction, uses: &Uses) {
+        let state = &self.warps[warp as usize];
+        if matches!(instruction.op, Op::Wgmma(WgmmaOp::Mma(_)))
+            || state.accumulators.newest.is_some_and(|group| !group.is_before(&state.clock))
+        {
+            self.follow_while_in_flight(warp, instruction, uses);
+        }
+    }
+
+    fn follow_while_in_flight(&mut self, warp: u32, instruction: &Instruction, uses: &Uses) {
+        let side = Side { warp, route: Route::Generic, writes: false, site: instruction.site };
+        let super::Warp { clock, accumulators, .. } = &mut self.warps[warp as usize];
+        let (reads, issued) = match &instruction.op {
+            // A chain of `wgmma`s may pass its accumulator on without waiting.
+            Op::Wgmma(WgmmaOp::Mma(mma)) => {
+                let group = *accumulators.newest.insert(*self.streams.open(Stream::Wgmma { warp }));
+                let reads =
+                    if let Lhs::Registers(registers) = &mma.a { &registers[..] } else { &[] };
+                (reads, Some((group, Side { route: Route::Wgmma, writes: true, ..side })))
+            }
+            _ => (&uses.reads[..], None),
+        };
+        let pending = reads.iter().find_map(|reg| {
+            accumulators.slots.get(reg.slot())?.filter(|(group, _)| !group.is_before(clock))
+        });
+        // These only rename registers on a chip.
+        let is_copy = matches!(
+            instruction.op,
+            Op::Alu { op: AluOp::Move | AluOp::Extract { .. } | AluOp::Concat { .. }, .. }
+        );
+        if let Some((group, mma)) = pending.filter(|_| !is_copy) {
+            let committed = self.streams.open(Stream::WgmmaCommitted { warp }).timeline;
+            let is_older = clock.get(committed as usize) > group.epoch && !self.strict;
+            let hazard = if is_older { Hazard::OlderWgmma } else { Hazard::Unordered };
+            self.found.add(Conflict {
+                hazard,
+                place: Place::Accumulator,
+                at: side,
+                other: Some(mma),
+            });
+        }
+        for reg in &uses.writes {
+            if accumulators.slots.len() <= reg.slot() {
+                accumulators.slots.resize(reg.slot() + 1, None);
+            }
+            accumulators.slots[reg.slot()] = issued.or(pending.filter(|_| is_copy));
+        }
+    }
+}

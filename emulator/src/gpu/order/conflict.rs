@@ -1,0 +1,65 @@
+//! What the checker has found, before it is put into words.
+
+use tilesim_isa::SiteId;
+use tilesim_isa::gpu::tcgen05::TmemAddress;
+
+use crate::gpu::access::{Access, Route};
+use crate::gpu::memory::SharedPointer;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::gpu) enum Hazard {
+    /// Nothing orders the two accesses.
+    Unordered,
+    /// The other access is a `wgmma` that is not awaited, though a later one has been committed.
+    OlderWgmma,
+    /// The two are in different clusters.
+    OtherCluster,
+    ProxyFence,
+    /// A `tcgen05.ld` or `tcgen05.st` comes first as written, but is not awaited.
+    TmemWait,
+    /// A barrier orders two `tcgen05` operations, without the fences around it.
+    TmemHandover,
+    /// The first side completes a phase, although the second may still be waiting for the last.
+    SkippedPhase,
+    /// An mbarrier is used without being ordered after its initialisation.
+    EarlyMbarrier,
+    /// A pair's tensor memory is freed without being ordered after the peer's allocation.
+    EarlyRelease,
+    /// A TMA store writes past the end of a row.
+    Spill,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::gpu) struct Side {
+    pub warp: u32,
+    pub route: Route,
+    pub writes: bool,
+    pub site: SiteId,
+}
+
+impl Side {
+    pub fn new(access: Access, writes: bool) -> Side {
+        Side { warp: access.actor, route: access.route, writes, site: access.site }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::gpu) enum Place {
+    Global {
+        buffer: usize,
+        offset: usize,
+    },
+    Shared(SharedPointer),
+    Mbarrier(SharedPointer),
+    Tmem(TmemAddress),
+    /// The registers of a `wgmma`'s result.
+    Accumulator,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::gpu) struct Conflict {
+    pub hazard: Hazard,
+    pub place: Place,
+    pub at: Side,
+    pub other: Option<Side>,
+}

@@ -1,0 +1,131 @@
+//! What mbarriers do to the clocks, and whether a waiter could miss its phase.
+//!
+//! A wait names its phase only by parity. It is safe if it is ordered after the completion of the
+//! phase before, and before the completion of the phase after.
+
+use tilesim_isa::gpu::barrier::Fence;
+
+use super::{Conflict, Hazard, Order, Place, Side, Stamp, Stream};
+use crate::clock::Clock;
+use crate::gpu::access::{Access, Route};
+use crate::gpu::memory::SharedPointer;
+
+pub(super) struct Phases {
+    initialized: (Stamp, Side),
+    /// All that was released up to now, and up to the end of the latest phase.
+    gathering: Clock,
+    completed: Clock,
+    /// What the open phase has had so far, and the two phases before it, latest first.
+    signals: [Vec<(Stamp, Side)>; 3],
+    /// Those who have waited for the latest phase.
+    waiters: Vec<(Stamp, Side)>,
+}
+
+fn stream(at: SharedPointer) -> Stream {
+    Stream::Phases { block: at.block as u8, offset: at.offset }
+}
+
+/// Keeps one entry per timeline, and the latest last.
+fn note(list: &mut Vec<(Stamp, Side)>, stamp: Stamp, side: Side) {
+    list.retain(|old| old.0.timeline != stamp.timeline);
+    list.push((stamp, side));
+}
+
+impl Order {
+    pub fn initialize_mbarrier(&mut self, access: Access, at: SharedPointer) {
+        let initialized = (self.now(access.actor), Side::new(access, true));
+        let (gathering, completed) = Default::default();
+        self.mbarriers.insert(
+            (at.block, at.offset),
+            Phases {
+                initialized,
+                gathering,
+                completed,
+                signals: Default::default(),
+                waiters: Vec::new(),
+            },
+        );
+    }
+
+    /// An arrival or a count of bytes, by the warp itself or by the unit on `access`'s route.
+    pub fn signal_mbarrier(&mut self, access: Access, at: SharedPointer, completes: bool) {
+        self.check_initialized(access, at);
+        let (warp, side, now) = (access.actor, Side::new(access, true), self.now(access.actor));
+        let signal = match access.route {
+            Route::TensorCore { lane } => {
+                self.fence(warp, Fence::BeforeThreadSync);
+                self.streams.close(Stream::TensorCore { warp, lane })
+            }
+            Route::Counted { .. } => *self.streams.open(stream(at)),
+            _ => now,
+        };
+        let Some(phases) = self.mbarriers.get_mut(&(at.block, at.offset)) else { return };
+        // All the lanes of one instruction release the same clock.
+        if phases.signals[0].last() != Some(&(signal, side)) || access.route != Route::Generic {
+            phases.gathering.join(&self.warps[warp as usize].clock);
+            signal.end_in(&mut phases.gathering);
+            note(&mut phases.signals[0], signal, side);
+        }
+        if completes {
+            for (_, waiter) in
+                phases.waiters.drain(..).filter(|waiter| !waiter.0.is_before(&phases.gathering))
+            {
+                self.found.add(Conflict {
+                    hazard: Hazard::SkippedPhase,
+                    place: Place::Mbarrier(at),
+                    at: side,
+                    other: Some(waiter),
+                });
+            }
+            self.streams.close(stream(at)).end_in(&mut phases.gathering);
+            phases.completed.clone_from(&phases.gathering);
+            phases.signals.rotate_right(1);
+            phases.signals[0].clear();
+        }
+    }
+
+    /// A wait that finds the latest phase, or else must block for the open one.
+    pub fn await_mbarrier(&mut self, access: Access, at: SharedPointer, passes: bool) {
+        self.check_initialized(access, at);
+        let (now, side, open) =
+            (self.now(access.actor), Side::new(access, false), *self.streams.open(stream(at)));
+        let Some(phases) = self.mbarriers.get_mut(&(at.block, at.offset)) else { return };
+        let (clock, back) = (&mut self.warps[access.actor as usize].clock, 1 + usize::from(passes));
+        let before = Stamp { epoch: open.epoch.saturating_sub(back as u32), ..open };
+        if !before.is_before(clock)
+            && let Some(&(_, signaller)) =
+                phases.signals[back].iter().rfind(|signal| !signal.0.is_before(clock))
+        {
+            self.found.add(Conflict {
+                hazard: Hazard::SkippedPhase,
+                place: Place::Mbarrier(at),
+                at: signaller,
+                other: Some(side),
+            });
+        }
+        if passes {
+            clock.join(&phases.completed);
+            note(&mut phases.waiters, now, side);
+        }
+    }
+
+    /// Who has signalled the open phase.
+    pub fn signallers(&self, at: SharedPointer) -> impl Iterator<Item = Side> {
+        let phases = self.mbarriers.get(&(at.block, at.offset));
+        phases.into_iter().flat_map(|phases| &phases.signals[0]).map(|signal| signal.1)
+    }
+
+    fn check_initialized(&mut self, access: Access, at: SharedPointer) {
+        if let Some(&Phases { initialized: (stamp, side), .. }) =
+            self.mbarriers.get(&(at.block, at.offset))
+            && !stamp.is_before(&self.warps[access.actor as usize].clock)
+        {
+            self.found.add(Conflict {
+                hazard: Hazard::EarlyMbarrier,
+                place: Place::Mbarrier(at),
+                at: Side::new(access, true),
+                other: Some(side),
+            });
+        }
+    }
+}

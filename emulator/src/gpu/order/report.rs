@@ -1,0 +1,191 @@
+//! Puts a conflict into words, with the likely fix in Pallas's terms.
+
+use tilesim_isa::gpu::Program;
+
+use super::{Conflict, Hazard, Place, Side};
+use crate::gpu::access::Route;
+use crate::gpu::{mbarrier, memory};
+use crate::{Actor, Finding, Kind, Party, Severity};
+
+impl Conflict {
+    /// `actors` are those of the two sides.
+    pub fn into_finding(self, program: &Program, actors: [Actor; 2]) -> Finding {
+        let Conflict { hazard, place, at, other } = self;
+        let (buffer, index) = name(program, place);
+        let earlier = other.unwrap_or(at);
+        let (this, that) = (noun(at, place), noun(earlier, place));
+        let (kind, message, why, help) = match hazard {
+            Hazard::Unordered => {
+                let (why, help) = unordered(at, earlier, place);
+                (Kind::Race, format!("{this} of {buffer} races with {that}"), why, help)
+            }
+            Hazard::OlderWgmma => (
+                Kind::Race,
+                format!("{this} of {buffer} relies on an earlier `wgmma` having finished"),
+                "a later `wgmma` was issued, and JAX documents that this awaits the earlier one, but it emits no wait",
+                "call `plgpu.wgmma_wait(1)` after the later `wgmma`",
+            ),
+            Hazard::OtherCluster => (
+                Kind::Race,
+                format!("{this} of {buffer} races with {that} of another block"),
+                "blocks of different clusters run in any order, or at once",
+                "give each block its own part of the array, or order them with a semaphore",
+            ),
+            Hazard::ProxyFence => (
+                Kind::MissingFence,
+                format!("{this} of {buffer} follows {that} without a proxy fence"),
+                "asynchronous units reach memory by another route than threads, and only a fence orders the two",
+                match place {
+                    Place::Global { .. } => "put `fence.proxy.async.global` between them",
+                    _ => "call `plgpu.commit_smem()` between them",
+                },
+            ),
+            Hazard::TmemWait => (
+                Kind::MissingFence,
+                format!("{this} of {buffer} follows {that} that has not been awaited"),
+                "transfers between registers and tensor memory are asynchronous",
+                match earlier.route {
+                    Route::TmemLoad => "call `plgpu.wait_load_tmem()` after the load, before any barrier that releases the buffer",
+                    _ => "call `plgpu.commit_tmem()` after the store",
+                },
+            ),
+            Hazard::TmemHandover => (
+                Kind::MissingFence,
+                format!("{this} of {buffer} follows {that} through a barrier that does not order the tensor core"),
+                "a barrier orders `tcgen05` operations only with a fence on each side of it",
+                "give the barrier `orders_tensor_core=True`",
+            ),
+            Hazard::SkippedPhase => (
+                Kind::BarrierMisuse,
+                format!("{buffer} can complete again before a waiter has seen the last phase"),
+                "a wait knows its phase only by parity, so one that is overtaken hangs or goes on too early",
+                "make the signalling side wait until the waiter is done, or use a barrier for each slot",
+            ),
+            Hazard::EarlyMbarrier => (
+                Kind::BarrierMisuse,
+                format!("{buffer} may not have been initialised yet"),
+                "no barrier orders this use after the initialisation",
+                "synchronise the block, or the cluster, after initialising its barriers",
+            ),
+            Hazard::EarlyRelease => (
+                Kind::Race,
+                "a block pair's tensor memory is freed before the peer is known to have allocated it".to_owned(),
+                "the two blocks allocate and free together, and no barrier orders this after the peer's allocation",
+                "put a cluster barrier before the deallocation",
+            ),
+            Hazard::Spill => (
+                Kind::OutOfBounds,
+                format!("a TMA store writes past the end of a row of {buffer}"),
+                "TMA clips a row only to whole 16 bytes, so what follows the row's end is overwritten",
+                "pad the rows to a multiple of 16 bytes",
+            ),
+        };
+        let party = |side: Side, actor, is_first| Party {
+            site: program.sites[side.site].clone(),
+            actor,
+            action: action(hazard, side, place, is_first),
+        };
+        let [actor, other_actor] = actors;
+        Finding {
+            kind,
+            severity: if matches!(hazard, Hazard::OlderWgmma | Hazard::Spill) {
+                Severity::Warning
+            } else {
+                Severity::Error
+            },
+            message,
+            at: party(at, actor, true),
+            other: other.map(|side| party(side, other_actor, false)),
+            buffer: Some(buffer),
+            index,
+            notes: vec![why.to_owned()],
+            help: Some(help.to_owned()),
+        }
+    }
+}
+
+fn name(program: &Program, place: Place) -> (String, Option<Vec<i64>>) {
+    match place {
+        Place::Global { buffer, offset } => {
+            let buffer = &program.global_buffers[buffer];
+            (buffer.name.clone(), Some(memory::global_element(buffer, offset as i64)))
+        }
+        Place::Shared(at) => memory::shared_element(program, at),
+        Place::Mbarrier(at) => (mbarrier::describe(program, at), None),
+        Place::Tmem(at) => memory::tmem_element(program, at),
+        Place::Accumulator => ("the accumulator".to_owned(), None),
+    }
+}
+
+fn noun(side: Side, place: Place) -> &'static str {
+    match (side.route, side.writes) {
+        (Route::Generic, false) => "a read",
+        (Route::Generic, true) => "a write",
+        (Route::Counted { .. } | Route::Bulk { .. }, false) => "an asynchronous copy's read",
+        (Route::Counted { .. } | Route::Bulk { .. }, true) => "an asynchronous copy's write",
+        (Route::Wgmma, _) if matches!(place, Place::Accumulator) => "a `wgmma`'s write",
+        (Route::Wgmma, _) => "a `wgmma`'s read",
+        (Route::TensorCore { .. }, false) => "the tensor core's read",
+        (Route::TensorCore { .. }, true) => "the tensor core's write",
+        (Route::TmemLoad, _) => "a load",
+        (Route::TmemStore, _) => "a store",
+        (Route::TmemRelease, _) => "the deallocation",
+    }
+}
+
+fn action(hazard: Hazard, side: Side, place: Place, is_first: bool) -> String {
+    match (hazard, is_first) {
+        (Hazard::SkippedPhase, true) => "completes the next phase",
+        (Hazard::SkippedPhase, false) => "waits",
+        (Hazard::EarlyMbarrier, true) => "uses it",
+        (Hazard::EarlyMbarrier, false) => "initialises it",
+        (Hazard::EarlyRelease, false) => "allocates",
+        _ => match (side.route, side.writes) {
+            (Route::Generic, false) => "reads",
+            (Route::Generic, true) => "writes",
+            (Route::TmemLoad, _) => "starts a load",
+            (Route::TmemStore, _) => "starts a store",
+            (Route::TmemRelease, _) => "frees it",
+            _ => return format!("starts {}", noun(side, place)),
+        },
+    }
+    .to_owned()
+}
+
+/// Why the earlier access need not be over, and what would make it so.
+fn unordered(later: Side, earlier: Side, place: Place) -> (&'static str, &'static str) {
+    match earlier.route {
+        Route::Counted { .. } => (
+            "the copy is in flight until a wait on its barrier, and no such wait is ordered before this",
+            "call `plgpu.barrier_wait` on the copy's barrier first; another block or warpgroup must then be told through a barrier",
+        ),
+        Route::Bulk { .. } if earlier.writes => (
+            "the copy is in flight until its group is awaited in full, and no such wait is ordered before this",
+            "call `plgpu.wait_smem_to_gmem(0)` first, without `wait_read_only`",
+        ),
+        Route::Bulk { .. } => (
+            "the copy reads its source until its group is awaited, and no such wait is ordered before this",
+            "call `plgpu.wait_smem_to_gmem(n)` first, with an `n` below the number of copies issued since that one, itself included",
+        ),
+        Route::Wgmma if matches!(place, Place::Accumulator) => (
+            "a `wgmma` writes its registers until its group is awaited",
+            "call `plgpu.wgmma_wait(0)` first",
+        ),
+        Route::Wgmma => (
+            "a `wgmma` reads its operands until its group is awaited, and no such wait is ordered before this",
+            "call `plgpu.wgmma_wait(0)` first, or in a pipeline keep the block for one more step with `delay_release=1`",
+        ),
+        Route::TensorCore { .. } => (
+            "the tensor core works until a barrier that it was committed to completes, and no wait on one is ordered before this",
+            "pass a barrier to `plgpu.tcgen05_mma`, or call `plgpu.tcgen05_commit_arrive`, and wait on it first",
+        ),
+        _ if later.route == Route::Generic && earlier.route == Route::Generic => (
+            "no barrier orders the two",
+            "have one side call `plgpu.barrier_arrive` after its access, and the other `plgpu.barrier_wait` before its own",
+        ),
+        _ => (
+            "no barrier orders the earlier access before the start of the asynchronous one",
+            "have the earlier side call `plgpu.barrier_arrive` when it is done, and `plgpu.barrier_wait` for that first",
+        ),
+    }
+}
