@@ -42,6 +42,8 @@ pub(super) struct Units {
     pub mbarriers: Mbarriers,
     pub barriers: Barriers,
     pub operands: Operands,
+    /// How many groups each warp has committed.
+    pub wgmma_groups: Vec<u64>,
     /// Oldest first.
     pub responses: VecDeque<Response>,
     /// Space for one instruction's data on its way.
@@ -89,6 +91,7 @@ impl Cluster {
                 mbarriers: Mbarriers::default(),
                 barriers: Barriers::new(blocks as usize, warps_per_block),
                 operands: Operands::default(),
+                wgmma_groups: vec![0; warps.len()],
                 responses: VecDeque::new(),
                 staging: Vec::new(),
                 accumulator: Vec::new(),

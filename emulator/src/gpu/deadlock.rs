@@ -136,6 +136,9 @@ fn explain(program: &Program, units: &Units, warp: &Warp, path: &Path) -> (Suspi
             Suspicion::Divergence,
             format!("lanes {lanes:#010x} of the warp, which must execute this instruction too"),
         ),
+        Some(Wait::Warpgroup) => {
+            (Suspicion::Barrier, "the rest of its warpgroup to issue the same `wgmma`".to_owned())
+        }
         Some(Wait::TmemColumns(columns)) => {
             (Suspicion::Resource, format!("{columns} free columns of tensor memory"))
         }

@@ -68,6 +68,12 @@ pub(super) fn warps_per_block(shape: &Shape) -> usize {
     (shape.threads_per_block() as usize).div_ceil(LANES)
 }
 
+/// The warps, numbered within the cluster, of the warpgroup that has `warp`.
+pub(super) fn warpgroup(warp: u32, warps_per_block: u32) -> std::ops::Range<u32> {
+    let (block_start, first) = (warp - warp % warps_per_block, warp - warp % warps_per_block % 4);
+    first..(first + 4).min(block_start + warps_per_block)
+}
+
 fn cluster_state_bytes(program: &Program) -> u64 {
     let threads = (warps_per_block(&program.shape) * LANES) as u64
         * u64::from(program.shape.blocks_per_cluster());

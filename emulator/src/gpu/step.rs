@@ -37,6 +37,8 @@ pub(super) enum Wait {
     ClusterBarrier,
     /// These lanes of the warp must come to the same instruction.
     Lanes(u32),
+    /// The other warps must commit the `wgmma` group too.
+    Warpgroup,
     TmemColumns(u32),
     PeerAllocation,
 }
@@ -61,7 +63,7 @@ pub(super) struct Step<'s, 'a> {
     /// The warp's number in its block.
     pub warp: usize,
     /// The warp's number in its cluster.
-    actor: u32,
+    pub actor: u32,
     /// The lanes that have not exited.
     pub live: u32,
     /// The lanes that execute the instruction.

@@ -9,10 +9,11 @@ use tilesim_isa::mma::{Accumulator, DEPTH_BYTES};
 
 use super::cluster::Units;
 use super::illegal;
+use super::limits::{warpgroup, warps_per_block};
 use super::operand::Source;
 use super::order::Order;
 use super::registers::Lanes;
-use super::step::{Context, Flow, Step};
+use super::step::{Context, Flow, Step, Wait};
 use crate::Fault;
 use crate::gpu::access::Route;
 use crate::tensor_core::{Side, multiply_accumulate};
@@ -27,9 +28,21 @@ impl Step<'_, '_> {
         match *op {
             WgmmaOp::Mma(ref mma) => self.multiply(mma)?,
             WgmmaOp::Fence => {}
-            WgmmaOp::CommitGroup => self.tell(Order::commit_wgmma_group),
+            WgmmaOp::CommitGroup => {
+                let actor = self.actor as usize;
+                self.units.wgmma_groups[actor] += 1;
+                self.tell(Order::commit_wgmma_group);
+            }
             WgmmaOp::WaitGroup { newest_pending } => {
-                self.tell(|order, warp| order.await_wgmma_groups(warp, newest_pending))
+                // A group is the whole warpgroup's, so it is not over before every warp has issued it.
+                let groups = &self.units.wgmma_groups;
+                let awaited = groups[self.actor as usize].saturating_sub(newest_pending.into());
+                if warpgroup(self.actor, warps_per_block(&self.program.shape) as u32)
+                    .any(|warp| groups[warp as usize] < awaited)
+                {
+                    return Ok(Flow::Blocked(Wait::Warpgroup));
+                }
+                self.tell(|order, warp| order.await_wgmma_groups(warp, newest_pending));
             }
         }
         Ok(Flow::Next)

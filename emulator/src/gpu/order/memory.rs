@@ -6,6 +6,7 @@ use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, TmemAddress};
 
 use super::{Conflict, Hazard, Order, Own, Place, Side, Stamp, Stream, Streams, Warp, own};
 use crate::gpu::access::{Access, Route};
+use crate::gpu::limits::warpgroup;
 use crate::gpu::memory::SharedPointer;
 use crate::shadow::{GRANULE, History, granules, supersede};
 
@@ -260,8 +261,7 @@ impl Judge<'_> {
         }
         let is_own = earlier.warp == later.warp
             || (!self.strict
-                && super::synchronization::warpgroup(earlier.warp, self.warps_per_block)
-                    .contains(&later.warp));
+                && warpgroup(earlier.warp, self.warps_per_block).contains(&later.warp));
         let is_release = earlier.route == Route::TmemRelease || later.route == Route::TmemRelease;
         let is_handed_over =
             self.warp.taken_over.get(own(earlier.warp, Own::HandedOver)) >= old.issued;

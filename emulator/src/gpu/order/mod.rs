@@ -38,6 +38,8 @@ enum Own {
 }
 
 const OWN_TIMELINES: usize = 4;
+/// A warp further ahead of its warpgroup than this passes on more than it should, which hides races.
+const REMEMBERED_GROUPS: usize = 8;
 
 fn own(warp: u32, which: Own) -> usize {
     warp as usize * OWN_TIMELINES + which as usize
@@ -133,6 +135,8 @@ struct Warp {
     taken_over: Clock,
     /// The lanes that have issued bulk copies.
     bulk_lanes: u32,
+    /// What is known once one of its latest `wgmma` groups is over, by the group's epoch.
+    wgmma_groups: [Clock; REMEMBERED_GROUPS],
     accumulators: accumulators::InFlight,
 }
 

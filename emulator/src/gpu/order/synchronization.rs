@@ -5,9 +5,10 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::barrier::Fence;
 
-use super::{Conflict, Hazard, Order, Own, Place, Side, Stamp, Stream, own};
+use super::{Conflict, Hazard, Order, Own, Place, REMEMBERED_GROUPS, Side, Stamp, Stream, own};
 use crate::clock::Clock;
 use crate::gpu::access::Access;
+use crate::gpu::limits::warpgroup;
 use crate::gpu::members;
 
 /// Atomics whose addresses agree modulo this many words are taken to order each other.
@@ -33,12 +34,6 @@ pub(super) struct Barriers {
     atomics: FxHashMap<u64, Clock>,
     /// Each block's latest allocation of tensor memory as one of a pair.
     paired_allocations: FxHashMap<usize, (Stamp, Side)>,
-}
-
-/// The warps, numbered within the cluster, of the warpgroup that has `warp`.
-pub(super) fn warpgroup(warp: u32, warps_per_block: u32) -> Range<u32> {
-    let (block_start, first) = (warp - warp % warps_per_block, warp - warp % warps_per_block % 4);
-    first..(first + 4).min(block_start + warps_per_block)
 }
 
 impl Order {
@@ -154,13 +149,26 @@ impl Order {
     }
 
     pub fn commit_wgmma_group(&mut self, warp: u32) {
-        let epoch = self.streams.close(Stream::Wgmma { warp }).epoch;
-        let committed = Stamp { epoch, ..*self.streams.open(Stream::WgmmaCommitted { warp }) };
-        committed.end_in(&mut self.warps[warp as usize].clock);
+        let group = self.streams.close(Stream::Wgmma { warp });
+        let committed =
+            Stamp { epoch: group.epoch, ..*self.streams.open(Stream::WgmmaCommitted { warp }) };
+        let state = &mut self.warps[warp as usize];
+        committed.end_in(&mut state.clock);
+        let known = &mut state.wgmma_groups[group.epoch as usize % REMEMBERED_GROUPS];
+        known.clone_from(&state.clock);
+        group.end_in(known);
+        self.tick(warp);
     }
 
+    /// One warp's wait stands for its warpgroup's: Mosaic and CUTLASS both let a single thread
+    /// release an operand after it.
     pub fn await_wgmma_groups(&mut self, warp: u32, newest_pending: u32) {
-        self.await_groups(warp, Stream::Wgmma { warp }, newest_pending);
+        let epoch = self.await_groups(warp, Stream::Wgmma { warp }, newest_pending);
+        for other in warpgroup(warp, self.warps_per_block).filter(|_| !self.strict && epoch > 0) {
+            if let Ok([own, other]) = self.warps.get_disjoint_mut([warp as usize, other as usize]) {
+                own.clock.join(&other.wgmma_groups[epoch as usize % REMEMBERED_GROUPS]);
+            }
+        }
     }
 
     /// `tcgen05.wait::ld` or `tcgen05.wait::st`.
@@ -169,10 +177,12 @@ impl Order {
         self.streams.close(stream).end_in(&mut self.warps[warp as usize].clock);
     }
 
-    fn await_groups(&mut self, warp: u32, stream: Stream, newest_pending: u32) {
+    /// Returns the epoch that is now over.
+    fn await_groups(&mut self, warp: u32, stream: Stream, newest_pending: u32) -> u32 {
         let open = *self.streams.open(stream);
-        Stamp { epoch: (open.epoch - 1).saturating_sub(newest_pending), ..open }
-            .end_in(&mut self.warps[warp as usize].clock);
+        let over = Stamp { epoch: (open.epoch - 1).saturating_sub(newest_pending), ..open };
+        over.end_in(&mut self.warps[warp as usize].clock);
+        over.epoch
     }
 
     pub fn allocate_paired(&mut self, access: Access, block: usize) {
