@@ -90,6 +90,9 @@ def _measure(name: str, size: int, repeats: int) -> str:
         result = kernel(*narrow).block_until_ready()
         emulated = min(_seconds(kernel, *narrow) for _ in range(repeats))
     memory = _peak_megabytes() - jax_alone
+    with tilesim.emulate(workload.target, checks="off"):
+        kernel(*narrow)
+        unchecked = min(_seconds(kernel, *narrow) for _ in range(repeats))
     yardstick = min(_seconds(plain, *wide) for _ in range(5 * repeats))
 
     error = np.abs(np.asarray(result, np.float32) - expected).max() / np.abs(expected).max()
@@ -97,7 +100,7 @@ def _measure(name: str, size: int, repeats: int) -> str:
         raise AssertionError(f"{name} is wrong: its error is {error:.1e}")
     return (
         f"| `{name}` | {emulated * 1e3:.0f} ms | {yardstick * 1e3:.1f} ms "
-        f"| {emulated / yardstick:.1f} | {memory:.0f} MB | {error:.1e} |"
+        f"| {emulated / yardstick:.1f} | {emulated / unchecked:.1f} | {memory:.0f} MB | {error:.1e} |"
     )
 
 
@@ -112,8 +115,8 @@ def main() -> None:
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
 
-    print("| Workload | tilesim | f32 matmul | Ratio | Memory beyond JAX's | Error |")
-    print("| --- | --- | --- | --- | --- | --- |", flush=True)
+    print("| Workload | tilesim | f32 matmul | Ratio | Checks on ÷ off | Memory | Error |")
+    print("| --- | --- | --- | --- | --- | --- | --- |", flush=True)
     spawn = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         for name in options.names or WORKLOADS:

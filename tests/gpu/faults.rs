@@ -48,8 +48,11 @@ fn tensor_memory_must_be_allocated_and_freed() {
     let alloc = "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [SHARED], 32;";
     let free =
         "ld.shared.u32 %r1, [SHARED]; tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r1, 32;";
-    let store =
-        |address| format!("tcgen05.st.sync.aligned.32x32b.x2.b32 [{address}], {{THREAD, 0}};");
+    let store = |address| {
+        format!(
+            "tcgen05.st.sync.aligned.32x32b.x2.b32 [{address}], {{THREAD, 0}}; tcgen05.wait::st.sync.aligned;"
+        )
+    };
     Ptx::new(&[alloc, &store(30), free]).run().unwrap();
     Ptx::new(&[alloc, &store(31), free]).assert_finding("out-of-bounds", 2, "columns 31..33");
     Ptx::new(&[alloc, &store(32 << 16), free]).assert_finding(

@@ -71,5 +71,7 @@ fn cancelled_blocks_are_dealt_out_by_the_seed() {
 fn one_block_can_cancel_all_while_the_others_wait_for_it() {
     let wait = "setp.eq.u32 %p0, %ctaid.x, 0; @%p0 bra go;
         spin: ld.acquire.gpu.global.u32 %r0, [OUTPUT+28]; setp.eq.u32 %p1, %r0, 0; @%p1 bra spin; go:";
-    assert_eq!(steal_work(wait).run().unwrap(), [1, 2, 3, 1, 1, 1, 1, 1]);
+    let mut kernel = steal_work(wait);
+    kernel.lines[1] = kernel.lines[1].replace("st.global", "st.release.gpu.global");
+    assert_eq!(kernel.run().unwrap(), [1, 2, 3, 1, 1, 1, 1, 1]);
 }

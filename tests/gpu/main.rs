@@ -5,6 +5,8 @@ mod control_flow;
 mod faults;
 mod folding;
 mod grid;
+mod interleavings;
 mod kernel;
 mod mma_sync;
+mod races;
 mod synchronization;

@@ -29,17 +29,21 @@ def operand(seed, shape, dtype):
     return values.astype(dtype)
 
 
-def check(target, matmul, shape, dtype, addend=0, **options):
+def check(target, matmul, shape, dtype, addend=0, warns=False, **options):
     m, n, k = shape
     a, b = operand(0, (m, k), dtype), operand(1, (k, n), dtype)
-    with tilesim.emulate(target, **options) as run:
+    lagging_warp = pytest.warns(tilesim.KernelWarning, match="one warp arrived")
+    with (
+        lagging_warp if warns else contextlib.nullcontext(),
+        tilesim.emulate(target, **options) as run,
+    ):
         result = np.asarray(jax.jit(matmul)(a, b))
     expected = a.astype(np.float64) @ b.astype(np.float64) + np.asarray(addend, np.float64)
     assert result.shape == expected.shape
     error = np.abs(result.astype(np.float64) - expected).max() / np.abs(expected).max()
     assert error <= TOLERANCE[dtype]
     assert len(run.launches) == 1
-    assert run.findings == []
+    assert len(run.findings) == warns
     return result
 
 
@@ -125,7 +129,9 @@ def test_blackwell_with_more_tiles_than_the_chip_holds(collective):
 def test_blackwell_bits_do_not_depend_on_who_takes_a_tile(collective):
     matmul = blackwell_matmul((128, 64, 64), 3, collective)
     first, second = (
-        check("b200", matmul, (512, 512, 256), F16, resident_clusters=clusters, seed=seed)
-        for clusters, seed in [(1, 0), (3, 7)]
+        check(
+            "b200", matmul, (512, 512, 256), F16, warns=collective, resident_clusters=n, seed=seed
+        )
+        for n, seed in [(1, 0), (3, 7)]
     )
     np.testing.assert_array_equal(first, second)

@@ -12,6 +12,8 @@ pub(in crate::gpu) enum Hazard {
     Unordered,
     /// The other access is a `wgmma` that is not awaited, though a later one has been committed.
     OlderWgmma,
+    /// The other access is a warp's read, which is ordered only for another warp of its warpgroup.
+    LaggingWarp,
     /// The two are in different clusters.
     OtherCluster,
     ProxyFence,

@@ -25,6 +25,12 @@ impl Conflict {
                 "a later `wgmma` was issued, and JAX documents that this awaits the earlier one, but it emits no wait",
                 "call `plgpu.wgmma_wait(1)` after the later `wgmma`",
             ),
+            Hazard::LaggingWarp => (
+                Kind::Race,
+                format!("{this} of {buffer} could overtake {that} in another block"),
+                "one warp arrived on the cluster barrier for its warpgroup, and nothing makes it wait for the other three",
+                "give the cluster barrier `orders_tensor_core=True`, which gathers the warpgroup first",
+            ),
             Hazard::OtherCluster => (
                 Kind::Race,
                 format!("{this} of {buffer} races with {that} of another block"),
@@ -88,7 +94,8 @@ impl Conflict {
         let [actor, other_actor] = actors;
         Finding {
             kind,
-            severity: if matches!(hazard, Hazard::OlderWgmma | Hazard::Spill) {
+            severity: if matches!(hazard, Hazard::OlderWgmma | Hazard::LaggingWarp | Hazard::Spill)
+            {
                 Severity::Warning
             } else {
                 Severity::Error
