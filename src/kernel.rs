@@ -1,6 +1,7 @@
 //! From a launch to its outputs.
 
-use tilesim_emulator::Stop;
+use tilesim_emulator::{Actor, Fault, Kind, Stop};
+use tilesim_isa::gpu::tma::TensorMapError;
 
 use crate::{Array, Buffers, Chip, Finding, Launch, Options, Report, Unsupported};
 
@@ -34,6 +35,19 @@ impl From<tilesim_frontend::Error> for Error {
     fn from(error: tilesim_frontend::Error) -> Self {
         match error {
             tilesim_frontend::Error::Unsupported(unsupported) => Error::Unsupported(unsupported),
+            tilesim_frontend::Error::TensorMap { cause, site } => {
+                let mut fault = Fault::new(Kind::IllegalInstruction, cause.to_string()).with_note(
+                    "the driver would refuse to build the map, and the kernel would not start",
+                );
+                if let TensorMapError::Address { alignment, .. }
+                | TensorMapError::Stride { alignment, .. } = cause
+                {
+                    fault = fault.with_help(format!(
+                        "pad the array, so that each row that TMA copies starts on a multiple of {alignment} bytes"
+                    ));
+                }
+                fault.at(&site, Actor::Launch).into()
+            }
             other => Error::Invalid(other.to_string()),
         }
     }

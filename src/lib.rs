@@ -1,7 +1,8 @@
 //! Runs Hopper, Blackwell and TPU kernels on a CPU.
 //!
 //! For a whole kernel, a [`Launch`] describes it as JAX lowered it. [`Kernel::lower`] reads it once,
-//! and [`Kernel::run`] executes it on plain byte buffers.
+//! and [`Kernel::run`] executes it on plain byte buffers. What is wrong with it comes back as a
+//! [`Finding`], which serde can serialise and [`render`] lays out for people.
 //!
 //! For one copy, MMA or block pipeline, [`config`] says whether it is legal and [`single`] runs it.
 
@@ -9,13 +10,16 @@
 pub mod cli;
 mod kernel;
 mod read;
+mod report;
 mod verdict;
 
 pub use kernel::{Error, Kernel};
+pub use report::render;
 pub use tilesim_emulator::{
-    Actor, Buffers, Checks, Finding, Interrupt, Kind, Options, Party, Report, Severity,
+    Actor, Buffers, Checks, Finding, Ignore, Interrupt, Kind, Options, Party, Report, Severity,
 };
-pub use tilesim_frontend::{Array, Launch, MeshAxis};
+pub use tilesim_frontend::{Array, Launch, MeshAxis, Scratch, ScratchMemory};
+pub use tilesim_isa::gpu::ElementLayout;
 pub use tilesim_isa::number::{Dtype, Float};
 pub use tilesim_isa::target::Chip;
 pub use tilesim_isa::{Site, Target, Unsupported};

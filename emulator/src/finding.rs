@@ -1,6 +1,7 @@
 //! What is wrong with a kernel, as data.
 
 use std::fmt;
+use std::str::FromStr;
 
 use serde::Serialize;
 use tilesim_isa::{Site, Unsupported};
@@ -21,6 +22,32 @@ pub enum Kind {
     PipelineMisuse,
     IllegalInstruction,
     Assertion,
+}
+
+impl Kind {
+    pub const ALL: [Kind; 10] = [
+        Kind::Race,
+        Kind::MissingFence,
+        Kind::Deadlock,
+        Kind::BarrierMisuse,
+        Kind::Uninitialized,
+        Kind::OutOfBounds,
+        Kind::ResourceLimit,
+        Kind::PipelineMisuse,
+        Kind::IllegalInstruction,
+        Kind::Assertion,
+    ];
+}
+
+impl FromStr for Kind {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Kind, String> {
+        Kind::ALL.into_iter().find(|&kind| <&str>::from(kind) == name).ok_or_else(|| {
+            let kinds = Kind::ALL.map(<&str>::from).join(", ");
+            format!("{name:?} is not a kind of finding; the kinds are {kinds}")
+        })
+    }
 }
 
 impl From<Kind> for &'static str {
@@ -107,6 +134,11 @@ impl fmt::Display for Finding {
         self.notes.iter().try_for_each(|note| write!(f, "\n  = note: {note}"))?;
         self.help.iter().try_for_each(|help| write!(f, "\n  = help: {help}"))
     }
+}
+
+/// A buffer as a sentence has it: the kernel's own name in backticks, and a description as it is.
+pub(crate) fn quoted(buffer: &str) -> String {
+    if buffer.contains(' ') { buffer.to_owned() } else { format!("`{buffer}`") }
 }
 
 /// Why a unit or a memory refused an operation. The executor adds who asked, and where.

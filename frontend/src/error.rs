@@ -1,5 +1,6 @@
 //! Why a launch could not be lowered.
 
+use tilesim_isa::gpu::tma::TensorMapError;
 use tilesim_isa::{Site, Unsupported};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -10,6 +11,9 @@ pub enum Error {
     /// The launch contradicts itself, or no device compiler would accept its module.
     #[error("invalid kernel: {cause}, at {site}")]
     Invalid { cause: String, site: Site },
+    /// The module is well formed, but the driver would refuse one of its tensor maps.
+    #[error("{cause}, at {site}")]
+    TensorMap { cause: TensorMapError, site: Site },
     #[error(transparent)]
     Unsupported(#[from] Unsupported),
 }

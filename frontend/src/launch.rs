@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use tilesim_isa::gpu::ElementLayout;
 use tilesim_isa::number::Dtype;
 use tilesim_isa::{Site, Target};
 
@@ -32,6 +33,9 @@ pub struct Launch {
     /// The axes of the enclosing `shard_map`, outermost first.
     #[serde(default)]
     pub mesh: Vec<MeshAxis>,
+    /// What findings call a GPU kernel's scratch buffers, which have no names in the module.
+    #[serde(default)]
+    pub scratch: Vec<Scratch>,
 }
 
 /// A dense, row-major operand or result.
@@ -53,6 +57,25 @@ pub struct Array {
 pub struct MeshAxis {
     pub name: String,
     pub size: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scratch {
+    pub name: String,
+    pub memory: ScratchMemory,
+    /// In bytes of dynamic shared memory, or in columns of tensor memory.
+    pub start: u32,
+    pub size: u32,
+    #[serde(default)]
+    pub layout: Option<ElementLayout>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ScratchMemory {
+    Shared,
+    Tensor,
 }
 
 impl Launch {

@@ -10,4 +10,4 @@ mod ptx;
 pub mod tpu;
 
 pub use error::Error;
-pub use launch::{Array, Launch, MeshAxis};
+pub use launch::{Array, Launch, MeshAxis, Scratch, ScratchMemory};

@@ -11,7 +11,7 @@ use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 use tilesim::config::{ConfigFile, Syntax, Verdict};
-use tilesim::{Checks, Chip, Dtype, Error, Finding, Options, Report, Target};
+use tilesim::{Checks, Chip, Dtype, Error, Finding, Ignore, Report, Target};
 
 pyo3::create_exception!(_native, Failure, PyException, "Holds the JSON of a failed lowering.");
 
@@ -76,6 +76,37 @@ impl Interrupt {
 }
 
 #[pyclass(frozen)]
+struct Options(tilesim::Options);
+
+#[pymethods]
+impl Options {
+    /// Each of `ignore` is a kind, a file and a line.
+    #[new]
+    fn new(
+        checks: &str,
+        strict: bool,
+        ignore: Vec<(String, String, u32)>,
+        seed: u64,
+        resident_clusters: Option<NonZeroU32>,
+    ) -> PyResult<Self> {
+        let mut options = tilesim::Options::default();
+        options.checks = match checks {
+            "raise" => Checks::Raise,
+            "warn" => Checks::Warn,
+            "off" => Checks::Off,
+            other => return Err(value_error(format!("unknown checks {other:?}"))),
+        };
+        options.strict = strict;
+        for (kind, file, line) in ignore {
+            options.ignore.push(Ignore { kind: kind.parse().map_err(value_error)?, file, line });
+        }
+        options.seed = seed;
+        options.resident_clusters = resident_clusters;
+        Ok(Options(options))
+    }
+}
+
+#[pyclass(frozen)]
 struct Kernel(tilesim::Kernel);
 
 #[pymethods]
@@ -86,38 +117,29 @@ impl Kernel {
             let launch = serde_json::from_str(launch);
             tilesim::Kernel::lower(launch.map_err(|error| Error::Invalid(error.to_string()))?)
         };
-        let kernel = py.detach(|| guarded(lower));
+        let kernel = py.detach(|| guarded(None, lower));
         kernel.map(Kernel).map_err(|failure| Failure::new_err(failure.to_string()))
     }
 
     /// Returns the run's findings, prints and failure, if any, as JSON.
-    #[pyo3(signature = (inputs, outputs, *, checks, seed, resident_clusters, interrupt))]
     fn run(
         &self,
         inputs: Vec<PyBuffer<u8>>,
         outputs: Vec<PyBuffer<u8>>,
-        checks: &str,
-        seed: u64,
-        resident_clusters: Option<NonZeroU32>,
+        options: &Options,
         interrupt: &Bound<'_, Interrupt>,
     ) -> PyResult<String> {
-        let mut options = Options::default();
-        options.checks = match checks {
-            "raise" => Checks::Raise,
-            "warn" => Checks::Warn,
-            "off" => Checks::Off,
-            other => return Err(value_error(format!("unknown checks {other:?}"))),
-        };
-        options.seed = seed;
-        options.resident_clusters = resident_clusters;
+        let mut options = options.0.clone();
+        let seed = Some(options.seed);
         options.interrupt = interrupt.get().0.clone();
 
         let mut report = Report::default();
         let result = buffers::lend(&inputs, &outputs, |buffers| {
-            interrupt.py().detach(|| guarded(|| self.0.run(buffers, &options, &mut report)))
+            interrupt.py().detach(|| guarded(seed, || self.0.run(buffers, &options, &mut report)))
         });
         let failure = result.map_err(value_error)?.err();
-        let findings: Vec<_> = report.findings.iter().map(finding_json).collect();
+        let findings: Vec<_> =
+            report.findings.iter().map(|finding| finding_json(finding, seed)).collect();
         let outcome =
             json!({ "findings": findings, "printed": report.printed, "failure": failure });
         Ok(outcome.to_string())
@@ -125,9 +147,9 @@ impl Kernel {
 }
 
 /// Runs `work`, and describes its error or its panic.
-fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Value> {
+fn guarded<T>(seed: Option<u64>, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Value> {
     match catch_unwind(AssertUnwindSafe(work)) {
-        Ok(result) => result.map_err(|error| error_json(&error)),
+        Ok(result) => result.map_err(|error| error_json(&error, seed)),
         Err(panic) => {
             let formatted = panic.downcast_ref::<String>().map(String::as_str);
             let cause = formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
@@ -136,10 +158,12 @@ fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Value> {
     }
 }
 
-fn error_json(error: &Error) -> Value {
+fn error_json(error: &Error, seed: Option<u64>) -> Value {
     let text = error.to_string();
     match error {
-        Error::Finding(finding) => json!({ "type": "finding", "finding": finding_json(finding) }),
+        Error::Finding(finding) => {
+            json!({ "type": "finding", "finding": finding_json(finding, seed) })
+        }
         Error::Unsupported(cause) => {
             json!({ "type": "unsupported", "text": text, "site": cause.site })
         }
@@ -148,9 +172,11 @@ fn error_json(error: &Error) -> Value {
     }
 }
 
-fn finding_json(finding: &Finding) -> Value {
-    let party =
-        |party: &tilesim::Party| json!({ "site": party.site, "where": party.actor.to_string() });
+fn finding_json(finding: &Finding, seed: Option<u64>) -> Value {
+    let party = |party: &tilesim::Party| {
+        let (site, actor) = (&party.site, party.actor.to_string());
+        json!({ "file": site.file, "line": site.line, "where": actor, "action": party.action })
+    };
     json!({
         "kind": finding.kind,
         "severity": finding.severity,
@@ -159,7 +185,10 @@ fn finding_json(finding: &Finding) -> Value {
         "other": finding.other.as_ref().map(party),
         "buffer": finding.buffer,
         "index": finding.index,
-        "report": finding.to_string(),
+        "notes": finding.notes,
+    "help": finding.help,
+    "seed": seed,
+    "report": tilesim::render(finding, seed),
     })
 }
 
@@ -170,5 +199,7 @@ fn value_error(cause: impl ToString) -> PyErr {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Failure, Interrupt, Kernel, check, command, describe_target, is_known_dtype};
+    use super::{
+        Failure, Interrupt, Kernel, Options, check, command, describe_target, is_known_dtype,
+    };
 }

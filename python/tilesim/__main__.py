@@ -35,6 +35,17 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--seed", type=int, default=0, help="picks among the legal schedules")
     parser.add_argument(
+        "--strict", action="store_true", help="holds kernels to the letter of the manual"
+    )
+    parser.add_argument(
+        "--ignore",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("KIND", "FILE:LINE"),
+        help="drops the findings of a kind at a line; may be repeated",
+    )
+    parser.add_argument(
         "--resident-clusters", type=int, metavar="N", help="how many clusters a GPU holds at once"
     )
     parser.add_argument("script", help="a Python file")
@@ -50,6 +61,8 @@ def main(argv: Sequence[str]) -> Status:
             options.target,
             checks=options.checks,
             seed=options.seed,
+            strict=options.strict,
+            ignore=options.ignore,
             resident_clusters=options.resident_clusters,
         )
     except ValueError as error:

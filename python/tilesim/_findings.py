@@ -1,6 +1,7 @@
 """What tilesim reports, built from the records of the native module."""
 
 import dataclasses
+import json
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ class Party:
     file: str
     line: int
     where: str
+    action: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,14 +29,33 @@ class Finding:
     line: int
     where: str
     """The warp or core, and its place in the grid."""
+    action: str
+    """What it does there, such as "reads". It may be empty."""
     other: Party | None
     buffer: str | None
     index: tuple[int, ...] | None
     """The element of `buffer`."""
+    notes: tuple[str, ...]
+    help: str | None
+    """The likely fix."""
+    seed: int | None
+    """The seed that replays it; `None` if it was found before the kernel ran."""
     report: str = dataclasses.field(repr=False)
 
     def __str__(self) -> str:
         return self.report
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+
+def repeats(finding: Finding, earlier: Finding) -> bool:
+    """Whether the two are of one kind and severity, at one pair of lines in either order."""
+
+    def key(one: Finding) -> object:
+        return one.kind, one.severity, {(s.file, s.line) for s in (one, one.other) if s is not None}
+
+    return key(finding) == key(earlier)
 
 
 class KernelError(Exception):
@@ -66,23 +87,19 @@ def unsupported(what: str, site: Site) -> Unsupported:
 
 
 def read_finding(record: Mapping[str, Any]) -> Finding:
-    at = _read_party(record["at"])
     return Finding(
         kind=record["kind"],
         severity=record["severity"],
         message=record["message"],
-        file=at.file,
-        line=at.line,
-        where=at.where,
-        other=record["other"] and _read_party(record["other"]),
+        **record["at"],
+        other=record["other"] and Party(**record["other"]),
         buffer=record["buffer"],
         index=None if record["index"] is None else tuple(record["index"]),
+        notes=tuple(record["notes"]),
+        help=record["help"],
+        seed=record["seed"],
         report=record["report"],
     )
-
-
-def _read_party(record: Mapping[str, Any]) -> Party:
-    return Party(record["site"]["file"], record["site"]["line"], record["where"])
 
 
 def read_failure(record: Mapping[str, Any]) -> Exception:

@@ -9,6 +9,7 @@ import contextvars
 import dataclasses
 import functools
 import importlib
+import inspect
 import math
 import os
 import threading
@@ -24,6 +25,7 @@ import numpy as np
 from tilesim._ctrl_c import shield
 from tilesim._findings import unsupported
 from tilesim._launch import Array, Launch, MeshAxis, Site, Target
+from tilesim._names import Allocation, Names, element_layout, shared_allocation
 
 KNOWN_VERSIONS = ("0.11.1", "0.11.2", "0.12.1")
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -63,6 +65,13 @@ mpmd = _private("jax._src.pallas.mpmd", "_mpmd_map_mgpu_lowering", "_mpmd_map_tp
 gpu = _private("jax.experimental.mosaic.gpu.core", "_mosaic_gpu_lowering_rule", "_kernel_to_module")
 gpu_attention = _private("jax.experimental.pallas.ops.gpu.attention_mgpu", "cuda_versions")
 gpu_rules = _private("jax._src.pallas.mosaic_gpu.pallas_call_registration")
+gpu_lowering = _private(
+    "jax._src.pallas.mosaic_gpu.lowering", "ModuleContext", "lower_jaxpr_to_mosaic_gpu"
+)
+gpu_dialect = _private("jax.experimental.mosaic.gpu.dialect_lowering", "wrap_transformed_memref")
+gpu_launch = _private("jax.experimental.mosaic.gpu.launch_context", "LaunchContext")
+helpers = _private("jax._src.pallas.helpers", "kernel")
+tpu_lowering = _private("jax._src.pallas.mosaic.lowering", "jaxpr_subcomp")
 tpu = _private(
     "jax._src.tpu_custom_call", "_tpu_custom_call_lowering", "_lower_mosaic_module_to_asm"
 )
@@ -77,6 +86,14 @@ _tpu_custom_call = tpu._tpu_custom_call_lowering
 _serialize_tpu_module = tpu._lower_mosaic_module_to_asm
 _user_context = sources.user_context
 _location = mlir.source_info_to_location
+_kernel = helpers.kernel
+_lower_gpu_jaxpr = gpu_lowering.lower_jaxpr_to_mosaic_gpu
+_lower_tpu_jaxpr = tpu_lowering.jaxpr_subcomp
+_scratch_view = gpu_lowering.ModuleContext.scratch_view
+_alloc_tmem = gpu_lowering.ModuleContext.alloc_tmem
+_reserve_barrier = gpu_lowering.ModuleContext.reserve_barrier
+_wrap_transformed = gpu_dialect.wrap_transformed_memref
+_alloc_host_scratch = gpu_launch.LaunchContext._alloc_scratch
 _ABSENT = property()  # Reading it raises AttributeError.
 _DEVICE_FACTS = ("compute_capability", "core_count", "shared_memory_per_block_optin", "num_cores")
 
@@ -94,6 +111,7 @@ class _Source:
     input_names: Sequence[str | None] = ()
     output_names: Sequence[str | None] = ()
     function_sites: Mapping[str, Site] = dataclasses.field(default_factory=dict)
+    names: Names = dataclasses.field(default_factory=Names)
 
 
 _source: contextvars.ContextVar[_Source | None] = contextvars.ContextVar("source", default=None)
@@ -150,6 +168,7 @@ class Hook:
         yield mock.patch.object(gpu, "_mosaic_gpu_lowering_rule", self._gpu_kernel)
         yield mock.patch.object(tpu, "_lower_mosaic_module_to_asm", self._keep_tpu_module)
         yield mock.patch.object(tpu, "_tpu_custom_call_lowering", self._tpu_kernel)
+        yield from _naming_patches()
         yield _on_cpu(gpu.mosaic_gpu_p, self._gpu_kernel)
         yield _on_cpu(tpu.tpu_custom_call_p, self._tpu_kernel)
         yield _on_cpu(pallas_call.pallas_call_p, self._pallas_call)
@@ -256,6 +275,7 @@ class Hook:
             function_sites=source.function_sites,
             compiler_params={key: value for key, value in settings.items() if value is not None},
             mesh=tuple(MeshAxis(str(axis), size) for axis, size in mesh.items()),
+            scratch=source.names.scratch(),
         )
         execute = self._prepare(launch)
         self._has_kernels = True
@@ -368,9 +388,7 @@ def _lowering(
     ctx: Any, jaxpr: Any, name: str | None, grid_bounds: int, sites: Mapping[str, Site]
 ) -> Iterator[None]:
     """Tells `_emit` about the jaxpr whose lowering is about to call it."""
-    # `plgpu.kernel` hides the user's function in one of its own, which takes `*refs`.
-    arguments = jaxpr.debug_info.arg_names if _is_users(jaxpr) else None
-    names = [None] * grid_bounds + [argument or None for argument in arguments or ()]
+    names = [None] * grid_bounds + [argument or None for argument in _argument_names(jaxpr)]
     inputs, outputs = len(ctx.avals_in), len(ctx.avals_out)
     name = name or jaxpr.debug_info.func_name
     token = _source.set(_Source(name, names[:inputs], names[inputs : inputs + outputs], sites))
@@ -378,6 +396,135 @@ def _lowering(
         yield
     finally:
         _source.reset(token)
+
+
+def _argument_names(jaxpr: Any) -> Sequence[str]:
+    names = jaxpr.debug_info.arg_names if _is_users(jaxpr) else None
+    return names if names and len(names) == len(jaxpr.invars) else ()
+
+
+def _naming_patches() -> Iterator[contextlib.AbstractContextManager[Any]]:
+    """They let findings use the user's names and lines, and change nothing that a kernel does."""
+    yield mock.patch.object(helpers, "kernel", _kernel_with_names)
+    yield mock.patch.object(tpu_lowering, "jaxpr_subcomp", _lower_tpu_jaxpr_with_names)
+    yield mock.patch.object(gpu_lowering, "lower_jaxpr_to_mosaic_gpu", _lower_gpu_jaxpr_with_names)
+    yield mock.patch.object(gpu_dialect, "wrap_transformed_memref", _note_transforms)
+    yield mock.patch.object(gpu_launch.LaunchContext, "_alloc_scratch", _locate_tensor_map)
+    yield mock.patch.multiple(
+        gpu_lowering.ModuleContext,
+        scratch_view=_noted_scratch_view,
+        alloc_tmem=_noted_tmem,
+        reserve_barrier=_noted_barrier,
+    )
+
+
+def _names() -> Names:
+    return (_source.get() or _Source()).names
+
+
+def _kernel_with_names(body: Any, *args: Any, **kwargs: Any) -> Any:
+    """`plgpu.kernel` hides the user's function in one of its own, which takes `*refs`."""
+    if getattr(body, "__qualname__", "") == "kernel.<locals>.kernel_body":
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            hidden = inspect.getclosurevars(body).nonlocals["body"]
+            # The scratch arguments come later, so they must be optional.
+            parameters = [
+                one if one.kind == one.VAR_POSITIONAL else one.replace(default=None)
+                for one in inspect.signature(hidden).parameters.values()
+                if one.kind <= one.VAR_POSITIONAL
+            ]
+            body.__signature__ = inspect.Signature(parameters)
+            while isinstance(hidden, functools.partial):
+                hidden = hidden.func
+            body.__wrapped__ = hidden
+    return _kernel(body, *args, **kwargs)
+
+
+def _lower_tpu_jaxpr_with_names(ctx: Any, jaxpr: Any, *args: Any) -> Any:
+    for name, ref in zip(_argument_names(jaxpr), args, strict=False):
+        op = _definition(ref)
+        if name and op is not None and op.name in ("memref.alloca", "tpu.sem_alloc"):
+            op.location = ir.Location.name(f"ref {name}", op.location)
+    return _lower_tpu_jaxpr(ctx, jaxpr, *args)
+
+
+def _lower_gpu_jaxpr_with_names(
+    module: Any, launch: Any, jaxpr: Any, args: Sequence[Any], *rest: Any, **options: Any
+) -> Any:
+    _names().bind(_argument_names(jaxpr), args)
+    return _lower_gpu_jaxpr(module, launch, jaxpr, args, *rest, **options)
+
+
+@contextlib.contextmanager
+def _noted_scratch_view(module: Any, struct: Any, **options: Any) -> Iterator[Any]:
+    start, bits = module.smem_used_bytes, jax.dtypes.itemsize_bits(struct.dtype)
+    allocation = shared_allocation(start, struct.shape, bits, options.get("transforms"))
+    with _scratch_view(module, struct, **options) as ref, _names().scope(ref, allocation):
+        yield ref
+
+
+@contextlib.contextmanager
+def _noted_tmem(module: Any, struct: Any, **options: Any) -> Iterator[Any]:
+    start = module.tmem_used_cols
+    with _alloc_tmem(module, struct, **options) as ref:
+        # Pallas allocates once, so its columns count from the first.
+        allocation = Allocation("tensor", start, module.tmem_used_cols - start)
+        packing = options["layout"].vector_length
+        if (
+            options.get("transforms") == ()
+            and options["layout"] == gpu_lowering.tcgen05.tmem_default_layout(packing)
+            and struct.shape == (gpu_lowering.tcgen05.TMEM_ROWS, allocation.size * packing)
+        ):
+            allocation.layout = element_layout(struct.shape, 32 // packing)
+        with _names().scope(ref, allocation):
+            yield ref
+
+
+@contextlib.contextmanager
+def _noted_barrier(module: Any, barrier: Any) -> Iterator[Any]:
+    with _reserve_barrier(module, barrier) as ref, contextlib.ExitStack() as stack:
+        inner = getattr(ref, "barrier", ref)
+        op = _definition(getattr(getattr(inner, "barrier_ref", inner), "base_address", None))
+        while op is not None and (start := _view_start(op)) is None:
+            op = _definition(op.operands[0]) if len(op.operands) else None
+        if op is not None and start is not None:
+            allocation = shared_allocation(start, (barrier.num_barriers,), 64, ())
+            stack.enter_context(_names().scope(ref, allocation))
+        yield ref
+
+
+def _note_transforms(view: Any, logical_type: Any, transforms: Any) -> Any:
+    if (op := _definition(view)) is not None and (start := _view_start(op)) is not None:
+        _names().rearrange(start, logical_type.shape, transforms)
+    return _wrap_transformed(view, logical_type, transforms)
+
+
+def _definition(value: object) -> Any:
+    owner = value.owner if isinstance(value, ir.Value) else None
+    return getattr(owner, "operation", None)
+
+
+def _view_start(op: Any) -> int | None:
+    """The byte of dynamic shared memory at which `op` starts a buffer, if it does."""
+    if op.name == "mosaic_gpu.slice_smem":
+        return int(op.attributes["offset"].value)
+    shift = _definition(op.operands[1]) if op.name == "memref.view" else None
+    is_constant = shift is not None and shift.name == "arith.constant"
+    return int(shift.attributes["value"].value) if shift is not None and is_constant else None
+
+
+def _locate_tensor_map(launch: Any, *args: Any, host_init: Any = None, **options: Any) -> Any:
+    """Puts the host code that builds a tensor map on the line of the first copy that uses it."""
+
+    def located_init(host_pointer: Any) -> None:
+        with location:
+            host_init(host_pointer)
+
+    if host_init is not None:
+        options["host_init"] = located_init
+    pointer = _alloc_host_scratch(launch, *args, **options)
+    location = pointer.owner.location
+    return pointer
 
 
 @contextlib.contextmanager

@@ -45,6 +45,23 @@ class MeshAxis:
 
 
 @dataclasses.dataclass(frozen=True)
+class ElementLayout:
+    shape: tuple[int, ...]
+    element_bits: int
+    tile: tuple[int, ...]
+    swizzle: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Scratch:
+    name: str
+    memory: Literal["shared", "tensor"]
+    start: int
+    size: int
+    layout: ElementLayout | None
+
+
+@dataclasses.dataclass(frozen=True)
 class Launch:
     """A kernel as JAX would have handed it to the device compiler."""
 
@@ -59,6 +76,7 @@ class Launch:
     function_sites: Mapping[str, Site]
     compiler_params: Mapping[str, Any]
     mesh: tuple[MeshAxis, ...]
+    scratch: tuple[Scratch, ...]
 
     def to_json(self) -> str:
         """The form that the Rust crate's `Launch` deserialises."""

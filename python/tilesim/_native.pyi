@@ -8,16 +8,24 @@ class Interrupt:
     def request(self) -> None: ...
 
 @final
+class Options:
+    def __new__(
+        cls,
+        checks: str,
+        strict: bool,
+        ignore: Sequence[tuple[str, str, int]],
+        seed: int,
+        resident_clusters: int | None,
+    ) -> Options: ...
+
+@final
 class Kernel:
     def __new__(cls, launch: str) -> Kernel: ...
     def run(
         self,
         inputs: Sequence[Buffer],
         outputs: Sequence[Buffer],
-        *,
-        checks: str,
-        seed: int,
-        resident_clusters: int | None,
+        options: Options,
         interrupt: Interrupt,
     ) -> str: ...
 

@@ -3,9 +3,11 @@
 import contextlib
 import json
 import operator
+import os
+import re
 import sys
 import warnings
-from collections.abc import Buffer, Callable, Sequence
+from collections.abc import Buffer, Callable, Iterable, Sequence
 from types import TracebackType
 from typing import Literal, Self, SupportsIndex, get_args
 
@@ -17,12 +19,14 @@ from tilesim._findings import (
     KernelWarning,
     read_failure,
     read_finding,
+    repeats,
     unsupported,
 )
 from tilesim._float_mode import keeping_subnormals
 from tilesim._launch import Launch, Target
 
 Checks = Literal["raise", "warn", "off"]
+_IGNORE_EXAMPLE = ("race", "kernel.py:12")
 
 
 def emulate(
@@ -30,6 +34,8 @@ def emulate(
     *,
     checks: Checks = "raise",
     seed: int = 0,
+    strict: bool = False,
+    ignore: Iterable[tuple[str, str]] = (),
     resident_clusters: int | None = None,
 ) -> "Run":
     """Returns a context manager in which JAX's Mosaic kernels run on an emulated `target`.
@@ -38,6 +44,9 @@ def emulate(
       target: A chip, such as "h100", "b200" or "tpu-v5e", in any letter case.
       checks: What a finding does to a kernel that could go on. One that cannot always raises.
       seed: Picks among the legal schedules.
+      strict: Holds kernels to the letter of the manual, even where working kernels depart from it.
+      ignore: Findings to drop, such as `[("race", "kernel.py:12")]`: a kind, and the line of
+        either side. The file is a whole path or its last components.
       resident_clusters: How many clusters a GPU holds at once; by default, as many as fit.
     """
     if not isinstance(target, str):
@@ -50,7 +59,22 @@ def emulate(
         resident_clusters = _integer("resident_clusters", resident_clusters, range(1, 2**32))
         if chip.family != "GPU":
             raise ValueError(f"resident_clusters is for GPUs, and {chip.name} is a {chip.family}")
-    return Run(chip, checks, seed, resident_clusters)
+    if not isinstance(strict, bool):
+        raise TypeError(f"strict must be True or False, not {strict!r}")
+    if isinstance(ignore, str) or not isinstance(ignore, Iterable):
+        raise TypeError(f"ignore must be a list such as [{_IGNORE_EXAMPLE}], not {ignore!r}")
+    ignored = [_ignored(entry) for entry in ignore]
+    return Run(chip, _native.Options(checks, strict, ignored, seed, resident_clusters))
+
+
+def _ignored(entry: object) -> tuple[str, str, int]:
+    match entry:
+        case (str(kind), str(place)):
+            if not (parts := re.fullmatch(r"(.+):([1-9][0-9]{0,8})", place)):
+                raise ValueError(f"ignore needs a place such as 'kernel.py:12', not {place!r}")
+            file = os.path.normpath(parts[1])
+            return kind, os.path.abspath(file) if file.startswith("..") else file, int(parts[2])
+    raise TypeError(f"ignore must be a list of pairs such as {_IGNORE_EXAMPLE}, not of {entry!r}")
 
 
 def _integer(name: str, value: object, allowed: range) -> int:
@@ -64,17 +88,13 @@ def _integer(name: str, value: object, allowed: range) -> int:
 class Run:
     """One `emulate` block. JAX runs asynchronously, so its lists are complete once it has ended."""
 
-    def __init__(
-        self, target: Target, checks: Checks, seed: int, resident_clusters: int | None
-    ) -> None:
+    def __init__(self, target: Target, options: _native.Options) -> None:
         self.target = target.name
         self.findings: list[Finding] = []
         self.launches: list[Launch] = []
         """One entry for each time that a kernel ran."""
         self._target = target
-        self._checks = checks
-        self._seed = seed
-        self._resident_clusters = resident_clusters
+        self._options = options
         self._kernels: dict[str, _native.Kernel] = {}
         self._errors: list[Exception] = []
         self._unannounced: list[Finding] = []
@@ -152,21 +172,12 @@ class Run:
         if self._state != "open":
             raise RuntimeError(f"{launch.name} was compiled in a tilesim.emulate block that ended")
         self.launches.append(launch)
-        outcome = json.loads(
-            kernel.run(
-                inputs,
-                outputs,
-                checks=self._checks,
-                seed=self._seed,
-                resident_clusters=self._resident_clusters,
-                interrupt=CTRL_C.interrupt,
-            )
-        )
+        outcome = json.loads(kernel.run(inputs, outputs, self._options, CTRL_C.interrupt))
         if outcome["printed"]:
             sys.stdout.write(outcome["printed"])
             sys.stdout.flush()
         for finding in map(read_finding, outcome["findings"]):
-            if finding not in self.findings:
+            if not any(repeats(finding, earlier) for earlier in self.findings):
                 self.findings.append(finding)
                 self._unannounced.append(finding)
         if outcome["failure"] is not None:

@@ -54,6 +54,7 @@ impl Ptx {
         };
         let count = (self.blocks * self.threads) as usize;
         let kernel = Kernel::lower(Launch {
+            scratch: Vec::new(),
             target: self.target.parse().unwrap(),
             name: "kernel".into(),
             module: self.module(),

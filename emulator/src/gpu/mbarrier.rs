@@ -205,7 +205,11 @@ impl Context<'_> {
 pub(super) fn describe(program: &Program, at: SharedPointer) -> String {
     match at.origin.map(|id| &program.shared_buffers[id.0 as usize]) {
         Some(buffer) => {
-            format!("mbarrier {} of {}", at.offset.saturating_sub(buffer.start) / 8, buffer.name)
+            format!(
+                "mbarrier {} of {}",
+                at.offset.saturating_sub(buffer.start) / 8,
+                crate::finding::quoted(&buffer.name)
+            )
         }
         None => format!("the mbarrier at shared address {:#x}", at.offset),
     }

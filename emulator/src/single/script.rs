@@ -46,6 +46,7 @@ impl Script {
             parameters: Vec::new(),
             global_buffers: Vec::new(),
             shared_buffers: Vec::new(),
+            tmem_buffers: Vec::new(),
             sites: Sites::default(),
             site: SiteId::UNKNOWN,
         };

@@ -14,6 +14,7 @@ pub use mosaic::lower;
 enum Refusal {
     Unsupported(String),
     Invalid(String),
+    TensorMap(tilesim_isa::gpu::tma::TensorMapError),
     /// An error of an operation nested inside this one.
     Located(crate::Error),
 }

@@ -73,7 +73,7 @@ impl<'t> Module<'t> {
         &self.values[value.index()].ty
     }
 
-    /// The name that a block argument's location gives it, such as a kernel's parameter name.
+    /// The name that a value's location gives it, such as a kernel's parameter name.
     pub fn name_of(&self, value: Value) -> Option<&'t str> {
         self.values[value.index()].name
     }

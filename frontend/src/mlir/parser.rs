@@ -90,8 +90,11 @@ impl<'t> Parser<'t> {
         text.group()?;
         text.expect("->")?;
         let results = self.results(text, &names)?;
-        let site = self.locations.trailing(text)?.unwrap_or_default().site;
-        Ok(Operation { name, operands, results, attributes, regions, site })
+        let location = self.locations.trailing(text)?.unwrap_or_default();
+        for result in &results {
+            self.values[result.index()].name = location.name;
+        }
+        Ok(Operation { name, operands, results, attributes, regions, site: location.site })
     }
 
     fn results(&mut self, text: &mut Cursor<'t>, names: &[(&'t str, u32)]) -> Parsed<Vec<Value>> {

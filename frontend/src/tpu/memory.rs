@@ -31,7 +31,13 @@ impl Builder<'_, '_> {
             | "tpu.memref_bitcast" | "tpu.annotate" => self.view(op)?,
             "memref.alloca" | "tpu.sem_alloc" => {
                 let value = self.result(op)?;
-                let buffer = types::buffer(self.module, value, "a scoped buffer", self.site)?;
+                let name = self.module.name_of(value).and_then(|name| name.strip_prefix("ref "));
+                let buffer = types::buffer(
+                    self.module,
+                    value,
+                    name.unwrap_or("a scoped buffer"),
+                    self.site,
+                )?;
                 let result = self.new_reference(value);
                 self.allocations.push(result);
                 self.emit(Op::Allocate { result, buffer });

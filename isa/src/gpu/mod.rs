@@ -6,6 +6,7 @@ pub mod address;
 pub mod alu;
 pub mod barrier;
 pub mod descriptor;
+mod element_layout;
 mod instruction;
 pub mod mbarrier;
 pub mod memory;
@@ -18,8 +19,9 @@ pub mod warp;
 pub mod wgmma;
 
 pub use address::{Address, Space};
+pub use element_layout::ElementLayout;
 pub use instruction::{Guard, Instruction, Op, Reg, Role, Special, Uses};
-pub use program::{GlobalBuffer, Program, Shape, SharedBuffer, SharedId};
+pub use program::{GlobalBuffer, Program, Shape, SharedBuffer, SharedId, TmemBuffer};
 pub use swizzle::Swizzle;
 
 /// The threads of a warp.

@@ -1,6 +1,8 @@
 //! A lowered kernel with its launch geometry.
 
-use super::{Instruction, Reg};
+use std::ops::Range;
+
+use super::{ElementLayout, Instruction, Reg};
 use crate::target::Gpu;
 use crate::{SiteId, Sites};
 
@@ -21,6 +23,7 @@ pub struct Program {
     /// The launch's inputs, then its outputs.
     pub global_buffers: Vec<GlobalBuffer>,
     pub shared_buffers: Vec<SharedBuffer>,
+    pub tmem_buffers: Vec<TmemBuffer>,
     pub sites: Sites,
     /// Where the kernel is launched.
     pub site: SiteId,
@@ -73,4 +76,14 @@ pub struct SharedBuffer {
     /// Its address within a block's shared memory.
     pub start: u32,
     pub bytes: u32,
+    pub layout: Option<ElementLayout>,
+}
+
+/// A part of tensor memory that the kernel has a name for. It serves only to word findings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TmemBuffer {
+    pub name: String,
+    pub columns: Range<u32>,
+    /// As if each lane's columns followed those of the lane before.
+    pub layout: Option<ElementLayout>,
 }

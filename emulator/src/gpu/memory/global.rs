@@ -180,7 +180,8 @@ pub(super) fn out_of_bounds(
     let GlobalBuffer { name, shape, .. } = buffer;
     let index = global_element(buffer, if offset < 0 { offset } else { offset.max(size as i64) });
     let message = format!(
-        "a {kind} of {count} bytes reaches element {index:?} of {name}, whose shape is {shape:?}"
+        "a {kind} of {count} bytes reaches element {index:?} of {}, whose shape is {shape:?}",
+        crate::finding::quoted(name)
     );
     Fault::new(Kind::OutOfBounds, message).in_buffer(name, Some(index))
 }

@@ -6,6 +6,7 @@ use tilesim_isa::gpu::Program;
 use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
 
 use super::{POISON, SharedPointer, overwrite};
+use crate::finding::quoted;
 use crate::{AccessKind, Fault, Kind};
 
 const PAGE_BYTES: usize = 1024;
@@ -122,8 +123,10 @@ pub(super) fn check_bounds(
 #[cold]
 fn out_of_bounds(name: &str, size: u32, offset: i64, count: usize, kind: AccessKind) -> Fault {
     let end = offset + count as i64;
-    let message =
-        format!("a {kind} of bytes {offset}..{end} is outside {name}, which has {size} bytes");
+    let message = format!(
+        "a {kind} of bytes {offset}..{end} is outside {}, which has {size} bytes",
+        quoted(name)
+    );
     Fault::new(Kind::OutOfBounds, message).in_buffer(name, None)
 }
 
@@ -139,7 +142,10 @@ pub(in crate::gpu) fn shared_element(
             .find(|buffer| at.offset.wrapping_sub(buffer.start) < buffer.bytes)
     };
     match at.origin.map(|id| &program.shared_buffers[id.0 as usize]).or_else(around) {
-        Some(buffer) => (buffer.name.clone(), None),
+        Some(buffer) => {
+            let byte = at.offset.wrapping_sub(buffer.start).into();
+            (buffer.name.clone(), buffer.layout.as_ref().and_then(|layout| layout.index_at(byte)))
+        }
         None => (
             "shared memory".to_owned(),
             Some(vec![i64::from(at.offset) - i64::from(DYNAMIC_SHARED_START)]),

@@ -104,6 +104,16 @@ impl Allocator {
 }
 
 /// The name of the buffer that has a cell, and the cell's index in it.
-pub(in crate::gpu) fn tmem_element(_: &Program, at: TmemAddress) -> (String, Option<Vec<i64>>) {
-    ("tensor memory".to_owned(), Some(vec![at.lane.into(), at.column.into()]))
+pub(in crate::gpu) fn tmem_element(
+    program: &Program,
+    at: TmemAddress,
+) -> (String, Option<Vec<i64>>) {
+    let TmemAddress { lane, column } = at;
+    let Some(buffer) = program.tmem_buffers.iter().find(|buffer| buffer.columns.contains(&column))
+    else {
+        return ("tensor memory".to_owned(), Some(vec![lane.into(), column.into()]));
+    };
+    let cell =
+        u64::from(lane) * buffer.columns.len() as u64 + u64::from(column - buffer.columns.start);
+    (buffer.name.clone(), buffer.layout.as_ref().and_then(|layout| layout.index_at(4 * cell)))
 }

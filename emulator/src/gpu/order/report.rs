@@ -3,6 +3,7 @@
 use tilesim_isa::gpu::Program;
 
 use super::{Conflict, Hazard, Place, Side};
+use crate::finding::quoted;
 use crate::gpu::access::Route;
 use crate::gpu::{mbarrier, memory};
 use crate::{Actor, Finding, Kind, Party, Severity};
@@ -11,7 +12,11 @@ impl Conflict {
     /// `actors` are those of the two sides.
     pub fn into_finding(self, program: &Program, actors: [Actor; 2]) -> Finding {
         let Conflict { hazard, place, at, other } = self;
-        let (buffer, index) = name(program, place);
+        let (name, index) = element(program, place);
+        let buffer = match place {
+            Place::Mbarrier(at) => mbarrier::describe(program, at),
+            _ => quoted(&name),
+        };
         let earlier = other.unwrap_or(at);
         let (this, that) = (noun(at, place), noun(earlier, place));
         let (kind, message, why, help) = match hazard {
@@ -103,7 +108,7 @@ impl Conflict {
             message,
             at: party(at, actor, true),
             other: other.map(|side| party(side, other_actor, false)),
-            buffer: Some(buffer),
+            buffer: Some(name),
             index,
             notes: vec![why.to_owned()],
             help: Some(help.to_owned()),
@@ -111,14 +116,13 @@ impl Conflict {
     }
 }
 
-fn name(program: &Program, place: Place) -> (String, Option<Vec<i64>>) {
+fn element(program: &Program, place: Place) -> (String, Option<Vec<i64>>) {
     match place {
         Place::Global { buffer, offset } => {
             let buffer = &program.global_buffers[buffer];
             (buffer.name.clone(), Some(memory::global_element(buffer, offset as i64)))
         }
-        Place::Shared(at) => memory::shared_element(program, at),
-        Place::Mbarrier(at) => (mbarrier::describe(program, at), None),
+        Place::Shared(at) | Place::Mbarrier(at) => memory::shared_element(program, at),
         Place::Tmem(at) => memory::tmem_element(program, at),
         Place::Accumulator => ("the accumulator".to_owned(), None),
     }

@@ -129,7 +129,7 @@ impl<'m, 't> Lowering<'m, 't> {
             map.box_sizes[0] /= per_element;
             map
         };
-        let encoded = map.encode().map_err(refused)?;
+        let encoded = map.encode().map_err(Refusal::TensorMap)?;
         self.host.bytes(arguments[0], TensorMap::BYTES)?.copy_from_slice(&encoded);
         Ok(Vec::new())
     }
@@ -174,7 +174,7 @@ impl<'m, 't> Lowering<'m, 't> {
         };
         let rank = rank as usize;
         if !(1..=MAX_RANK).contains(&rank) {
-            return Err(refused(TensorMapError::Rank(rank)));
+            return Err(Refusal::TensorMap(TensorMapError::Rank(rank)));
         }
         let Some(swizzle) = Swizzle::from_span(swizzle) else {
             return invalid(format!("no swizzle has {swizzle} bytes"));
@@ -195,8 +195,4 @@ impl<'m, 't> Lowering<'m, 't> {
             per_element,
         ))
     }
-}
-
-fn refused(error: TensorMapError) -> Refusal {
-    Refusal::Invalid(error.to_string())
 }

@@ -156,17 +156,21 @@ impl<'m, 't> Lowering<'m, 't> {
             && outer.origin.is_none()
             && let (Some(shift), Ok(bytes)) = (self.builder.known(shift), u32::try_from(bytes))
         {
-            let shape: Vec<String> = ty.shape.iter().flatten().map(u64::to_string).collect();
-            let name = format!(
-                "the {}[{}] at byte {shift} of shared memory",
-                ty.element,
-                shape.join(", ")
-            );
+            let named = self.scratch.iter().find(|scratch| {
+                (scratch.memory, scratch.start.into(), scratch.size)
+                    == (crate::ScratchMemory::Shared, shift, bytes)
+            });
+            let describe = || {
+                let shape: Vec<String> = ty.shape.iter().flatten().map(u64::to_string).collect();
+                format!("the {}[{}] at byte {shift} of shared memory", ty.element, shape.join(", "))
+            };
+            let name = named.map_or_else(describe, |scratch| scratch.name.clone());
             base.origin = Some(SharedId(self.shared_buffers.len() as u32));
             self.shared_buffers.push(SharedBuffer {
                 name,
                 start: DYNAMIC_SHARED_START.saturating_add(shift as u32),
                 bytes,
+                layout: named.and_then(|scratch| scratch.layout.clone()),
             });
         }
         Ok(self.dense(base, ty))

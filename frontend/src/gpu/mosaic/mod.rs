@@ -20,13 +20,13 @@ mod vector;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use tilesim_isa::gpu::{GlobalBuffer, Program, SharedBuffer};
+use tilesim_isa::gpu::{GlobalBuffer, Program, SharedBuffer, TmemBuffer};
 use tilesim_isa::target::Gpu;
 
 use super::builder::{Builder, Scalar, Variable};
 use super::{Lowered, Refusal, exactly, invalid, unsupported};
 use crate::mlir::{Attribute, Module, Operation, Region, Type, Value};
-use crate::{Array, Error, Launch, ptx};
+use crate::{Array, Error, Launch, Scratch, ScratchMemory, ptx};
 
 /// Far beyond any kernel that a device compiler would finish.
 const MAX_INSTRUCTIONS: usize = 1 << 22;
@@ -41,6 +41,7 @@ pub fn lower(launch: &Launch, chip: &'static Gpu) -> Result<Program, Error> {
         register_allocas: FxHashMap::default(),
         assemblies: FxHashMap::default(),
         host: host::Host::default(),
+        scratch: &launch.scratch,
         shared_buffers: Vec::new(),
         local_bytes: 0,
     };
@@ -61,6 +62,7 @@ pub fn lower(launch: &Launch, chip: &'static Gpu) -> Result<Program, Error> {
         parameters: host.parameters,
         global_buffers: global_buffers(launch),
         shared_buffers,
+        tmem_buffers: tmem_buffers(launch),
         site: module.root.site,
         sites: module.sites,
     })
@@ -80,6 +82,16 @@ fn global_buffers(launch: &Launch) -> Vec<GlobalBuffer> {
     inputs.chain(outputs.map(|(at, array)| buffer("output", at, array, is_aliased(at)))).collect()
 }
 
+fn tmem_buffers(launch: &Launch) -> Vec<TmemBuffer> {
+    let buffer = |scratch: &Scratch| TmemBuffer {
+        name: scratch.name.clone(),
+        columns: scratch.start..scratch.start.saturating_add(scratch.size),
+        layout: scratch.layout.clone(),
+    };
+    let scratch = launch.scratch.iter();
+    scratch.filter(|scratch| scratch.memory == ScratchMemory::Tensor).map(buffer).collect()
+}
+
 type Leaves = Rc<[Scalar]>;
 
 struct Lowering<'m, 't> {
@@ -93,6 +105,7 @@ struct Lowering<'m, 't> {
     /// Parsed PTX, by its text.
     assemblies: FxHashMap<String, Rc<[ptx::Statement]>>,
     host: host::Host,
+    scratch: &'m [Scratch],
     shared_buffers: Vec<SharedBuffer>,
     local_bytes: u32,
 }
@@ -103,6 +116,9 @@ impl<'m, 't> Lowering<'m, 't> {
             Refusal::Unsupported(what) => self.module.unsupported(op.site, what),
             Refusal::Invalid(cause) => {
                 self.module.invalid(op.site, format!("in `{}`, {cause}", op.name))
+            }
+            Refusal::TensorMap(cause) => {
+                Error::TensorMap { cause, site: self.module.sites[op.site].clone() }
             }
             Refusal::Located(error) => error,
         }
