@@ -29,6 +29,7 @@ from tilesim._names import Allocation, Names, element_layout, shared_allocation
 
 KNOWN_VERSIONS = ("0.11.1", "0.11.2", "0.12.1")
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_GPU_KERNEL_WRAPPER = ("jax._src.pallas.mosaic_gpu.core", "kernel_body")
 _CUDA_VERSION = 13000
 _TPU_PARAMS = (
     "vmem_limit_bytes",
@@ -399,7 +400,9 @@ def _lowering(
 
 
 def _argument_names(jaxpr: Any) -> Sequence[str]:
-    names = jaxpr.debug_info.arg_names if _is_users(jaxpr) else None
+    # To pass references in, `mpmd_map` traces a wrapper of its own under the user's file and line.
+    is_wrapper = jaxpr.debug_info.traced_for.startswith("mpmd_map_")
+    names = jaxpr.debug_info.arg_names if _is_users(jaxpr) and not is_wrapper else None
     return names if names and len(names) == len(jaxpr.invars) else ()
 
 
@@ -424,7 +427,7 @@ def _names() -> Names:
 
 def _kernel_with_names(body: Any, *args: Any, **kwargs: Any) -> Any:
     """`plgpu.kernel` hides the user's function in one of its own, which takes `*refs`."""
-    if getattr(body, "__qualname__", "") == "kernel.<locals>.kernel_body":
+    if inspect.isfunction(body) and (body.__module__, body.__name__) == _GPU_KERNEL_WRAPPER:
         with contextlib.suppress(KeyError, TypeError, ValueError):
             hidden = inspect.getclosurevars(body).nonlocals["body"]
             # The scratch arguments come later, so they must be optional.
@@ -433,10 +436,7 @@ def _kernel_with_names(body: Any, *args: Any, **kwargs: Any) -> Any:
                 for one in inspect.signature(hidden).parameters.values()
                 if one.kind <= one.VAR_POSITIONAL
             ]
-            body.__signature__ = inspect.Signature(parameters)
-            while isinstance(hidden, functools.partial):
-                hidden = hidden.func
-            body.__wrapped__ = hidden
+            vars(body).update(__signature__=inspect.Signature(parameters), __wrapped__=hidden)
     return _kernel(body, *args, **kwargs)
 
 

@@ -38,3 +38,22 @@ impl ElementLayout {
         (rest == 0).then_some(index)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::ElementLayout;
+
+    #[test]
+    fn undoes_the_swizzle_and_the_tiling() {
+        let layout = ElementLayout {
+            shape: vec![16, 128],
+            element_bits: 16,
+            tile: vec![8, 64],
+            swizzle: 128,
+        };
+        // Row 11, column 77 is in tile 3, at row 3, chunk 1 and byte 10. The chunk moves to 1 ^ 3.
+        assert_eq!(layout.index_at(3 * 1024 + 3 * 128 + 2 * 16 + 10), Some(vec![11, 77]));
+        assert_eq!(layout.index_at(4 * 1024), None);
+        assert_eq!(ElementLayout { tile: vec![0, 64], ..layout }.index_at(0), None);
+    }
+}
