@@ -449,10 +449,17 @@ def _lower_tpu_jaxpr_with_names(ctx: Any, jaxpr: Any, *args: Any) -> Any:
 
 
 def _lower_gpu_jaxpr_with_names(
-    module: Any, launch: Any, jaxpr: Any, args: Sequence[Any], *rest: Any, **options: Any
+    module: Any, launch: Any, jaxpr: Any, args: Sequence[Any], consts: Sequence[Any] = ()
 ) -> Any:
-    _names().bind(_argument_names(jaxpr), args)
-    return _lower_gpu_jaxpr(module, launch, jaxpr, args, *rest, **options)
+    names = _names()
+    names.bind(_argument_names(jaxpr), args)
+    variables = map(id, [*jaxpr.constvars, *jaxpr.invars])
+    refs = dict(zip(variables, [*consts, *args], strict=False))
+    for equation in jaxpr.eqns:
+        if equation.primitive.name in ("copy_gmem_to_smem", "copy_smem_to_gmem"):
+            ends = [refs.get(id(variable)) for variable in equation.invars[:2]]
+            names.note_copy(*(ends if equation.primitive.name.endswith("smem") else ends[::-1]))
+    return _lower_gpu_jaxpr(module, launch, jaxpr, args, consts)
 
 
 @contextlib.contextmanager

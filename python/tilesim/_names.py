@@ -23,6 +23,14 @@ class Allocation:
     may_be_union: bool = False
     """Whether views of its parts may pass for buffers of their own."""
     name: str | None = None
+    staged: set[str | None] = dataclasses.field(default_factory=set)
+    """The arrays that are copied to or from it; `None` for one without a name."""
+
+    @property
+    def label(self) -> str | None:
+        if self.name or len(self.staged) != 1 or None in self.staged:
+            return self.name
+        return f"the staging buffer of `{next(iter(self.staged))}`"
 
     def can_be_taken_for(self, other: "Allocation") -> bool:
         if self.memory != other.memory:
@@ -37,6 +45,8 @@ class Names:
         self._allocations: list[Allocation] = []
         self._open: dict[int, Allocation] = {}
         """By the `id` of the reference that JAX's lowering holds while it is in scope."""
+        self._arrays: dict[int, tuple[object, str]] = {}
+        """By `id` too. Holding the reference keeps that from being used again."""
 
     @contextlib.contextmanager
     def scope(self, ref: object, allocation: Allocation) -> Iterator[None]:
@@ -50,8 +60,15 @@ class Names:
     def bind(self, names: Iterable[str], refs: Iterable[object]) -> None:
         """Takes the arguments of one of the user's functions. The outermost name stays."""
         for name, ref in zip(names, refs, strict=False):
-            if name and (allocation := self._open.get(id(ref))) and not allocation.name:
-                allocation.name = name
+            if allocation := self._open.get(id(ref)):
+                allocation.name = allocation.name or name
+            elif name:
+                self._arrays.setdefault(id(ref), (ref, name))
+
+    def note_copy(self, array: object, buffer: object) -> None:
+        """A pipeline's buffers have no names of the user's, so they go by what they hold."""
+        if allocation := self._open.get(id(buffer)):
+            allocation.staged.add(self._arrays.get(id(array), (None, None))[1])
 
     def rearrange(self, start: int, shape: Sequence[int], transforms: Iterable[Any]) -> None:
         """Takes the transforms that Mosaic has inferred for a view of shared memory."""
@@ -68,10 +85,10 @@ class Names:
         found = []
         for one in self._allocations:
             rivals = [other for other in self._allocations if other.can_be_taken_for(one)]
-            if one.name and all(other.name == one.name for other in rivals):
+            if one.label and all(other.label == one.label for other in rivals):
                 shapes = {(other.start, other.layout) for other in rivals}
                 layout = one.layout if len(shapes) == 1 else None
-                found.append(Scratch(one.name, one.memory, one.start, one.size, layout))
+                found.append(Scratch(one.label, one.memory, one.start, one.size, layout))
         return tuple(dict.fromkeys(found))
 
 

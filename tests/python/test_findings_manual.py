@@ -12,14 +12,12 @@ from small_kernels import TILE
 
 import tilesim
 
-HERE = pathlib.Path(__file__).parent
-ROOT = HERE.parents[1]
-sys.path.insert(0, str(HERE / "zoo"))
+sys.path.insert(0, str(pathlib.Path(__file__).parent / "zoo"))
+import blackwell
+import hopper
+import tpu
 
-import blackwell  # noqa: E402
-import hopper  # noqa: E402
-import tpu  # noqa: E402
-
+ROOT = pathlib.Path(__file__).parents[2]
 REPORT = re.compile(r"(?<=```text\n).*?(?=```)", re.DOTALL)
 ZOO = {case.name: case for case in hopper.CASES + blackwell.CASES + tpu.CASES}
 

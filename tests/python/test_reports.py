@@ -226,6 +226,34 @@ def test_memory_with_two_names_is_described():
     assert finding.buffer == "the f32[8, 128] at byte 0 of shared memory"
 
 
+def test_a_pipelines_buffers_go_by_their_arrays():
+    def body(row_ref, x_gmem, y_gmem, out_gmem):
+        def step(_, x_smem, y_smem, out_smem):
+            out_smem[0] = x_smem[0] + y_smem[row_ref[0]]
+
+        spec = plgpu.BlockSpec((4, 128), lambda i: (i, 0))
+        pipeline = plgpu.emit_pipeline(step, grid=(2,), in_specs=[spec] * 2, out_specs=[spec])
+        pipeline(x_gmem, y_gmem, out_gmem)
+
+    kernel = plgpu.kernel(body, out_type=like(TILE))
+    finding = finding_of("h100", kernel, np.array([8], np.int32), TILE, TILE)
+    assert finding.buffer == "the staging buffer of `y_gmem`"
+
+
+def test_a_read_that_overtakes_a_copy_is_told_to_wait():
+    def body(x_ref, out_ref, stage, landed):
+        plgpu.copy_gmem_to_smem(x_ref, stage, landed)
+        out_ref[...] = stage[...]  # reads too soon
+        plgpu.barrier_wait(landed)
+
+    scratch = [plgpu.SMEM(TILE.shape, TILE.dtype), plgpu.Barrier()]
+    kernel = plgpu.kernel(body, out_type=like(TILE), scratch_types=scratch)
+    for seed in range(4):
+        finding = finding_of("h100", kernel, TILE, seed=seed)
+        assert finding.line == line_of("reads too soon", __file__)
+        assert "`plgpu.barrier_wait` on the copy's barrier" in finding.help
+
+
 def test_scoped_tpu_buffers_have_names():
     def body(row_ref, out_ref):
         def scope(spare, table):

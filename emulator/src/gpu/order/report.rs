@@ -10,8 +10,15 @@ use crate::{Actor, Finding, Kind, Party, Severity};
 
 impl Conflict {
     /// `actors` are those of the two sides.
-    pub fn into_finding(self, program: &Program, actors: [Actor; 2]) -> Finding {
-        let Conflict { hazard, place, at, other } = self;
+    pub fn into_finding(self, program: &Program, mut actors: [Actor; 2]) -> Finding {
+        let Conflict { hazard, place, mut at, mut other } = self;
+        if let Some(other) = &mut other
+            && matches!(hazard, Hazard::Unordered)
+            && ran_ahead(program, [at, *other], &actors)
+        {
+            std::mem::swap(&mut at, other);
+            actors.reverse();
+        }
         let (name, index) = element(program, place);
         let buffer = match place {
             Place::Mbarrier(at) => mbarrier::describe(program, at),
@@ -94,7 +101,7 @@ impl Conflict {
         let party = |side: Side, actor, is_first| Party {
             site: program.sites[side.site].clone(),
             actor,
-            action: action(hazard, side, place, is_first),
+            action: action(hazard, side, is_first),
         };
         let [actor, other_actor] = actors;
         Finding {
@@ -114,6 +121,24 @@ impl Conflict {
             help: Some(help.to_owned()),
         }
     }
+}
+
+/// Whether a warp got to its access before the warp that starts an asynchronous operation for their
+/// warpgroup, although the source has them the other way round. The fix follows the source's order.
+fn ran_ahead(program: &Program, [at, other]: [Side; 2], actors: &[Actor; 2]) -> bool {
+    let is_own =
+        |side: Side| matches!(side.route, Route::Generic | Route::TmemLoad | Route::TmemStore);
+    let [Actor::Warp { block, warp }, Actor::Warp { block: other_block, warp: other_warp }] =
+        actors
+    else {
+        return false;
+    };
+    let (start, access) = (&program.sites[at.site], &program.sites[other.site]);
+    (block, warp / 4) == (other_block, other_warp / 4)
+        && matches!(at.route, Route::Counted { .. } | Route::Bulk { .. } | Route::TensorCore { .. })
+        && is_own(other)
+        && start.file == access.file
+        && start.line < access.line
 }
 
 fn element(program: &Program, place: Place) -> (String, Option<Vec<i64>>) {
@@ -144,7 +169,7 @@ fn noun(side: Side, place: Place) -> &'static str {
     }
 }
 
-fn action(hazard: Hazard, side: Side, place: Place, is_first: bool) -> String {
+fn action(hazard: Hazard, side: Side, is_first: bool) -> String {
     match (hazard, is_first) {
         (Hazard::SkippedPhase, true) => "completes the next phase",
         (Hazard::SkippedPhase, false) => "waits",
@@ -157,7 +182,11 @@ fn action(hazard: Hazard, side: Side, place: Place, is_first: bool) -> String {
             (Route::TmemLoad, _) => "starts a load",
             (Route::TmemStore, _) => "starts a store",
             (Route::TmemRelease, _) => "frees it",
-            _ => return format!("starts {}", noun(side, place)),
+            (Route::Counted { .. } | Route::Bulk { .. }, false) => "starts a copy from it",
+            (Route::Counted { .. } | Route::Bulk { .. }, true) => "starts a copy into it",
+            (Route::Wgmma, _) => "starts a `wgmma`",
+            (Route::TensorCore { .. }, false) => "has the tensor core read it",
+            (Route::TensorCore { .. }, true) => "has the tensor core write it",
         },
     }
     .to_owned()
