@@ -192,9 +192,10 @@ def test_the_programs_own_error_passes_through():
 
 
 def test_prints_and_warnings_of_a_run_reach_the_user(monkeypatch, capsys):
-    at = {"site": {"file": "kernel.py", "line": 7}, "where": "core 0"}
+    at = {"file": "kernel.py", "line": 7, "where": "core 0", "action": ""}
     finding = {"kind": "assertion", "severity": "warning", "message": "odd", "report": "it is odd"}
     finding |= {"at": at, "other": at, "buffer": "x_ref", "index": [1, 2]}
+    finding |= {"notes": [], "help": None, "seed": 0}
     outcome = json.dumps({"findings": [finding], "printed": "hello\n", "failure": None})
     monkeypatch.setattr(
         tilesim._native, "Kernel", lambda _: mock.Mock(run=lambda *_, **__: outcome)
