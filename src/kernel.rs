@@ -96,7 +96,7 @@ impl Kernel {
                 Ok(tilesim_emulator::gpu::run(program, buffers, options, report)?)
             }
             Program::Tpu(program, chip) => {
-                Ok(tilesim_emulator::tpu::run(program, chip, buffers, options)?)
+                Ok(tilesim_emulator::tpu::run(program, chip, buffers, options, report)?)
             }
         }
     }

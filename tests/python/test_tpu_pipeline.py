@@ -12,9 +12,9 @@ import tilesim
 X = np.arange(32 * 256, dtype=np.float32).reshape(32, 256)
 
 
-def run(kernel, like, *arguments, target="tpu-v5e", **options):
+def run(kernel, like, *arguments, target="tpu-v5e", checks="raise", **options):
     call = pl.pallas_call(kernel, jax.ShapeDtypeStruct(like.shape, like.dtype), **options)
-    with tilesim.emulate(target):
+    with tilesim.emulate(target, checks=checks):
         return np.asarray(call(*arguments))
 
 
@@ -37,7 +37,7 @@ def test_edge_blocks_are_clipped(target, buffers):
 
 
 def test_padding_and_unwritten_outputs_are_poisoned():
-    y = run(double, X, X[:20], grid=(3,), in_specs=[rows()], out_specs=rows())
+    y = run(double, X, X[:20], checks="off", grid=(3,), in_specs=[rows()], out_specs=rows())
     np.testing.assert_array_equal(y[:20], X[:20] * 2)
     assert np.isnan(y[20:]).all()
 
@@ -68,7 +68,8 @@ def test_element_windows_overlap(padding):
     halo = pl.BlockSpec((pl.Element(16, (padding, 0)), pl.Element(256)), lambda i: (8 * i, 0))
     padded = np.pad(X, ((padding, 0), (0, 0)), constant_values=np.nan)
     expected = padded[:-8] + padded[8:]
-    y = run(kernel, expected, X, grid=(len(expected) // 8,), in_specs=[halo], out_specs=rows())
+    options = dict(grid=(len(expected) // 8,), in_specs=[halo], out_specs=rows())
+    y = run(kernel, expected, X, checks="off" if padding else "raise", **options)
     np.testing.assert_array_equal(y, expected)
 
 
@@ -103,7 +104,8 @@ def test_an_output_block_is_read_back_only_on_request(revisit):
 
     mode = pl.Buffered(1, revisit=pl.RevisitMode.ANY if revisit else None)
     spec, out = (rows(index_map=lambda i: (i % 4, 0), pipeline_mode=m) for m in (None, mode))
-    y = run(kernel, X, X, grid=(8,), in_specs=[spec], out_specs=out)
+    checks = "raise" if revisit else "off"
+    y = run(kernel, X, X, checks=checks, grid=(8,), in_specs=[spec], out_specs=out)
     np.testing.assert_array_equal(y, X * (2 if revisit else np.nan))
 
 
@@ -117,7 +119,8 @@ def test_each_core_has_its_own_scalars(target, counts):
 
     spec = pltpu.PrefetchScalarGridSpec(1, (4,), [], rows(index_map=lambda i, _: (i, 0)))
     params = pltpu.CompilerParams(dimension_semantics=("parallel",))
-    y = run(kernel, X, np.zeros(1, np.int32), target=target, grid_spec=spec, compiler_params=params)
+    options = dict(target=target, checks="off", grid_spec=spec, compiler_params=params)
+    y = run(kernel, X, np.zeros(1, np.int32), **options)
     assert list(y[::8, 0]) == counts
 
 

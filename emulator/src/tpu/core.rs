@@ -1,5 +1,6 @@
 //! One TensorCore: its own buffers, its pipeline, and the body at the present step.
 
+use tilesim_isa::SiteId;
 use tilesim_isa::tpu::Parameter;
 
 use super::Context;
@@ -22,6 +23,7 @@ pub(super) struct Core<'p> {
 struct Port<'p> {
     parameter: usize,
     rank: usize,
+    site: SiteId,
     index_map: Option<Machine<'p>>,
 }
 
@@ -44,6 +46,7 @@ impl<'p> Core<'p> {
                     let access =
                         Access { actor: core, proxy: Proxy::Generic, site: program.call_site };
                     memory.copy(access, &array, &copy)?;
+                    memory.check(|checker| checker.define(&copy));
                     body.bind(number, &copy);
                     scalars.push(copy);
                 }
@@ -62,6 +65,7 @@ impl<'p> Core<'p> {
                     ports.push(Port {
                         parameter: number,
                         rank: window.array_shape.len(),
+                        site: window.site,
                         index_map,
                     });
                 }
@@ -100,7 +104,16 @@ impl<'p> Core<'p> {
             "a wait for {needed}{unit} on `{name}{region}` never ends: \
              the semaphore holds {count}, and nothing is left to signal it"
         );
-        let fault = Fault::new(Kind::Deadlock, message).in_buffer(name, None);
+        let help = match counts_bytes {
+            true => {
+                "`start()` a copy of this size on this semaphore, on every path to the `wait()`"
+            }
+            false => "signal the semaphore as much as is awaited, with `pl.semaphore_signal`",
+        };
+        let mut fault = Fault::new(Kind::Deadlock, message).in_buffer(name, None).with_help(help);
+        if let Some(checker) = &memory.checker {
+            fault = checker.explain_deadlock(fault, |id| !self.pipeline.owns_semaphore(id));
+        }
         self.context.stop(fault, *site, self.pipeline.step())
     }
 }
@@ -108,7 +121,7 @@ impl<'p> Core<'p> {
 impl Port<'_> {
     fn index(&mut self, memory: &mut Memory, step: &[u64]) -> Result<Index, Stop> {
         match &mut self.index_map {
-            Some(machine) => machine.evaluate(memory, step),
+            Some(machine) => machine.evaluate(memory, self.site, step),
             None => Ok(Index::from_elem(0, self.rank)),
         }
     }

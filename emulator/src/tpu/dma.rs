@@ -2,6 +2,7 @@
 
 use tilesim_isa::SiteId;
 
+use super::check::Transfer;
 use super::memory::Memory;
 use super::view::View;
 use crate::{Access, Fault, Kind, Proxy};
@@ -11,6 +12,7 @@ pub(super) fn start(
     memory: &mut Memory,
     core: u32,
     site: SiteId,
+    by_pipeline: bool,
     [source, target, semaphore]: [&View; 3],
 ) -> Result<(), Fault> {
     let (from, to) = (source.shape(), target.shape());
@@ -21,22 +23,24 @@ pub(super) fn start(
         );
         return Err(Fault::new(Kind::IllegalInstruction, message));
     }
-    copy(memory, Access { actor: core, proxy: Proxy::Async, site }, source, target)?;
-    signal(memory, semaphore, size(target))
+    // A DMA may move an array's last tile whole, as `emit_pipeline` does.
+    let (bytes, clipped) = (size(target), [source, target].map(View::without_padding));
+    let source = clipped[0].as_ref().unwrap_or(source);
+    let target = clipped[1].as_ref().unwrap_or(target);
+    memory.check_bounds(source, None, format_args!("a DMA's read"))?;
+    memory.check_bounds(target, None, format_args!("a DMA's write"))?;
+    signal(memory, semaphore, bytes)?;
+    memory.check_dma(&Transfer { site, by_pipeline, source, target, semaphore, bytes });
+    copy(memory, Access { actor: core, proxy: Proxy::Async, site }, source, target)
 }
 
-/// A DMA may move an array's last tile whole, as `emit_pipeline` does. What it reads from the
-/// padding is poison, and what it writes there is lost.
+/// What a DMA reads from the padding is poison, and what it writes there is lost.
 fn copy(memory: &mut Memory, access: Access, source: &View, target: &View) -> Result<(), Fault> {
-    let (clipped_source, clipped_target) = (source.without_padding(), target.without_padding());
-    if clipped_source.is_none() && clipped_target.is_none() {
+    let (from, to) = (source.shape(), target.shape());
+    if from == to {
         return memory.copy(access, source, target);
     }
-    let source = clipped_source.as_ref().unwrap_or(source);
-    let target = clipped_target.as_ref().unwrap_or(target);
-    memory.check_bounds(source, None, format_args!("a DMA's read"))?;
     memory.write_poison(access, target)?;
-    let (from, to) = (source.shape(), target.shape());
     let common = || from.iter().zip(&to).map(|(&from, &to)| (0, from.min(to), 1));
     memory.copy(access, &source.slice(common()), &target.slice(common()))
 }
@@ -58,5 +62,8 @@ pub(super) fn try_wait(
 ) -> Result<Option<i64>, Fault> {
     let take = |count: i64| if count < amount { count } else { count.saturating_sub(amount) };
     let count = memory.update_count(semaphore, take)?;
+    if count >= amount {
+        memory.check(|checker| checker.wait(semaphore, amount));
+    }
     Ok((count < amount).then_some(count))
 }

@@ -6,6 +6,7 @@ use tilesim_isa::tpu::GridAxis;
 
 pub(super) struct Grid {
     pub sizes: Vec<u64>,
+    parallel: Vec<bool>,
     /// The first parallel axis with more than one step.
     split_axis: Option<usize>,
 }
@@ -20,7 +21,38 @@ impl Grid {
         let mut next_bound = || bounds.next().map_or(0, |&b| i32::from_le_bytes(b).max(0) as u64);
         let sizes: Vec<_> = axes.iter().map(|a| a.size.unwrap_or_else(&mut next_bound)).collect();
         let split_axis = axes.iter().zip(&sizes).position(|(a, &size)| a.parallel && size > 1);
-        Grid { sizes, split_axis }
+        Grid { sizes, parallel: axes.iter().map(|axis| axis.parallel).collect(), split_axis }
+    }
+
+    pub fn has_parallel_axis(&self) -> bool {
+        self.split_axis.is_some()
+    }
+
+    /// A step's place in the order of the whole grid.
+    pub fn number(&self, step: &[u64]) -> u64 {
+        let axes = step.iter().zip(&self.sizes);
+        axes.fold(0, |number: u64, (&at, &size)| number.wrapping_mul(size).wrapping_add(at))
+    }
+
+    /// The indices of the step with this number, from the last axis to the first.
+    fn indices(&self, mut number: u64) -> impl Iterator<Item = u64> {
+        self.sizes.iter().rev().map(move |&size| {
+            let index = number % size;
+            number /= size;
+            index
+        })
+    }
+
+    pub fn step(&self, number: u64) -> Vec<u64> {
+        let mut step: Vec<_> = self.indices(number).collect();
+        step.reverse();
+        step
+    }
+
+    /// Whether two numbered steps agree on every parallel axis.
+    pub fn share_parallel_index(&self, one: u64, other: u64) -> bool {
+        let mut axes = self.indices(one).zip(self.indices(other)).zip(self.parallel.iter().rev());
+        one == other || axes.all(|((one, other), parallel)| one == other || !parallel)
     }
 
     /// The steps of one of `cores` cores, if it has any.

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 use tilesim_isa::SiteId;
 use tilesim_isa::tpu::{Compute, Function, Instruction, Op, Place, Ref, Size, Slot, Transform};
 
+use super::check::Registers;
 use super::memory::{HOST_LIMIT_BYTES, Memory};
 use super::view::{Index, View};
 use super::{Context, compute, dma};
@@ -34,6 +35,7 @@ pub(super) struct Machine<'p> {
     function: &'p Function,
     tiles: Vec<Vec<u32>>,
     references: Vec<View>,
+    marks: Registers,
     /// Room for an operation's intermediate lanes.
     scratch: Vec<u32>,
     suspended_at: Option<usize>,
@@ -53,6 +55,7 @@ impl<'p> Machine<'p> {
             function,
             tiles: function.lanes.iter().map(|&lanes| vec![0; lanes]).collect(),
             references: vec![View::default(); function.references],
+            marks: Registers::new(function),
             scratch: Vec::new(),
             suspended_at: None,
         })
@@ -71,7 +74,11 @@ impl<'p> Machine<'p> {
         let mut at = self.suspended_at.take().unwrap_or(0);
         while let Some(instruction) = self.function.code.get(at) {
             self.context.interrupt.poll()?;
-            match self.execute(instruction, memory, step) {
+            memory.check(|checker| self.marks.before(checker, instruction, &self.tiles));
+            let flow = self.execute(instruction, memory, step);
+            // An undefined address is the cause of whatever fault it leads to.
+            memory.verdict()?;
+            match flow {
                 Ok(Flow::Next) => at += 1,
                 Ok(Flow::Jump(target)) => at = target,
                 Ok(Flow::Blocked(wait)) => {
@@ -84,10 +91,19 @@ impl<'p> Machine<'p> {
         Ok(Progress::Done)
     }
 
-    /// Runs an index map.
-    pub fn evaluate(&mut self, memory: &mut Memory, step: &[u64]) -> Result<Index, Stop> {
+    /// Runs the index map that is written at `site`.
+    pub fn evaluate(
+        &mut self,
+        memory: &mut Memory,
+        site: SiteId,
+        step: &[u64],
+    ) -> Result<Index, Stop> {
         match self.run(memory, step)? {
-            Progress::Done => Ok(self.function.results.iter().map(|&s| self.scalar(s)).collect()),
+            Progress::Done => {
+                memory.check(|checker| self.marks.check_block_index(checker, site, self.function));
+                memory.verdict()?;
+                Ok(self.function.results.iter().map(|&s| self.scalar(s)).collect())
+            }
             Progress::Blocked(wait) => Err(self.context.stop(
                 Fault::unsupported("a wait in an index map"),
                 wait.site,
@@ -111,27 +127,45 @@ impl<'p> Machine<'p> {
                 self.tiles[result.0][0] = self.context.grid.sizes[*axis] as u32;
             }
             Op::Load { result, place } => {
-                memory.read(access, &self.locate(place), &mut self.tiles[result.0])?;
+                let view = self.locate(place);
+                memory.read(access, &view, &mut self.tiles[result.0])?;
+                memory.check(|checker| self.marks.load(checker, site, &view, *result));
             }
             Op::Store { value, place, mask } => {
-                let mask = mask.map(|mask| self.tiles[mask.0].as_slice());
-                memory.write(access, &self.locate(place), &self.tiles[value.0], mask)?;
+                let (view, enabled) =
+                    (self.locate(place), mask.map(|mask| &self.tiles[mask.0][..]));
+                memory.write(access, &view, &self.tiles[value.0], enabled)?;
+                memory.check(|checker| {
+                    self.marks.store(checker, site, &view, *value, mask.zip(enabled))
+                });
             }
             Op::View { result, source, transform } => {
                 self.references[result.0] = self.transform(memory, *source, transform)?;
             }
             Op::Allocate { result, buffer } => {
                 self.references[result.0] = memory.allocate(core, buffer)?;
+                memory.check(|checker| checker.enter_scope(site, self.view(*result), buffer));
             }
-            Op::Release(reference) => memory.release(self.view(*reference)),
+            Op::Release(reference) => {
+                memory.check(|checker| checker.release(site, self.view(*reference)));
+                memory.release(self.view(*reference));
+            }
             Op::DmaStart { source, target, semaphore } => {
-                dma::start(memory, core, site, [source, target, semaphore].map(|&r| self.view(r)))?;
+                dma::start(
+                    memory,
+                    core,
+                    site,
+                    false,
+                    [source, target, semaphore].map(|&r| self.view(r)),
+                )?;
             }
             Op::DmaWait { semaphore, sized_by } => {
                 return self.wait(memory, *semaphore, dma::size(self.view(*sized_by)), true, site);
             }
             Op::SemaphoreSignal { semaphore, amount } => {
-                dma::signal(memory, self.view(*semaphore), self.scalar(*amount))?;
+                let (semaphore, amount) = (self.view(*semaphore), self.scalar(*amount));
+                dma::signal(memory, semaphore, amount)?;
+                memory.check(|checker| checker.signal(site, semaphore, amount));
             }
             Op::SemaphoreWait { semaphore, amount } => {
                 return self.wait(memory, *semaphore, self.scalar(*amount), false, site);

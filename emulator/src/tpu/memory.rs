@@ -7,8 +7,9 @@ use tilesim_isa::number::low_mask;
 use tilesim_isa::target::Tpu;
 use tilesim_isa::tpu::{Buffer, Operand, Space};
 
+use super::check::{Checker, Transfer};
 use super::view::{Pieces, View};
-use crate::{Access, AccessKind, Buffers, Fault, Kind, Proxy};
+use crate::{Access, AccessKind, Buffers, Fault, Kind, Proxy, Stop};
 
 /// What unwritten memory holds: a NaN in every float format that has one, and -1 as an integer.
 const POISON: u8 = 0xff;
@@ -16,8 +17,8 @@ const POISON: u8 = 0xff;
 /// The most host memory that a core's scratch in HBM, or one function's tiles, may take.
 pub(super) const HOST_LIMIT_BYTES: u64 = 2 << 30;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct AllocationId(usize);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct AllocationId(pub usize);
 
 enum Storage<'a> {
     /// A kernel that writes to an input gets a copy, and the caller's array stays as it was.
@@ -60,6 +61,8 @@ pub(super) struct Memory<'a> {
     released: Vec<AllocationId>,
     /// Bytes by core and memory.
     in_use: FxHashMap<(u32, Space), u64>,
+    /// Absent if checks are off.
+    pub checker: Option<Checker<'a>>,
 }
 
 impl<'a> Memory<'a> {
@@ -77,7 +80,40 @@ impl<'a> Memory<'a> {
             inputs.push(AllocationId(alias.map_or(allocations.len(), |pair| pair.1)));
             allocations.push(Allocation::new("", Storage::Private(bytes.into())));
         }
-        Memory { chip, allocations, inputs, released: Vec::new(), in_use: FxHashMap::default() }
+        Memory {
+            chip,
+            allocations,
+            inputs,
+            released: Vec::new(),
+            in_use: FxHashMap::default(),
+            checker: None,
+        }
+    }
+
+    /// Tells the checker, if there is one.
+    #[inline]
+    pub fn check(&mut self, event: impl FnOnce(&mut Checker<'a>)) {
+        if let Some(checker) = &mut self.checker {
+            event(checker);
+        }
+    }
+
+    /// Ends the run if the checker has found a reason to.
+    #[inline]
+    pub fn verdict(&mut self) -> Result<(), Stop> {
+        self.checker.as_mut().map_or(Ok(()), Checker::verdict)
+    }
+
+    pub fn check_dma(&mut self, transfer: &Transfer) {
+        let Some(checker) = &mut self.checker else { return };
+        checker.start_dma(transfer, || {
+            let [new, old] = [transfer.source, transfer.target].map(|view| {
+                let mut lanes = vec![0; view.elements() as usize];
+                gather(self.allocations[view.allocation.0].bytes(), view, &mut lanes);
+                lanes
+            });
+            new.iter().zip(old).map(|(&new, old)| new != old).collect()
+        });
     }
 
     /// An operand in HBM as an array of `shape`, which reports will call by `buffer`'s name.
@@ -115,10 +151,12 @@ impl<'a> Memory<'a> {
             Some(reused) => *reused = allocation,
             None => self.allocations.push(allocation),
         }
-        Ok(match space {
+        let view = match space {
             Space::Hbm | Space::Vmem => View::tiled(id, shape, *element_bits),
             Space::Smem | Space::Semaphore => View::dense(id, shape, *element_bits),
-        })
+        };
+        self.check(|checker| checker.allocate(&view, buffer));
+        Ok(view)
     }
 
     pub fn release(&mut self, view: &View) {
@@ -133,6 +171,7 @@ impl<'a> Memory<'a> {
     /// Makes a whole allocation unwritten again.
     pub fn poison(&mut self, view: &View) {
         self.allocations[view.allocation.0].bytes_mut().fill(POISON);
+        self.check(|checker| checker.forget(view));
     }
 
     /// Overwrites the elements of `view` with values that nobody wrote.
@@ -157,7 +196,8 @@ impl<'a> Memory<'a> {
         let Some(index) = view.stray_element(mask) else { return Ok(()) };
         let (name, region, bounds) = (self.name(view), view.region(), view.bounds());
         let message = format!("{what} of `{name}{region}`, outside the bounds {bounds}");
-        Err(Fault::new(Kind::OutOfBounds, message).in_buffer(name, Some(index)))
+        let help = "clamp the index or shorten the slice, even if the extra data is never used";
+        Err(Fault::new(Kind::OutOfBounds, message).in_buffer(name, Some(index)).with_help(help))
     }
 
     /// The one gate for accesses: who touches which elements, how, and from which line.

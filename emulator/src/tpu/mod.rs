@@ -1,5 +1,6 @@
 //! Runs a TPU program: each core walks its share of the grid behind its own block pipeline.
 
+mod check;
 mod compute;
 mod core;
 mod dma;
@@ -12,18 +13,31 @@ mod view;
 
 use tilesim_isa::SiteId;
 use tilesim_isa::target::Tpu;
-use tilesim_isa::tpu::Program;
+use tilesim_isa::tpu::{Parameter, Program};
 
+use self::check::Checker;
 use self::core::Core;
 use self::grid::Grid;
 use self::machine::Progress;
 use self::memory::Memory;
-use crate::{Actor, Buffers, Fault, Interrupt, Options, Stop};
+use crate::{Actor, Buffers, Checks, Fault, Interrupt, Options, Report, Stop};
 
 /// Runs `program` on buffers of the sizes that its launch declares.
-pub fn run(program: &Program, chip: &Tpu, buffers: Buffers, options: &Options) -> Result<(), Stop> {
+pub fn run(
+    program: &Program,
+    chip: &Tpu,
+    buffers: Buffers,
+    options: &Options,
+    report: &mut Report,
+) -> Result<(), Stop> {
     let grid = Grid::new(&program.grid, &buffers.inputs);
     let mut memory = Memory::new(chip, buffers, &program.aliases);
+    if options.checks != Checks::Off {
+        let mut checker = Checker::new(program, &grid, chip, options, report);
+        checker.verdict()?;
+        add_operands(&mut checker, program, &mut memory);
+        memory.checker = Some(checker);
+    }
     for id in 0..chip.cores {
         let Some(steps) = grid.share(id, chip.cores) else { continue };
         let context = Context { program, grid: &grid, core: id, interrupt: &options.interrupt };
@@ -32,8 +46,25 @@ pub fn run(program: &Program, chip: &Tpu, buffers: Buffers, options: &Options) -
         if let Progress::Blocked(wait) = core.run(&mut memory)? {
             return Err(core.deadlock(&wait, &memory));
         }
+        memory.check(Checker::finish_core);
+        memory.verdict()?;
     }
-    Ok(())
+    memory.check(Checker::check_outputs);
+    memory.verdict()
+}
+
+fn add_operands(checker: &mut Checker, program: &Program, memory: &mut Memory) {
+    for parameter in &program.parameters {
+        let (operand, buffer, window) = match parameter {
+            Parameter::Scalars { operand, buffer } | Parameter::Whole { operand, buffer } => {
+                (*operand, buffer, None)
+            }
+            Parameter::Block { operand, window, .. } => (*operand, &window.block, Some(window)),
+            Parameter::Scratch(_) => continue,
+        };
+        let shape = window.map_or(&buffer.shape, |window| &window.array_shape);
+        checker.add_operand(operand, &memory.operand(operand, buffer, shape), &buffer.name, window);
+    }
 }
 
 /// What stays the same for a core throughout a run.

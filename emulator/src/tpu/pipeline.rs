@@ -8,7 +8,7 @@ use tilesim_isa::tpu::{Buffer, Indexing, Space, Window};
 
 use super::dma;
 use super::grid::Steps;
-use super::memory::Memory;
+use super::memory::{AllocationId, Memory};
 use super::view::{Index, View};
 use crate::{Actor, Fault, Kind, Stop};
 
@@ -102,6 +102,11 @@ impl<'p> Pipeline<'p> {
         &self.step
     }
 
+    pub fn owns_semaphore(&self, id: AllocationId) -> bool {
+        let mut stages = self.windows.iter().flat_map(|stream| &stream.stages);
+        stages.any(|stage| stage.semaphore.allocation == id)
+    }
+
     /// Each window's buffer for the present step.
     pub fn blocks(&self) -> impl Iterator<Item = &View> {
         self.windows.iter().map(|stream| &stream.stages[stream.active].buffer)
@@ -116,6 +121,7 @@ impl<'p> Pipeline<'p> {
         mut index_map: impl FnMut(&mut Memory, usize, &[u64]) -> Result<Index, Stop>,
     ) -> Result<bool, Stop> {
         if !std::mem::replace(&mut self.started, true) {
+            memory.check(|checker| checker.enter_step(self.core, &self.step));
             self.look_ahead(memory, &mut index_map)?;
         }
         self.each_window(memory, Stream::leave)?;
@@ -124,6 +130,7 @@ impl<'p> Pipeline<'p> {
             return Ok(false);
         };
         self.step.clone_from(next_step);
+        memory.check(|checker| checker.enter_step(self.core, &self.step));
         if !self.steps.advance(next_step) {
             self.next_step = None;
         }
@@ -162,6 +169,7 @@ impl<'p> Pipeline<'p> {
                 let actor = Actor::Core { core: self.core, grid_step: self.step.clone() };
                 fault.at(&self.sites[stream.window.site], actor)
             })?;
+            memory.verdict()?;
             if let (Some(log), Some((direction, buffer))) = (&mut self.log, started) {
                 let block = stream.block(direction).into_iter().flatten().copied().collect();
                 log.push(Dma { direction, window, block, buffer });
@@ -190,6 +198,9 @@ impl Stream<'_> {
 
     fn leave(&mut self, memory: &mut Memory, core: u32) -> Started {
         if self.window.writes_back && self.moves() {
+            if let Some(index) = &self.index {
+                memory.check(|checker| checker.leave_output_block(&self.array, index));
+            }
             return self.transfer(memory, core, Direction::WriteBack);
         }
         Ok(None)
@@ -201,6 +212,11 @@ impl Stream<'_> {
         }
         let (stage, mut started) = (self.following(), None);
         if !self.window.fetches {
+            if let Some(index) = &self.next_index {
+                memory.check(|checker| {
+                    checker.enter_output_block(self.window.site, &self.array, index)
+                });
+            }
             self.stages[stage].wait(memory)?;
             memory.poison(&self.stages[stage].buffer);
         } else if !std::mem::take(&mut self.prefetched) {
@@ -243,7 +259,7 @@ impl Stream<'_> {
             Direction::Fetch => [&in_array, &in_buffer, &stage.semaphore],
             Direction::WriteBack => [&in_buffer, &in_array, &stage.semaphore],
         };
-        dma::start(memory, core, self.window.site, views)?;
+        dma::start(memory, core, self.window.site, true, views)?;
         Ok(Some((direction, number)))
     }
 }
@@ -300,7 +316,8 @@ fn check_block(window: &Window, index: &[i64]) -> Result<(), Fault> {
          {shape:?} outside the array of {array_shape:?}"
     );
     let start = placement(window, index).map(|(start, ..)| start).collect();
-    Err(Fault::new(Kind::OutOfBounds, message).in_buffer(name, Some(start)))
+    let help = "clamp the index with `jnp.clip`: a block is moved even if the kernel never uses it";
+    Err(Fault::new(Kind::OutOfBounds, message).in_buffer(name, Some(start)).with_help(help))
 }
 
 #[cfg(test)]

@@ -53,7 +53,8 @@ pub(super) fn program(launch: &Launch, module: &Module) -> Lowered<Program> {
     let parameters = signature.parameters(&grid)?;
     let body = builder::function(module, kernel, grid.len())?;
     let (aliases, sites) = (launch.aliases.clone(), signature.sites);
-    Ok(Program { grid, parameters, body, aliases, sites, call_site })
+    let vmem_limit_bytes = launch.compiler_params.get("vmem_limit_bytes").and_then(|v| v.as_u64());
+    Ok(Program { grid, parameters, body, aliases, vmem_limit_bytes, sites, call_site })
 }
 
 impl Signature<'_, '_> {

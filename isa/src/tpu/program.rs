@@ -13,6 +13,8 @@ pub struct Program {
     pub body: Function,
     /// Pairs of an input and the output that shares its memory.
     pub aliases: Vec<(usize, usize)>,
+    /// If absent, the chip's default holds.
+    pub vmem_limit_bytes: Option<u64>,
     pub sites: Sites,
     pub call_site: SiteId,
 }

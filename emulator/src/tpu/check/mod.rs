@@ -1,0 +1,237 @@
+//! The checks of a TPU run. They watch the cores and their DMAs, and change nothing.
+
+mod definedness;
+mod lanes;
+mod races;
+mod ranges;
+mod registers;
+mod runs;
+mod semaphores;
+mod vmem;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tilesim_isa::SiteId;
+use tilesim_isa::target::Tpu;
+use tilesim_isa::tpu::{Buffer, Operand, Program, Space, Window};
+
+use self::definedness::{DEFINED, Mark, Origins};
+use self::races::Touches;
+pub(super) use self::races::Transfer;
+use self::ranges::Ranges;
+pub(super) use self::registers::Registers;
+use self::semaphores::Semaphores;
+use super::grid::Grid;
+use super::memory::AllocationId;
+use super::view::{Index, View};
+use crate::{Actor, Fault, Kind, Options, Party, Report, Severity, Stop};
+
+/// Who did something, when, and on which line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Stamp {
+    site: SiteId,
+    core: u32,
+    /// As [`Grid::number`] gives it.
+    step: u64,
+}
+
+/// What is known about one allocation.
+#[derive(Default)]
+struct Record {
+    name: String,
+    shape: Index,
+    element_bits: u64,
+    marks: Ranges<Mark>,
+    /// The body's last write. It is kept only if the grid has a parallel axis.
+    writers: Ranges<Option<Stamp>>,
+    touches: Ranges<Touches>,
+    /// What it adds to the VMEM in use, if a scope allocated it.
+    scoped_vmem_bytes: u64,
+}
+
+impl Record {
+    fn new(view: &View, name: &str) -> Record {
+        let (shape, element_bits) = (view.shape(), view.element_bits.into());
+        Record { name: name.to_owned(), shape, element_bits, ..Record::default() }
+    }
+
+    fn bits(&self) -> u64 {
+        self.shape.iter().fold(self.element_bits, |bits, &size| bits.saturating_mul(size as u64))
+    }
+
+    fn index(&self, bit: u64) -> Vec<i64> {
+        let mut rest = (bit / self.element_bits) as i64;
+        let mut index = self.shape.to_vec();
+        for size in index.iter_mut().rev() {
+            (*size, rest) = (rest % (*size).max(1), rest / (*size).max(1));
+        }
+        index
+    }
+}
+
+/// An element as Python would write it.
+fn element(name: &str, index: &[i64]) -> String {
+    if index.is_empty() { format!("`{name}`") } else { format!("`{name}{index:?}`") }
+}
+
+pub(super) struct Checker<'a> {
+    program: &'a Program,
+    grid: &'a Grid,
+    options: &'a Options,
+    report: &'a mut Report,
+    /// The first finding that ends the run.
+    verdict: Option<Stop>,
+    core: u32,
+    step: u64,
+    records: Vec<Record>,
+    /// Each output's number and memory, and the line that stands for it.
+    outputs: Vec<(usize, AllocationId, SiteId)>,
+    origins: Origins,
+    semaphores: Semaphores,
+    /// The step at which this core left each output block.
+    left_blocks: FxHashMap<(AllocationId, Index), u64>,
+    /// The operands that no one can write, so that reading them never races.
+    constants: FxHashSet<AllocationId>,
+    vmem: vmem::Budget,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(
+        program: &'a Program,
+        grid: &'a Grid,
+        chip: &Tpu,
+        options: &'a Options,
+        report: &'a mut Report,
+    ) -> Self {
+        let mut checker = Checker {
+            program,
+            grid,
+            options,
+            report,
+            verdict: None,
+            core: 0,
+            step: 0,
+            records: Vec::new(),
+            outputs: Vec::new(),
+            origins: Origins::default(),
+            semaphores: Semaphores::default(),
+            left_blocks: FxHashMap::default(),
+            constants: FxHashSet::default(),
+            vmem: vmem::Budget::new(program, chip),
+        };
+        checker.check_parameters_fit();
+        checker
+    }
+
+    /// Introduces an array in HBM. Without a `window`, the body may reach it by DMAs of its own.
+    pub fn add_operand(
+        &mut self,
+        operand: Operand,
+        array: &View,
+        name: &str,
+        window: Option<&Window>,
+    ) {
+        let (id, aliases) = (array.allocation, &self.program.aliases);
+        self.add_record(array, name);
+        match operand {
+            Operand::Output(output) => {
+                if !aliases.iter().any(|pair| pair.1 == output) {
+                    self.forget(array);
+                }
+                self.outputs.push((output, id, window.map_or(self.program.call_site, |w| w.site)));
+            }
+            Operand::Input(input) => {
+                if window.is_some() && !aliases.iter().any(|pair| pair.0 == input) {
+                    self.constants.insert(id);
+                }
+            }
+        }
+    }
+
+    pub fn allocate(&mut self, view: &View, buffer: &Buffer) {
+        self.add_record(view, &buffer.name);
+        if buffer.space != Space::Semaphore {
+            self.forget(view);
+        }
+    }
+
+    fn add_record(&mut self, view: &View, name: &str) {
+        let id = view.allocation.0;
+        if self.records.len() <= id {
+            self.records.resize_with(id + 1, Record::default);
+        }
+        self.records[id] = Record::new(view, name);
+    }
+
+    /// The end of a scoped allocation.
+    pub fn release(&mut self, site: SiteId, view: &View) {
+        self.check_semaphores(Some(view.allocation));
+        self.abandon_dmas(site, view);
+        self.vmem.used -= std::mem::take(&mut self.records[view.allocation.0]).scoped_vmem_bytes;
+    }
+
+    pub fn enter_step(&mut self, core: u32, step: &[u64]) {
+        (self.core, self.step) = (core, self.grid.number(step));
+    }
+
+    pub fn leave_output_block(&mut self, array: &View, index: &Index) {
+        self.left_blocks.insert((array.allocation, index.clone()), self.step);
+    }
+
+    /// For a window that does not read its blocks back.
+    pub fn enter_output_block(&mut self, site: SiteId, array: &View, index: &Index) {
+        let Some(&step) = self.left_blocks.get(&(array.allocation, index.clone())) else { return };
+        let name = &self.records[array.allocation.0].name;
+        let message = format!("the block {index:?} of `{name}` is visited again after it was left");
+        let fault = Fault::new(Kind::PipelineMisuse, message)
+            .in_buffer(name, None)
+            .with_note("an output block is not read back, so what was written to it is lost")
+            .with_help(
+                "make the grid axes that this index map ignores the last ones, or ask for a \
+                 read-back with `pipeline_mode=pl.Buffered(2, revisit=pl.RevisitMode.ANY)`",
+            );
+        let now = self.now(site);
+        let left = self.party(Stamp { step, ..now }, "leaves the block");
+        self.error(fault, self.party(now, "enters it again"), Some(left));
+    }
+
+    pub fn finish_core(&mut self) {
+        self.check_semaphores(None);
+        self.left_blocks.clear();
+    }
+
+    /// Ends the run if a finding calls for that.
+    #[inline]
+    pub fn verdict(&mut self) -> Result<(), Stop> {
+        self.verdict.take().map_or(Ok(()), Err)
+    }
+
+    fn now(&self, site: SiteId) -> Stamp {
+        Stamp { site, core: self.core, step: self.step }
+    }
+
+    fn party(&self, Stamp { site, core, step }: Stamp, action: &str) -> Party {
+        let actor = Actor::Core { core, grid_step: self.grid.step(step) };
+        Party { site: self.program.sites[site].clone(), actor, action: action.to_owned() }
+    }
+
+    fn launch(&self, site: SiteId) -> Party {
+        Party {
+            site: self.program.sites[site].clone(),
+            actor: Actor::Launch,
+            action: String::new(),
+        }
+    }
+
+    fn error(&mut self, fault: Fault, at: Party, other: Option<Party>) {
+        self.add(Severity::Error, fault, at, other);
+    }
+
+    fn add(&mut self, severity: Severity, fault: Fault, at: Party, other: Option<Party>) {
+        if self.verdict.is_none()
+            && let Stop::Finding(mut finding) = fault.at(&at.site, Actor::Launch)
+        {
+            (finding.severity, finding.at, finding.other) = (severity, at, other);
+            self.verdict = self.report.add(*finding, self.options).err();
+        }
+    }
+}
