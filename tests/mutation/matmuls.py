@@ -19,7 +19,8 @@ from jax.experimental.pallas.ops.gpu import hopper_matmul_mgpu as hopper
 import tilesim
 
 SEEDS = range(4)
-RESIDENT = {"h100": None, "b200": 1}
+# The collective matmul has findings as it is, and a mutant counts only if it adds one.
+OPTIONS = {"h100": {}, "b200": {"resident_clusters": 1, "checks": "warn"}}
 OPERATION = re.compile(
     r'"(gpu\.barrier|nvvm\.(?:mbarrier\.(?:try_wait|arrive)|(?:tcgen05\.)?fence|'
     r"cp\.async\.bulk\.(?:wait|commit)))[\w.]*\"|intrin = \"llvm\.nvvm\.(tcgen05\.commit)"
@@ -57,27 +58,31 @@ def mutations(lines):
             yield "leave one more group pending", number, weaker
 
 
+def identity(finding):
+    return finding.kind, finding.line, finding.other and finding.other.line
+
+
 def outcome(target, launch, inputs, known, lines, seed=0):
     """The kind of the first new finding if there is one, and otherwise the result's bytes."""
     outputs = [np.zeros(array.shape, array.dtype) for array in launch.outputs]
     buffers = [[memoryview(x).cast("B") for x in xs] for xs in (inputs, outputs)]
     try:
-        with tilesim.emulate(target, seed=seed, resident_clusters=RESIDENT[target]) as run:
+        with tilesim.emulate(target, seed=seed, **OPTIONS[target]) as run:
             run._prepare(dataclasses.replace(launch, module="\n".join(lines)))(*buffers)
     except tilesim.KernelError as error:
         return error.kind
-    new = [found.kind for found in run.findings if (found.kind, found.line) not in known]
+    new = [found.kind for found in run.findings if identity(found) not in known]
     return new[0] if new else outputs[0].tobytes()
 
 
 def mutate(name, target, shape, matmul):
     (m, n, k), rng = shape, np.random.default_rng(0)
     inputs = [rng.standard_normal(size).astype(np.float16) for size in [(m, k), (k, n)]]
-    with tilesim.emulate(target, resident_clusters=RESIDENT[target]) as run:
+    with tilesim.emulate(target, **OPTIONS[target]) as run:
         expected = np.asarray(jax.jit(matmul)(*inputs)).tobytes()
     (launch,) = run.launches
     lines = launch.module.splitlines()
-    known = {(found.kind, found.line) for found in run.findings}
+    known = {identity(found) for found in run.findings}
     attempt = functools.partial(outcome, target, launch, inputs, known)
     assert attempt(lines) == expected
 

@@ -29,21 +29,17 @@ def operand(seed, shape, dtype):
     return values.astype(dtype)
 
 
-def check(target, matmul, shape, dtype, addend=0, warns=False, **options):
+def check(target, matmul, shape, dtype, addend=0, kinds=frozenset(), **options):
     m, n, k = shape
     a, b = operand(0, (m, k), dtype), operand(1, (k, n), dtype)
-    lagging_warp = pytest.warns(tilesim.KernelWarning, match="one warp arrived")
-    with (
-        lagging_warp if warns else contextlib.nullcontext(),
-        tilesim.emulate(target, **options) as run,
-    ):
+    with tilesim.emulate(target, **options) as run:
         result = np.asarray(jax.jit(matmul)(a, b))
     expected = a.astype(np.float64) @ b.astype(np.float64) + np.asarray(addend, np.float64)
     assert result.shape == expected.shape
     error = np.abs(result.astype(np.float64) - expected).max() / np.abs(expected).max()
     assert error <= TOLERANCE[dtype]
     assert len(run.launches) == 1
-    assert len(run.findings) == warns
+    assert {finding.kind for finding in run.findings} == kinds
     return result
 
 
@@ -125,13 +121,16 @@ def test_blackwell_with_more_tiles_than_the_chip_holds(collective):
 
 
 @pytest.mark.every_jax
+@pytest.mark.filterwarnings("ignore::tilesim.KernelWarning")
 @pytest.mark.parametrize("collective", PAIRS)
 def test_blackwell_bits_do_not_depend_on_who_takes_a_tile(collective):
     matmul = blackwell_matmul((128, 64, 64), 3, collective)
+    # A pair that takes three tiles has the two faults that docs/gpu.md describes.
+    options = {"checks": "warn", "kinds": {"race", "barrier-misuse"} if collective else set()}
     first, second = (
         check(
-            "b200", matmul, (512, 512, 256), F16, warns=collective, resident_clusters=n, seed=seed
+            "b200", matmul, (512, 512, 256), F16, resident_clusters=clusters, seed=seed, **options
         )
-        for n, seed in [(1, 0), (3, 7)]
+        for clusters, seed in [(1, 0), (3, 7)]
     )
     np.testing.assert_array_equal(first, second)

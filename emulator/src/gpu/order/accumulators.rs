@@ -12,13 +12,15 @@ pub(super) struct InFlight {
     /// By slot: the group that will deliver the value, and the instruction's line.
     slots: Vec<Option<(Stamp, Side)>>,
     newest: Option<Stamp>,
+    has_fenced: bool,
 }
 
 impl Order {
     /// Follows an instruction of a program that has `wgmma`s.
     #[inline]
     pub fn follow_registers(&mut self, warp: u32, instruction: &Instruction, uses: &Uses) {
-        let state = &self.warps[warp as usize];
+        let state = &mut self.warps[warp as usize];
+        state.accumulators.has_fenced |= matches!(instruction.op, Op::Wgmma(WgmmaOp::Fence));
         if matches!(instruction.op, Op::Wgmma(WgmmaOp::Mma(_)))
             || state.accumulators.newest.is_some_and(|group| !group.is_before(&state.clock))
         {
@@ -35,7 +37,12 @@ impl Order {
                 let group = *accumulators.newest.insert(*self.streams.open(Stream::Wgmma { warp }));
                 let reads =
                     if let Lhs::Registers(registers) = &mma.a { &registers[..] } else { &[] };
-                (reads, Some((group, Side { route: Route::Wgmma, writes: true, ..side })))
+                let at = Side { route: Route::Wgmma, writes: true, ..side };
+                if !accumulators.has_fenced {
+                    let (hazard, place) = (Hazard::WgmmaFence, Place::Accumulator);
+                    self.found.add(Conflict { hazard, place, at, other: None });
+                }
+                (reads, Some((group, at)))
             }
             _ => (&uses.reads[..], None),
         };

@@ -12,11 +12,11 @@ pub(in crate::gpu) enum Hazard {
     Unordered,
     /// The other access is a `wgmma` that is not awaited, though a later one has been committed.
     OlderWgmma,
-    /// The other access is a warp's read, which is ordered only for another warp of its warpgroup.
-    LaggingWarp,
     /// The two are in different clusters.
     OtherCluster,
     ProxyFence,
+    /// A warp's first `wgmma` follows no `wgmma.fence`.
+    WgmmaFence,
     /// A `tcgen05.ld` or `tcgen05.st` comes first as written, but is not awaited.
     TmemWait,
     /// A barrier orders two `tcgen05` operations, without the fences around it.

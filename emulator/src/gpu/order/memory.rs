@@ -209,8 +209,7 @@ impl Judge<'_> {
             };
             let at_risk = cells & mask & !excused;
             if at_risk != 0 {
-                let lags = hazard == Hazard::Unordered && self.only_lags(old, at_risk, history);
-                report(if lags { Hazard::LaggingWarp } else { hazard }, old, at_risk);
+                report(hazard, old, at_risk);
             }
         }
         let replaces_all = new.side.writes && !new.atomic && !is_twin;
@@ -222,22 +221,6 @@ impl Judge<'_> {
         supersede(history, Record { silent: false, ..new }, mask, |old| {
             replaces_all || continues(old)
         });
-    }
-
-    /// Mosaic lets one warp arrive on a cluster barrier for its warpgroup without gathering the rest,
-    /// so a scalar that all four have read is released too early by code that its user cannot mend.
-    fn only_lags(&self, old: &Record, cells: u16, history: &History<Record>) -> bool {
-        let siblings = warpgroup(old.side.warp, self.warps_per_block);
-        let is_ordered_sibling = |(other, same): &(Record, u16)| {
-            other.side == Side { warp: other.side.warp, ..old.side }
-                && siblings.contains(&other.side.warp)
-                && same & cells == cells
-                && self.hazard(other).is_none()
-        };
-        let is_plain_read = old.side.route == Route::Generic && !old.side.writes;
-        let is_remote =
-            old.side.warp / self.warps_per_block != self.new.side.warp / self.warps_per_block;
-        !self.strict && is_plain_read && is_remote && history.iter().any(is_ordered_sibling)
     }
 
     fn hazard(&self, old: &Record) -> Option<Hazard> {

@@ -37,12 +37,6 @@ impl Conflict {
                 "a later `wgmma` was issued, and JAX documents that this awaits the earlier one, but it emits no wait",
                 "call `plgpu.wgmma_wait(1)` after the later `wgmma`",
             ),
-            Hazard::LaggingWarp => (
-                Kind::Race,
-                format!("{this} of {buffer} could overtake {that} in another block"),
-                "one warp arrived on the cluster barrier for its warpgroup, and nothing makes it wait for the other three",
-                "give the cluster barrier `orders_tensor_core=True`, which gathers the warpgroup first",
-            ),
             Hazard::OtherCluster => (
                 Kind::Race,
                 format!("{this} of {buffer} races with {that} of another block"),
@@ -57,6 +51,12 @@ impl Conflict {
                     Place::Global { .. } => "put `fence.proxy.async.global` between them",
                     _ => "call `plgpu.commit_smem()` between them",
                 },
+            ),
+            Hazard::WgmmaFence => (
+                Kind::MissingFence,
+                "a warp's first `wgmma` follows no `wgmma.fence`".to_owned(),
+                "a `wgmma` uses its registers asynchronously, and only that fence orders it after the warp's own accesses",
+                "put `wgmma.fence.sync.aligned` before it",
             ),
             Hazard::TmemWait => (
                 Kind::MissingFence,
@@ -106,8 +106,7 @@ impl Conflict {
         let [actor, other_actor] = actors;
         Finding {
             kind,
-            severity: if matches!(hazard, Hazard::OlderWgmma | Hazard::LaggingWarp | Hazard::Spill)
-            {
+            severity: if matches!(hazard, Hazard::OlderWgmma | Hazard::Spill) {
                 Severity::Warning
             } else {
                 Severity::Error
