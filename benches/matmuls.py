@@ -100,7 +100,8 @@ def _measure(name: str, size: int, repeats: int) -> str:
         raise AssertionError(f"{name} is wrong: its error is {error:.1e}")
     return (
         f"| `{name}` | {emulated * 1e3:.0f} ms | {yardstick * 1e3:.1f} ms "
-        f"| {emulated / yardstick:.1f} | {emulated / unchecked:.1f} | {memory:.0f} MB | {error:.1e} |"
+        f"| {emulated / yardstick:.1f} | {emulated / unchecked:.1f} "
+        f"| {memory:.0f} MB | {error:.1e} |"
     )
 
 
