@@ -116,6 +116,7 @@ impl Cluster {
             let moved = self.round(grid, &mut outside, runs_ahead);
             // What the checker saw came before whatever stopped the round, and may be its cause.
             self.report_conflicts(grid, outside.report)?;
+            self.report_unwritten_values(grid, outside.report)?;
             let moved = moved?;
             if self.warps.iter().all(Warp::has_exited) {
                 return self.check_exit(grid.program).map(|()| Turn::Finished);
@@ -185,6 +186,17 @@ impl Cluster {
             report.add(conflict.into_finding(grid.program, actors), grid.options)?;
         }
         Ok(())
+    }
+
+    fn report_unwritten_values(&mut self, grid: &Grid, report: &mut Report) -> Result<(), Stop> {
+        let Some(definedness) = &mut self.memory.definedness else { return Ok(()) };
+        if self.warps.iter().all(Warp::has_exited) {
+            definedness.finish();
+        }
+        definedness.take_escapes().iter().try_for_each(|escape| {
+            let actor = |warp: u32| self.warps[warp as usize].actor();
+            report.add(escape.finding(grid.program, grid.options.strict, actor), grid.options)
+        })
     }
 
     /// The accesses to global memory since this was last called.

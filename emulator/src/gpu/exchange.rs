@@ -22,6 +22,7 @@ impl Step<'_, '_> {
                     [value, lane, bounds].map(|reg| *self.registers.words(reg));
                 let sources: [_; LANES] =
                     std::array::from_fn(|own| mode.source(own as u32, lanes[own], bounds[own]));
+                self.follow_shuffle([dst, in_range, value], &sources);
                 self.set_result(
                     dst,
                     std::array::from_fn(|own| {

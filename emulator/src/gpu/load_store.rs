@@ -29,11 +29,15 @@ impl Step<'_, '_> {
                         u64::from_le_bytes(bytes),
                         operands.map(|reg| self.registers.get(reg, lane)),
                     );
+                    let regs = [*dst, operands[0], operands[1]];
+                    let marks =
+                        self.follow_atomic(*update, regs, lane, (pointer, size), [old, b, c]);
                     self.memory.write(
                         access,
                         pointer,
                         &update.eval(old, b, c).to_le_bytes()[..size],
                     )?;
+                    self.mark(access, pointer, marks.as_deref());
                     self.registers.set(*dst, lane, old);
                 }
                 self.synchronize(address, *transfer, Order::release_at);
@@ -93,6 +97,8 @@ impl Step<'_, '_> {
                 [0; Transfer::MAX_BYTES],
             );
             self.memory.read(access, pointer, &mut bytes[..transfer.bytes.into()])?;
+            let lanes = if is_shared_by_all { self.mask.lanes } else { 1 << lane };
+            self.follow_load(dst, lanes, pointer, transfer.bytes);
             let words = dst
                 .iter()
                 .zip(bytes.as_chunks().0)
@@ -117,6 +123,7 @@ impl Step<'_, '_> {
                 *word = self.word(reg, lane).to_le_bytes();
             }
             self.memory.write(access, pointer, &bytes[..transfer.bytes.into()])?;
+            self.follow_store(src, lane, pointer, transfer.bytes);
         }
         self.synchronize(address, transfer, Order::release_at);
         Ok(())
@@ -145,6 +152,7 @@ impl Step<'_, '_> {
             for (row, bytes) in matrix.iter_mut().enumerate() {
                 let pointer = self.row_pointer(address, index, row)?;
                 self.memory.read(access, pointer, bytes)?;
+                self.follow_row_load(reg, row, transposed, pointer);
             }
             let matrix = if transposed { transpose(&matrix) } else { matrix };
             let words = matrix.as_flattened().as_chunks().0;
@@ -176,6 +184,7 @@ impl Step<'_, '_> {
             for (row, bytes) in matrix.iter().enumerate() {
                 let pointer = self.row_pointer(address, index, row)?;
                 self.memory.write(access, pointer, bytes)?;
+                self.follow_row_store(reg, row, transposed, pointer);
             }
         }
         Ok(Flow::Next)

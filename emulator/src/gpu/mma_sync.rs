@@ -44,6 +44,7 @@ impl Step<'_, '_> {
             });
             self.registers.set_words(reg, self.mask, &words);
         }
+        self.follow_mma_sync(mma);
         Ok(Flow::Next)
     }
 

@@ -8,6 +8,7 @@ mod alu;
 mod barrier;
 mod cluster;
 mod deadlock;
+mod definedness;
 mod exchange;
 mod grid;
 mod launch_control;

@@ -5,6 +5,7 @@ use tilesim_isa::gpu::SharedId;
 use tilesim_isa::gpu::descriptor::{BadDescriptor, MatrixDescriptor};
 use tilesim_isa::mma::{DEPTH_BYTES, Element};
 
+use super::definedness::Lines;
 use super::illegal;
 use super::memory::{Footprint, Memory};
 use crate::Fault;
@@ -34,6 +35,7 @@ pub(super) struct Source {
 #[derive(Default)]
 pub(super) struct Fetched {
     pub operand: Operand,
+    pub undefined: Lines,
     footprint: Footprint,
     /// Line after line, or depth after depth if `runs` is set. fp6 and fp4 have been spread out.
     bytes: Vec<u8>,
@@ -84,6 +86,7 @@ impl Fetched {
         }
         let shared = memory.read_shared(access, source.block, source.origin, &self.footprint)?;
         self.footprint.gather(shared, &mut self.bytes);
+        self.find_undefined(memory, access, source);
         self.runs = source.transposed.then_some((count as usize, width as usize));
         if let Element::Float(format) = element
             && format.bits() < 8
@@ -92,6 +95,12 @@ impl Fetched {
             self.bytes.as_chunks_mut().0.iter_mut().for_each(|chunk| spread(chunk, format.bits()));
         }
         Ok(())
+    }
+
+    fn find_undefined(&mut self, memory: &mut Memory, access: Access, source: &Source) {
+        if let Some(definedness) = memory.definedness() {
+            self.undefined = definedness.shared_lines(access, source, &self.footprint);
+        }
     }
 
     /// Takes K-major bytes that come from elsewhere than shared memory.
@@ -164,7 +173,7 @@ impl KeptOperands {
         memory: &mut Memory,
         access: Access,
         source: &Source,
-    ) -> Result<&Operand, Fault> {
+    ) -> Result<&Fetched, Fault> {
         if self.0.len() == MAX_KEPT && !self.0.contains_key(source) {
             self.0.clear();
         }
@@ -173,11 +182,12 @@ impl KeptOperands {
             !memory.shared_changed_since(source.block, &fetched.footprint, version)
         }) {
             memory.read_shared(access, source.block, source.origin, &fetched.footprint)?;
+            fetched.find_undefined(memory, access, source);
         } else {
             fetched.fetch(memory, access, Side::B, source)?;
             *version = Some(memory.version());
         }
-        Ok(&fetched.operand)
+        Ok(fetched)
     }
 }
 

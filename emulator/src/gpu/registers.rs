@@ -2,6 +2,8 @@
 
 use tilesim_isa::gpu::{LANES, Program, Reg};
 
+use super::definedness::Taints;
+
 pub(super) type Lanes<T = u32> = [T; LANES];
 
 #[derive(Clone, PartialEq, Eq)]
@@ -21,13 +23,18 @@ pub(super) struct Registers {
     slots: Vec<Slot>,
     /// The registers known to be the same in every lane, by their first slot.
     uniform: Vec<bool>,
+    /// Empty if checks are off.
+    pub taints: Taints,
 }
 
 impl Registers {
     pub fn new(program: &Program) -> Registers {
         let count = program.slots as usize;
-        let mut registers =
-            Registers { slots: vec![Slot([0; LANES]); count], uniform: vec![true; count] };
+        let mut registers = Registers {
+            slots: vec![Slot([0; LANES]); count],
+            uniform: vec![true; count],
+            taints: Taints::default(),
+        };
         for &(reg, value) in &program.constants {
             registers.fill(reg, WriteMask { lanes: u32::MAX, is_whole: true }, value);
         }

@@ -113,6 +113,9 @@ impl Warp {
                 Some(Guard { predicate, .. }) => path.lanes & step.registers.truths(predicate),
                 None => path.lanes,
             };
+            if !step.registers.taints.is_empty() {
+                step.follow_taints(instruction, path.lanes, active);
+            }
             if active != 0 {
                 // A chip's warps run side by side and its copies take a while, so the other warps
                 // get to catch up before one starts.

@@ -58,14 +58,23 @@ impl Step<'_, '_> {
         let (access, b) = (self.access(Route::Wgmma), self.source(mma, &mma.b, Side::B)?);
         let mut tile = std::mem::take(&mut self.units.accumulator);
         tile.resize(ROWS_PER_WARP * mma.n as usize, 0);
-        if self.agreed(mma.accumulate, "`scale-d`")? != 0 {
+        let accumulates = self.agreed(mma.accumulate, "`scale-d`")? != 0;
+        if accumulates {
             self.gather_accumulator(mma, &mut tile)
         } else {
             tile.fill(0)
         }
         let Context { memory, units: Units { operands, .. }, .. } = &mut **self;
         let b = operands.kept_b.fetch(memory, access, &b)?;
-        multiply_accumulate(mma.arithmetic, &operands.a.operand, b, &mut tile, mma.n as usize);
+        multiply_accumulate(
+            mma.arithmetic,
+            &operands.a.operand,
+            &b.operand,
+            &mut tile,
+            mma.n as usize,
+        );
+        let undefined = b.undefined.clone();
+        self.follow_wgmma(mma, &undefined, accumulates);
         self.scatter_accumulator(mma, &tile);
         self.units.accumulator = tile;
         Ok(())

@@ -8,7 +8,7 @@ mod tensor;
 
 use std::ops::Range;
 
-use tilesim_isa::gpu::address::{RANK_SHIFT, Region};
+use tilesim_isa::gpu::address::{DYNAMIC_SHARED_START, RANK_SHIFT, Region};
 use tilesim_isa::gpu::{Address, LANES, Program, SharedId, Space};
 
 pub(super) use global::{Global, Overlay, global_element};
@@ -18,6 +18,7 @@ pub(super) use tensor::{Allocator, TMEM_STRIDE, tmem_element};
 
 use self::shared::SharedMemory;
 use self::tensor::TensorMemory;
+use super::definedness::Definedness;
 use super::order::Order;
 use crate::gpu::access::Access;
 use crate::{AccessKind, Fault, Kind};
@@ -36,12 +37,16 @@ pub(super) struct ClusterMemory {
     version: u64,
     /// `None` if checks are off.
     pub order: Option<Order>,
+    /// `None` if checks are off.
+    pub definedness: Option<Definedness>,
 }
 
 impl ClusterMemory {
     pub fn new(program: &Program, warps: usize, order: Option<Order>) -> ClusterMemory {
         let blocks = 0..program.shape.blocks_per_cluster();
+        let shared_bytes = (DYNAMIC_SHARED_START + program.shape.shared_bytes) as usize;
         ClusterMemory {
+            definedness: order.as_ref().map(|_| Definedness::new(blocks.len(), shared_bytes)),
             shared: blocks.clone().map(|_| SharedMemory::new(program.shape.shared_bytes)).collect(),
             tensor: blocks.map(|_| TensorMemory::default()).collect(),
             local: vec![POISON; warps * LANES * program.local_bytes as usize],
@@ -80,6 +85,11 @@ impl<'a> Memory<'a> {
     #[inline]
     pub fn order(&mut self) -> Option<&mut Order> {
         self.own.order.as_mut()
+    }
+
+    #[inline]
+    pub fn definedness(&mut self) -> Option<&mut Definedness> {
+        self.own.definedness.as_mut()
     }
 
     pub fn blocks(&self) -> usize {
@@ -146,6 +156,9 @@ impl<'a> Memory<'a> {
             }
         };
         self.own.version += u64::from(changed);
+        if let Some(definedness) = self.definedness() {
+            definedness.define(access, to, range.clone());
+        }
         self.check_order(access, Some(changed), to, range);
         Ok(())
     }
@@ -172,6 +185,9 @@ impl<'a> Memory<'a> {
     ) -> Result<&mut [u8], Fault> {
         self.admit_footprint(access, AccessKind::Write, block, origin, footprint)?;
         self.own.version += 1;
+        if let Some(definedness) = self.definedness() {
+            definedness.define_chunks(block, footprint.chunks());
+        }
         Ok(self.own.shared[block].bytes_mut(footprint.span(), self.own.version))
     }
 

@@ -76,7 +76,7 @@ impl Footprint {
         self.span = first.min(last) as usize..last as usize + Self::CHUNK;
     }
 
-    pub(super) fn chunks(&self) -> &[u32] {
+    pub fn chunks(&self) -> &[u32] {
         &self.chunks
     }
 

@@ -4,7 +4,7 @@ use tilesim_isa::gpu::descriptor::MatrixDescriptor;
 use tilesim_isa::gpu::tcgen05::{TMEM_LANES, TmemAddress, TmemCopy};
 
 use crate::gpu::access::Route;
-use crate::gpu::memory::{Footprint, TMEM_STRIDE};
+use crate::gpu::memory::{Footprint, SharedPointer, TMEM_STRIDE};
 use crate::gpu::step::{Context, Step};
 use crate::{AccessKind, Fault};
 
@@ -39,6 +39,12 @@ impl Step<'_, '_> {
                 lane.iter_mut()
                     .zip(row.as_chunks().0)
                     .for_each(|(cell, bytes)| *cell = u32::from_le_bytes(*bytes));
+            }
+            if let Some(definedness) = memory.definedness() {
+                let offset = footprint.chunks()[0];
+                let from = SharedPointer { block, offset, origin: copy.source.origin };
+                let marks = definedness.load_chunks(access, from, &footprint);
+                definedness.copy_to_tmem(block, to.column..to.column + words, marks);
             }
         }
         Ok(())

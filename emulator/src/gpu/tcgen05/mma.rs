@@ -80,6 +80,18 @@ impl Step<'_, '_> {
         for block in blocks {
             for band in accumulator_bands(shape.m, paired) {
                 self.multiply_band(&issued, a, block, band)?;
+                let Context { memory, units, .. } = &mut **self;
+                if let Some(definedness) = memory.definedness() {
+                    let (a, b) = (&units.operands.a, &units.operands.b[band.b_half]);
+                    let (lines, cells) = ([&a.undefined, &b.undefined], issued.cells(band));
+                    definedness.multiply_into_tmem(
+                        issued.access,
+                        block,
+                        cells,
+                        lines,
+                        issued.accumulates,
+                    );
+                }
             }
         }
         Ok(())
@@ -137,7 +149,7 @@ impl Context<'_> {
                     issued.access,
                     AccessKind::Read,
                     block,
-                    lanes,
+                    lanes.clone(),
                     column..column + LHS_COLUMNS,
                 )?;
                 let words = cells
@@ -152,6 +164,10 @@ impl Context<'_> {
                         .flat_map(|word| word.to_le_bytes())
                         .map(|byte| if is_centred { (byte >> 2) & 0xf } else { byte }),
                 );
+                if let Some(definedness) = self.memory.definedness() {
+                    let columns = column..column + LHS_COLUMNS;
+                    fetched.undefined = definedness.tmem_rows(issued.access, block, lanes, columns);
+                }
                 Ok(issued.source(Side::A, block, MatrixDescriptor::of_wgmma(0), None, rows))
             }
         }
@@ -186,6 +202,13 @@ impl Issued {
         }
     }
 
+    /// The lanes and the columns of a band of the accumulator.
+    fn cells(&self, band: &Band) -> [Range<u32>; 2] {
+        let lane = self.d.lane + band.lane;
+        let column = self.d.column + self.columns * u32::from(band.beside_first_half);
+        [lane..lane + band.rows, column..column + self.columns]
+    }
+
     /// A band's cells, which are zeros unless the instruction accumulates.
     pub fn accumulator<'m>(
         &self,
@@ -193,17 +216,8 @@ impl Issued {
         block: usize,
         band: &Band,
     ) -> Result<&'m mut [u32], Fault> {
-        let (lane, column) = (
-            self.d.lane + band.lane,
-            self.d.column + self.columns * u32::from(band.beside_first_half),
-        );
-        let cells = memory.tmem(
-            self.access,
-            AccessKind::Write,
-            block,
-            lane..lane + band.rows,
-            column..column + self.columns,
-        )?;
+        let [lanes, columns] = self.cells(band);
+        let cells = memory.tmem(self.access, AccessKind::Write, block, lanes, columns)?;
         if !self.accumulates {
             cells
                 .chunks_mut(TMEM_STRIDE)

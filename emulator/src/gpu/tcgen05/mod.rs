@@ -120,6 +120,9 @@ impl Step<'_, '_> {
                 return Ok(Flow::Blocked(Wait::TmemColumns(count)));
             };
             allocator.paired_begun += u64::from(paired);
+            if let Some(definedness) = self.memory.definedness() {
+                definedness.allocate_tmem(block, address..address + count);
+            }
             self.memory.write(access, result.into(), &address.to_le_bytes())?;
             if paired {
                 self.tell(|order, _| order.allocate_paired(access, block));

@@ -22,9 +22,14 @@ struct Place {
 }
 
 impl Place {
+    fn columns(&self) -> [Range<u32>; 2] {
+        let column = self.first.column;
+        self.halves.clone().map(|half| column + half.start..column + half.end)
+    }
+
     fn cells<'m>(&self, memory: &'m mut Memory, kind: AccessKind) -> Result<&'m mut [u32], Fault> {
-        let TmemAddress { lane, column } = self.first;
-        let [low, high] = self.halves.clone().map(|half| column + half.start..column + half.end);
+        let lane = self.first.lane;
+        let [low, high] = self.columns();
         let parts = if low == high { &[low][..] } else { &[low, high] };
         memory.tmem_in_parts(self.access, kind, self.block, lane..lane + self.lanes, parts)
     }
@@ -86,6 +91,7 @@ impl Step<'_, '_> {
             };
             registers.set_words(reg, mask, &positions(transfer, index).map(read));
         }
+        self.follow_tmem_transfer(place.access, false, transfer, place.first, place.columns());
         Ok(())
     }
 
@@ -102,6 +108,7 @@ impl Step<'_, '_> {
                 }
             }
         }
+        self.follow_tmem_transfer(place.access, true, transfer, place.first, place.columns());
         Ok(())
     }
 }

@@ -47,10 +47,14 @@ impl Step<'_, '_> {
                         memory.read_shared(access, src.block, src.origin, &footprint)?,
                         &mut units.staging,
                     );
+                    let marks = memory
+                        .definedness()
+                        .and_then(|definedness| definedness.load_chunks(access, src, &footprint));
                     window.write(
                         memory,
                         Access { atomic: reduction.is_some(), ..access },
                         &mut units.staging,
+                        marks.as_deref(),
                         *reduction,
                     )?;
                 }
@@ -129,18 +133,26 @@ impl Step<'_, '_> {
         let Context { memory, units, .. } = &mut **self;
         units.staging.resize(bytes as usize, 0);
         memory.read(access, src, &mut units.staging)?;
+        let marks = memory
+            .definedness()
+            .and_then(|definedness| definedness.load(access, src, bytes as usize));
         let access = Access { atomic: reducer.is_some(), ..access };
         if let Some(reducer) = reducer {
             reduce(memory, access, dst, &mut units.staging, reducer)?;
         }
         let (Pointer::Shared(dst), Some(completion)) = (dst, completion) else {
-            return memory.write(access, dst, &units.staging);
+            memory.write(access, dst, &units.staging)?;
+            self.mark(access, dst, marks.as_deref());
+            return Ok(());
         };
         let mut footprint = Footprint::default();
         footprint.set(
             (0..bytes).step_by(Footprint::CHUNK).map(|offset| dst.offset.wrapping_add(offset)),
         );
-        self.deliver(access, dst, &footprint, completion, lane)
+        self.deliver(access, dst, &footprint, completion, lane)?;
+        // Only a copy from global memory can be multicast, and that has no marks.
+        self.mark(access, dst.into(), marks.as_deref());
+        Ok(())
     }
 
     /// Puts the staged bytes into the shared memory of each block that the copy goes to.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use tilesim_isa::gpu::tma::{MAX_RANK, Reduction, TensorMap, TmaType};
 
 use crate::gpu::access::Access;
+use crate::gpu::definedness::Mark;
 use crate::gpu::illegal;
 use crate::gpu::memory::{Footprint, Memory, Pointer, SharedPointer};
 use crate::gpu::order::{Conflict, Hazard, Place, Side};
@@ -95,6 +96,7 @@ impl Window {
         memory: &mut Memory,
         access: Access,
         data: &mut [u8],
+        marks: Option<&[Mark]>,
         reduction: Option<Reduction>,
     ) -> Result<(), Fault> {
         let dtype = self.map.dtype;
@@ -109,8 +111,9 @@ impl Window {
         }
         let inside = self.bytes_inside(self.tensor_row_bytes()).len();
         let with_spill = self.bytes_inside(self.tensor_row_bytes().next_multiple_of(16)).len();
-        for (row, address) in
-            data.chunks_exact_mut(self.map.row_bytes() as usize).zip(self.row_addresses())
+        let row_bytes = self.map.row_bytes() as usize;
+        for (index, (row, address)) in
+            data.chunks_exact_mut(row_bytes).zip(self.row_addresses()).enumerate()
         {
             if let Some(address) = address.filter(|_| inside > 0) {
                 let pointer = memory.resolve_global(address)?;
@@ -132,6 +135,9 @@ impl Window {
                     super::reduce(memory, access, pointer, row, reducer)?;
                 }
                 memory.write(access, pointer, row)?;
+                if let (Some(definedness), Some(marks)) = (memory.definedness(), marks) {
+                    definedness.store(access, pointer, &marks[index * row_bytes..][..inside]);
+                }
             }
         }
         Ok(())

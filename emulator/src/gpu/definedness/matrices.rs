@@ -1,0 +1,121 @@
+//! An MMA's result is undefined in the rows of A and the columns of B that have an undefined element.
+
+use tilesim_isa::gpu::mma_sync::{COLUMNS, MmaSync, rhs_position};
+use tilesim_isa::gpu::wgmma::{Lhs, ROWS_PER_WARP, Wgmma, accumulator_position, lhs_position};
+use tilesim_isa::gpu::{LANES, Reg};
+use tilesim_isa::mma::{DEPTH_BYTES, Element};
+
+use super::{Definedness, Mark, Taint, Taints};
+use crate::gpu::access::Access;
+use crate::gpu::memory::{Footprint, SharedPointer};
+use crate::gpu::operand::Source;
+use crate::gpu::step::Step;
+
+/// A mark for each row of A or column of B; none if all are defined.
+#[derive(Clone, Default)]
+pub(in crate::gpu) struct Lines(pub(super) Vec<Mark>);
+
+impl Lines {
+    pub(super) fn is_defined(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn get(&self, line: usize) -> Mark {
+        self.0.get(line).copied().unwrap_or_default()
+    }
+}
+
+impl Definedness {
+    /// The lines of an operand that has just been read from shared memory.
+    pub fn shared_lines(&mut self, by: Access, source: &Source, footprint: &Footprint) -> Lines {
+        let offset = footprint.chunks().first().copied().unwrap_or(0);
+        let at = SharedPointer { block: source.block, offset, origin: source.origin };
+        // A sparse MMA uses only some of its B.
+        let Some(marks) = self.load_chunks(by, at, footprint).filter(|_| !source.doubled) else {
+            return Lines::default();
+        };
+        // Sixteen narrow elements leave the end of their chunk unused.
+        let used = match source.element {
+            Element::Float(format) if format.bits() < 8 && !source.packed => 2 * format.bits(),
+            _ => Footprint::CHUNK as u32,
+        };
+        let mut lines = vec![Mark::DEFINED; source.count as usize];
+        for (byte, mark) in marks.into_iter().enumerate() {
+            let line = if source.transposed {
+                byte / source.element.bytes() % lines.len()
+            } else {
+                byte / DEPTH_BYTES
+            };
+            if byte % Footprint::CHUNK < used as usize {
+                lines[line] = lines[line].or(mark);
+            }
+        }
+        Lines(lines)
+    }
+}
+
+impl Taints {
+    /// The lines of an operand in registers.
+    fn lines(&self, regs: &[Reg], count: usize, at: fn(usize, usize) -> (usize, usize)) -> Lines {
+        let mut lines = vec![Mark::DEFINED; count];
+        for (index, &reg) in regs.iter().enumerate() {
+            for lane in 0..LANES {
+                let line = &mut lines[at(lane, index).0];
+                *line = line.or(self.get(reg, lane).mark);
+            }
+        }
+        Lines(lines)
+    }
+
+    /// `d` becomes `a * b + c`, of 16 rows and `columns` columns.
+    fn multiply(&mut self, d: &[Reg], [a, b]: [&Lines; 2], c: Option<&[Reg]>, columns: usize) {
+        let elements = ROWS_PER_WARP * columns / LANES;
+        // The register that has an element, and the element's bits in it.
+        let place = |regs: &[Reg], element: usize| match elements / regs.len() {
+            1 => (regs[element], u64::from(u32::MAX)),
+            _ => (regs[element / 2], 0xffff << (16 * (element % 2))),
+        };
+        for lane in 0..LANES {
+            let mut results = vec![Taint::default(); d.len()];
+            for element in 0..elements {
+                let (row, column) = accumulator_position(lane, element);
+                let old = c.map(|c| place(c, element)).map_or(Mark::DEFINED, |(reg, bits)| {
+                    let taint = self.get(reg, lane);
+                    Taint::new(taint.bits & bits, taint.mark).mark
+                });
+                let mark = old.or(a.get(row)).or(b.get(column)).computed();
+                let (new, result) = (
+                    Taint::new(place(d, element).1, mark),
+                    &mut results[element * d.len() / elements],
+                );
+                *result = Taint::new(result.bits | new.bits, result.mark.or(new.mark));
+            }
+            d.iter().zip(results).for_each(|(&reg, taint)| self.set(reg, lane, taint));
+        }
+    }
+}
+
+impl Step<'_, '_> {
+    pub(in crate::gpu) fn follow_wgmma(&mut self, mma: &Wgmma, b: &Lines, accumulates: bool) {
+        let a = match &mma.a {
+            Lhs::Shared(_) => self.units.operands.a.undefined.clone(),
+            Lhs::Registers(a) if self.registers.taints.has_any(a) => {
+                self.registers.taints.lines(a, ROWS_PER_WARP, lhs_position)
+            }
+            Lhs::Registers(_) => Lines::default(),
+        };
+        let taints = &mut self.registers.taints;
+        if !a.is_defined() || !b.is_defined() || taints.has_any(&mma.c) || taints.has_any(&mma.d) {
+            taints.multiply(&mma.d, [&a, b], accumulates.then_some(&mma.c), mma.n as usize);
+        }
+    }
+
+    pub(in crate::gpu) fn follow_mma_sync(&mut self, mma: &MmaSync) {
+        let taints = &mut self.registers.taints;
+        if !taints.is_empty() {
+            let a = taints.lines(&mma.a, ROWS_PER_WARP, lhs_position);
+            let b = taints.lines(&mma.b, COLUMNS, rhs_position);
+            taints.multiply(&mma.d, [&a, &b], Some(&mma.c), COLUMNS);
+        }
+    }
+}

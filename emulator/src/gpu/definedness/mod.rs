@@ -1,0 +1,208 @@
+//! Follows values that nobody wrote, and reports those that reach an output, an address or a branch.
+//!
+//! Memory has a [`Mark`] for each byte, and registers a [`Taint`] that is exact to the bit. A warp
+//! without a tainted register pays one test per instruction. What is not followed counts as defined.
+
+mod arithmetic;
+mod matrices;
+mod registers;
+mod report;
+mod tensor;
+mod transfers;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use tilesim_isa::SiteId;
+
+pub(super) use matrices::Lines;
+pub(super) use registers::Taints;
+
+use self::registers::Taint;
+use self::report::{Escape, Sink};
+use self::tensor::TensorMarks;
+use super::access::Access;
+use super::memory::{Footprint, Pointer, SharedPointer};
+
+/// Bounds the memory that a cluster spends on its undefined output. Errors get as much again.
+const MAX_OUTPUT_BYTES: usize = 1 << 14;
+
+/// The state of a byte. From 2 on, it is the number of a [`Reading`] and a bit for "computed".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Mark(u8);
+
+impl Mark {
+    const DEFINED: Mark = Mark(0);
+    /// Only memory has this mark: a read replaces it with its own.
+    const UNWRITTEN: Mark = Mark(1);
+
+    fn is_defined(self) -> bool {
+        self == Mark::DEFINED
+    }
+
+    fn is_computed(self) -> bool {
+        self.0 > 1 && self.0 & 1 != 0
+    }
+
+    fn computed(self) -> Mark {
+        Mark(self.0 | u8::from(self.0 > 1))
+    }
+
+    /// The graver of the two, or else the first.
+    fn or(self, other: Mark) -> Mark {
+        if self.is_defined() || (other.is_computed() && !self.is_computed()) { other } else { self }
+    }
+
+    fn of_any(marks: impl IntoIterator<Item = Mark>) -> Mark {
+        marks.into_iter().fold(Mark::DEFINED, Mark::or)
+    }
+}
+
+#[inline]
+fn all_defined(marks: &[Mark]) -> bool {
+    marks.iter().fold(0, |all, mark| all | mark.0) == 0
+}
+
+/// A line that has read unwritten memory.
+#[derive(Clone, Copy)]
+struct Reading {
+    by: Access,
+    /// `None` for tensor memory.
+    from: Option<SharedPointer>,
+}
+
+#[derive(Default)]
+struct Readings(Vec<Reading>);
+
+impl Readings {
+    /// What a byte's mark becomes when it is read. Once marks run out, it counts as defined.
+    fn read(&mut self, mark: Mark, by: Access, from: Option<SharedPointer>) -> Mark {
+        if mark != Mark::UNWRITTEN {
+            return mark;
+        }
+        let key = |site: SiteId, from: Option<SharedPointer>| (site, from.map(|at| at.origin));
+        let known = self.0.iter().position(|old| key(old.by.site, old.from) == key(by.site, from));
+        let Ok(mark) = u8::try_from(2 * known.unwrap_or(self.0.len()) + 2) else {
+            return Mark::DEFINED;
+        };
+        if known.is_none() {
+            self.0.push(Reading { by, from });
+        }
+        Mark(mark)
+    }
+
+    fn of(&self, mark: Mark) -> Reading {
+        self.0[usize::from(mark.0 / 2 - 1)]
+    }
+}
+
+/// What one cluster knows of its memories.
+pub(super) struct Definedness {
+    /// By the block's rank, and then by shared address.
+    shared: Vec<Vec<Mark>>,
+    tensor: Vec<TensorMarks>,
+    readings: Readings,
+    /// The undefined bytes stored in global memory, by buffer and offset. They may yet be overwritten.
+    output: BTreeMap<(usize, usize), (Mark, Access)>,
+    found: Vec<Escape>,
+    /// How many of `found` have been reported.
+    reported: usize,
+}
+
+impl Definedness {
+    pub fn new(blocks: usize, shared_bytes: usize) -> Definedness {
+        Definedness {
+            shared: vec![vec![Mark::UNWRITTEN; shared_bytes]; blocks],
+            tensor: (0..blocks).map(|_| TensorMarks::default()).collect(),
+            readings: Readings::default(),
+            output: BTreeMap::new(),
+            found: Vec::new(),
+            reported: 0,
+        }
+    }
+
+    /// Every write defines its bytes. One of undefined data is followed by [`Definedness::store`].
+    #[inline]
+    pub fn define(&mut self, by: Access, to: Pointer, range: Range<usize>) {
+        match to {
+            Pointer::Shared(at) => self.shared[at.block][range].fill(Mark::DEFINED),
+            // An atomic update keeps what it finds.
+            Pointer::Global { buffer, .. } if !self.output.is_empty() && !by.atomic => {
+                let bytes = (buffer, range.start)..(buffer, range.end);
+                while let Some((&byte, _)) = self.output.range(bytes.clone()).next() {
+                    self.output.remove(&byte);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn define_chunks(&mut self, block: usize, chunks: &[u32]) {
+        let marks = &mut self.shared[block];
+        for &chunk in chunks {
+            marks[chunk as usize..][..Footprint::CHUNK].fill(Mark::DEFINED);
+        }
+    }
+
+    /// The marks of bytes that have just been read, unless all are defined.
+    #[inline]
+    pub fn load(&mut self, by: Access, from: Pointer, count: usize) -> Option<Vec<Mark>> {
+        let Pointer::Shared(at) = from else { return None };
+        let marks = &self.shared[at.block][at.offset as usize..][..count];
+        (!all_defined(marks))
+            .then(|| marks.iter().map(|&mark| self.readings.read(mark, by, Some(at))).collect())
+    }
+
+    /// As [`Definedness::load`], for the bytes of a footprint in its order.
+    pub fn load_chunks(
+        &mut self,
+        by: Access,
+        at: SharedPointer,
+        footprint: &Footprint,
+    ) -> Option<Vec<Mark>> {
+        let marks = &self.shared[at.block];
+        let chunks =
+            footprint.chunks().iter().map(|&chunk| &marks[chunk as usize..][..Footprint::CHUNK]);
+        (!chunks.clone().all(all_defined))
+            .then(|| chunks.flatten().map(|&mark| self.readings.read(mark, by, Some(at))).collect())
+    }
+
+    /// Gives bytes that have just been written the marks of their data.
+    pub fn store(&mut self, by: Access, to: Pointer, marks: &[Mark]) {
+        let marks = marks.iter().map(|&mark| if by.atomic { mark.computed() } else { mark });
+        match to {
+            Pointer::Shared(at) => {
+                let bytes = &mut self.shared[at.block][at.offset as usize..];
+                bytes.iter_mut().zip(marks).for_each(|(byte, mark)| *byte = mark);
+            }
+            Pointer::Global { buffer, offset } => {
+                for (offset, mark) in (offset as usize..).zip(marks) {
+                    let room = MAX_OUTPUT_BYTES << u8::from(mark.is_computed());
+                    if !mark.is_defined() && self.output.len() < room {
+                        self.output.insert((buffer, offset), (mark, by));
+                    }
+                }
+            }
+            Pointer::Local { .. } | Pointer::Parameters { .. } => {}
+        }
+    }
+
+    /// Judges the outputs, once the cluster has exited.
+    pub fn finish(&mut self) {
+        for ((buffer, offset), (mark, by)) in std::mem::take(&mut self.output) {
+            self.escape(mark, by, Sink::Output { buffer, offset });
+        }
+    }
+
+    /// The findings since this was last called.
+    pub fn take_escapes(&mut self) -> &[Escape] {
+        let first = std::mem::replace(&mut self.reported, self.found.len());
+        &self.found[first..]
+    }
+
+    fn escape(&mut self, mark: Mark, by: Access, sink: Sink) {
+        if !self.found.iter().any(|old| (old.mark, old.by.site) == (mark, by.site)) {
+            self.found.push(Escape { mark, reading: self.readings.of(mark), by, sink });
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Puts the use of an unwritten value into words.
+
+use tilesim_isa::gpu::Program;
+
+use super::{Mark, Reading};
+use crate::gpu::access::{Access, Route};
+use crate::gpu::memory::{global_element, shared_element};
+use crate::{Actor, Finding, Kind, Party, Severity};
+
+/// Where a value starts to matter.
+#[derive(Clone, Copy)]
+pub(super) enum Sink {
+    Output { buffer: usize, offset: usize },
+    Address,
+    Branch,
+}
+
+pub(in crate::gpu) struct Escape {
+    pub(super) mark: Mark,
+    pub(super) reading: Reading,
+    pub(super) by: Access,
+    pub(super) sink: Sink,
+}
+
+impl Escape {
+    /// `actor` names a warp of the cluster.
+    pub fn finding(
+        &self,
+        program: &Program,
+        strict: bool,
+        actor: impl Fn(u32) -> Actor,
+    ) -> Finding {
+        let Escape { mark, reading, by, sink } = *self;
+        let source = reading
+            .from
+            .map_or_else(|| "tensor memory".to_owned(), |at| shared_element(program, at).0);
+        let (mut buffer, mut index, mut severity) = (source.clone(), None, Severity::Error);
+        let mut notes = vec!["on a chip, this memory holds whatever was there before".to_owned()];
+        let (reached, action) = match sink {
+            Sink::Output { buffer: output, offset } => {
+                let output = &program.global_buffers[output];
+                let element = global_element(output, offset as i64);
+                notes.push(format!("the first element affected is {}{element:?}", output.name));
+                (buffer, index) = (output.name.clone(), Some(element));
+                // That is no worse than leaving those elements of the output unwritten.
+                if !mark.is_computed() && !strict {
+                    severity = Severity::Warning;
+                }
+                (&*output.name, "stores the value")
+            }
+            Sink::Address => ("an address", "uses the value in an address"),
+            Sink::Branch => ("a branch", "branches on the value"),
+        };
+        let how = if mark.is_computed() { "computed" } else { "copied" };
+        let help = match (reading.from, reading.by.route) {
+            (None, Route::TensorCore { .. }) => {
+                "tensor memory does not start as zeros: pass `accumulate=False` to the first `plgpu.tcgen05_mma`, and write its operands first"
+            }
+            _ => {
+                "write these elements before reading them, or mask them with `jnp.where`; multiplying by zero does not mask a NaN"
+            }
+        };
+        let party = |access: Access, action: &str| Party {
+            site: program.sites[access.site].clone(),
+            actor: actor(access.actor),
+            action: action.to_owned(),
+        };
+        Finding {
+            kind: Kind::Uninitialized,
+            severity,
+            message: format!("a value {how} from an unwritten part of {source} reaches {reached}"),
+            at: party(reading.by, "reads unwritten memory"),
+            other: Some(party(by, action)),
+            buffer: Some(buffer),
+            index,
+            notes,
+            help: Some(help.to_owned()),
+        }
+    }
+}

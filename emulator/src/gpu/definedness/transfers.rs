@@ -1,0 +1,127 @@
+//! Carries marks between registers and shared or global memory.
+
+use tilesim_isa::gpu::Reg;
+use tilesim_isa::gpu::alu::AluOp;
+
+use super::arithmetic::propagate;
+use super::{Mark, Taint};
+use crate::gpu::access::{Access, Route};
+use crate::gpu::members;
+use crate::gpu::memory::Pointer;
+use crate::gpu::step::{Context, Step};
+
+/// The lane that has an element of an 8 x 8 matrix, and the element's first byte in its register.
+fn holder(row: usize, column: usize, transposed: bool) -> (usize, usize) {
+    let (row, column) = if transposed { (column, row) } else { (row, column) };
+    (4 * row + column / 2, 2 * (column % 2))
+}
+
+impl Context<'_> {
+    /// The marks of bytes that have just been read, unless all are defined.
+    #[inline]
+    pub(in crate::gpu) fn marks(
+        &mut self,
+        by: Access,
+        from: Pointer,
+        count: usize,
+    ) -> Option<Vec<Mark>> {
+        self.memory.definedness()?.load(by, from, count)
+    }
+
+    /// Gives bytes that have just been written the marks of their data.
+    pub(in crate::gpu) fn mark(&mut self, by: Access, to: Pointer, marks: Option<&[Mark]>) {
+        if let (Some(definedness), Some(marks)) = (self.memory.definedness(), marks) {
+            definedness.store(by, to, marks);
+        }
+    }
+}
+
+impl Step<'_, '_> {
+    #[inline]
+    pub(in crate::gpu) fn follow_load(
+        &mut self,
+        dst: &[Reg],
+        lanes: u32,
+        from: Pointer,
+        bytes: u8,
+    ) {
+        let by = self.access(Route::Generic);
+        let Some(marks) = self.marks(by, from, bytes.into()) else { return };
+        for (&reg, word) in dst.iter().zip(marks.chunks(4)) {
+            let taint = Taint::of_bytes(word);
+            members(lanes).for_each(|lane| self.registers.taints.set(reg, lane, taint));
+        }
+    }
+
+    #[inline]
+    pub(in crate::gpu) fn follow_store(
+        &mut self,
+        src: &[Reg],
+        lane: usize,
+        to: Pointer,
+        bytes: u8,
+    ) {
+        let taints = &self.registers.taints;
+        if taints.is_empty() || src.iter().all(|&reg| taints.get(reg, lane).bits == 0) {
+            return;
+        }
+        let marks = src.iter().flat_map(|&reg| taints.get(reg, lane).bytes::<4>());
+        let marks: Vec<Mark> = marks.take(bytes.into()).collect();
+        let by = self.access(Route::Generic);
+        self.mark(by, to, Some(&marks));
+    }
+
+    /// Comes between an atomic's read and its write. Returns the marks of what it will write.
+    pub(in crate::gpu) fn follow_atomic(
+        &mut self,
+        update: AluOp,
+        [dst, b, c]: [Reg; 3],
+        lane: usize,
+        (at, size): (Pointer, usize),
+        values: [u64; 3],
+    ) -> Option<Vec<Mark>> {
+        let by = self.access(Route::Generic);
+        let old = self.marks(by, at, size).map_or_else(Taint::default, |old| Taint::of_bytes(&old));
+        let taints = &mut self.registers.taints;
+        let new = propagate(update, values, [old, taints.get(b, lane), taints.get(c, lane)]);
+        taints.set(dst, lane, old);
+        (new.bits != 0).then(|| new.bytes::<8>()[..size].to_vec())
+    }
+
+    #[inline]
+    pub(in crate::gpu) fn follow_row_load(
+        &mut self,
+        dst: Reg,
+        row: usize,
+        transposed: bool,
+        from: Pointer,
+    ) {
+        let by = self.access(Route::Generic);
+        let Some(marks) = self.marks(by, from, 16) else { return };
+        let taints = &mut self.registers.taints;
+        for (column, element) in marks.chunks(2).enumerate() {
+            let (lane, byte) = holder(row, column, transposed);
+            let mut word = taints.get(dst, lane).bytes::<4>();
+            word[byte..byte + 2].copy_from_slice(element);
+            taints.set(dst, lane, Taint::of_bytes(&word));
+        }
+    }
+
+    #[inline]
+    pub(in crate::gpu) fn follow_row_store(
+        &mut self,
+        src: Reg,
+        row: usize,
+        transposed: bool,
+        to: Pointer,
+    ) {
+        if !self.registers.taints.is_empty() {
+            let marks: [Mark; 16] = std::array::from_fn(|index| {
+                let (lane, byte) = holder(row, index / 2, transposed);
+                self.registers.taints.get(src, lane).bytes::<4>()[byte + index % 2]
+            });
+            let by = self.access(Route::Generic);
+            self.mark(by, to, Some(&marks));
+        }
+    }
+}
