@@ -132,6 +132,29 @@ def two_copies_into_one_buffer(bug):
     return pl.pallas_call(kernel, OUT, in_specs=[HBM], scratch_shapes=[DMA((2,))])(X)
 
 
+def input_overwritten_under_a_copy(bug):
+    def kernel(x_hbm, o_ref, buf, sem):
+        buf[...] = jnp.zeros_like(buf)
+        started = pltpu.async_copy(x_hbm, o_ref, sem)  # other
+        if not bug:
+            started.wait()
+        pltpu.sync_copy(buf, x_hbm.at[16:24])  # here
+        if bug:
+            started.wait()
+
+    return pl.pallas_call(kernel, OUT, in_specs=[HBM], scratch_shapes=[vmem(8, 128), DMA])(X)
+
+
+def in_place_block_written_back_under_its_fetch(bug):
+    def kernel(x_ref, o_ref):
+        o_ref[...] = x_ref[...]
+
+    source = pl.BlockSpec((8, 128), lambda i: (jnp.maximum(i - bug, 0), 0))  # other
+    out = pl.BlockSpec((8, 128), lambda i: (i, 0))  # here
+    options = dict(in_specs=[source], out_specs=out, input_output_aliases={0: 0})
+    return pl.pallas_call(kernel, OUT, grid=(4,), **options)(X)
+
+
 def scope_ends_under_a_copy(bug):
     def kernel(x_hbm, o_ref, sem):
         def scope(buf):
@@ -214,6 +237,8 @@ def marked_line(function, mark):
         (unwritten_branch, "uninitialized", "flags", (0,)),
         (one_wait_for_two_copies, "race", "buf", (0, 0)),
         (two_copies_into_one_buffer, "race", "o_ref", (8, 0)),
+        (input_overwritten_under_a_copy, "race", "x_hbm", (16, 0)),
+        (in_place_block_written_back_under_its_fetch, "race", "o_ref", (8, 0)),
         (scope_ends_under_a_copy, "race", None, (0, 0)),
         (two_cores_write_one_array, "race", "o_hbm", (0, 0)),
         (signal_never_taken, "barrier-misuse", None, ()),

@@ -54,16 +54,17 @@ pub fn run(
 }
 
 fn add_operands(checker: &mut Checker, program: &Program, memory: &mut Memory) {
-    for parameter in &program.parameters {
-        let (operand, buffer, window) = match parameter {
+    for (number, parameter) in program.parameters.iter().enumerate() {
+        let (operand, buffer, shape) = match parameter {
             Parameter::Scalars { operand, buffer } | Parameter::Whole { operand, buffer } => {
-                (*operand, buffer, None)
+                (*operand, buffer, &buffer.shape)
             }
-            Parameter::Block { operand, window, .. } => (*operand, &window.block, Some(window)),
+            Parameter::Block { operand, window, .. } => {
+                (*operand, &window.block, &window.array_shape)
+            }
             Parameter::Scratch(_) => continue,
         };
-        let shape = window.map_or(&buffer.shape, |window| &window.array_shape);
-        checker.add_operand(operand, &memory.operand(operand, buffer, shape), &buffer.name, window);
+        checker.add_operand(number, operand, &memory.operand(operand, buffer, shape), &buffer.name);
     }
 }
 

@@ -276,6 +276,19 @@ impl View {
         adjacent && self.pieces.is_none() && self.element_bits >= 8
     }
 
+    /// The view's bits, if its elements follow each other without a gap. It must be within bounds.
+    pub fn dense_bits(&self) -> Option<Range<u64>> {
+        let (mut start, mut length) = (self.offset, i64::from(self.element_bits));
+        for axis in self.axes.iter().rev() {
+            if axis.sharing != 1 || (axis.size != 1 && (axis.step, axis.stride) != (1, length)) {
+                return None;
+            }
+            start = start.wrapping_add(axis.start.wrapping_mul(axis.stride));
+            length = length.wrapping_mul(axis.size);
+        }
+        self.pieces.is_none().then_some(start as u64..start.wrapping_add(length) as u64)
+    }
+
     pub fn row_bytes(&self) -> impl Iterator<Item = Range<usize>> {
         let length = self.columns() * self.element_bits as usize / 8;
         self.rows().map(move |bit| bit as usize / 8..bit as usize / 8 + length)

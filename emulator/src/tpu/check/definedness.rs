@@ -84,8 +84,9 @@ impl Checker<'_> {
     /// Makes a whole allocation unwritten.
     pub fn forget(&mut self, view: &View) {
         let record = &mut self.records[view.allocation.0];
-        (record.marks, record.writers) = (Ranges::default(), Ranges::default());
-        record.marks.set(0..record.bits(), self.origins.unwritten(&record.name));
+        let whole = 0..record.bits();
+        record.marks.set(whole.clone(), self.origins.unwritten(&record.name));
+        record.writers.set(whole, None);
     }
 
     /// Makes a whole allocation defined.

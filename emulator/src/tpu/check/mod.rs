@@ -9,14 +9,14 @@ mod runs;
 mod semaphores;
 mod vmem;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use tilesim_isa::SiteId;
 use tilesim_isa::target::Tpu;
-use tilesim_isa::tpu::{Buffer, Operand, Program, Space, Window};
+use tilesim_isa::tpu::{Buffer, Indexing, Operand, Parameter, Program, Space};
 
 use self::definedness::{DEFINED, Mark, Origins};
-use self::races::Touches;
 pub(super) use self::races::Transfer;
+use self::races::{Touches, Watched};
 use self::ranges::Ranges;
 pub(super) use self::registers::Registers;
 use self::semaphores::Semaphores;
@@ -44,6 +44,7 @@ struct Record {
     /// The body's last write. It is kept only if the grid has a parallel axis.
     writers: Ranges<Option<Stamp>>,
     touches: Ranges<Touches>,
+    watched: Watched,
     /// What it adds to the VMEM in use, if a scope allocated it.
     scoped_vmem_bytes: u64,
 }
@@ -89,8 +90,8 @@ pub(super) struct Checker<'a> {
     semaphores: Semaphores,
     /// The step at which this core left each output block.
     left_blocks: FxHashMap<(AllocationId, Index), u64>,
-    /// The operands that no one can write, so that reading them never races.
-    constants: FxHashSet<AllocationId>,
+    /// Whether more than one core has steps to run.
+    is_split: bool,
     vmem: vmem::Budget,
 }
 
@@ -115,36 +116,36 @@ impl<'a> Checker<'a> {
             origins: Origins::default(),
             semaphores: Semaphores::default(),
             left_blocks: FxHashMap::default(),
-            constants: FxHashSet::default(),
+            is_split: chip.cores > 1 && grid.has_parallel_axis(),
             vmem: vmem::Budget::new(program, chip),
         };
         checker.check_parameters_fit();
         checker
     }
 
-    /// Introduces an array in HBM. Without a `window`, the body may reach it by DMAs of its own.
-    pub fn add_operand(
-        &mut self,
-        operand: Operand,
-        array: &View,
-        name: &str,
-        window: Option<&Window>,
-    ) {
-        let (id, aliases) = (array.allocation, &self.program.aliases);
+    /// Introduces the array in HBM behind the body's parameter of this number.
+    pub fn add_operand(&mut self, parameter: usize, operand: Operand, array: &View, name: &str) {
+        let (id, program) = (array.allocation, self.program);
+        let window = match &program.parameters[parameter] {
+            Parameter::Block { window, .. } => Some(window),
+            _ => None,
+        };
         self.add_record(array, name);
-        match operand {
+        let can_race = match operand {
+            Operand::Input(_) => window.is_none() && races::is_dma_target(&program.body, parameter),
             Operand::Output(output) => {
-                if !aliases.iter().any(|pair| pair.1 == output) {
+                let is_aliased = program.aliases.iter().any(|pair| pair.1 == output);
+                if !is_aliased {
                     self.forget(array);
                 }
-                self.outputs.push((output, id, window.map_or(self.program.call_site, |w| w.site)));
+                self.outputs.push((output, id, window.map_or(program.call_site, |w| w.site)));
+                // One pipeline alone never has two DMAs of the same block in flight.
+                is_aliased
+                    || self.is_split
+                    || window.is_none_or(|w| w.indexing != Indexing::Blocked)
             }
-            Operand::Input(input) => {
-                if window.is_some() && !aliases.iter().any(|pair| pair.0 == input) {
-                    self.constants.insert(id);
-                }
-            }
-        }
+        };
+        self.records[id.0].watched = if can_race { Watched::AllDmas } else { Watched::Nothing };
     }
 
     pub fn allocate(&mut self, view: &View, buffer: &Buffer) {

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 use tilesim_isa::SiteId;
+use tilesim_isa::tpu::{Function, Op};
 
 use super::runs::{Run, for_each_run};
 use super::semaphores::Flight;
@@ -22,6 +23,28 @@ pub(super) struct Touch {
 }
 
 pub(super) type Touches = SmallVec<[Touch; 1]>;
+
+/// Which DMAs on an allocation a later access could race with. The others are not remembered.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Watched {
+    Nothing,
+    /// A core's own buffer, which the body never sees while the pipeline moves it.
+    #[default]
+    BodyDmas,
+    AllDmas,
+}
+
+/// Whether some DMA of `function` writes to a view of this parameter.
+pub(super) fn is_dma_target(function: &Function, parameter: usize) -> bool {
+    let mut is_view = vec![false; function.references];
+    is_view[parameter] = true;
+    function.code.iter().any(|instruction| {
+        if let Op::View { result, source, .. } = instruction.op {
+            is_view[result.0] = is_view[source.0];
+        }
+        matches!(instruction.op, Op::DmaStart { target, .. } if is_view[target.0])
+    })
+}
 
 /// A DMA that is about to start. Its views are within their bounds, and have no padding.
 pub(in crate::tpu) struct Transfer<'v> {
@@ -59,9 +82,16 @@ impl Checker<'_> {
                 self.report_race(site, &dma_action(kind, by_pipeline), view, bit, old);
             }
         }
-        let (stamp, flight) = (self.now(site), self.take_off(site, semaphore, bytes));
-        for (kind, view) in sides {
-            self.remember(view, Touch { stamp, flight, kind, by_pipeline });
+        let watched = sides.map(|side| match self.records[side.1.allocation.0].watched {
+            Watched::Nothing => None,
+            Watched::BodyDmas if by_pipeline => None,
+            _ => Some(side),
+        });
+        if !by_pipeline || watched.iter().any(Option::is_some) {
+            let (stamp, flight) = (self.now(site), self.take_off(site, semaphore, bytes));
+            for (kind, view) in watched.into_iter().flatten() {
+                self.remember(view, Touch { stamp, flight, kind, by_pipeline });
+            }
         }
         self.copy_marks(transfer);
     }
@@ -124,9 +154,6 @@ impl Checker<'_> {
     }
 
     fn remember(&mut self, view: &View, new: Touch) {
-        if self.constants.contains(&view.allocation) {
-            return;
-        }
         // A later core races with finished DMAs too, so a write is kept until the next.
         let still_matters = |old: &&Touch| {
             old.stamp.core != new.stamp.core

@@ -37,9 +37,19 @@ impl<T: Clone + PartialEq> Ranges<T> {
     }
 
     pub fn set(&mut self, range: Range<u64>, value: T) {
-        let mut entries = self.0.range(..=range.end).rev();
-        let Some((&last, after)) = entries.next() else { return };
+        let mut entries = self.0.range_mut(..=range.end);
+        let Some((&last, after)) = entries.next_back() else { return };
         if range.is_empty() || (last <= range.start && *after == value) {
+            return;
+        }
+        // A loop mostly rewrites just the stretch that it wrote before.
+        if last == range.end
+            && *after != value
+            && let Some((&start, old)) = entries.next_back()
+            && start == range.start
+            && entries.next_back().is_none_or(|(_, before)| *before != value)
+        {
+            *old = value;
             return;
         }
         let after = after.clone();

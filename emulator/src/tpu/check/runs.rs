@@ -35,6 +35,14 @@ impl Run {
 
 /// Visits the lanes that `mask` enables. They must be within the view's bounds.
 pub(super) fn for_each_run(view: &View, mask: Option<&[u32]>, mut visit: impl FnMut(&Run)) {
+    if mask.is_none()
+        && let Some(bits) = view.dense_bits()
+    {
+        if !bits.is_empty() {
+            visit(&Run { bits, first_lane: 0, lane_bits: view.element_bits.into() });
+        }
+        return;
+    }
     let pieces = view.pieces.unwrap_or(Pieces { count: 1, stride: 0 });
     let lane_bits = u64::from(view.element_bits / pieces.count);
     let (columns, stride) = (view.columns(), view.column_stride());

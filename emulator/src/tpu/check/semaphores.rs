@@ -40,7 +40,7 @@ pub(super) struct Semaphores {
 }
 
 fn key(semaphore: &View) -> (AllocationId, u64) {
-    (semaphore.allocation, semaphore.rows().next().unwrap_or_default() as u64)
+    (semaphore.allocation, semaphore.dense_bits().map_or(0, |bits| bits.start))
 }
 
 impl Checker<'_> {
