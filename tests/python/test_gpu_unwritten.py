@@ -165,12 +165,14 @@ def padded_matmul(rows, in_registers):
 
         stage[...] = pl.run_scoped(multiply, plgpu.ACC((64, 64), jnp.float32)).astype(jnp.float16)
         plgpu.commit_smem()
-        plgpu.copy_smem_to_gmem(stage, out_ref.at[pl.ds(jnp.int32(0), 64)])  # stores the tile
+        tile = pl.ds(64 * jax.lax.axis_index("tile"), 64)
+        plgpu.copy_smem_to_gmem(stage, out_ref.at[tile])  # stores the tile
         plgpu.wait_smem_to_gmem(0)
 
     scratch = [operand(64, 64)] * 3 + [plgpu.Barrier(num_arrivals=2)]
     out_type = out(rows, 64, dtype=jnp.float16)
-    return plgpu.kernel(body, out_type=out_type, scratch_types=scratch)(A, B)
+    grid = {"grid": (1,), "grid_names": ("tile",)}
+    return plgpu.kernel(body, out_type=out_type, scratch_types=scratch, **grid)(A, B)
 
 
 @pytest.mark.parametrize(
@@ -222,11 +224,11 @@ def through_tmem(written):
         plgpu.wait_load_tmem()
         plgpu.async_store_tmem(second, doubled)
         plgpu.commit_tmem()
-        out_ref[...] = plgpu.async_load_tmem(second)  # stores the second buffer
+        out_ref[...] = plgpu.async_load_tmem(second).astype(jnp.float32)  # stores the second buffer
         plgpu.wait_load_tmem()
 
     scratch = [plgpu.TMEM((128, 64), jnp.float16, packed=packed) for packed in (False, True)]
-    return plgpu.kernel(body, out_type=out(128, 64, dtype=jnp.float16), scratch_types=scratch)()
+    return plgpu.kernel(body, out_type=out(128, 64), scratch_types=scratch)()
 
 
 def test_a_value_keeps_its_origin_through_tensor_memory():
