@@ -1,6 +1,6 @@
 //! Windows whose index maps count elements of a padded array, as `pl.Element` does.
 
-use tilesim_emulator::{Buffers, Kind, Options, Stop, tpu};
+use tilesim_emulator::{Buffers, Kind, Options, Report, Stop, tpu};
 use tilesim_isa::target::Chip;
 use tilesim_isa::tpu::{
     Buffer, Compute, Function, GridAxis, Indexing, Instruction, Op, Operand, Parameter, Place,
@@ -57,11 +57,12 @@ fn block_at(index: i32) -> Result<[u8; 3], Stop> {
         aliases: Vec::new(),
         sites: Sites::default(),
         call_site: SiteId::UNKNOWN,
+        vmem_limit_bytes: None,
     };
     let Chip::Tpu(chip) = "tpu-v5e".parse::<Target>().unwrap().chip else { unreachable!() };
     let mut block = [0; 3];
     let buffers = Buffers { inputs: vec![&ARRAY], outputs: vec![&mut block] };
-    tpu::run(&program, chip, buffers, &Options::default())?;
+    tpu::run(&program, chip, buffers, &Options::default(), &mut Report::default())?;
     Ok(block)
 }
 
