@@ -58,6 +58,7 @@ fn block_at(index: i32) -> Result<[u8; 3], Stop> {
         sites: Sites::default(),
         call_site: SiteId::UNKNOWN,
         vmem_limit_bytes: None,
+        may_leave_signals: false,
     };
     let Chip::Tpu(chip) = "tpu-v5e".parse::<Target>().unwrap().chip else { unreachable!() };
     let mut block = [0; 3];

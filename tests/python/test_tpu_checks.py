@@ -285,3 +285,16 @@ def test_a_run_may_go_on_after_a_finding(checks, kinds):
     with tilesim.emulate("tpu-v5e", checks=checks) as run:
         np.testing.assert_array_equal(one_wait_for_two_copies(bug=True), X)
     assert [finding.kind for finding in run.findings] == kinds
+
+
+def test_a_kernel_may_ask_to_leave_a_signal():
+    def kernel(x_ref, o_ref, sem):
+        pl.semaphore_signal(sem)
+        copy(x_ref, o_ref)
+
+    params = pltpu.CompilerParams(disable_semaphore_checks=True)
+    scratch = [pltpu.SemaphoreType.REGULAR]
+    with tilesim.emulate("tpu-v5e") as run:
+        result = pl.pallas_call(kernel, OUT, scratch_shapes=scratch, compiler_params=params)(X)
+        np.testing.assert_array_equal(result, X)
+    assert run.findings == []

@@ -54,7 +54,18 @@ pub(super) fn program(launch: &Launch, module: &Module) -> Lowered<Program> {
     let body = builder::function(module, kernel, grid.len())?;
     let (aliases, sites) = (launch.aliases.clone(), signature.sites);
     let vmem_limit_bytes = launch.compiler_params.get("vmem_limit_bytes").and_then(|v| v.as_u64());
-    Ok(Program { grid, parameters, body, aliases, vmem_limit_bytes, sites, call_site })
+    let may_leave_signals =
+        launch.compiler_params.get("disable_semaphore_checks").is_some_and(|value| value == true);
+    Ok(Program {
+        grid,
+        parameters,
+        body,
+        aliases,
+        vmem_limit_bytes,
+        may_leave_signals,
+        sites,
+        call_site,
+    })
 }
 
 impl Signature<'_, '_> {

@@ -15,6 +15,8 @@ pub struct Program {
     pub aliases: Vec<(usize, usize)>,
     /// If absent, the chip's default holds.
     pub vmem_limit_bytes: Option<u64>,
+    /// `disable_semaphore_checks`
+    pub may_leave_signals: bool,
     pub sites: Sites,
     pub call_site: SiteId,
 }

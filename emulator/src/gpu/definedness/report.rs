@@ -3,6 +3,7 @@
 use tilesim_isa::gpu::Program;
 
 use super::{Mark, Reading};
+use crate::finding::quoted;
 use crate::gpu::access::{Access, Route};
 use crate::gpu::memory::{global_element, shared_element};
 use crate::{Actor, Finding, Kind, Party, Severity};
@@ -35,21 +36,20 @@ impl Escape {
             .from
             .map_or_else(|| "tensor memory".to_owned(), |at| shared_element(program, at).0);
         let (mut buffer, mut index, mut severity) = (source.clone(), None, Severity::Error);
-        let mut notes = vec!["on a chip, this memory holds whatever was there before".to_owned()];
+        let notes = vec!["on a chip, this memory holds whatever was there before".to_owned()];
         let (reached, action) = match sink {
             Sink::Output { buffer: output, offset } => {
                 let output = &program.global_buffers[output];
                 let element = global_element(output, offset as i64);
-                notes.push(format!("the first element affected is {}{element:?}", output.name));
                 (buffer, index) = (output.name.clone(), Some(element));
                 // That is no worse than leaving those elements of the output unwritten.
                 if !mark.is_computed() && !strict {
                     severity = Severity::Warning;
                 }
-                (&*output.name, "stores the value")
+                (quoted(&output.name), "stores the value")
             }
-            Sink::Address => ("an address", "uses the value in an address"),
-            Sink::Branch => ("a branch", "branches on the value"),
+            Sink::Address => ("an address".to_owned(), "uses the value in an address"),
+            Sink::Branch => ("a branch".to_owned(), "branches on the value"),
         };
         let how = if mark.is_computed() { "computed" } else { "copied" };
         let help = match (reading.from, reading.by.route) {
@@ -68,7 +68,10 @@ impl Escape {
         Finding {
             kind: Kind::Uninitialized,
             severity,
-            message: format!("a value {how} from an unwritten part of {source} reaches {reached}"),
+            message: format!(
+                "a value {how} from an unwritten part of {} reaches {reached}",
+                quoted(&source)
+            ),
             at: party(reading.by, "reads unwritten memory"),
             other: Some(party(by, action)),
             buffer: Some(buffer),

@@ -99,7 +99,7 @@ impl Checker<'_> {
         for key @ (id, bit) in keys {
             let Some(state) = self.semaphores.signalled.remove(&key) else { continue };
             self.semaphores.unfinished.retain(|at, _| state.flights.iter().all(|own| own.1 != *at));
-            if state.count == 0 {
+            if state.count == 0 || self.program.may_leave_signals {
                 continue;
             }
             let record = &self.records[id.0];
