@@ -4,6 +4,7 @@ use crate::kernel::Ptx;
 
 const INITIALIZE: &str = "setp.eq.u32 %p0, THREAD, 0; @%p0 mbarrier.init.shared.b64 [SHARED], 1;";
 const CLUSTER_SYNC: &str = "barrier.cluster.arrive; barrier.cluster.wait;";
+const RELAXED_SYNC: &str = "barrier.cluster.arrive.relaxed; barrier.cluster.wait;";
 const WAIT: &str = "again: mbarrier.try_wait.parity.shared.b64 %p0, [SHARED], 0; @!%p0 bra again;";
 const READ: &str =
     "and.b32 %r1, THREAD, 16; add.u32 %r1, %r1, SHARED; ld.shared.u32 %r0, [%r1+64]; STORE_R0";
@@ -53,6 +54,7 @@ fn expected_bytes_must_be_those_that_the_copies_deliver() {
 fn a_peers_mbarrier_is_used_only_after_it_is_known_to_be_initialized() {
     let arrive = "xor.b32 %r2, %cluster_ctarank, 1; mapa.shared::cluster.u32 %r1, SHARED, %r2;
         setp.eq.u32 %p0, THREAD, 0; @%p0 mbarrier.arrive.shared::cluster.b64 _, [%r1];";
+    let fenced = format!("fence.mbarrier_init.release.cluster; {RELAXED_SYNC}");
     for seed in 0..8 {
         let with = |sync| {
             let mut kernel = Ptx::new(&[INITIALIZE, sync, arrive, WAIT, CLUSTER_SYNC]).blocks(2, 2);
@@ -60,6 +62,8 @@ fn a_peers_mbarrier_is_used_only_after_it_is_known_to_be_initialized() {
             kernel
         };
         with("bar.sync 0;").assert_finding("barrier-misuse", 3, "initialised");
+        with(RELAXED_SYNC).assert_finding("missing-fence", 3, "need not see");
+        with(&fenced).run().unwrap();
         with(CLUSTER_SYNC).run().unwrap();
     }
 }

@@ -3,7 +3,7 @@
 use tilesim_isa::gpu::LANES;
 use tilesim_isa::gpu::barrier::{BarrierOp, Count, NAMED_BARRIERS};
 
-use super::order::Barrier;
+use super::order::{Barrier, Order};
 use super::step::{Flow, Step, Wait};
 use super::{illegal, members};
 use crate::{Fault, Kind};
@@ -130,7 +130,10 @@ impl Step<'_, '_> {
                     count,
                 )
             }
-            BarrierOp::ClusterArrive { .. } => {
+            BarrierOp::ClusterArrive { relaxed } => {
+                if !relaxed {
+                    self.tell(Order::release_mbarriers);
+                }
                 let barriers = &mut self.units.barriers;
                 if barriers.blocks[block].arrived_at_cluster_barrier & warp != 0 {
                     return Err(Fault::new(

@@ -25,6 +25,8 @@ pub(in crate::gpu) enum Hazard {
     SkippedPhase,
     /// An mbarrier is used without being ordered after its initialisation.
     EarlyMbarrier,
+    /// Another block uses an mbarrier, ordered after its initialisation by a relaxed barrier alone.
+    MbarrierFence,
     /// A pair's tensor memory is freed without being ordered after the peer's allocation.
     EarlyRelease,
     /// A TMA store writes past the end of a row.

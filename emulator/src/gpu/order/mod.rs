@@ -149,6 +149,8 @@ pub(super) struct Order {
     shadow: Shadow<memory::Record>,
     barriers: synchronization::Barriers,
     mbarriers: FxHashMap<(usize, u32), phases::Phases>,
+    /// The mbarriers whose block has released nothing to the cluster since it initialised them.
+    unreleased: FxHashSet<(usize, u32)>,
     touches: Touches,
     found: Found,
 }
@@ -189,6 +191,7 @@ impl Order {
             shadow: Shadow::default(),
             barriers: synchronization::Barriers::default(),
             mbarriers: FxHashMap::default(),
+            unreleased: FxHashSet::default(),
             touches: Touches::default(),
             found: Found::default(),
         }

@@ -35,6 +35,7 @@ impl Order {
     pub fn initialize_mbarrier(&mut self, access: Access, at: SharedPointer) {
         let initialized = (self.now(access.actor), Side::new(access, true));
         let (gathering, completed) = Default::default();
+        self.unreleased.insert((at.block, at.offset));
         self.mbarriers.insert(
             (at.block, at.offset),
             Phases {
@@ -50,6 +51,9 @@ impl Order {
     /// An arrival or a count of bytes, by the warp itself or by the unit on `access`'s route.
     pub fn signal_mbarrier(&mut self, access: Access, at: SharedPointer, completes: bool) {
         self.check_initialized(access, at);
+        if self.block_of(access.actor) != at.block {
+            self.release_mbarriers(access.actor);
+        }
         let (warp, side, now) = (access.actor, Side::new(access, true), self.now(access.actor));
         let signal = match access.route {
             Route::TensorCore { lane } => {
@@ -115,17 +119,29 @@ impl Order {
         phases.into_iter().flat_map(|phases| &phases.signals[0]).map(|signal| signal.1)
     }
 
+    /// A fence or a releasing operation, which shows the cluster the block's new mbarriers.
+    pub fn release_mbarriers(&mut self, warp: u32) {
+        let block = self.block_of(warp);
+        self.unreleased.retain(|mbarrier| mbarrier.0 != block);
+    }
+
+    fn block_of(&self, warp: u32) -> usize {
+        (warp / self.warps_per_block) as usize
+    }
+
     fn check_initialized(&mut self, access: Access, at: SharedPointer) {
-        if let Some(&Phases { initialized: (stamp, side), .. }) =
-            self.mbarriers.get(&(at.block, at.offset))
-            && !stamp.is_before(&self.warps[access.actor as usize].clock)
-        {
-            self.found.add(Conflict {
-                hazard: Hazard::EarlyMbarrier,
-                place: Place::Mbarrier(at),
-                at: Side::new(access, true),
-                other: Some(side),
-            });
-        }
+        let key = (at.block, at.offset);
+        let Some(&Phases { initialized: (stamp, side), .. }) = self.mbarriers.get(&key) else {
+            return;
+        };
+        let hazard = if !stamp.is_before(&self.warps[access.actor as usize].clock) {
+            Hazard::EarlyMbarrier
+        } else if self.block_of(access.actor) != at.block && self.unreleased.contains(&key) {
+            Hazard::MbarrierFence
+        } else {
+            return;
+        };
+        let (place, at) = (Place::Mbarrier(at), Side::new(access, true));
+        self.found.add(Conflict { hazard, place, at, other: Some(side) });
     }
 }

@@ -85,6 +85,12 @@ impl Conflict {
                 "no barrier orders this use after the initialisation",
                 "synchronise the block, or the cluster, after initialising its barriers",
             ),
+            Hazard::MbarrierFence => (
+                Kind::MissingFence,
+                format!("another block uses {buffer}, whose initialisation it need not see"),
+                "a relaxed arrival on the cluster barrier releases nothing",
+                "put `fence.mbarrier_init.release.cluster` between the initialisation and that arrival",
+            ),
             Hazard::EarlyRelease => (
                 Kind::Race,
                 "a block pair's tensor memory is freed before the peer is known to have allocated it".to_owned(),
@@ -172,8 +178,8 @@ fn action(hazard: Hazard, side: Side, is_first: bool) -> String {
     match (hazard, is_first) {
         (Hazard::SkippedPhase, true) => "completes the next phase",
         (Hazard::SkippedPhase, false) => "waits",
-        (Hazard::EarlyMbarrier, true) => "uses it",
-        (Hazard::EarlyMbarrier, false) => "initialises it",
+        (Hazard::EarlyMbarrier | Hazard::MbarrierFence, true) => "uses it",
+        (Hazard::EarlyMbarrier | Hazard::MbarrierFence, false) => "initialises it",
         (Hazard::EarlyRelease, false) => "allocates",
         _ => match (side.route, side.writes) {
             (Route::Generic, false) => "reads",

@@ -92,7 +92,7 @@ impl Order {
                 let state = &mut self.warps[warp as usize];
                 state.taken_over.clone_from(&state.clock);
             }
-            Fence::Memory | Fence::MbarrierInit => {}
+            Fence::Memory | Fence::MbarrierInit => self.release_mbarriers(warp),
         }
     }
 
@@ -119,6 +119,7 @@ impl Order {
             .or_default()
             .join(&self.warps[warp as usize].clock);
         self.touches.release();
+        self.release_mbarriers(warp);
     }
 
     /// An empty group counts like any other.
