@@ -34,16 +34,13 @@ impl fmt::Display for Actor {
     }
 }
 
-/// The route by which an access reaches memory. Routes are not ordered among each other unless
-/// the program says so.
+/// The route by which an access reaches a TPU's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proxy {
     /// The actor's own loads and stores.
     Generic,
-    /// A copy engine (TMA, or a TPU's DMA), or a tensor core reading shared memory.
+    /// A DMA.
     Async,
-    /// `tcgen05` operations on tensor memory.
-    TensorCore,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,10 +58,10 @@ impl fmt::Display for AccessKind {
     }
 }
 
-/// What accompanies every read and write of emulated memory.
+/// What accompanies every read and write of a TPU's memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Access {
-    /// A warp's number within its cluster, or a core's within its device.
+    /// The core's number within its device.
     pub actor: u32,
     pub proxy: Proxy,
     pub site: SiteId,
