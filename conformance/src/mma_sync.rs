@@ -4,7 +4,7 @@ use tilesim_emulator::Stop;
 use tilesim_emulator::single::Script;
 use tilesim_isa::Target;
 use tilesim_isa::gpu::Op;
-use tilesim_isa::gpu::mma_sync::MmaSync;
+use tilesim_isa::gpu::mma_sync::{MmaSync, Product};
 use tilesim_isa::mma::{Accumulator, Arithmetic};
 use tilesim_isa::target::Chip;
 
@@ -42,8 +42,8 @@ pub(crate) fn run_recorded(
     let mut script = Script::new(chip, 1, THREADS as u32, 0);
     let (a, b) = (script.load_words("a", &a_words), script.load_words("b", &b_words));
     let (c, d) = (script.load_words("c", &c_words), script.words(4 / packing));
-    let (a, b) = ([a[0], a[1], a[2], a[3]], [b[0], b[1]]);
-    script.emit(Op::MmaSync(Box::new(MmaSync { arithmetic, d: d.clone(), a, b, c })));
+    let product = Product::Step(arithmetic);
+    script.emit(Op::MmaSync(Box::new(MmaSync { product, d: d.clone(), a, b, c })));
     script.store_words("d", &d);
     let stored = script.run()?.pop().unwrap_or_default();
 

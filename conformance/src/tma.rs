@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 use tilesim_emulator::single::Script;
-use tilesim_isa::gpu::tma::{Im2col, Reduction, TensorMap, Tile, TmaType};
+use tilesim_isa::gpu::tma::{Im2col, Mode, Reduction, TensorMap, Tile, TmaType};
 use tilesim_isa::gpu::{Address, Swizzle};
 use tilesim_isa::target::H100;
 
@@ -151,9 +151,10 @@ impl Transfer {
         let corner =
             self.coords.iter().map(|&at| script.constant(at.cast_unsigned().into())).collect();
         let mut tile = script.tile(&map, corner)?;
-        tile.im2col_offsets = self.pixels.as_ref().map(|pixels| {
-            pixels.offsets.iter().map(|&offset| script.constant(offset.into())).collect()
-        });
+        if let Some(pixels) = &self.pixels {
+            let offsets = pixels.offsets.iter().map(|&offset| script.constant(offset.into()));
+            tile.mode = Mode::Im2col(offsets.collect());
+        }
         let shared = script.shared(self.smem_offset.into());
         Ok((script, tile, shared))
     }

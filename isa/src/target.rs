@@ -37,6 +37,9 @@ pub struct Gpu {
     pub has_wgmma: bool,
     pub has_tcgen05: bool,
     pub has_cluster_launch_control: bool,
+    pub has_tma_gather: bool,
+    /// Whether `ldmatrix` and `stmatrix` can transpose 8-bit elements.
+    pub has_byte_matrices: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -61,6 +64,8 @@ pub const H100: Gpu = Gpu {
     has_wgmma: true,
     has_tcgen05: false,
     has_cluster_launch_control: false,
+    has_tma_gather: false,
+    has_byte_matrices: false,
 };
 
 const B200: Gpu = Gpu {
@@ -69,6 +74,8 @@ const B200: Gpu = Gpu {
     has_wgmma: false,
     has_tcgen05: true,
     has_cluster_launch_control: true,
+    has_tma_gather: true,
+    has_byte_matrices: true,
     ..H100
 };
 

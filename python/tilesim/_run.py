@@ -174,8 +174,10 @@ class Run:
         self.launches.append(launch)
         outcome = json.loads(kernel.run(inputs, outputs, self._options, CTRL_C.interrupt))
         if outcome["printed"]:
-            sys.stdout.write(outcome["printed"])
+            # A device's runtime writes to the file descriptor, whatever `sys.stdout` is.
             sys.stdout.flush()
+            with open(1, "wb", closefd=False) as stdout:
+                stdout.write(outcome["printed"].encode())
         for finding in map(read_finding, outcome["findings"]):
             if not any(repeats(finding, earlier) for earlier in self.findings):
                 self.findings.append(finding)

@@ -19,6 +19,7 @@ pub struct Ptx {
     pub cluster: u32,
     pub threads: u32,
     pub input: Vec<u32>,
+    pub output_words_per_thread: u32,
     pub options: Options,
 }
 
@@ -32,6 +33,7 @@ impl Ptx {
             cluster: 1,
             threads: 32,
             input: vec![0],
+            output_words_per_thread: 1,
             options: Options::default(),
         }
     }
@@ -44,7 +46,12 @@ impl Ptx {
         Ptx { blocks, cluster, ..self }
     }
 
-    /// The output has a word per thread, and starts as zeros.
+    pub fn strict(mut self) -> Ptx {
+        self.options.strict = true;
+        self
+    }
+
+    /// The output starts as zeros.
     pub fn run(&self) -> Result<Vec<u32>, Error> {
         let words = |count: usize| Array {
             dtype: Dtype::Uint(32),
@@ -52,7 +59,7 @@ impl Ptx {
             name: None,
             memory_space: None,
         };
-        let count = (self.blocks * self.threads) as usize;
+        let count = (self.blocks * self.threads * self.output_words_per_thread) as usize;
         let kernel = Kernel::lower(Launch {
             scratch: Vec::new(),
             target: self.target.parse().unwrap(),

@@ -1,5 +1,6 @@
 //! Small PTX kernels through the frontend and the GPU executor.
 
+mod blackwell_transfers;
 mod bulk_reductions;
 mod control_flow;
 mod faults;
@@ -10,3 +11,4 @@ mod kernel;
 mod mma_sync;
 mod races;
 mod synchronization;
+mod thread_async;

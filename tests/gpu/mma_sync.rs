@@ -21,8 +21,8 @@ fn each_lane_gets_its_elements_of_the_product() {
 
 #[test]
 fn other_shapes_are_unsupported_and_part_of_a_warp_is_illegal() {
-    let shallow = multiply("m16n8k16.row.col.s32.s8.s8.s32").run();
-    assert!(matches!(shallow, Err(Error::Unsupported(_))), "{shallow:?}");
+    let narrow = multiply("m8n8k16.row.col.s32.s8.s8.s32").run();
+    assert!(matches!(narrow, Err(Error::Unsupported(_))), "{narrow:?}");
     assert!(multiply("m16n8k32.col.row.s32.s8.s8.s32").run().is_err());
     let partial = multiply("m16n8k32.row.col.s32.s8.s8.s32").threads(16);
     partial.assert_finding("illegal-instruction", 1, "all 32 threads");

@@ -85,13 +85,14 @@ fn paired_tensor_memory_is_freed_only_after_the_peer_has_allocated() {
 }
 
 #[test]
-fn the_first_wgmma_needs_a_fence() {
+fn strictly_the_first_wgmma_needs_a_fence() {
     let fill =
         "mad.lo.u32 %r1, THREAD, 4, SHARED; st.shared.u32 [%r1], 0; fence.proxy.async; bar.sync 0;";
     let multiply = "shr.u32 %r1, SHARED, 4; cvt.u64.u32 %d0, %r1; setp.ne.u32 %p0, THREAD, THREAD;
         wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%r0, %r2, %r3, %r4}, %d0, %d0, %p0, 1, 1, 0, 0;
         wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; STORE_R0";
     let with = |fence| Ptx { target: "h100", ..Ptx::new(&[fill, fence, multiply]).threads(128) };
-    with("").assert_finding("missing-fence", 3, "wgmma.fence");
-    assert_eq!(with("wgmma.fence.sync.aligned;").run().unwrap(), [0; 128]);
+    assert_eq!(with("").run().unwrap(), [0; 128]);
+    with("").strict().assert_finding("missing-fence", 3, "wgmma.fence");
+    assert_eq!(with("wgmma.fence.sync.aligned;").strict().run().unwrap(), [0; 128]);
 }

@@ -191,7 +191,7 @@ def test_the_programs_own_error_passes_through():
         raise ZeroDivisionError
 
 
-def test_prints_and_warnings_of_a_run_reach_the_user(monkeypatch, capsys):
+def test_prints_and_warnings_of_a_run_reach_the_user(monkeypatch, capfd):
     at = {"file": "kernel.py", "line": 7, "where": "core 0", "action": ""}
     finding = {"kind": "assertion", "severity": "warning", "message": "odd", "report": "it is odd"}
     finding |= {"at": at, "other": at, "buffer": "x_ref", "index": [1, 2]}
@@ -203,6 +203,6 @@ def test_prints_and_warnings_of_a_run_reach_the_user(monkeypatch, capsys):
     with pytest.warns(tilesim.KernelWarning, match="it is odd"), tilesim.emulate("tpu-v4") as run:
         tpu_double(TILE)
         tpu_double(TILE)
-    assert capsys.readouterr().out == "hello\nhello\n"
+    assert capfd.readouterr().out == "hello\nhello\n"
     (merged,) = run.findings
     assert (merged.line, merged.other.where, merged.index) == (7, "core 0", (1, 2))

@@ -18,6 +18,13 @@ pub(super) struct Access {
 pub(super) enum Route {
     /// The warp itself, through the generic proxy.
     Generic,
+    /// A `cp.async`.
+    ThreadCopy,
+    /// An `st.async` or `red.async`, whose bytes are counted like a copy's.
+    Posted {
+        block: u8,
+        offset: u32,
+    },
     /// A copy whose bytes are counted by the mbarrier at `offset` of block `block`.
     Counted {
         block: u8,
@@ -39,6 +46,10 @@ pub(super) enum Route {
 }
 
 impl Route {
+    pub fn is_in_generic_proxy(self) -> bool {
+        matches!(self, Route::Generic | Route::ThreadCopy | Route::Posted { .. })
+    }
+
     pub fn counted_by(mbarrier: super::memory::SharedPointer) -> Route {
         Route::Counted { block: mbarrier.block as u8, offset: mbarrier.offset }
     }

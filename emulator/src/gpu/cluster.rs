@@ -44,6 +44,8 @@ pub(super) struct Units {
     pub operands: Operands,
     /// How many groups each warp has committed.
     pub wgmma_groups: Vec<u64>,
+    /// How often a clock has been read.
+    pub clock: u32,
     /// Oldest first.
     pub responses: VecDeque<Response>,
     /// Space for one instruction's data on its way.
@@ -92,6 +94,7 @@ impl Cluster {
                 barriers: Barriers::new(blocks as usize, warps_per_block),
                 operands: Operands::default(),
                 wgmma_groups: vec![0; warps.len()],
+                clock: 0,
                 responses: VecDeque::new(),
                 staging: Vec::new(),
                 accumulator: Vec::new(),

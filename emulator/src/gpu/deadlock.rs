@@ -83,6 +83,8 @@ pub(super) fn report(
     let signals = signallers.into_iter().map(|side| {
         let what = match side.route {
             Route::Counted { .. } => "a copy delivered bytes to it",
+            Route::Posted { .. } => "a store delivered bytes to it",
+            Route::ThreadCopy => "a `cp.async` was tied to it",
             Route::TensorCore { .. } => "the tensor core arrived on it",
             _ => "it had an arrival",
         };

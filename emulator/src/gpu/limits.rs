@@ -1,6 +1,7 @@
 //! What a chip refuses before a kernel starts, and how many clusters it then holds.
 
 use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
+use tilesim_isa::gpu::memory::MemoryOp;
 use tilesim_isa::gpu::{LANES, Op, Program, Shape};
 
 use super::illegal;
@@ -15,13 +16,21 @@ pub(super) fn check(program: &Program) -> Result<(), Stop> {
     check_shape(program).map_err(|fault| fault.at(&program.sites[program.site], Actor::Launch))?;
     let chip = program.chip;
     for instruction in &program.instructions {
-        let missing = match instruction.op {
+        let missing = match &instruction.op {
             Op::Wgmma(_) if !chip.has_wgmma => "`wgmma`, which only Hopper has",
             Op::Tcgen05(_) if !chip.has_tcgen05 => {
                 "`tcgen05` and tensor memory, which need Blackwell"
             }
             Op::TryCancel { .. } if !chip.has_cluster_launch_control => {
                 "cluster launch control, which needs Blackwell"
+            }
+            Op::Tma(op) if op.gathers_or_scatters() && !chip.has_tma_gather => {
+                "TMA gathers and scatters, which need Blackwell"
+            }
+            Op::Memory(
+                MemoryOp::LoadMatrix { layout, .. } | MemoryOp::StoreMatrix { layout, .. },
+            ) if layout.is_of_bytes() && !chip.has_byte_matrices => {
+                "`ldmatrix` and `stmatrix` of bytes, which need Blackwell"
             }
             _ => continue,
         };

@@ -1,17 +1,17 @@
-//! `ld`, `st`, `atom`, `ldmatrix` and `stmatrix`.
+//! `ld`, `st` and `atom`.
 
 use tilesim_isa::gpu::address::RANK_SHIFT;
+use tilesim_isa::gpu::alu::{AluOp, FloatOp};
 use tilesim_isa::gpu::memory::{MemoryOp, Ordering, Transfer};
-use tilesim_isa::gpu::{Address, LANES, Reg};
+use tilesim_isa::gpu::{Address, Reg};
+use tilesim_isa::number::Float;
 
+use super::definedness::Taint;
 use super::memory::Pointer;
 use super::order::Order;
 use super::step::{Flow, Step};
 use crate::Fault;
 use crate::gpu::access::{Access, Route};
-
-/// An 8 x 8 matrix of 16-bit elements: its rows, as bytes.
-type Matrix = [[u8; 16]; 8];
 
 impl Step<'_, '_> {
     pub(super) fn load_or_store(&mut self, op: &MemoryOp) -> Result<Flow, Fault> {
@@ -19,37 +19,66 @@ impl Step<'_, '_> {
             MemoryOp::Load { dst, address, transfer } => self.load(dst, address, *transfer)?,
             MemoryOp::Store { src, address, transfer } => self.store(src, address, *transfer)?,
             MemoryOp::Atomic { dst, address, transfer, update, operands } => {
-                let (access, size) = (self.ordered_access(*transfer), transfer.bytes.into());
+                let access = self.ordered_access(*transfer);
                 self.synchronize(address, *transfer, Order::acquire_at);
                 for lane in self.lanes() {
-                    let (pointer, mut bytes) =
-                        (self.aligned_pointer(address, lane, transfer.alignment)?, [0; 8]);
-                    self.memory.read(access, pointer, &mut bytes[..size])?;
-                    let (old, [b, c]) = (
-                        u64::from_le_bytes(bytes),
-                        operands.map(|reg| self.registers.get(reg, lane)),
-                    );
-                    let regs = [*dst, operands[0], operands[1]];
-                    let marks =
-                        self.follow_atomic(*update, regs, lane, (pointer, size), [old, b, c]);
-                    self.memory.write(
-                        access,
-                        pointer,
-                        &update.eval(old, b, c).to_le_bytes()[..size],
-                    )?;
-                    self.mark(access, pointer, marks.as_deref());
-                    self.registers.set(*dst, lane, old);
+                    let at = self.aligned_pointer(address, lane, transfer.alignment)?;
+                    let operands = operands.map(|reg| self.operand(reg, lane));
+                    let old =
+                        self.update_in_place(access, at, transfer.bytes, *update, operands)?;
+                    self.registers.set(*dst, lane, old.0);
+                    self.registers.taints.set(*dst, lane, old.1);
                 }
                 self.synchronize(address, *transfer, Order::release_at);
             }
-            MemoryOp::LoadMatrix { dst, address, transposed } => {
-                return self.load_matrices(dst, address, *transposed);
+            MemoryOp::LoadMatrix { dst, address, layout } => {
+                return self.load_matrices(dst, address, *layout);
             }
-            MemoryOp::StoreMatrix { src, address, transposed } => {
-                return self.store_matrices(src, address, *transposed);
+            MemoryOp::StoreMatrix { src, address, layout } => {
+                return self.store_matrices(src, address, *layout);
             }
         }
         Ok(Flow::Next)
+    }
+
+    pub(super) fn operand(&self, reg: Reg, lane: usize) -> (u64, Taint) {
+        (self.registers.get(reg, lane), self.registers.taints.get(reg, lane))
+    }
+
+    /// One lane's read, update and write. Returns what it read.
+    pub(super) fn update_in_place(
+        &mut self,
+        access: Access,
+        at: Pointer,
+        size: u8,
+        update: AluOp,
+        [b, c]: [(u64, Taint); 2],
+    ) -> Result<(u64, Taint), Fault> {
+        let (size, mut bytes) = (usize::from(size), [0; 8]);
+        self.memory.read(access, at, &mut bytes[..size])?;
+        let old = u64::from_le_bytes(bytes);
+        // Only global memory's f32 addition flushes subnormals (9.7.13.5).
+        let flushes = update == AluOp::Float(FloatOp::Add, Float::F32)
+            && matches!(at, Pointer::Global { .. });
+        let flush = |bits: u64| match f32::from_bits(bits as u32) {
+            value if flushes && value.is_subnormal() => bits & Float::F32.sign_bit(),
+            _ => bits,
+        };
+        let new = flush(update.eval(flush(old), flush(b.0), c.0));
+        let (taint, marks) = self.follow_atomic(update, at, size, [old, b.0, c.0], [b.1, c.1]);
+        self.memory.write(access, at, &new.to_le_bytes()[..size])?;
+        self.mark(access, at, marks.as_deref());
+        Ok((old, taint))
+    }
+
+    /// The bytes that a lane stores from `src`.
+    #[inline]
+    pub(super) fn bytes_of(&self, src: &[Reg], lane: usize) -> [u8; Transfer::MAX_BYTES] {
+        let mut bytes = [0; Transfer::MAX_BYTES];
+        for (word, &reg) in bytes.as_chunks_mut().0.iter_mut().zip(src) {
+            *word = self.word(reg, lane).to_le_bytes();
+        }
+        bytes
     }
 
     fn ordered_access(&self, transfer: Transfer) -> Access {
@@ -115,82 +144,12 @@ impl Step<'_, '_> {
     fn store(&mut self, src: &[Reg], address: &Address, transfer: Transfer) -> Result<(), Fault> {
         let access = self.ordered_access(transfer);
         for lane in self.lanes() {
-            let (pointer, mut bytes) = (
-                self.aligned_pointer(address, lane, transfer.alignment)?,
-                [0; Transfer::MAX_BYTES],
-            );
-            for (word, &reg) in bytes.as_chunks_mut().0.iter_mut().zip(src) {
-                *word = self.word(reg, lane).to_le_bytes();
-            }
+            let pointer = self.aligned_pointer(address, lane, transfer.alignment)?;
+            let bytes = self.bytes_of(src, lane);
             self.memory.write(access, pointer, &bytes[..transfer.bytes.into()])?;
             self.follow_store(src, lane, pointer, transfer.bytes);
         }
         self.synchronize(address, transfer, Order::release_at);
         Ok(())
     }
-
-    /// Lane `8 * matrix + row` has the address of each row.
-    fn row_pointer(&self, address: &Address, matrix: usize, row: usize) -> Result<Pointer, Fault> {
-        Ok(self
-            .shared_pointer(address, 8 * matrix + row)?
-            .aligned(16, "a row of `ldmatrix` or `stmatrix`")?
-            .into())
-    }
-
-    fn load_matrices(
-        &mut self,
-        dst: &[Reg],
-        address: &Address,
-        transposed: bool,
-    ) -> Result<Flow, Fault> {
-        if let Some(blocked) = self.await_lanes(u32::MAX) {
-            return Ok(blocked);
-        }
-        let access = self.access(Route::Generic);
-        for (index, &reg) in dst.iter().enumerate() {
-            let mut matrix = Matrix::default();
-            for (row, bytes) in matrix.iter_mut().enumerate() {
-                let pointer = self.row_pointer(address, index, row)?;
-                self.memory.read(access, pointer, bytes)?;
-                self.follow_row_load(reg, row, transposed, pointer);
-            }
-            let matrix = if transposed { transpose(&matrix) } else { matrix };
-            let words = matrix.as_flattened().as_chunks().0;
-            self.registers.set_words(
-                reg,
-                self.mask,
-                &std::array::from_fn::<_, LANES, _>(|lane| u32::from_le_bytes(words[lane])),
-            );
-        }
-        Ok(Flow::Next)
-    }
-
-    fn store_matrices(
-        &mut self,
-        src: &[Reg],
-        address: &Address,
-        transposed: bool,
-    ) -> Result<Flow, Fault> {
-        if let Some(blocked) = self.await_lanes(u32::MAX) {
-            return Ok(blocked);
-        }
-        let access = self.access(Route::Generic);
-        for (index, &reg) in src.iter().enumerate() {
-            let mut matrix = Matrix::default();
-            matrix
-                .as_flattened_mut()
-                .copy_from_slice(self.registers.words(reg).map(u32::to_le_bytes).as_flattened());
-            let matrix = if transposed { transpose(&matrix) } else { matrix };
-            for (row, bytes) in matrix.iter().enumerate() {
-                let pointer = self.row_pointer(address, index, row)?;
-                self.memory.write(access, pointer, bytes)?;
-                self.follow_row_store(reg, row, transposed, pointer);
-            }
-        }
-        Ok(Flow::Next)
-    }
-}
-
-fn transpose(matrix: &Matrix) -> Matrix {
-    std::array::from_fn(|row| std::array::from_fn(|byte| matrix[byte / 2][2 * row + byte % 2]))
 }

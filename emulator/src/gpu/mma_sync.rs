@@ -1,10 +1,11 @@
 //! `mma.sync`: all of its matrices are in one warp's registers.
 
-use tilesim_isa::gpu::mma_sync::{COLUMNS, MmaSync, ROWS, rhs_position};
+use tilesim_isa::gpu::alu::{AluOp, FloatOp};
+use tilesim_isa::gpu::mma_sync::{COLUMNS, MmaSync, Product, ROWS, rhs_position};
 use tilesim_isa::gpu::wgmma::{accumulator_position, lhs_position};
 use tilesim_isa::gpu::{LANES, Reg};
-use tilesim_isa::mma::DEPTH_BYTES;
-use tilesim_isa::number::low_mask;
+use tilesim_isa::mma::{DEPTH_BYTES, Element};
+use tilesim_isa::number::{Float, sign_extend};
 
 use super::illegal;
 use super::step::{Flow, Step};
@@ -12,6 +13,10 @@ use crate::{Fault, tensor_core};
 
 /// The elements of C or D in each lane.
 const PER_LANE: usize = ROWS * COLUMNS / LANES;
+
+/// The registers' worth of K in a row of A or a column of B.
+type Line = [u64; 16];
+type Tile = [u64; ROWS * COLUMNS];
 
 impl Step<'_, '_> {
     pub(super) fn mma_sync(&mut self, mma: &MmaSync) -> Result<Flow, Fault> {
@@ -23,26 +28,27 @@ impl Step<'_, '_> {
         }
         let a: [_; ROWS] = self.fragment(&mma.a, lhs_position);
         let b: [_; COLUMNS] = self.fragment(&mma.b, rhs_position);
+
+        // Two f16 elements share a register.
         let packing = PER_LANE / mma.c.len();
-        let bits = 32 / packing;
+        let mask = if packing == 2 { 0xffff } else { u64::MAX };
         let cell = |lane, element| {
             let (row, column) = accumulator_position(lane, element);
             row * COLUMNS + column
         };
         let mut tile = [0; ROWS * COLUMNS];
         for element in 0..PER_LANE {
-            for (lane, word) in self.registers.words(mma.c[element / packing]).iter().enumerate() {
-                let shifted = word >> (element % packing * bits);
-                tile[cell(lane, element)] = shifted & low_mask(bits as u32) as u32;
+            for (lane, word) in self.registers.wide(mma.c[element / packing]).iter().enumerate() {
+                tile[cell(lane, element)] = (word >> (element % packing * 16)) & mask;
             }
         }
-        tensor_core::mma_sync(mma.arithmetic, &a, &b, &mut tile);
+        let tile = multiply(mma, &a, &b, tile);
         for (index, &reg) in mma.d.iter().enumerate() {
             let words = std::array::from_fn(|lane| {
-                let part = |part| tile[cell(lane, index * packing + part)] << (part * bits);
+                let part = |part| tile[cell(lane, index * packing + part)] << (part * 16);
                 (0..packing).map(part).sum()
             });
-            self.registers.set_words(reg, self.mask, &words);
+            self.registers.set_wide(reg, self.mask, &words);
         }
         self.follow_mma_sync(mma);
         Ok(Flow::Next)
@@ -53,14 +59,46 @@ impl Step<'_, '_> {
         &self,
         registers: &[Reg],
         position: fn(usize, usize) -> (usize, usize),
-    ) -> [[u8; DEPTH_BYTES]; LINES] {
-        let mut lines = [[0; DEPTH_BYTES]; LINES];
+    ) -> [Line; LINES] {
+        let mut lines = [Line::default(); LINES];
         for (index, &reg) in registers.iter().enumerate() {
-            for (lane, word) in self.registers.words(reg).iter().enumerate() {
+            for (lane, word) in self.registers.wide(reg).into_iter().enumerate() {
                 let (line, place) = position(lane, index);
-                lines[line].as_chunks_mut().0[place] = word.to_le_bytes();
+                lines[line][place] = word;
             }
         }
         lines
+    }
+}
+
+fn multiply(mma: &MmaSync, a: &[Line; ROWS], b: &[Line; COLUMNS], c: Tile) -> Tile {
+    let depth = 4 * mma.b.len();
+    let pairs = |cell: usize| a[cell / COLUMNS][..depth].iter().zip(&b[cell % COLUMNS]);
+    match mma.product {
+        Product::Step(arithmetic) => {
+            let bytes = |line: Line| -> [u8; DEPTH_BYTES] {
+                std::array::from_fn(|byte| (line[byte / 4] >> (8 * (byte % 4))) as u8)
+            };
+            let mut tile = c.map(|cell| cell as u32);
+            tensor_core::mma_sync(arithmetic, &a.map(bytes), &b.map(bytes), &mut tile);
+            tile.map(u64::from)
+        }
+        Product::Nibbles(arithmetic) => std::array::from_fn(|cell| {
+            let nibble = |word: u64, index: u32, element| match (word >> (4 * index)) & 0xf {
+                bits if element == Element::S8 => sign_extend(bits, 4) as i32,
+                bits => bits as i32,
+            };
+            let products = pairs(cell).flat_map(|(&a, &b)| {
+                (0..8).map(move |at| nibble(a, at, arithmetic.a) * nibble(b, at, arithmetic.b))
+            });
+            let (old, sum) = (c[cell] as i32, products.sum());
+            let new =
+                if arithmetic.saturate { old.saturating_add(sum) } else { old.wrapping_add(sum) };
+            u64::from(new as u32)
+        }),
+        Product::Doubles => std::array::from_fn(|cell| {
+            let fma = AluOp::Float(FloatOp::Fma, Float::F64);
+            pairs(cell).fold(c[cell], |sum, (&a, &b)| fma.eval(a, b, sum))
+        }),
     }
 }

@@ -149,7 +149,7 @@ pub(super) fn decode_lines(
 }
 
 /// Sixteen narrow elements lie at the start of each 16 bytes (9.7.16.10.4.4). Gives each a byte.
-fn spread(chunk: &mut [u8; Footprint::CHUNK], bits: u32) {
+pub(super) fn spread(chunk: &mut [u8; Footprint::CHUNK], bits: u32) {
     let packed = u128::from_le_bytes(*chunk);
     *chunk =
         std::array::from_fn(|index| (packed >> (index as u32 * bits)) as u8 & ((1 << bits) - 1));

@@ -39,6 +39,13 @@ fn render(format: &str, mut arguments: impl Iterator<Item = u64>) -> Option<Stri
         let mut integer =
             || arguments.next().map(|bits| if is_long { bits } else { bits as u32 as u64 });
         text.push_str(before);
+        // A sign that starts no conversion is printed as it stands.
+        let letter = after.trim_start_matches(|c: char| c.is_ascii_digit() || " +-#.".contains(c));
+        if !after.starts_with('%') && !letter.starts_with(char::is_alphabetic) {
+            text.push('%');
+            rest = after;
+            continue;
+        }
         text.push_str(&match conversion.chars().next()? {
             '%' => "%".to_owned(),
             'd' | 'i' if is_long => (integer()? as i64).to_string(),
@@ -62,6 +69,7 @@ mod tests {
         let arguments = [u32::MAX.into(), u64::MAX, 255, 1.5f64.to_bits(), f64::NAN.to_bits()];
         let text = render("%d %llu %x%% %f %f\n", arguments.into_iter());
         assert_eq!(text.unwrap(), "-1 18446744073709551615 ff% 1.500000 nan\n");
+        assert_eq!(render("x % 2\n", [].into_iter()).unwrap(), "x % 2\n");
         assert_eq!(render("%5d", [1].into_iter()), None);
     }
 }

@@ -127,6 +127,7 @@ impl<'s, 'a> Step<'s, 'a> {
             Op::Warp(op) => return Ok(self.exchange(op)),
             Op::Barrier(op) => return self.barrier(op),
             Op::Mbarrier(op) => return self.mbarrier(op),
+            Op::ThreadAsync(op) => self.thread_async(op)?,
             Op::Tma(op) => return self.tma(op),
             Op::MmaSync(op) => return self.mma_sync(op),
             Op::Wgmma(op) => return self.wgmma(op),
@@ -140,7 +141,15 @@ impl<'s, 'a> Step<'s, 'a> {
 
     fn special(&mut self, dst: Reg, which: Special) {
         let (block, warp) = (self.program.shape.block, self.warp);
+        self.units.clock = self.units.clock.wrapping_add((which == Special::Clock).into());
         let words = std::array::from_fn(|lane| match which {
+            Special::Clock => self.units.clock,
+            Special::Multiprocessor => {
+                let [x, y, z] = self.block_id.map(u64::from);
+                let [width, height, _] = self.program.shape.grid.map(u64::from);
+                let multiprocessors = u64::from(self.program.chip.multiprocessors);
+                ((x + width * (y + height * z)) % multiprocessors) as u32
+            }
             Special::ThreadId(axis) => {
                 let below: u32 = block[..axis.into()].iter().product();
                 (warp * LANES + lane) as u32 / below % block[usize::from(axis)]

@@ -1,7 +1,7 @@
 //! TMA's tensor copies as steps of a [`Script`].
 
 use tilesim_isa::Site;
-use tilesim_isa::gpu::tma::{Completion, Reduction, TensorMap, Tile, TmaOp};
+use tilesim_isa::gpu::tma::{Completion, Mode, Reduction, TensorMap, Tile, TmaOp};
 use tilesim_isa::gpu::{Address, Op, Reg};
 
 use super::Script;
@@ -11,7 +11,7 @@ impl Script {
     /// Passes `map` to the program. A map that the driver would refuse is a finding.
     pub fn tile(&mut self, map: &TensorMap, coordinates: Box<[Reg]>) -> Result<Tile, Stop> {
         let encoded = map.encode().map_err(|error| illegal_launch(error.to_string()))?;
-        Ok(Tile { tensor_map: self.parameter(&encoded), coordinates, im2col_offsets: None })
+        Ok(Tile { tensor_map: self.parameter(&encoded), coordinates, mode: Mode::Tiled })
     }
 
     /// Each block loads its tile, and waits until exactly `bytes` have reached it.

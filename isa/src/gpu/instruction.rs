@@ -7,6 +7,7 @@ use super::mbarrier::Mbarrier;
 use super::memory::MemoryOp;
 use super::mma_sync::MmaSync;
 use super::tcgen05::Tcgen05Op;
+use super::thread_async::ThreadAsyncOp;
 use super::tma::TmaOp;
 use super::warp::WarpOp;
 use super::wgmma::WgmmaOp;
@@ -76,6 +77,7 @@ pub enum Op {
     Warp(WarpOp),
     Barrier(BarrierOp),
     Mbarrier(Box<Mbarrier>),
+    ThreadAsync(Box<ThreadAsyncOp>),
     Tma(Box<TmaOp>),
     MmaSync(Box<MmaSync>),
     Wgmma(WgmmaOp),
@@ -96,6 +98,10 @@ pub enum Special {
     BlockId(u8),
     LaneId,
     ClusterRank,
+    /// `%smid`. Blocks are dealt out to the multiprocessors in turn.
+    Multiprocessor,
+    /// Stands in for every clock and timer: it counts how often the cluster has read one.
+    Clock,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,6 +154,7 @@ impl Instruction {
             Op::Warp(op) => op.visit(v),
             Op::Barrier(op) => op.visit(v),
             Op::Mbarrier(op) => op.visit(v),
+            Op::ThreadAsync(op) => op.visit(v),
             Op::Tma(op) => op.visit(v),
             Op::MmaSync(op) => op.visit(v),
             Op::Wgmma(op) => op.visit(v),

@@ -12,10 +12,45 @@ pub enum MemoryOp {
     Store { src: Box<[Reg]>, address: Address, transfer: Transfer },
     /// `atom` and `red`: memory becomes `update(old, operands[0], operands[1])`.
     Atomic { dst: Reg, address: Address, transfer: Transfer, update: AluOp, operands: [Reg; 2] },
-    /// `ldmatrix` of 8 x 8 matrices of 16-bit elements, one per register (9.7.14.5.15).
-    LoadMatrix { dst: Box<[Reg]>, address: Address, transposed: bool },
+    /// `ldmatrix` (9.7.14.5.15). Each register needs the addresses of eight lanes.
+    LoadMatrix { dst: Box<[Reg]>, address: Address, layout: MatrixLayout },
     /// `stmatrix` (9.7.14.5.16).
-    StoreMatrix { src: Box<[Reg]>, address: Address, transposed: bool },
+    StoreMatrix { src: Box<[Reg]>, address: Address, layout: MatrixLayout },
+}
+
+/// How the 16-byte rows of an `ldmatrix` or `stmatrix` lie in the registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MatrixLayout {
+    M8n8,
+    M8n8Transposed,
+    /// Blackwell's transposing load of bytes.
+    M16n16Transposed,
+    /// Blackwell's transposing store of bytes.
+    M16n8Transposed,
+}
+
+impl MatrixLayout {
+    /// The register, the lane and the byte that hold a byte of the row whose address lane `row` has.
+    /// The 8-bit layouts agree with CUTLASS's `SM100_U8x8_LDSM_T` and `SM100_U8x4_STSM_T`.
+    #[inline(always)]
+    pub const fn holder(self, row: usize, byte: usize) -> (usize, usize, usize) {
+        match self {
+            MatrixLayout::M8n8 => (row / 8, 4 * (row % 8) + byte / 4, byte % 4),
+            MatrixLayout::M8n8Transposed => {
+                (row / 8, 4 * (byte / 2) + row % 8 / 2, 2 * (row % 2) + byte % 2)
+            }
+            MatrixLayout::M16n16Transposed => {
+                (2 * (row / 16) + byte / 8, 4 * (byte % 8) + row % 16 / 4, row % 4)
+            }
+            MatrixLayout::M16n8Transposed => {
+                (row / 8, 4 * (byte % 8) + row % 8 / 2, row % 2 + 2 * (byte / 8))
+            }
+        }
+    }
+
+    pub const fn is_of_bytes(self) -> bool {
+        matches!(self, MatrixLayout::M16n16Transposed | MatrixLayout::M16n8Transposed)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,16 +7,28 @@ use crate::mma::Arithmetic;
 pub const ROWS: usize = 16;
 pub const COLUMNS: usize = 8;
 
-/// Dense `mma.sync.m16n8kK` with 32 bytes of K: `d = a * b + c`. A, C and D lie in the lanes as a
-/// warp's rows of a `wgmma` do.
+/// Dense `mma.sync.m16n8kK`: `d = a * b + c`. A, C and D lie in the lanes as a warp's rows of a
+/// `wgmma` do. Where that has a 32-bit word, f64 has an element.
 #[derive(Clone, Debug, PartialEq)]
 pub struct MmaSync {
-    pub arithmetic: Arithmetic,
+    pub product: Product,
     /// Four registers, or two for f16.
     pub d: Box<[Reg]>,
-    pub a: [Reg; 4],
-    pub b: [Reg; 2],
+    /// Twice as many as of B.
+    pub a: Box<[Reg]>,
+    /// One for every four words of K.
+    pub b: Box<[Reg]>,
     pub c: Box<[Reg]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Product {
+    /// One step of the tensor core. Zeros fill up a depth of less than 32 bytes.
+    Step(Arithmetic),
+    /// s4 or u4, which count as the 8-bit types of the arithmetic.
+    Nibbles(Arithmetic),
+    /// f64: a fused multiply-add for each k, in order.
+    Doubles,
 }
 
 /// The column, and the 32-bit word of that column, which a lane's B register holds.

@@ -14,6 +14,7 @@ pub mod mma_sync;
 mod program;
 mod swizzle;
 pub mod tcgen05;
+pub mod thread_async;
 pub mod tma;
 pub mod warp;
 pub mod wgmma;

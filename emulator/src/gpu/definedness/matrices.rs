@@ -72,7 +72,7 @@ impl Taints {
         let elements = ROWS_PER_WARP * columns / LANES;
         // The register that has an element, and the element's bits in it.
         let place = |regs: &[Reg], element: usize| match elements / regs.len() {
-            1 => (regs[element], u64::from(u32::MAX)),
+            1 => (regs[element], u64::MAX),
             _ => (regs[element / 2], 0xffff << (16 * (element % 2))),
         };
         for lane in 0..LANES {

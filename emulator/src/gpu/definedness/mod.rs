@@ -16,9 +16,8 @@ use std::ops::Range;
 use tilesim_isa::SiteId;
 
 pub(super) use matrices::Lines;
-pub(super) use registers::Taints;
+pub(super) use registers::{Taint, Taints};
 
-use self::registers::Taint;
 use self::report::{Escape, Sink};
 use self::tensor::TensorMarks;
 use super::access::Access;

@@ -2,6 +2,7 @@
 
 use tilesim_isa::gpu::memory::MemoryOp;
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
+use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
 use tilesim_isa::gpu::warp::WarpOp;
 use tilesim_isa::gpu::{Instruction, LANES, Op, Reg};
 
@@ -14,7 +15,7 @@ use crate::gpu::step::Step;
 
 /// The undefined bits of a value. Its mark is `DEFINED` exactly if there are none.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Taint {
+pub(in crate::gpu) struct Taint {
     pub bits: u64,
     pub mark: Mark,
 }
@@ -29,6 +30,13 @@ impl Taint {
         let byte = |mark: &Mark| if mark.is_defined() { 0 } else { 0xff };
         let bits = marks.iter().rev().fold(0, |bits, mark| (bits << 8) | byte(mark));
         Taint::new(bits, Mark::of_any(marks.iter().copied()))
+    }
+
+    /// Of one or two registers of a lane, lowest first.
+    pub fn of_words(taints: &Taints, words: &[Reg], lane: usize) -> Taint {
+        words.iter().rev().map(|&reg| taints.get(reg, lane)).fold(Taint::default(), |high, low| {
+            Taint::new((high.bits << 32) | low.bits, low.mark.or(high.mark))
+        })
     }
 
     /// A byte with a defined half counts as defined: that half may be a 4-bit element.
@@ -74,14 +82,14 @@ impl Taints {
         !self.is_empty() && regs.iter().any(|&reg| self.lanes(reg) != 0)
     }
 
-    pub(super) fn get(&self, reg: Reg, lane: usize) -> Taint {
+    pub fn get(&self, reg: Reg, lane: usize) -> Taint {
         let of = |slot| self.slot(slot).map_or_else(Taint::default, |slot| slot.taints[lane]);
         let high = if reg.is_wide() { of(reg.slot() + 1) } else { Taint::default() };
         let low = of(reg.slot());
         Taint { bits: low.bits | (high.bits << 32), mark: low.mark.or(high.mark) }
     }
 
-    pub(super) fn set(&mut self, reg: Reg, lane: usize, Taint { bits, mark }: Taint) {
+    pub fn set(&mut self, reg: Reg, lane: usize, Taint { bits, mark }: Taint) {
         self.set_word(reg.slot(), lane, Taint::new(bits & u64::from(u32::MAX), mark));
         if reg.is_wide() {
             self.set_word(reg.slot() + 1, lane, Taint::new(bits >> 32, mark));
@@ -162,6 +170,12 @@ impl Step<'_, '_> {
                     self.registers.taints.define(&transfer.registers, active);
                 }
                 Tcgen05Op::Store(transfer) => address(transfer.address, active),
+                _ => instruction.uses().reads.into_iter().for_each(|reg| address(reg, active)),
+            },
+            Op::ThreadAsync(op) => match &**op {
+                ThreadAsyncOp::Store { dst, mbarrier, .. } => {
+                    [dst, mbarrier].into_iter().for_each(|at| address(at.base, active))
+                }
                 _ => instruction.uses().reads.into_iter().for_each(|reg| address(reg, active)),
             },
             Op::Tma(_) | Op::Mbarrier(_) | Op::TryCancel { .. } => {

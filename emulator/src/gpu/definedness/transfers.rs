@@ -2,6 +2,7 @@
 
 use tilesim_isa::gpu::Reg;
 use tilesim_isa::gpu::alu::AluOp;
+use tilesim_isa::gpu::memory::MatrixLayout;
 
 use super::arithmetic::propagate;
 use super::{Mark, Taint};
@@ -9,12 +10,6 @@ use crate::gpu::access::{Access, Route};
 use crate::gpu::members;
 use crate::gpu::memory::Pointer;
 use crate::gpu::step::{Context, Step};
-
-/// The lane that has an element of an 8 x 8 matrix, and the element's first byte in its register.
-fn holder(row: usize, column: usize, transposed: bool) -> (usize, usize) {
-    let (row, column) = if transposed { (column, row) } else { (row, column) };
-    (4 * row + column / 2, 2 * (column % 2))
-}
 
 impl Context<'_> {
     /// The marks of bytes that have just been read, unless all are defined.
@@ -71,54 +66,53 @@ impl Step<'_, '_> {
         self.mark(by, to, Some(&marks));
     }
 
-    /// Comes between an atomic's read and its write. Returns the marks of what it will write.
+    /// Comes between an atomic's read and its write. Returns the taint of what it has read, and the
+    /// marks of what it will write.
     pub(in crate::gpu) fn follow_atomic(
         &mut self,
         update: AluOp,
-        [dst, b, c]: [Reg; 3],
-        lane: usize,
-        (at, size): (Pointer, usize),
+        at: Pointer,
+        size: usize,
         values: [u64; 3],
-    ) -> Option<Vec<Mark>> {
+        [b, c]: [Taint; 2],
+    ) -> (Taint, Option<Vec<Mark>>) {
         let by = self.access(Route::Generic);
         let old = self.marks(by, at, size).map_or_else(Taint::default, |old| Taint::of_bytes(&old));
-        let taints = &mut self.registers.taints;
-        let new = propagate(update, values, [old, taints.get(b, lane), taints.get(c, lane)]);
-        taints.set(dst, lane, old);
-        (new.bits != 0).then(|| new.bytes::<8>()[..size].to_vec())
+        let new = propagate(update, values, [old, b, c]);
+        (old, (new.bits != 0).then(|| new.bytes::<8>()[..size].to_vec()))
     }
 
     #[inline]
     pub(in crate::gpu) fn follow_row_load(
         &mut self,
-        dst: Reg,
+        dst: &[Reg],
         row: usize,
-        transposed: bool,
+        layout: MatrixLayout,
         from: Pointer,
     ) {
         let by = self.access(Route::Generic);
         let Some(marks) = self.marks(by, from, 16) else { return };
         let taints = &mut self.registers.taints;
-        for (column, element) in marks.chunks(2).enumerate() {
-            let (lane, byte) = holder(row, column, transposed);
-            let mut word = taints.get(dst, lane).bytes::<4>();
-            word[byte..byte + 2].copy_from_slice(element);
-            taints.set(dst, lane, Taint::of_bytes(&word));
+        for (index, mark) in marks.into_iter().enumerate() {
+            let (register, lane, byte) = layout.holder(row, index);
+            let mut word = taints.get(dst[register], lane).bytes::<4>();
+            word[byte] = mark;
+            taints.set(dst[register], lane, Taint::of_bytes(&word));
         }
     }
 
     #[inline]
     pub(in crate::gpu) fn follow_row_store(
         &mut self,
-        src: Reg,
+        src: &[Reg],
         row: usize,
-        transposed: bool,
+        layout: MatrixLayout,
         to: Pointer,
     ) {
         if !self.registers.taints.is_empty() {
             let marks: [Mark; 16] = std::array::from_fn(|index| {
-                let (lane, byte) = holder(row, index / 2, transposed);
-                self.registers.taints.get(src, lane).bytes::<4>()[byte + index % 2]
+                let (register, lane, byte) = layout.holder(row, index);
+                self.registers.taints.get(src[register], lane).bytes::<4>()[byte]
             });
             let by = self.access(Route::Generic);
             self.mark(by, to, Some(&marks));

@@ -38,7 +38,8 @@ impl Order {
                 let reads =
                     if let Lhs::Registers(registers) = &mma.a { &registers[..] } else { &[] };
                 let at = Side { route: Route::Wgmma, writes: true, ..side };
-                if !accumulators.has_fenced {
+                // `ptxas` supplies a missing fence itself.
+                if !accumulators.has_fenced && self.strict {
                     let (hazard, place) = (Hazard::WgmmaFence, Place::Accumulator);
                     self.found.add(Conflict { hazard, place, at, other: None });
                 }

@@ -240,8 +240,8 @@ impl Judge<'_> {
                 old.side.route == Route::Wgmma && committed.is_some_and(is_older) && !self.strict;
             return Some(if is_older_wgmma { Hazard::OlderWgmma } else { Hazard::Unordered });
         }
-        let crosses = old.side.route == Route::Generic
-            && new.side.route != Route::Generic
+        let crosses = old.side.route.is_in_generic_proxy()
+            && !new.side.route.is_in_generic_proxy()
             && (old.side.writes || self.strict);
         let fenced =
             if let Memory::Shared(_) = self.memory { Own::SharedFenced } else { Own::GlobalFenced };

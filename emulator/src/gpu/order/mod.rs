@@ -16,6 +16,8 @@ mod phases;
 mod report;
 mod synchronization;
 
+use std::collections::VecDeque;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilesim_isa::SiteId;
 
@@ -58,6 +60,10 @@ enum Stream {
         lane: u8,
         writes: bool,
     },
+    /// Its epochs end at each group, and at each mbarrier that the copies are tied to.
+    ThreadCopies {
+        warp: u32,
+    },
     Wgmma {
         warp: u32,
     },
@@ -81,7 +87,10 @@ impl Stream {
     fn of(warp: u32, route: Route, writes: bool) -> Option<Stream> {
         Some(match route {
             Route::Generic | Route::TmemRelease => return None,
-            Route::Counted { block, offset } => Stream::Phases { block, offset },
+            Route::ThreadCopy => Stream::ThreadCopies { warp },
+            Route::Counted { block, offset } | Route::Posted { block, offset } => {
+                Stream::Phases { block, offset }
+            }
             Route::Bulk { lane } => Stream::Bulk { warp, lane, writes },
             Route::Wgmma => Stream::Wgmma { warp },
             Route::TensorCore { lane } => Stream::TensorCore { warp, lane },
@@ -135,6 +144,8 @@ struct Warp {
     taken_over: Clock,
     /// The lanes that have issued bulk copies.
     bulk_lanes: u32,
+    /// The `cp.async` groups that it has not awaited, oldest first.
+    copy_groups: VecDeque<Stamp>,
     /// What is known once one of its latest `wgmma` groups is over, by the group's epoch.
     wgmma_groups: [Clock; REMEMBERED_GROUPS],
     accumulators: accumulators::InFlight,

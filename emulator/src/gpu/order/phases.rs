@@ -60,7 +60,8 @@ impl Order {
                 self.fence(warp, Fence::BeforeThreadSync);
                 self.streams.close(Stream::TensorCore { warp, lane })
             }
-            Route::Counted { .. } => *self.streams.open(stream(at)),
+            Route::ThreadCopy => self.streams.close(Stream::ThreadCopies { warp }),
+            Route::Counted { .. } | Route::Posted { .. } => *self.streams.open(stream(at)),
             _ => now,
         };
         let Some(phases) = self.mbarriers.get_mut(&(at.block, at.offset)) else { return };

@@ -48,7 +48,7 @@ impl Conflict {
                 format!("{this} of {buffer} follows {that} without a proxy fence"),
                 "asynchronous units reach memory by another route than threads, and only a fence orders the two",
                 match place {
-                    Place::Global { .. } => "put `fence.proxy.async.global` between them",
+                    Place::Global { .. } => "put a proxy fence between them: `fence.proxy.async`, or in Pallas `plgpu.commit_smem()`",
                     _ => "call `plgpu.commit_smem()` between them",
                 },
             ),
@@ -162,12 +162,17 @@ fn noun(side: Side, place: Place) -> &'static str {
     match (side.route, side.writes) {
         (Route::Generic, false) => "a read",
         (Route::Generic, true) => "a write",
-        (Route::Counted { .. } | Route::Bulk { .. }, false) => "an asynchronous copy's read",
-        (Route::Counted { .. } | Route::Bulk { .. }, true) => "an asynchronous copy's write",
+        (Route::Counted { .. } | Route::Bulk { .. } | Route::ThreadCopy, false) => {
+            "an asynchronous copy's read"
+        }
+        (Route::Counted { .. } | Route::Bulk { .. } | Route::ThreadCopy, true) => {
+            "an asynchronous copy's write"
+        }
         (Route::Wgmma, _) if matches!(place, Place::Accumulator) => "a `wgmma`'s write",
         (Route::Wgmma, _) => "a `wgmma`'s read",
         (Route::TensorCore { .. }, false) => "the tensor core's read",
         (Route::TensorCore { .. }, true) => "the tensor core's write",
+        (Route::Posted { .. }, _) => "an asynchronous store",
         (Route::TmemLoad, _) => "a load",
         (Route::TmemStore, _) => "a store",
         (Route::TmemRelease, _) => "the deallocation",
@@ -185,10 +190,14 @@ fn action(hazard: Hazard, side: Side, is_first: bool) -> String {
             (Route::Generic, false) => "reads",
             (Route::Generic, true) => "writes",
             (Route::TmemLoad, _) => "starts a load",
-            (Route::TmemStore, _) => "starts a store",
+            (Route::TmemStore | Route::Posted { .. }, _) => "starts a store",
             (Route::TmemRelease, _) => "frees it",
-            (Route::Counted { .. } | Route::Bulk { .. }, false) => "starts a copy from it",
-            (Route::Counted { .. } | Route::Bulk { .. }, true) => "starts a copy into it",
+            (Route::Counted { .. } | Route::Bulk { .. } | Route::ThreadCopy, false) => {
+                "starts a copy from it"
+            }
+            (Route::Counted { .. } | Route::Bulk { .. } | Route::ThreadCopy, true) => {
+                "starts a copy into it"
+            }
             (Route::Wgmma, _) => "starts a `wgmma`",
             (Route::TensorCore { .. }, false) => "has the tensor core read it",
             (Route::TensorCore { .. }, true) => "has the tensor core write it",
@@ -203,6 +212,14 @@ fn unordered(later: Side, earlier: Side, place: Place) -> (&'static str, &'stati
         Route::Counted { .. } => (
             "the copy is in flight until a wait on its barrier, and no such wait is ordered before this",
             "call `plgpu.barrier_wait` on the copy's barrier first; another block or warpgroup must then be told through a barrier",
+        ),
+        Route::ThreadCopy => (
+            "a `cp.async` is in flight until its group or its barrier is awaited, and no such wait is ordered before this",
+            "call `plgpu.wait_gmem_to_smem(0)` first, or `plgpu.barrier_wait` if the copy has a barrier",
+        ),
+        Route::Posted { .. } => (
+            "the store is in flight until a wait on its barrier, and no such wait is ordered before this",
+            "call `plgpu.barrier_wait` on the store's barrier first, in the block that it goes to",
         ),
         Route::Bulk { .. } if earlier.writes => (
             "the copy is in flight until its group is awaited in full, and no such wait is ordered before this",

@@ -14,6 +14,9 @@ use crate::gpu::members;
 /// Atomics whose addresses agree modulo this many words are taken to order each other.
 const ATOMIC_CLASSES: u64 = 61;
 
+/// Far more than a wait leaves pending. Awaiting a later group covers those that are forgotten.
+const MAX_COPY_GROUPS: usize = 1024;
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(in crate::gpu) enum Barrier {
     Named { block: usize, id: usize },
@@ -76,7 +79,8 @@ impl Order {
                 if shared {
                     self.catch_up(warp, everyone.clone(), Own::SharedFenced);
                 }
-                if global {
+                // Pallas has only the fence for shared memory.
+                if global || !self.strict {
                     self.catch_up(warp, everyone, Own::GlobalFenced);
                 }
             }
@@ -147,6 +151,20 @@ impl Order {
                 );
             }
         }
+    }
+
+    pub fn commit_thread_copies(&mut self, warp: u32) {
+        let groups = &mut self.warps[warp as usize].copy_groups;
+        if groups.len() == MAX_COPY_GROUPS {
+            groups.pop_front();
+        }
+        groups.push_back(self.streams.close(Stream::ThreadCopies { warp }));
+    }
+
+    pub fn await_thread_copies(&mut self, warp: u32, newest_pending: u32) {
+        let super::Warp { clock, copy_groups, .. } = &mut self.warps[warp as usize];
+        let over = copy_groups.len().saturating_sub(newest_pending as usize);
+        copy_groups.drain(..over).for_each(|group| group.end_in(clock));
     }
 
     pub fn commit_wgmma_group(&mut self, warp: u32) {

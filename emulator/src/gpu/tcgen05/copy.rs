@@ -5,6 +5,7 @@ use tilesim_isa::gpu::tcgen05::{TMEM_LANES, TmemAddress, TmemCopy};
 
 use crate::gpu::access::Route;
 use crate::gpu::memory::{Footprint, SharedPointer, TMEM_STRIDE};
+use crate::gpu::operand::spread;
 use crate::gpu::step::{Context, Step};
 use crate::{AccessKind, Fault};
 
@@ -26,6 +27,13 @@ impl Step<'_, '_> {
                 memory.read_shared(access, block, copy.source.origin, &footprint)?,
                 &mut units.staging,
             );
+            if let Some(bits) = copy.narrow_bits {
+                for chunk in units.staging.as_chunks_mut().0 {
+                    spread(chunk, bits);
+                    // In tensor memory, fp4 lies in the middle of its byte (9.7.16.10.4.3).
+                    *chunk = chunk.map(|element| element << (6 - bits));
+                }
+            }
             let cells = memory.tmem(
                 access,
                 AccessKind::Write,
@@ -43,7 +51,12 @@ impl Step<'_, '_> {
             if let Some(definedness) = memory.definedness() {
                 let offset = footprint.chunks()[0];
                 let from = SharedPointer { block, offset, origin: copy.source.origin };
-                let marks = definedness.load_chunks(access, from, &footprint);
+                let mut marks = definedness.load_chunks(access, from, &footprint);
+                if let (Some(marks), Some(bits)) = (&mut marks, copy.narrow_bits) {
+                    for chunk in marks.as_chunks_mut::<{ Footprint::CHUNK }>().0 {
+                        *chunk = std::array::from_fn(|element| chunk[element * bits as usize / 8]);
+                    }
+                }
                 definedness.copy_to_tmem(block, to.column..to.column + words, marks);
             }
         }

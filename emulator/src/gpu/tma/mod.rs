@@ -2,7 +2,9 @@
 
 mod tile;
 
-use tilesim_isa::gpu::tma::{Completion, Interleave, MAX_RANK, Reducer, TensorMap, Tile, TmaOp};
+use tilesim_isa::gpu::tma::{
+    Completion, Interleave, MAX_RANK, Mode, Reducer, TensorMap, Tile, TmaOp,
+};
 use tilesim_isa::gpu::{Address, Reg};
 
 use self::tile::Window;
@@ -95,18 +97,27 @@ impl Step<'_, '_> {
         if map.interleave != Interleave::None {
             return Err(Fault::unsupported("TMA copies of interleaved tensors"));
         }
-        if map.im2col.is_some() != tile.im2col_offsets.is_some() {
+        if map.im2col.is_some() != matches!(tile.mode, Mode::Im2col(_)) {
             return Err(illegal("a copy and its tensor map must both be tiled, or both im2col"));
-        }
-        let mut offsets = [0; MAX_RANK];
-        for (offset, &reg) in offsets[1..].iter_mut().zip(tile.im2col_offsets.iter().flatten()) {
-            *offset = self.word(reg, lane) as u16;
         }
         let mut corner = [0; MAX_RANK];
         for (coordinate, &reg) in corner.iter_mut().zip(&tile.coordinates) {
             *coordinate = self.word(reg, lane) as i32;
         }
-        Window::new(map, corner, offsets)
+        let (mut offsets, mut picked_rows) = ([0; MAX_RANK], None);
+        match &tile.mode {
+            Mode::Tiled => {}
+            Mode::Im2col(registers) => {
+                for (offset, &reg) in offsets[1..].iter_mut().zip(registers) {
+                    *offset = self.word(reg, lane) as u16;
+                }
+            }
+            Mode::FourRows(rows) => {
+                let [second, third, fourth] = rows.map(|reg| self.word(reg, lane) as i32);
+                picked_rows = Some([corner[1], second, third, fourth]);
+            }
+        }
+        Window::new(map, corner, offsets, picked_rows)
     }
 
     fn bulk_copy(

@@ -22,6 +22,8 @@ pub(super) struct Window {
     corner: [i32; MAX_RANK],
     /// What an im2col copy adds to each pixel's position.
     offsets: [u16; MAX_RANK],
+    /// The rows of a gather or a scatter, each of which is a box of its own.
+    picked_rows: Option<[i32; 4]>,
 }
 
 impl Window {
@@ -29,7 +31,14 @@ impl Window {
         map: TensorMap,
         corner: [i32; MAX_RANK],
         offsets: [u16; MAX_RANK],
+        picked_rows: Option<[i32; 4]>,
     ) -> Result<Window, Fault> {
+        if picked_rows.is_some() && map.box_sizes[1] != 1 {
+            return Err(illegal(format!(
+                "the tensor map of a gather or a scatter needs a box of one row, not {}",
+                map.box_sizes[1]
+            )));
+        }
         let start = i64::from(corner[0]) * i64::from(map.dtype.bytes());
         if start % 16 != 0 {
             return Err(illegal(format!(
@@ -43,7 +52,11 @@ impl Window {
                 format!("a TMA box of {bytes} bytes does not fit shared memory"),
             ));
         }
-        Ok(Window { map, corner, offsets })
+        Ok(Window { map, corner, offsets, picked_rows })
+    }
+
+    fn rows(&self) -> u64 {
+        self.picked_rows.map_or(self.map.rows(), |rows| rows.len() as u64)
     }
 
     /// Where the box's data lies in shared memory.
@@ -52,7 +65,7 @@ impl Window {
         let (map, mut footprint) = (&self.map, Footprint::default());
         let (pitch, chunks) =
             (map.pitch() as u32, (0..map.row_bytes() as u32).step_by(Footprint::CHUNK));
-        let offsets = (0..map.rows() as u32)
+        let offsets = (0..self.rows() as u32)
             .flat_map(|row| chunks.clone().map(move |chunk| row * pitch + chunk));
         footprint.set(offsets.map(|offset| map.swizzle.apply(start.wrapping_add(offset), 0)));
         Ok(footprint)
@@ -66,7 +79,7 @@ impl Window {
         data: &mut Vec<u8>,
     ) -> Result<(), Fault> {
         let (map, row_bytes) = (&self.map, self.map.row_bytes() as usize);
-        data.resize(map.rows() as usize * row_bytes, 0);
+        data.resize(self.rows() as usize * row_bytes, 0);
         let fill = if map.fills_nan { NAN_FILL } else { [0; 2] };
         let inside = self.bytes_inside(self.tensor_row_bytes());
         for (row, address) in data.chunks_exact_mut(row_bytes).zip(self.row_addresses()) {
@@ -104,7 +117,8 @@ impl Window {
             op.on(dtype).ok_or_else(|| illegal(format!("TMA has no reduction {op:?} of {dtype:?}")))
         });
         let reducer = reducer.transpose()?;
-        if let Some(coordinate) = self.corner.iter().find(|&&coordinate| coordinate < 0) {
+        let mut coordinates = self.corner.iter().chain(self.picked_rows.iter().flatten());
+        if let Some(coordinate) = coordinates.find(|&&coordinate| coordinate < 0) {
             return Err(illegal(format!(
                 "a TMA store cannot start at the negative coordinate {coordinate}"
             )));
@@ -163,7 +177,9 @@ impl Window {
         let map = &self.map;
         let mut position = self.corner.map(i64::from);
         let walks: [_; MAX_RANK] = std::array::from_fn(|d| self.walk(d));
+        let mut picked_rows = self.picked_rows.into_iter().flatten();
         std::iter::repeat_with(move || {
+            position[1] = picked_rows.next().map_or(position[1], i64::from);
             let address = (1..map.rank).try_fold(
                 map.address.wrapping_add_signed(self.first_byte()),
                 |address, d| {

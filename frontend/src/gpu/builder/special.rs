@@ -16,6 +16,10 @@ impl Builder {
                 "cluster_ctarank" => self.cluster_rank(),
                 "cluster_nctarank" => self.constant(shape.blocks_per_cluster().into(), 32),
                 "dynamic_smem_size" => self.constant(shape.shared_bytes.into(), 32),
+                "clock" | "globaltimer_lo" => self.clock(32),
+                "clock64" | "globaltimer" => self.clock(64),
+                "clock_hi" | "globaltimer_hi" => self.constant(0, 32),
+                "smid" => self.index(Special::Multiprocessor, u32::MAX),
                 _ => return None,
             });
         };
@@ -43,6 +47,13 @@ impl Builder {
         let rank = self.cluster_rank();
         let window = self.int_with(IntOp::ShiftLeft, rank, RANK_SHIFT.into());
         self.int_with(IntOp::Add, window, DYNAMIC_SHARED_START.into())
+    }
+
+    /// Every reading is a new one.
+    fn clock(&mut self, bits: u32) -> Scalar {
+        let reading = self.fresh(32);
+        self.emit(Op::Special { dst: reading.reg, which: Special::Clock });
+        self.resize(reading, bits)
     }
 
     fn cluster_rank(&mut self) -> Scalar {

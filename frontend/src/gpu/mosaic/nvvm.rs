@@ -5,7 +5,8 @@ use tilesim_isa::gpu::{Address, Op, Space};
 
 use super::memory::Pointer;
 use super::{
-    Lowered, Lowering, Scalar, attribute, exactly, flag, operands, segments, unknown, unsupported,
+    Lowered, Lowering, Scalar, attribute, exactly, flag, invalid, operands, segments, unknown,
+    unsupported,
 };
 use crate::gpu::ptx::Argument;
 use crate::mlir::{Attribute, Operation, Type, Value};
@@ -112,13 +113,30 @@ impl Spelling<'_, '_> {
             "mbarrier.test.wait" => format!("mbarrier.test_wait{space}.b64 $0, [{a}], {b}"),
             "ldmatrix" => format!(
                 "ldmatrix{} {}, [{a}]",
-                self.matrix(self.results)?,
+                self.matrix(integer("num")? as usize)?,
                 registers(0..self.results)
             ),
             "stmatrix" => {
                 let count = op.operands.len().saturating_sub(1);
                 format!("stmatrix{} [{a}], {}", self.matrix(count)?, registers(1..1 + count))
             }
+            "cp.async.shared.global" => format!(
+                "cp.async.{}.shared.global [{a}], [{b}], {}{}",
+                case("modifier")?,
+                integer("size")?,
+                if op.operands.len() > 2 { ", $2" } else { "" }
+            ),
+            "cp.async.commit.group" => "cp.async.commit_group".into(),
+            "cp.async.wait.group" => format!("cp.async.wait_group {}", integer("n")?),
+            "cp.async.mbarrier.arrive" => {
+                format!("{name}{}{space}.b64 [{a}]", if flag(op, "noinc") { ".noinc" } else { "" })
+            }
+            "tcgen05.ld" if op.operands.len() == 1 && case("shape")? == "shape_32x32b" => format!(
+                "tcgen05.ld.32x32b.x{}{} {}, [{a}]",
+                self.results,
+                if flag(op, "pack") { ".pack::16b" } else { "" },
+                registers(0..self.results)
+            ),
             "cp.async.bulk.commit.group" => "cp.async.bulk.commit_group".into(),
             "cp.async.bulk.wait_group" => {
                 format!(
@@ -173,8 +191,14 @@ impl Spelling<'_, '_> {
             attribute(self.op, "layout", Attribute::case)?,
             attribute(self.op, "eltType", Attribute::case)?,
         );
+        let Some(Attribute::Dialect { body, .. }) = self.op.attribute("shape") else {
+            return invalid("the shape is missing");
+        };
+        // `m = 8, n = 8`, which may follow the attribute's name.
+        let sizes = body.rsplit('<').next().unwrap_or(body);
+        let shape: String = sizes.chars().filter(char::is_ascii_alphanumeric).collect();
         Ok(format!(
-            ".x{count}{}{}.{element}",
+            ".{shape}.x{count}{}{}.{element}",
             if layout == "col" { ".trans" } else { "" },
             self.space
         ))

@@ -1,11 +1,10 @@
-//! Loads, stores, atomics and address conversions (9.7.9, 9.7.13.5, 9.7.14.5).
+//! Loads, stores and address conversions (9.7.9, 9.7.14.5).
 
 use tilesim_isa::gpu::address::{LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW};
-use tilesim_isa::gpu::alu::{AluOp, IntOp, Number};
-use tilesim_isa::gpu::memory::{MemoryOp, Ordering, Transfer};
+use tilesim_isa::gpu::alu::IntOp;
+use tilesim_isa::gpu::memory::{MatrixLayout, MemoryOp, Ordering, Transfer};
 use tilesim_isa::gpu::{Address, Op, Space};
 
-use super::arithmetic::counted;
 use super::operands::vector_of;
 use super::{Builder, Lowered, Lowering, Modifiers, Scalar, invalid, operands_of, unknown_form};
 use crate::ptx::Operand;
@@ -18,6 +17,7 @@ impl Lowering<'_, '_> {
         operands: &[Operand],
     ) -> Lowered {
         let (space, ordering) = (m.space(), m.ordering().unwrap_or(Ordering::Weak));
+        let operands = m.without_cache_hints(operands);
         m.allow(&["ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc"]);
         let (count, ty) = (m.count('v').unwrap_or(1), m.ty()?);
         let [first, second] = operands_of(operands)?;
@@ -39,66 +39,35 @@ impl Lowering<'_, '_> {
         }
     }
 
-    pub(super) fn atomic(
-        &mut self,
-        returns: bool,
-        m: &mut Modifiers,
-        operands: &[Operand],
-    ) -> Lowered {
-        let (space, ordering, ty) = (m.space(), m.ordering().unwrap_or(Ordering::Relaxed), m.ty()?);
-        let (Number::Signed(bits @ 16..=64) | Number::Unsigned(bits @ 16..=64), 1) =
-            (ty.number, ty.count)
-        else {
-            return unknown_form();
-        };
-        let op = m.require(&[
-            ("add", IntOp::Add),
-            ("and", IntOp::And),
-            ("or", IntOp::Or),
-            ("xor", IntOp::Xor),
-            ("inc", IntOp::Increment),
-            ("dec", IntOp::Decrement),
-            ("exch", IntOp::Exchange),
-            ("cas", IntOp::CompareAndSwap),
-            ("min", if ty.is_signed() { IntOp::MinSigned } else { IntOp::MinUnsigned }),
-            ("max", if ty.is_signed() { IntOp::MaxSigned } else { IntOp::MaxUnsigned }),
-        ])?;
-        let count = usize::from(returns) + 2 + usize::from(op == IntOp::CompareAndSwap);
-        let (result, sources) = counted(operands, count)?.split_at(returns.into());
-        let address = self.address(&sources[0], space)?;
-        let operands =
-            [self.reg(&sources[1], bits.into())?, self.reg(&operands[count - 1], bits.into())?];
-        let old = self.builder.fresh(bits.into());
-        let transfer = Transfer { bytes: bits / 8, alignment: bits / 8, ordering };
-        let update = AluOp::Int(op, bits);
-        self.emit(Op::Memory(MemoryOp::Atomic {
-            dst: old.reg,
-            address,
-            transfer,
-            update,
-            operands,
-        }))?;
-        result.iter().try_for_each(|result| self.write(result, old))
-    }
-
     pub(super) fn matrix_transfer(
         &mut self,
         loads: bool,
         m: &mut Modifiers,
         operands: &[Operand],
     ) -> Lowered {
-        m.allow(&["sync", "aligned", "m8n8", "b16"]);
-        let (space, transposed) = (m.space(), m.take("trans"));
-        let count = m.require(&[("x1", 1), ("x2", 2), ("x4", 4)])?;
+        m.allow(&["sync", "aligned"]);
+        let space = m.space();
+        let shape = m.take_any(&["m8n8", "m16n16", "m16n8"]);
+        let (layout, registers) = match (shape, m.take_any(&["b16", "b8"]), m.take("trans")) {
+            (Some("m8n8"), Some("b16"), false) => (MatrixLayout::M8n8, 1),
+            (Some("m8n8"), Some("b16"), true) => (MatrixLayout::M8n8Transposed, 1),
+            (Some("m16n16"), Some("b8"), true) if loads => (MatrixLayout::M16n16Transposed, 2),
+            (Some("m16n8"), Some("b8"), true) if !loads => (MatrixLayout::M16n8Transposed, 1),
+            _ => return unknown_form(),
+        };
+        let count = registers * m.require(&[("x1", 1), ("x2", 2), ("x4", 4)])?;
+        if count > 4 {
+            return invalid("a warp has addresses for only 32 rows");
+        }
         let [first, second] = operands_of(operands)?;
         if loads {
             let address = self.address(second, space)?;
             self.produce_words(first, count, |dst| {
-                Op::Memory(MemoryOp::LoadMatrix { dst, address, transposed })
+                Op::Memory(MemoryOp::LoadMatrix { dst, address, layout })
             })
         } else {
             let (address, src) = (self.address(first, space)?, self.read_words(second, count)?);
-            self.emit(Op::Memory(MemoryOp::StoreMatrix { src, address, transposed }))
+            self.emit(Op::Memory(MemoryOp::StoreMatrix { src, address, layout }))
         }
     }
 

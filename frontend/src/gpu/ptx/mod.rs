@@ -1,6 +1,7 @@
 //! Lowers PTX statements, a file per instruction family.
 
 mod arithmetic;
+mod atomic;
 mod convert;
 mod mbarrier;
 mod memory;
@@ -9,6 +10,7 @@ mod modifiers;
 mod operands;
 mod sync;
 mod tcgen05;
+mod thread_async;
 mod tma;
 mod wgmma;
 
@@ -203,6 +205,7 @@ impl<'p> Lowering<'_, 'p> {
             "mov" => self.mov(m, operands),
             "cvt" => self.cvt(m, operands),
             "setp" => self.setp(m, operands),
+            "st" | "red" if m.take("async") => self.async_store(name == "red", m, operands),
             "ld" | "st" => self.load_or_store(name == "ld", m, operands),
             "atom" | "red" => self.atomic(name == "atom", m, operands),
             "ldmatrix" | "stmatrix" => self.matrix_transfer(name == "ldmatrix", m, operands),
@@ -215,7 +218,8 @@ impl<'p> Lowering<'_, 'p> {
             "fence" | "membar" => self.fence(m),
             "mbarrier" => self.mbarrier(m, operands),
             "clusterlaunchcontrol" => self.cluster_launch_control(m, operands),
-            "cp" => self.bulk_copy(m, operands),
+            "cp" if m.take("bulk") => self.bulk_copy(m, operands),
+            "cp" => self.cp_async(m, operands),
             "mma" => self.mma_sync(m, operands),
             "wgmma" => self.wgmma(m, operands),
             "tcgen05" => self.tcgen05(m, operands),

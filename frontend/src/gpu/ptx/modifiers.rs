@@ -91,6 +91,13 @@ impl<'p> Modifiers<'p> {
         ])
     }
 
+    /// Takes the hints on caching, which affect only speed, and drops the operand of one.
+    pub fn without_cache_hints<'o, T>(&mut self, operands: &'o [T]) -> &'o [T] {
+        let has_policy = self.take("L2::cache_hint");
+        self.0.retain(|part| !part.starts_with("L1::") && !part.starts_with("L2::"));
+        &operands[..operands.len().saturating_sub(has_policy.into())]
+    }
+
     /// Whether the instruction is for a block pair.
     pub fn paired(&mut self) -> bool {
         self.choose(&[("cta_group::1", false), ("cta_group::2", true)]).unwrap_or(false)

@@ -37,6 +37,10 @@ impl Lowering<'_, '_> {
         }
     }
 
+    pub(super) fn is_predicate(&self, operand: &Operand) -> bool {
+        matches!(operand, Operand::Not(_)) || matches!(self.register(operand), Ok((_, 1)))
+    }
+
     pub(super) fn value_of(&mut self, index: usize) -> Scalar {
         match self.registers[index] {
             Register::Renamed { bits, value } => {

@@ -58,7 +58,10 @@ impl Lowering<'_, '_> {
                     ])?,
                     _ => m.require(&[("warpx4", Spread::All)])?,
                 };
+                let narrow_bits =
+                    m.take("b8x16").then(|| m.require(&[("b4x16_p64", 4), ("b6x16_p32", 6)]));
                 Tcgen05Op::Copy(TmemCopy {
+                    narrow_bits: narrow_bits.transpose()?,
                     address: self.tmem_address(address)?,
                     source: self.descriptor(source)?,
                     row_bytes,

@@ -1,6 +1,6 @@
 //! `cp.async.bulk`, `cp.reduce.async.bulk` and their tensor forms (9.7.9.25).
 
-use tilesim_isa::gpu::tma::{Completion, Reducer, Reduction, Tile, TmaOp, TmaType};
+use tilesim_isa::gpu::tma::{Completion, Mode, Reducer, Reduction, Tile, TmaOp, TmaType};
 use tilesim_isa::gpu::{Op, Space};
 
 use super::arithmetic::counted;
@@ -11,7 +11,7 @@ use crate::ptx::Operand;
 impl Lowering<'_, '_> {
     pub(super) fn bulk_copy(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
         let reduction = m.take("reduce").then(|| m.require(&Reduction::NAMED)).transpose()?;
-        if (m.verb(), m.verb()) != ("async", "bulk") {
+        if !m.take("async") {
             return unknown_form();
         }
         let op = if m.take("commit_group") {
@@ -23,8 +23,8 @@ impl Lowering<'_, '_> {
             m.take_all();
             return Ok(());
         } else {
-            let without_hint = operands.len().saturating_sub(m.take("L2::cache_hint").into());
-            self.copy(m, reduction, &operands[..without_hint])?
+            let operands = m.without_cache_hints(operands);
+            self.copy(m, reduction, operands)?
         };
         self.emit(Op::Tma(Box::new(op)))
     }
@@ -41,7 +41,9 @@ impl Lowering<'_, '_> {
             .then(|| m.require(&[("1d", 1), ("2d", 2), ("3d", 3), ("4d", 4), ("5d", 5)]))
             .transpose()?;
         let im2col = rank.is_some_and(|rank| rank >= 3) && m.take("im2col");
-        if !im2col {
+        let row_mode = if to == Space::Shared { "tile::gather4" } else { "tile::scatter4" };
+        let four_rows = rank == Some(2) && reduction.is_none() && m.take(row_mode);
+        if !im2col && !four_rows {
             m.take("tile");
         }
         let signals =
@@ -67,17 +69,15 @@ impl Lowering<'_, '_> {
             (Some(rank), Space::Shared, Space::Generic, Some(completion))
                 if reduction.is_none() =>
             {
-                let offsets = im2col.then(|| {
-                    vector_of(&rest[1], rank - 2)?
-                        .iter()
-                        .map(|offset| self.reg(offset, 16))
-                        .collect::<Lowered<_>>()
-                });
-                let src = Tile { im2col_offsets: offsets.transpose()?, ..self.tile(src, rank)? };
+                let mut src = self.tile(src, rank, four_rows)?;
+                if im2col {
+                    let offsets = vector_of(&rest[1], rank - 2)?.iter().map(|at| self.reg(at, 16));
+                    src.mode = Mode::Im2col(offsets.collect::<Lowered<_>>()?);
+                }
                 TmaOp::TensorLoad { dst: self.address(dst, to)?, src, completion }
             }
             (Some(rank), Space::Generic, Space::Shared, None) if !im2col => TmaOp::TensorStore {
-                dst: self.tile(dst, rank)?,
+                dst: self.tile(dst, rank, four_rows)?,
                 src: self.address(src, from)?,
                 reduction,
             },
@@ -97,17 +97,15 @@ impl Lowering<'_, '_> {
         })
     }
 
-    fn tile(&mut self, operand: &Operand, rank: usize) -> Lowered<Tile> {
+    fn tile(&mut self, operand: &Operand, rank: usize, four_rows: bool) -> Lowered<Tile> {
         let Operand::Address(parts) = operand else {
             return invalid("expected `[tensorMap, coordinates]`");
         };
         let [tensor_map, coordinates] = operands_of(parts)?;
         let tensor_map = self.address_at(tensor_map, Space::Generic)?;
-        Ok(Tile {
-            tensor_map,
-            coordinates: self.read_words(coordinates, rank)?,
-            im2col_offsets: None,
-        })
+        let words = self.read_words(coordinates, rank + 3 * usize::from(four_rows))?;
+        let mode = words[rank..].try_into().map_or(Mode::Tiled, Mode::FourRows);
+        Ok(Tile { tensor_map, coordinates: words[..rank].into(), mode })
     }
 }
 

@@ -48,6 +48,8 @@ pub struct TmemCopy {
     pub source: Descriptor,
     pub row_bytes: u32,
     pub spread: Spread,
+    /// The width of the elements, if each is to be given a byte (9.7.16.9.1).
+    pub narrow_bits: Option<u32>,
     pub paired: bool,
 }
 

@@ -53,8 +53,16 @@ pub struct Tile {
     pub tensor_map: Address,
     /// The box's corner, innermost dimension first.
     pub coordinates: Box<[Reg]>,
-    /// In `.im2col` mode, an offset for each spatial dimension.
-    pub im2col_offsets: Option<Box<[Reg]>>,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Mode {
+    Tiled,
+    /// With an offset for each spatial dimension.
+    Im2col(Box<[Reg]>),
+    /// `.tile::gather4` and `.tile::scatter4` (5.5.3.4), with the three rows after the corner's.
+    FourRows([Reg; 3]),
 }
 
 /// The mbarrier that counts a copy's bytes.
@@ -68,6 +76,14 @@ pub struct Completion {
 }
 
 impl TmaOp {
+    pub fn gathers_or_scatters(&self) -> bool {
+        matches!(
+            self,
+            TmaOp::TensorLoad { src: tile, .. } | TmaOp::TensorStore { dst: tile, .. }
+                if matches!(tile.mode, Mode::FourRows(_))
+        )
+    }
+
     /// Whether several blocks may update the same global memory through this instruction.
     pub fn may_communicate(&self) -> bool {
         matches!(
@@ -87,10 +103,13 @@ impl TmaOp {
             }
             TmaOp::CommitGroup | TmaOp::WaitGroup { .. } => return v,
         };
-        if let Some(Tile { tensor_map, coordinates, im2col_offsets }) = tile {
-            v.reads([&mut tensor_map.base])
-                .reads(coordinates)
-                .reads(im2col_offsets.iter_mut().flatten());
+        if let Some(Tile { tensor_map, coordinates, mode }) = tile {
+            v.reads([&mut tensor_map.base]).reads(coordinates);
+            match mode {
+                Mode::Tiled => &mut *v,
+                Mode::Im2col(offsets) => v.reads(offsets),
+                Mode::FourRows(rows) => v.reads(rows),
+            };
         }
         if let Some(Completion { mbarrier, multicast, .. }) = completion {
             v.reads([&mut mbarrier.base]).reads(multicast);

@@ -1,0 +1,107 @@
+//! `atom` and `red` (9.7.13.5 and 9.7.13.6).
+
+use tilesim_isa::gpu::alu::{AluOp, FloatOp, IntOp, Number};
+use tilesim_isa::gpu::memory::{MemoryOp, Ordering, Transfer};
+use tilesim_isa::gpu::{Address, Op, Space};
+use tilesim_isa::number::Float;
+
+use super::arithmetic::counted;
+use super::operands::{inside_brackets, vector_of};
+use super::{Lowered, Lowering, Modifiers, PtxType, Scalar, invalid, unknown_form};
+use crate::ptx::Operand;
+
+/// The widest vector that one instruction updates.
+const MAX_BYTES: usize = 16;
+
+impl Lowering<'_, '_> {
+    /// Packed and vector forms are atomic only element by element, so each element is an instruction.
+    pub(super) fn atomic(
+        &mut self,
+        returns: bool,
+        m: &mut Modifiers,
+        operands: &[Operand],
+    ) -> Lowered {
+        let (space, ordering) = (m.space(), m.ordering().unwrap_or(Ordering::Relaxed));
+        let operands = m.without_cache_hints(operands);
+        let (length, ty) = (m.count('v').unwrap_or(1), m.ty()?);
+        let update = update(m, ty, length > 1)?;
+        let (bits, bytes) = (ty.number.bits(), length * ty.bits() as usize / 8);
+        if length > 1 && (!bytes.is_power_of_two() || bytes > MAX_BYTES || space != Space::Generic)
+        {
+            return invalid("a vector atomic updates up to 16 bytes of global memory");
+        }
+
+        let compares = matches!(update, AluOp::Int(IntOp::CompareAndSwap, _));
+        let count = usize::from(returns) + 2 + usize::from(compares);
+        let (result, sources) = counted(operands, count)?.split_at(returns.into());
+        let address_bits = if space == Space::Generic { 64 } else { 32 };
+        let start = self.read(inside_brackets(&sources[0])?, address_bits)?;
+        let first = self.elements_of(&sources[1], ty, length)?;
+        let second = self.elements_of(&operands[count - 1], ty, length)?;
+
+        let mut olds = Vec::new();
+        for (index, (first, second)) in first.iter().zip(second).enumerate() {
+            let offset = index as u64 * u64::from(bits / 8);
+            let Scalar { reg, origin, .. } = self.builder.int_with(IntOp::Add, start, offset);
+            let (old, size) = (self.builder.fresh(bits), (bits / 8) as u8);
+            let alignment = if index == 0 { bytes as u8 } else { size };
+            self.emit(Op::Memory(MemoryOp::Atomic {
+                dst: old.reg,
+                address: Address { space, base: reg, origin },
+                transfer: Transfer { bytes: size, alignment, ordering },
+                update,
+                operands: [first.reg, second.reg],
+            }))?;
+            olds.push(old);
+        }
+        result.iter().try_for_each(|result| self.write_parts(result, &olds, ty))
+    }
+
+    /// The single numbers in a vector of `length` registers.
+    fn elements_of(
+        &mut self,
+        vector: &Operand,
+        ty: PtxType,
+        length: usize,
+    ) -> Lowered<Vec<Scalar>> {
+        vector_of(vector, length)?;
+        let parts = self.read_parts(vector, ty)?;
+        let widths = std::iter::repeat_n(ty.number.bits(), length * ty.count as usize);
+        Ok(self.builder.regroup(&parts, widths))
+    }
+}
+
+/// What the instruction makes of one number in memory and its operands.
+pub(super) fn update(m: &mut Modifiers, ty: PtxType, is_vector: bool) -> Lowered<AluOp> {
+    match ty.number {
+        Number::Signed(bits @ 16..=64) | Number::Unsigned(bits @ 16..=64)
+            if ty.count == 1 && !is_vector =>
+        {
+            let op = m.require(&[
+                ("add", IntOp::Add),
+                ("and", IntOp::And),
+                ("or", IntOp::Or),
+                ("xor", IntOp::Xor),
+                ("inc", IntOp::Increment),
+                ("dec", IntOp::Decrement),
+                ("exch", IntOp::Exchange),
+                ("cas", IntOp::CompareAndSwap),
+                ("min", if ty.is_signed() { IntOp::MinSigned } else { IntOp::MinUnsigned }),
+                ("max", if ty.is_signed() { IntOp::MaxSigned } else { IntOp::MaxUnsigned }),
+            ])?;
+            Ok(AluOp::Int(op, bits))
+        }
+        Number::Float(format @ (Float::F16 | Float::Bf16)) if m.take("noftz") => {
+            let ops = [
+                ("add", FloatOp::Add),
+                ("min", FloatOp::Min { keeps_nan: false }),
+                ("max", FloatOp::Max { keeps_nan: false }),
+            ];
+            Ok(AluOp::Float(m.require(if is_vector { &ops } else { &ops[..1] })?, format))
+        }
+        Number::Float(format @ (Float::F32 | Float::F64)) if ty.count == 1 && m.take("add") => {
+            Ok(AluOp::Float(FloatOp::Add, format))
+        }
+        _ => unknown_form(),
+    }
+}
