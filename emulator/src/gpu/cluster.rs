@@ -183,6 +183,11 @@ impl Cluster {
     }
 
     fn report_conflicts(&mut self, grid: &Grid, report: &mut Report) -> Result<(), Stop> {
+        if let Some(order) = &mut self.memory.order
+            && self.warps.iter().all(Warp::has_exited)
+        {
+            order.judge_exits();
+        }
         for conflict in self.memory.order.as_mut().map_or_else(Vec::new, Order::take_conflicts) {
             let actors = [conflict.at, conflict.other.unwrap_or(conflict.at)]
                 .map(|side| self.warps[side.warp as usize].actor());

@@ -29,6 +29,8 @@ pub(in crate::gpu) enum Hazard {
     MbarrierFence,
     /// A pair's tensor memory is freed without being ordered after the peer's allocation.
     EarlyRelease,
+    /// An access to another block's shared memory is not ordered before that block's exit.
+    ExitedBlock,
     /// A TMA store writes past the end of a row.
     Spill,
 }

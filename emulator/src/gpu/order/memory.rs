@@ -63,6 +63,11 @@ impl Order {
         at: SharedPointer,
         count: usize,
     ) {
+        if self.block_of(access.actor) != at.block {
+            let side = Side::new(access, changed.is_some());
+            let done = self.end_of(side);
+            self.visits.insert((at.block, done.timeline), (done, side, at));
+        }
         let place = |granule, cell| {
             Place::Shared(SharedPointer { offset: (granule * GRANULE + cell) as u32, ..at })
         };
@@ -131,6 +136,15 @@ impl Order {
         self.check(access, writes.then_some(true), Memory::Tensor(block), granules, place);
     }
 
+    /// When an access that is made now will be over.
+    #[inline]
+    fn end_of(&mut self, side: Side) -> Stamp {
+        match Stream::of(side.warp, side.route, side.writes) {
+            Some(stream) => *self.streams.open(stream),
+            None => self.now(side.warp),
+        }
+    }
+
     #[inline]
     fn check(
         &mut self,
@@ -141,8 +155,7 @@ impl Order {
         place: impl Fn(usize, usize) -> Place,
     ) {
         let (now, side) = (self.now(access.actor), Side::new(access, changed.is_some()));
-        let done = Stream::of(access.actor, access.route, side.writes)
-            .map_or(now, |stream| *self.streams.open(stream));
+        let done = self.end_of(side);
         if let Route::Bulk { lane } = access.route {
             self.warps[access.actor as usize].bulk_lanes |= 1 << lane;
         }

@@ -10,6 +10,7 @@
 
 mod accumulators;
 mod conflict;
+mod exits;
 mod launch;
 mod memory;
 mod phases;
@@ -163,6 +164,7 @@ pub(super) struct Order {
     /// The mbarriers whose block has released nothing to the cluster since it initialised them.
     unreleased: FxHashSet<(usize, u32)>,
     touches: Touches,
+    visits: exits::Visits,
     found: Found,
 }
 
@@ -204,6 +206,7 @@ impl Order {
             mbarriers: FxHashMap::default(),
             unreleased: FxHashSet::default(),
             touches: Touches::default(),
+            visits: exits::Visits::default(),
             found: Found::default(),
         }
     }

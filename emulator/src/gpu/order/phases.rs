@@ -126,7 +126,7 @@ impl Order {
         self.unreleased.retain(|mbarrier| mbarrier.0 != block);
     }
 
-    fn block_of(&self, warp: u32) -> usize {
+    pub(super) fn block_of(&self, warp: u32) -> usize {
         (warp / self.warps_per_block) as usize
     }
 

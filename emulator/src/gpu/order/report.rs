@@ -97,6 +97,12 @@ impl Conflict {
                 "the two blocks allocate and free together, and no barrier orders this after the peer's allocation",
                 "put a cluster barrier before the deallocation",
             ),
+            Hazard::ExitedBlock => (
+                Kind::Race,
+                format!("{this} of {buffer} in another block races with that block's exit"),
+                "a block's shared memory is gone when it exits, and nothing makes it wait for this access",
+                "end the kernel with `plgpu.barrier_arrive` and `plgpu.barrier_wait` on a `ClusterBarrier`",
+            ),
             Hazard::Spill => (
                 Kind::OutOfBounds,
                 format!("a TMA store writes past the end of a row of {buffer}"),
