@@ -229,8 +229,6 @@ def test_a_cast_to_eight_bits_saturates_at_sixteen_and_wraps(narrow, register):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x, y: x / y, "division by a value that is not a constant"),
-        (lambda x: 1 / x, "division by a value that is not a constant"),
         (lambda x, y, z, *, n: loop(n, lambda c: (c + z) * y, x), "only if its loop is unrolled"),
         (lambda x, y, z: loop(3, lambda c: c + x * y, z), "only if its loop is unrolled"),
     ],

@@ -1,7 +1,9 @@
 //! Runs the ALU's formulas over a warp.
 
 use multiversion::multiversion;
-use tilesim_isa::gpu::alu::{AluOp, Comparison, Conversion, FloatOp, IntOp, Number};
+use tilesim_isa::gpu::alu::{
+    AluOp, Comparison, Conversion, FloatOp, Function, IntOp, Number, Routine,
+};
 use tilesim_isa::gpu::{LANES, Reg};
 use tilesim_isa::number::Float;
 
@@ -62,6 +64,13 @@ const fn conversion(from: Float, to: Float) -> AluOp {
     AluOp::Convert(Conversion::nearest(Number::Float(from), Number::Float(to)))
 }
 
+const fn approximate(function: Function, flushes: bool) -> AluOp {
+    AluOp::Approximate { function, format: Float::F32, flushes }
+}
+
+const EXP2: AluOp = approximate(Function::Exp2, false);
+const FLUSHING_EXP2: AluOp = approximate(Function::Exp2, true);
+const RECIPROCAL: AluOp = approximate(Function::Reciprocal, true);
 const TO_F16: AluOp = conversion(Float::F32, Float::F16);
 const TO_BF16: AluOp = conversion(Float::F32, Float::Bf16);
 const FROM_F16: AluOp = conversion(Float::F16, Float::F32);
@@ -95,6 +104,12 @@ fn narrow(op: AluOp, a: &Lanes, b: &Lanes, c: &Lanes) -> Lanes {
             (AluOp::Float(FloatOp::Sub, Float::F32)),
             (AluOp::Float(FloatOp::Mul, Float::F32)),
             (AluOp::Float(FloatOp::Fma, Float::F32)),
+            (AluOp::Float(FloatOp::Max { keeps_nan: true }, Float::F32)),
+            (AluOp::FloatCompare(relations, Float::F32)),
+            (AluOp::Routine(Routine::Exp)),
+            (EXP2),
+            (FLUSHING_EXP2),
+            (RECIPROCAL),
             (TO_F16),
             (TO_BF16),
             (FROM_F16),

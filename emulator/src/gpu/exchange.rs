@@ -1,8 +1,9 @@
-//! `shfl.sync`, `vote.sync`, `elect.sync` and `bar.warp.sync`.
+//! `shfl.sync`, `vote.sync`, `redux.sync`, `match.sync`, `elect.sync` and `bar.warp.sync`.
 
 use tilesim_isa::gpu::warp::WarpOp;
 use tilesim_isa::gpu::{LANES, Reg};
 
+use super::members;
 use super::registers::Lanes;
 use super::step::{Flow, Step};
 
@@ -34,6 +35,28 @@ impl Step<'_, '_> {
             WarpOp::Ballot { dst, predicate, .. } => {
                 let truths = self.registers.truths(predicate);
                 self.set_result(dst, present.map(|group| group & truths));
+            }
+            WarpOp::Reduce { op, dst, value, .. } => {
+                let values = *self.registers.words(value);
+                let reduce = |group| {
+                    let values = members(group).map(|lane| u64::from(values[lane]));
+                    values.reduce(|a, b| op.eval(a, b, a)).unwrap_or(0) as u32
+                };
+                let first = reduce(present[0]);
+                self.follow_group(dst, value, &present);
+                self.set_result(
+                    dst,
+                    present.map(|group| if group == present[0] { first } else { reduce(group) }),
+                );
+            }
+            WarpOp::Match { dst, value, .. } => {
+                let values = self.registers.wide(value);
+                let equals = |own: usize| {
+                    let equal = members(present[own]).filter(|&lane| values[lane] == values[own]);
+                    equal.fold(0, |all, lane| all | (1 << lane))
+                };
+                self.follow_group(dst, value, &present);
+                self.set_result(dst, std::array::from_fn(equals));
             }
             WarpOp::Elect { leader, is_leader, .. } => {
                 let leaders = present.map(u32::trailing_zeros);

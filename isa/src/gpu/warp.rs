@@ -1,6 +1,7 @@
 //! Exchanges between the lanes of a warp. `members` is PTX's `membermask`.
 
 use super::Reg;
+use super::alu::AluOp;
 use super::instruction::Visitor;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +18,10 @@ pub enum WarpOp {
     },
     /// `vote.sync.ballot`, from which the other votes follow.
     Ballot { dst: Reg, predicate: Reg, members: Reg },
+    /// `redux.sync`: `op` of the members' values.
+    Reduce { op: AluOp, dst: Reg, value: Reg, members: Reg },
+    /// `match.any.sync`: the members that have the lane's own value.
+    Match { dst: Reg, value: Reg, members: Reg },
     /// `elect.sync`: the lowest member leads.
     Elect { leader: Reg, is_leader: Reg, members: Reg },
     /// `bar.warp.sync`
@@ -53,6 +58,8 @@ impl WarpOp {
     pub fn members(&self) -> Reg {
         let (WarpOp::Shuffle { members, .. }
         | WarpOp::Ballot { members, .. }
+        | WarpOp::Reduce { members, .. }
+        | WarpOp::Match { members, .. }
         | WarpOp::Elect { members, .. }
         | WarpOp::Sync { members }) = self;
         *members
@@ -65,6 +72,9 @@ impl WarpOp {
             }
             WarpOp::Ballot { dst, predicate, members } => {
                 v.reads([predicate, members]).writes([dst])
+            }
+            WarpOp::Reduce { dst, value, members, .. } | WarpOp::Match { dst, value, members } => {
+                v.reads([value, members]).writes([dst])
             }
             WarpOp::Elect { leader, is_leader, members } => {
                 v.reads([members]).writes([leader, is_leader])

@@ -219,7 +219,7 @@ impl Rounding {
 
 /// For exponents in f64's normal range.
 #[inline(always)]
-fn power_of_two(exponent: i32) -> f64 {
+pub(crate) fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 

@@ -4,6 +4,7 @@ mod dtype;
 mod float;
 
 pub use dtype::{Dtype, UnknownDtype};
+pub(crate) use float::power_of_two;
 pub use float::{Float, Overflow, Rounding};
 
 /// The low `bits` bits set, for `bits` up to 64.

@@ -31,6 +31,7 @@ pub(super) fn propagate(op: AluOp, values: [u64; 3], taints: [Taint; 3]) -> Tain
             | IntOp::Xor
             | IntOp::Lop3(_)
             | IntOp::Permute
+            | IntOp::ReverseBits
             | IntOp::ShiftLeft
             | IntOp::ShiftRightSigned
             | IntOp::ShiftRightUnsigned
@@ -44,7 +45,11 @@ pub(super) fn propagate(op: AluOp, values: [u64; 3], taints: [Taint; 3]) -> Tain
         }
         AluOp::Int(_, bits) => computed(low_mask(bits.into())),
         AluOp::Compare(..) | AluOp::FloatCompare(..) => computed(1),
-        AluOp::Float(_, format) => computed(low_mask(format.bits())),
+        AluOp::Float(_, format)
+        | AluOp::Rounded { format, .. }
+        | AluOp::Approximate { format, .. } => computed(low_mask(format.bits())),
+        AluOp::Routine(_) => computed(low_mask(32)),
+        AluOp::ToTf32(..) => Taint::new(low_mask(32), mark),
         AluOp::Convert(conversion) => Taint::new(low_mask(conversion.to.bits()), mark),
     }
 }

@@ -188,7 +188,7 @@ impl Step<'_, '_> {
             | Op::Warp(WarpOp::Ballot { .. } | WarpOp::Elect { .. }) => {
                 self.registers.taints.define(&instruction.uses().writes, active);
             }
-            Op::Warp(WarpOp::Shuffle { .. } | WarpOp::Sync { .. })
+            Op::Warp(_)
             | Op::MmaSync(_)
             | Op::Wgmma(_)
             | Op::Branch { .. }
@@ -213,6 +213,19 @@ impl Step<'_, '_> {
                 taints.set(dst, lane, old[sources[lane].map_or(lane, |source| source as usize)]);
             }
             taints.define(&[in_range], lanes);
+        }
+    }
+
+    /// Each lane's result is computed from the values of its whole group.
+    pub(in crate::gpu) fn follow_group(&mut self, dst: Reg, value: Reg, groups: &Lanes) {
+        let (lanes, taints) = (self.mask.lanes, &mut self.registers.taints);
+        if !taints.is_empty() {
+            let marks: Lanes<Mark> = std::array::from_fn(|lane| taints.get(value, lane).mark);
+            for lane in members(lanes) {
+                let mark = Mark::of_any(members(groups[lane]).map(|member| marks[member]));
+                let computed = if mark.is_defined() { mark } else { mark.computed() };
+                taints.set(dst, lane, Taint::new(u32::MAX.into(), computed));
+            }
         }
     }
 

@@ -31,6 +31,7 @@ pub(super) struct Contractions {
 struct Sum {
     position: usize,
     format: Float,
+    by: Fuser,
     /// A difference prefers its minuend, and LLVM makes one of a sum with a negated factor.
     minuend: Option<usize>,
     terms: [Reg; 2],
@@ -87,7 +88,15 @@ impl Builder {
         self.int_with(IntOp::Xor, value, format.sign_bit())
     }
 
-    pub fn fusible_sum(&mut self, format: Float, subtracts: bool, a: Scalar, b: Scalar) -> Scalar {
+    /// `by` is the first stage that sees the sum.
+    pub fn fusible_sum(
+        &mut self,
+        format: Float,
+        subtracts: bool,
+        a: Scalar,
+        b: Scalar,
+        by: Fuser,
+    ) -> Scalar {
         let signed = |this: &mut Self, value| match subtracts {
             true => this.flip_sign(format, value).reg,
             false => value.reg,
@@ -106,7 +115,7 @@ impl Builder {
                 [true, false] => Some(1),
                 _ => None,
             };
-            self.contractions.sums.push(Sum { position, format, minuend, terms, fused });
+            self.contractions.sums.push(Sum { position, format, by, minuend, terms, fused });
         }
         sum
     }
@@ -134,7 +143,7 @@ impl Builder {
             let is_hoisted = |at: usize| around.is_some_and(|l| terms[at].varies_at < l.body.start);
             let candidate = |at: usize| {
                 let (term, operands) = (terms[at], sum.fused[at]?);
-                let fuser = products[&sum.terms[at]];
+                let fuser = products[&sum.terms[at]].max(sum.by);
                 let fuses = fuser == Fuser::Llvm || term.uses == term.uses_in_sums;
                 let rank = sum.minuend.map_or(term.rank, |minuend| u32::from(minuend != at));
                 (fuses && !is_hoisted(at)).then_some(((fuser, term.uses, rank, at), operands))

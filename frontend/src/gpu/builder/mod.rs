@@ -1,6 +1,7 @@
 //! Emits instructions over virtual registers, folding and sharing values as it goes.
 
 mod allocate;
+mod approximate;
 mod bits;
 mod contract;
 mod dead_code;
@@ -12,8 +13,11 @@ use tilesim_isa::SiteId;
 use tilesim_isa::gpu::alu::{AluOp, Comparison, IntOp};
 use tilesim_isa::gpu::{Guard, Instruction, Op, Reg, Shape, SharedId, Special};
 use tilesim_isa::number::low_mask;
+use tilesim_isa::target::Gpu;
 
+pub use self::approximate::Division;
 pub use self::contract::Fuser;
+use super::{Lowered, invalid};
 
 /// One value per lane, of at most 64 bits. It does not change while it is in scope.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +60,7 @@ pub struct Builder {
     /// The line of the instructions that are emitted next.
     pub site: SiteId,
     pub shape: Shape,
+    chip: &'static Gpu,
     instructions: Vec<Instruction>,
     /// By virtual slot.
     definitions: Vec<Definition>,
@@ -76,8 +81,9 @@ pub struct Code {
 }
 
 impl Builder {
-    pub fn new() -> Self {
+    pub fn new(chip: &'static Gpu) -> Self {
         Builder {
+            chip,
             site: SiteId::UNKNOWN,
             shape: Shape { grid: [1; 3], cluster: [1; 3], block: [1; 3], shared_bytes: 0 },
             instructions: Vec::new(),
@@ -98,6 +104,11 @@ impl Builder {
             }
         }
         allocate::assign_slots(self.instructions, &self.definitions)
+    }
+
+    /// For arithmetic that the assembler refuses on an earlier chip.
+    pub fn require_blackwell(&self) -> Lowered {
+        if self.chip.compute_capability.0 >= 10 { Ok(()) } else { invalid("it needs a Blackwell") }
     }
 
     pub fn len(&self) -> usize {

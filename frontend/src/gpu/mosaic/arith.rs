@@ -1,9 +1,12 @@
 //! Elementwise operations of the `arith`, `math` and `llvm` dialects.
 
-use tilesim_isa::gpu::alu::{AluOp, FloatOp, IntOp, Number, Relations};
+use tilesim_isa::gpu::alu::{AluOp, Comparison, FloatOp, IntOp, Number, Relations};
 use tilesim_isa::number::{Float, Rounding};
 
-use super::{Leaves, Lowered, Lowering, Scalar, attribute, invalid, layout, unknown, unsupported};
+use super::math::Math;
+use super::{
+    Builder, Leaves, Lowered, Lowering, Scalar, attribute, invalid, layout, unknown, unsupported,
+};
 use crate::mlir::{Attribute, Operation, Type};
 
 /// What one element of the result is made by.
@@ -14,8 +17,16 @@ enum Rule {
     Compare { relation: &'static str, signed: bool },
     FloatCompare(Relations, Float),
     Convert(Number, Number),
+    Math(Math, Float),
     CopySign,
+    FloorDivide,
     Select,
+}
+
+#[derive(Clone, Copy)]
+struct FastMath {
+    contracts: bool,
+    approximates: bool,
 }
 
 impl Lowering<'_, '_> {
@@ -35,12 +46,15 @@ impl Lowering<'_, '_> {
         {
             return invalid("the operands do not fit the result");
         }
-        let contracts = matches!(op.attribute("fastmath"),
-            Some(Attribute::Dialect { body, .. }) if body.contains("contract") || body.contains("fast"));
+        let allows = |flag| {
+            matches!(op.attribute("fastmath"),
+                Some(Attribute::Dialect { body, .. }) if body.contains(flag) || body.contains("fast"))
+        };
+        let flags = FastMath { contracts: allows("contract"), approximates: allows("afn") };
         let element = |at: usize| {
             let values: Vec<Scalar> =
                 operands.iter().map(|leaves| leaves[at.min(leaves.len() - 1)]).collect();
-            self.element(rule, &values, contracts)
+            self.element(rule, &values, flags)
         };
         (0..count).map(element).collect()
     }
@@ -61,12 +75,12 @@ impl Lowering<'_, '_> {
             .collect())
     }
 
-    fn element(&mut self, rule: Rule, values: &[Scalar], contracts: bool) -> Lowered<Scalar> {
+    fn element(&mut self, rule: Rule, values: &[Scalar], flags: FastMath) -> Lowered<Scalar> {
         let (a, b) = (values[0], values[values.len() - 1]);
         Ok(match rule {
             Rule::Int(op) => self.builder.int(op, a, b),
             Rule::Float(op, format) => {
-                self.builder.compiled_float(op, format, values, contracts)?
+                self.builder.compiled_float(op, format, values, flags.contracts)
             }
             Rule::Compare { relation, signed } => {
                 match self.builder.compare_named(relation, signed, a, b) {
@@ -78,15 +92,23 @@ impl Lowering<'_, '_> {
                 self.builder.alu(AluOp::FloatCompare(relations, format), 1, values)
             }
             Rule::Convert(from, to) => self.builder.compiled_conversion(a, from, to),
-            Rule::CopySign => {
-                let (magnitude, sign) = (
-                    self.builder.extract(a, 0, a.bits - 1),
-                    self.builder.extract(b, a.bits - 1, 1),
-                );
-                self.builder.concat(magnitude, sign)
-            }
+            Rule::CopySign => self.builder.copy_sign(a, b),
+            Rule::Math(math, format) => self.builder.math(math, format, flags.approximates, values),
+            Rule::FloorDivide => self.builder.floor_divide(a, b),
             Rule::Select => self.builder.select(a, values[1], b),
         })
+    }
+}
+
+impl Builder {
+    /// A quotient that was rounded up leaves a remainder of the other sign than the divisor's.
+    fn floor_divide(&mut self, a: Scalar, b: Scalar) -> Scalar {
+        let [quotient, rest] = [IntOp::DivSigned, IntOp::RemSigned].map(|op| self.int(op, a, b));
+        let signs = self.int(IntOp::Xor, rest, b);
+        let differ = self.compare_with(Comparison::LessSigned, signs, 0);
+        let is_inexact = self.compare_with(Comparison::NotEqual, rest, 0);
+        let excess = self.int(IntOp::And, differ, is_inexact);
+        self.int(IntOp::Sub, quotient, excess)
     }
 }
 
@@ -99,8 +121,15 @@ fn rule(op: &Operation, from: &Type, to: &Type) -> Lowered<(Rule, usize)> {
             if matches!(name, "absi" | "ctlz" | "ctpop") { 1 } else { 2 },
         ));
     }
-    if let Some((float_op, arity)) = float_op(name) {
+    let (is_math, is_double) = (op.name.starts_with("math."), *to == Type::Float(Float::F64));
+    if let Some((float_op, arity)) = float_op(name, is_math, is_double) {
         return Ok((Rule::Float(float_op, arithmetic_format(op, to)?), arity));
+    }
+    if let Some(math) = Math::named(name) {
+        return match arithmetic_format(op, to)? {
+            Float::F64 => unsupported(format!("the operation `{}` on f64", op.name)),
+            format => Ok((Rule::Math(math, format), math.arity())),
+        };
     }
     let bits = |ty| layout::scalar_bits(ty).map(|bits| bits as u8);
     let (signed, unsigned) =
@@ -108,6 +137,7 @@ fn rule(op: &Operation, from: &Type, to: &Type) -> Lowered<(Rule, usize)> {
     let float = |ty| arithmetic_format(op, ty).map(Number::Float);
     let (from, to) = match name {
         "select" => return Ok((Rule::Select, 3)),
+        "floordivsi" => return Ok((Rule::FloorDivide, 2)),
         "copysign" => return arithmetic_format(op, to).map(|_| (Rule::CopySign, 2)),
         "cmpi" | "icmp" => {
             const RELATIONS: [&str; 10] =
@@ -128,7 +158,8 @@ fn rule(op: &Operation, from: &Type, to: &Type) -> Lowered<(Rule, usize)> {
         "extsi" | "index_cast" | "sext" => (signed(from)?, signed(to)?),
         "extui" | "index_castui" | "trunci" | "zext" | "trunc" | "ptrtoint" | "inttoptr"
         | "bitcast" => (unsigned(from)?, unsigned(to)?),
-        "extf" | "truncf" if op.attribute("roundingmode").is_none() => (float(from)?, float(to)?),
+        // The device compiler rounds to nearest, whatever `roundingmode` says.
+        "extf" | "truncf" => (float(from)?, float(to)?),
         "sitofp" => (signed(from)?, float(to)?),
         "uitofp" => (unsigned(from)?, float(to)?),
         "fptosi" => (float(from)?, signed(to)?),
@@ -179,7 +210,7 @@ fn integer_op(name: &str) -> Option<IntOp> {
     })
 }
 
-fn float_op(name: &str) -> Option<(FloatOp, usize)> {
+fn float_op(name: &str, is_math: bool, is_double: bool) -> Option<(FloatOp, usize)> {
     Some(match name {
         "addf" => (FloatOp::Add, 2),
         "subf" => (FloatOp::Sub, 2),
@@ -194,6 +225,8 @@ fn float_op(name: &str) -> Option<(FloatOp, usize)> {
         "maxnumf" => (FloatOp::Max { keeps_nan: false }, 2),
         "floor" => (FloatOp::ToIntegral(Rounding::Down), 1),
         "ceil" => (FloatOp::ToIntegral(Rounding::Up), 1),
+        "trunc" if is_math => (FloatOp::ToIntegral(Rounding::TowardZero), 1),
+        "sqrt" if is_double => (FloatOp::Sqrt, 1),
         "round" => (FloatOp::ToIntegral(Rounding::NearestAway), 1),
         "roundeven" => (FloatOp::ToIntegral(Rounding::NearestEven), 1),
         _ => return None,

@@ -3,8 +3,8 @@
 use tilesim_isa::gpu::alu::{AluOp, FloatOp, Number};
 use tilesim_isa::number::Float;
 
-use super::{Builder, Lowered, Scalar, unsupported};
-use crate::gpu::builder::Fuser;
+use super::{Builder, Scalar};
+use crate::gpu::builder::{Division, Fuser};
 
 impl Builder {
     /// `contracts` says whether the operation may become part of a fused multiply-add.
@@ -14,27 +14,27 @@ impl Builder {
         format: Float,
         values: &[Scalar],
         contracts: bool,
-    ) -> Lowered<Scalar> {
+    ) -> Scalar {
         let (a, b) = (values[0], values[values.len() - 1]);
         let known = |value| self.known(value).map(|bits| format.decode(bits));
         let is_zero = |value: f64, negative| value == 0.0 && value.is_sign_negative() == negative;
-        Ok(match (op, known(a), known(b)) {
-            (_, Some(_), Some(_)) => self.plain(op, format, values),
+        match (op, known(a), known(b)) {
+            (_, Some(_), Some(_)) => self.float(op, format, values),
             (FloatOp::Add | FloatOp::Mul, Some(_), None) => {
-                return self.compiled_float(op, format, &[b, a], contracts);
+                self.compiled_float(op, format, &[b, a], contracts)
             }
             // An operation that is dropped leaves a NaN its payload.
             (FloatOp::Mul | FloatOp::Div, _, Some(1.0)) => a,
             (FloatOp::Add | FloatOp::Sub, _, Some(b)) if is_zero(b, op == FloatOp::Add) => a,
             (FloatOp::Mul | FloatOp::Div, _, Some(-1.0)) => self.negate(format, a, contracts),
             (FloatOp::Neg, ..) => self.negate(format, a, contracts),
-            (FloatOp::Div, _, divisor) => self.divide(format, a, b, divisor)?,
+            (FloatOp::Div, _, divisor) => self.divide(format, a, b, divisor),
             (FloatOp::Mul, ..) if contracts => self.fusible_product(format, a, b, Fuser::Llvm),
             (FloatOp::Add | FloatOp::Sub, ..) if contracts => {
                 self.sum(format, op == FloatOp::Sub, a, b)
             }
-            _ => self.plain(op, format, values),
-        })
+            _ => self.float(op, format, values),
+        }
     }
 
     pub(super) fn compiled_conversion(
@@ -61,10 +61,6 @@ impl Builder {
         }
     }
 
-    fn plain(&mut self, op: FloatOp, format: Float, values: &[Scalar]) -> Scalar {
-        self.alu(AluOp::Float(op, format), format.bits(), values)
-    }
-
     /// The sign moves into a product, which stays fusible only if the negation contracts too.
     fn negate(&mut self, format: Float, value: Scalar, contracts: bool) -> Scalar {
         match (self.before_negation(format, value), self.factors(value)) {
@@ -73,57 +69,37 @@ impl Builder {
                 let b = self.flip_sign(format, b);
                 self.fusible_product(format, a, b, fuser)
             }
-            _ => self.plain(FloatOp::Neg, format, &[value]),
+            _ => self.float(FloatOp::Neg, format, &[value]),
         }
     }
 
     /// Adding a negation is subtracting, and the reverse.
     fn sum(&mut self, format: Float, subtracts: bool, a: Scalar, b: Scalar) -> Scalar {
         match [a, b].map(|term| self.before_negation(format, term)) {
-            [_, Some(b)] => self.fusible_sum(format, !subtracts, a, b),
-            [Some(a), _] if !subtracts => self.fusible_sum(format, true, b, a),
-            _ => self.fusible_sum(format, subtracts, a, b),
+            [_, Some(b)] => self.fusible_sum(format, !subtracts, a, b, Fuser::Llvm),
+            [Some(a), _] if !subtracts => self.fusible_sum(format, true, b, a, Fuser::Llvm),
+            _ => self.fusible_sum(format, subtracts, a, b, Fuser::Llvm),
         }
     }
 
-    /// Below f64 a division is `div.full.f32`, which multiplies by a reciprocal. That of a constant
-    /// is correctly rounded, and any other comes from the special function unit.
-    fn divide(
-        &mut self,
-        format: Float,
-        a: Scalar,
-        b: Scalar,
-        divisor: Option<f64>,
-    ) -> Lowered<Scalar> {
+    /// Below f64 a division is `div.full.f32`, unless the divisor has an exact reciprocal.
+    fn divide(&mut self, format: Float, a: Scalar, b: Scalar, divisor: Option<f64>) -> Scalar {
         if format == Float::F64 {
-            return Ok(self.plain(FloatOp::Div, format, &[a, b]));
+            return self.float(FloatOp::Div, format, &[a, b]);
         }
-        let Some(divisor) = divisor else {
-            return unsupported("a float division by a value that is not a constant");
-        };
-        let inverse = format.encode(1.0 / divisor);
-        let is_normal = |bits: u64| (bits & !format.sign_bit()) >> format.fields().1 != 0;
-        if format.decode(inverse) * divisor == 1.0
-            && [inverse, format.encode(divisor)].into_iter().all(is_normal)
+        let is_normal =
+            |value| (format.encode(value) & !format.sign_bit()) >> format.fields().1 != 0;
+        if let Some(divisor) = divisor
+            && format.decode(format.encode(divisor.recip())) * divisor == 1.0
+            && is_normal(divisor)
+            && is_normal(divisor.recip())
         {
-            let inverse = self.constant(inverse, format.bits());
-            return Ok(self.plain(FloatOp::Mul, format, &[a, inverse]));
+            let inverse = self.float_constant(divisor.recip(), format);
+            return self.float(FloatOp::Mul, format, &[a, inverse]);
         }
-        let (own, single) = (Number::Float(format), Number::Float(Float::F32));
-        let mut dividend = if own == single { a } else { self.convert(a, own, single) };
-        // Scaling both sides keeps the reciprocal a normal number.
-        let scale = match divisor.abs() as f32 {
-            size if size > 1.0 / f32::MIN_POSITIVE => 0.25,
-            size if size < f32::MIN_POSITIVE => 16_777_216.0,
-            _ => 1f32,
-        };
-        if scale != 1.0 {
-            let scale = self.constant(scale.to_bits().into(), 32);
-            dividend = self.plain(FloatOp::Mul, Float::F32, &[dividend, scale]);
-        }
-        let reciprocal = self.constant((divisor as f32 * scale).recip().to_bits().into(), 32);
-        let quotient = self.fusible_product(Float::F32, dividend, reciprocal, Fuser::Ptxas);
-        Ok(if own == single { quotient } else { self.convert(quotient, single, own) })
+        self.in_single(format, [a, b], |this, [a, b]| {
+            this.approximate_quotient(Division::FULL, a, b)
+        })
     }
 
     /// The value of the format `narrow` that the f32 `value` is known to equal.
@@ -152,6 +128,6 @@ impl Builder {
             return None;
         }
         let operands = [self.before_widening(a, narrow)?, self.before_widening(b, narrow)?];
-        self.compiled_float(op, narrow, &operands, true).ok()
+        Some(self.compiled_float(op, narrow, &operands, true))
     }
 }

@@ -12,6 +12,7 @@ mod host;
 mod launch;
 mod layout;
 mod llvm;
+mod math;
 mod memory;
 mod memref;
 mod nvvm;
@@ -35,7 +36,7 @@ pub fn lower(launch: &Launch, chip: &'static Gpu) -> Result<Program, Error> {
     let module = Module::parse(&launch.module, &launch.call_site)?;
     let mut lowering = Lowering {
         module: &module,
-        builder: Builder::new(),
+        builder: Builder::new(chip),
         values: vec![None; module.value_count()],
         casts: FxHashMap::default(),
         register_allocas: FxHashMap::default(),

@@ -89,6 +89,19 @@ impl Spelling<'_, '_> {
                 format!("shfl.sync.{}.b32 $0{in_range}, {b}, {c}, {d}, {a}", case("kind")?)
             }
             "vote.sync" => format!("vote.sync.{} $0, {b}, {a}", case("kind")?),
+            "redux.sync" => {
+                let kind = match case("kind")? {
+                    kind @ ("add" | "min" | "max") => format!("{kind}.s32"),
+                    kind @ ("umin" | "umax") => format!("{}.u32", &kind[1..]),
+                    kind @ ("fmin" | "fmax") => format!("{}.f32", &kind[1..]),
+                    kind => format!("{kind}.b32"),
+                };
+                let option = |name, text| if flag(op, name) { text } else { "" };
+                let (abs, nan) = (option("abs", ".abs"), option("nan", ".NaN"));
+                format!("redux.sync.{kind}{abs}{nan} $0, {a}, {b}")
+            }
+            "match.sync" if case("kind")? == "any" => format!("match.any.sync $0, {b}, {a}"),
+            "match.sync" => format!("match.all.sync $0|$1, {b}, {a}"),
             "bar.warp.sync" => format!("bar.warp.sync {a}"),
             "mapa" => format!("mapa.u64 $0, {a}, {b}"),
             "setmaxregister" => "setmaxnreg".into(),

@@ -1,10 +1,11 @@
-//! Arithmetic, logic, comparison and moves (9.7.1 to 9.7.9).
+//! Integer arithmetic, logic and moves (9.7.1, 9.7.8 and 9.7.9).
 
-use tilesim_isa::gpu::alu::{AluOp, Comparison, FloatOp, IntOp, Number, Relations};
-use tilesim_isa::number::Float;
+use tilesim_isa::gpu::alu::{AluOp, Comparison, IntOp, Number};
 
-use super::operands::{elements, pair};
-use super::{Lowered, Lowering, Modifiers, PtxType, Scalar, invalid, operands_of, unknown_form};
+use super::operands::elements;
+use super::{
+    Builder, Lowered, Lowering, Modifiers, PtxType, Scalar, invalid, operands_of, unknown_form,
+};
 use crate::ptx::Operand;
 
 impl Lowering<'_, '_> {
@@ -24,8 +25,14 @@ impl Lowering<'_, '_> {
                 self.builder.select(predicate, a, b)
             }
             (_, Number::Float(format)) => self.float(name, m, ty, format, sources)?,
+            _ if ty.bits() > 64 => return unknown_form(),
+            ("add" | "sub" | "min" | "max", _) => self.packable(name, m, ty, sources)?,
             _ if ty.count != 1 => return unknown_form(),
-            ("mul" | "mad", _) => self.multiply(name == "mad", m, ty, sources)?,
+            ("mul" | "mad" | "mul24" | "mad24", _) => self.multiply(name, m, ty, sources)?,
+            ("dp2a" | "dp4a", _) => self.dot_product(name == "dp2a", m, ty, sources)?,
+            ("prmt" | "bfe" | "bfi" | "bfind" | "bmsk" | "szext" | "shf", _) => {
+                self.bit_field(name, m, ty, sources)?
+            }
             _ => self.integer(name, ty, sources)?,
         };
         self.write(dst, result)
@@ -35,19 +42,28 @@ impl Lowering<'_, '_> {
         let bits = ty.bits();
         let by_sign = |signed, unsigned| if ty.is_signed() { signed } else { unsigned };
         let (op, count) = match (name, sources) {
-            ("add", _) => (IntOp::Add, 2),
-            ("sub", _) => (IntOp::Sub, 2),
             ("div", _) => (by_sign(IntOp::DivSigned, IntOp::DivUnsigned), 2),
             ("rem", _) => (by_sign(IntOp::RemSigned, IntOp::RemUnsigned), 2),
-            ("min", _) => (by_sign(IntOp::MinSigned, IntOp::MinUnsigned), 2),
-            ("max", _) => (by_sign(IntOp::MaxSigned, IntOp::MaxUnsigned), 2),
             ("and", _) => (IntOp::And, 2),
             ("or", _) => (IntOp::Or, 2),
             ("xor", _) => (IntOp::Xor, 2),
             ("abs", _) => (IntOp::Abs, 1),
             ("popc", _) => (IntOp::PopCount, 1),
             ("clz", _) => (IntOp::LeadingZeros, 1),
-            ("prmt", _) if bits == 32 => (IntOp::Permute, 3),
+            ("brev", _) => (IntOp::ReverseBits, 1),
+            ("cnot", [value]) => {
+                let value = self.read(value, bits)?;
+                return Ok(self.builder.compare_with(Comparison::Equal, value, 0));
+            }
+            ("sad", [_, _, addend]) => {
+                let larger = by_sign(IntOp::MaxSigned, IntOp::MaxUnsigned);
+                let smaller = by_sign(IntOp::MinSigned, IntOp::MinUnsigned);
+                let larger = self.apply(larger, bits, &sources[..2])?;
+                let smaller = self.apply(smaller, bits, &sources[..2])?;
+                let distance = self.builder.int(IntOp::Sub, larger, smaller);
+                let addend = self.read(addend, bits)?;
+                return Ok(self.builder.int(IntOp::Add, distance, addend));
+            }
             ("lop3", [rest @ .., table]) if rest.len() == 3 => {
                 let op = IntOp::Lop3(self.small_immediate(table)?);
                 return self.apply(op, bits, rest);
@@ -71,6 +87,76 @@ impl Lowering<'_, '_> {
         self.apply(op, bits, counted(sources, count)?)
     }
 
+    /// The instructions that also come in pairs of 16 bits.
+    fn packable(
+        &mut self,
+        name: &str,
+        m: &mut Modifiers,
+        ty: PtxType,
+        sources: &[Operand],
+    ) -> Lowered<Scalar> {
+        let op = match (name, ty.is_signed()) {
+            ("add", _) => IntOp::Add,
+            ("sub", _) => IntOp::Sub,
+            ("min", true) => IntOp::MinSigned,
+            ("min", false) => IntOp::MinUnsigned,
+            (_, true) => IntOp::MaxSigned,
+            (_, false) => IntOp::MaxUnsigned,
+        };
+        let saturates = ty.number == Number::Signed(32) && m.take("sat");
+        let rectifies = matches!(op, IntOp::MinSigned | IntOp::MaxSigned) && m.take("relu");
+        self.each_element(ty, counted(sources, 2)?, |builder, values| {
+            let result = builder.int_or_saturating(op, saturates, values[0], values[1]);
+            if rectifies { builder.int_with(IntOp::MaxSigned, result, 0) } else { result }
+        })
+    }
+
+    /// Applies `rule` to each element of a packed type, or else to the one.
+    pub(super) fn each_element(
+        &mut self,
+        ty: PtxType,
+        sources: &[Operand],
+        rule: impl Fn(&mut Builder, &[Scalar]) -> Scalar,
+    ) -> Lowered<Scalar> {
+        let sources = sources.iter().map(|source| self.read_typed(source, ty));
+        let sources: Vec<Scalar> = sources.collect::<Lowered<_>>()?;
+        let bits = ty.number.bits();
+        let element = |at: u32| {
+            let values: Vec<Scalar> = sources
+                .iter()
+                .map(|&source| self.builder.extract(source, at * bits, bits))
+                .collect();
+            rule(self.builder, &values)
+        };
+        let results: Vec<Scalar> = (0..ty.count).map(element).collect();
+        let bits = results.iter().map(|result| result.bits).sum();
+        Ok(self.builder.regroup(&results, [bits])[0])
+    }
+
+    /// `dp4a` multiplies bytes by bytes, and `dp2a` `halves` by two of the bytes.
+    fn dot_product(
+        &mut self,
+        halves: bool,
+        m: &mut Modifiers,
+        ty: PtxType,
+        sources: &[Operand],
+    ) -> Lowered<Scalar> {
+        let other_type = m.ty()?;
+        let (bits, skipped) =
+            if halves { (16, m.require(&[("lo", 0), ("hi", 2)])?) } else { (8, 0) };
+        let [a, b, c] = operands_of(sources)?;
+        let (a, b, mut sum) = (self.read(a, 32)?, self.read(b, 32)?, self.read(c, 32)?);
+        for at in 0..32 / bits {
+            let a = self.builder.extract(a, at * bits, bits);
+            let b = self.builder.extract(b, (at + skipped) * 8, 8);
+            let a = self.builder.convert(a, ty.number, Number::Unsigned(32));
+            let b = self.builder.convert(b, other_type.number, Number::Unsigned(32));
+            let product = self.builder.int(IntOp::Mul, a, b);
+            sum = self.builder.int(IntOp::Add, sum, product);
+        }
+        Ok(sum)
+    }
+
     fn apply(&mut self, op: IntOp, bits: u32, sources: &[Operand]) -> Lowered<Scalar> {
         let values: Vec<Scalar> =
             sources.iter().map(|source| self.read(source, bits)).collect::<Lowered<_>>()?;
@@ -79,14 +165,20 @@ impl Lowering<'_, '_> {
 
     fn multiply(
         &mut self,
-        adds: bool,
+        name: &str,
         m: &mut Modifiers,
         ty: PtxType,
         sources: &[Operand],
     ) -> Lowered<Scalar> {
-        let sources = counted(sources, 2 + usize::from(adds))?;
+        let sources = counted(sources, 2 + usize::from(name.starts_with("mad")))?;
         let bits = ty.bits();
         let product = match m.take_any(&["lo", "hi", "wide"]) {
+            Some(part) if name.ends_with("24") => {
+                let [a, b] = [self.read(&sources[0], 24)?, self.read(&sources[1], 24)?]
+                    .map(|factor| self.builder.convert(factor, ty.number, Number::Unsigned(64)));
+                let whole = self.builder.int(IntOp::Mul, a, b);
+                self.builder.extract(whole, if part == "hi" { 16 } else { 0 }, 32)
+            }
             Some("lo") => self.apply(IntOp::Mul, bits, &sources[..2])?,
             Some("hi") if ty.is_signed() => {
                 self.apply(IntOp::MulHighSigned, bits, &sources[..2])?
@@ -103,67 +195,8 @@ impl Lowering<'_, '_> {
         };
         let Some(addend) = sources.get(2) else { return Ok(product) };
         let addend = self.read(addend, product.bits)?;
-        Ok(self.builder.int(IntOp::Add, product, addend))
-    }
-
-    fn float(
-        &mut self,
-        name: &str,
-        m: &mut Modifiers,
-        ty: PtxType,
-        format: Float,
-        sources: &[Operand],
-    ) -> Lowered<Scalar> {
-        m.take("rn");
-        let (op, count) = match name {
-            "add" => (FloatOp::Add, 2),
-            "sub" => (FloatOp::Sub, 2),
-            "mul" => (FloatOp::Mul, 2),
-            "div" => (FloatOp::Div, 2),
-            "fma" | "mad" => (FloatOp::Fma, 3),
-            "sqrt" => (FloatOp::Sqrt, 1),
-            "neg" => (FloatOp::Neg, 1),
-            "abs" => (FloatOp::Abs, 1),
-            "min" if sources.len() == 2 => (FloatOp::Min { keeps_nan: m.take("NaN") }, 2),
-            "max" if sources.len() == 2 => (FloatOp::Max { keeps_nan: m.take("NaN") }, 2),
-            _ => return unknown_form(),
-        };
-        let sources = counted(sources, count)?.iter().map(|source| self.read_typed(source, ty));
-        let sources: Vec<Scalar> = sources.collect::<Lowered<_>>()?;
-        let bits = format.bits();
-        let mut results = Vec::new();
-        for half in 0..ty.count {
-            let values: Vec<Scalar> = sources
-                .iter()
-                .map(|source| self.builder.extract(*source, half * bits, bits))
-                .collect();
-            results.push(self.builder.alu(AluOp::Float(op, format), bits, &values));
-        }
-        Ok(self.builder.regroup(&results, [ty.bits()])[0])
-    }
-
-    pub(super) fn setp(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
-        let relation = m.verb();
-        let combine = m.choose(&[("and", IntOp::And), ("or", IntOp::Or), ("xor", IntOp::Xor)]);
-        let ty = m.ty()?;
-        let operands = counted(operands, 3 + usize::from(combine.is_some()))?;
-        let (a, b) = (self.read_typed(&operands[1], ty)?, self.read_typed(&operands[2], ty)?);
-        let holds = match ty.number {
-            _ if ty.count != 1 => None,
-            Number::Float(format) => Relations::named(relation).map(|relations| {
-                self.builder.alu(AluOp::FloatCompare(relations, format), 1, &[a, b])
-            }),
-            _ => self.builder.compare_named(relation, ty.is_signed(), a, b),
-        };
-        let Some(holds) = holds else { return unknown_form() };
-        let mut results = [holds, self.builder.not(holds)];
-        if let Some(op) = combine {
-            let other = self.read(&operands[3], 1)?;
-            results = results.map(|result| self.builder.int(op, result, other));
-        }
-        let (first, second) = pair(&operands[0]);
-        self.write(first, results[0])?;
-        self.write(second, results[1])
+        let saturates = product.bits == 32 && ty.is_signed() && m.take("sat");
+        Ok(self.builder.int_or_saturating(IntOp::Add, saturates, product, addend))
     }
 
     /// Besides copying, `mov` packs a vector into a register and unpacks one (9.7.9.4).
@@ -186,25 +219,14 @@ pub(super) fn counted(operands: &[Operand], count: usize) -> Lowered<&[Operand]>
     if operands.len() == count { Ok(operands) } else { invalid("wrong number of operands") }
 }
 
-impl super::Builder {
-    /// Compares integers by one of `setp`'s names, such as `ge`.
-    pub fn compare_named(
-        &mut self,
-        relation: &str,
-        signed: bool,
-        a: Scalar,
-        b: Scalar,
-    ) -> Option<Scalar> {
-        let less = if signed { Comparison::LessSigned } else { Comparison::LessUnsigned };
-        let at_most = if signed { Comparison::AtMostSigned } else { Comparison::AtMostUnsigned };
-        Some(match relation {
-            "eq" => self.compare(Comparison::Equal, a, b),
-            "ne" => self.compare(Comparison::NotEqual, a, b),
-            "lt" | "lo" => self.compare(less, a, b),
-            "le" | "ls" => self.compare(at_most, a, b),
-            "gt" | "hi" => self.compare(less, b, a),
-            "ge" | "hs" => self.compare(at_most, b, a),
-            _ => return None,
-        })
+impl Builder {
+    /// What saturates is signed, and has 32 bits.
+    fn int_or_saturating(&mut self, op: IntOp, saturates: bool, a: Scalar, b: Scalar) -> Scalar {
+        if !saturates {
+            return self.int(op, a, b);
+        }
+        let (a, b) = (self.resize_signed(a, 64), self.resize_signed(b, 64));
+        let exact = self.int(op, a, b);
+        self.convert_saturating(exact, Number::Signed(64), Number::Signed(32))
     }
 }

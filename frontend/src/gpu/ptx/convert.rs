@@ -1,55 +1,191 @@
-//! `cvt` (9.7.9.21).
+//! `cvt` and `cvt.pack` (9.7.9.21 and 9.7.9.22).
 
-use tilesim_isa::gpu::alu::{AluOp, Conversion, FloatOp, Number};
-use tilesim_isa::number::{Overflow, Rounding};
+use tilesim_isa::gpu::alu::{AluOp, Conversion, FloatOp, IntOp, Number};
+use tilesim_isa::number::{Float, Overflow, Rounding, low_mask};
 
 use super::arithmetic::counted;
-use super::{Builder, Lowered, Lowering, Modifiers, Scalar, unknown_form};
+use super::float::Clamp;
+use super::{Builder, Lowered, Lowering, Modifiers, PtxType, Scalar, unknown_form};
 use crate::ptx::Operand;
 
-const ROUNDINGS: [(&str, Rounding); 4] = [
+pub(super) const ROUNDINGS: [(&str, Rounding); 4] = [
     ("rn", Rounding::NearestEven),
     ("rz", Rounding::TowardZero),
     ("rm", Rounding::Down),
     ("rp", Rounding::Up),
 ];
 
+const BLACKWELL_PAIRS: [(&str, Float); 4] = [
+    ("e2m1x2", Float::E2m1),
+    ("e2m3x2", Float::E2m3),
+    ("e3m2x2", Float::E3m2),
+    ("ue8m0x2", Float::E8m0),
+];
+
+const SINGLE: Number = Number::Float(Float::F32);
+
+/// What `cvt` does to each element.
+#[derive(Clone, Copy)]
+struct Rule {
+    conversion: Conversion,
+    to_integral: bool,
+    to_tf32: bool,
+    flushes: bool,
+    clamp: Clamp,
+}
+
 impl Lowering<'_, '_> {
     pub(super) fn cvt(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
-        let (to, from) = (m.ty()?, m.ty()?);
+        if m.take("pack") {
+            return self.cvt_pack(m, operands);
+        }
+        if m.take("s2f6x2") {
+            return self.cvt_fixed_point(m, operands);
+        }
+        let to_tf32 = m.take("tf32");
+        let to = if to_tf32 { PtxType { number: SINGLE, count: 1 } } else { self.cvt_type(m)? };
+        let from = self.cvt_type(m)?;
         let integral =
             m.take_with(|part| ROUNDINGS.iter().find(|row| Some(row.0) == part.strip_suffix('i')));
-        let integral = integral.map(|row| row.1);
-        let rounding = integral.or_else(|| m.choose(&ROUNDINGS)).unwrap_or(Rounding::NearestEven);
+        let rounding = match integral {
+            Some(row) => row.1,
+            None if to_tf32 && m.take("rna") => Rounding::NearestAway,
+            None => m.choose(&ROUNDINGS).unwrap_or(Rounding::NearestEven),
+        };
         let overflow = if m.take("satfinite") { Overflow::Saturate } else { Overflow::Ieee };
-        if to.count < from.count || to.bits() > 64 {
+        let rule = Rule {
+            conversion: Conversion { from: from.number, to: to.number, rounding, overflow },
+            to_integral: integral.is_some(),
+            to_tf32,
+            flushes: m.take("ftz"),
+            clamp: m.clamp(),
+        };
+        let rounds_twice = rule.to_integral && matches!(to.number, Number::Float(_)) && from != to;
+        if to.count < from.count || to.bits() > 64 || rounds_twice {
             return unknown_form();
         }
         let operands = counted(operands, 1 + (to.count / from.count) as usize)?;
         // Of two sources, the first makes the upper half.
-        let sources = operands[1..].iter().rev().map(|source| self.read_typed(source, from));
+        let sources =
+            operands[1..].iter().rev().map(|source| self.read_typed(source, stored(from)));
         let sources: Vec<Scalar> = sources.collect::<Lowered<_>>()?;
-        let sources = self.builder.regroup(&sources, (0..to.count).map(|_| from.number.bits()));
-        let op = match (from.number, to.number, integral) {
-            (Number::Float(from), Number::Float(to), Some(rounding)) if from == to => {
-                Some(AluOp::Float(FloatOp::ToIntegral(rounding), to))
-            }
-            (_, Number::Float(_), Some(_)) => return unknown_form(),
-            (from @ Number::Float(_), to, _) | (from, to @ Number::Float(_), _) => {
-                Some(AluOp::Convert(Conversion { from, to, rounding, overflow }))
-            }
-            _ => None,
-        };
-        let convert = |source| match op {
-            Some(op) => self.builder.alu(op, to.number.bits(), &[source]),
-            None => self.builder.convert(source, from.number, to.number),
+        let widths = (0..to.count).map(|_| stored(from).number.bits());
+        let sources = self.builder.regroup(&sources, widths);
+        let convert = |source| {
+            let result = self.builder.apply_conversion(rule, source);
+            self.builder.resize(result, stored(to).number.bits())
         };
         let results: Vec<Scalar> = sources.into_iter().map(convert).collect();
-        self.write_parts(&operands[0], &results, to)
+        self.write_parts(&operands[0], &results, stored(to))
+    }
+
+    fn cvt_type(&self, m: &mut Modifiers) -> Lowered<PtxType> {
+        let named = |name| match BLACKWELL_PAIRS.iter().find(|row| row.0 == name) {
+            Some(row) => Some((PtxType { number: Number::Float(row.1), count: 2 }, true)),
+            None => Some((PtxType::named(name)?, false)),
+        };
+        let Some((ty, is_new)) = m.take_with(named) else { return unknown_form() };
+        if is_new {
+            self.builder.require_blackwell()?;
+        }
+        Ok(ty)
+    }
+
+    fn cvt_pack(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+        m.allow(&["sat", "s32", "b32"]);
+        let to = match m.verb().split_at_checked(1).map(|(sign, bits)| (sign, bits.parse())) {
+            Some(("s", Ok(bits @ (2 | 4 | 8 | 16)))) => Number::Signed(bits),
+            Some(("u", Ok(bits @ (2 | 4 | 8 | 16)))) => Number::Unsigned(bits),
+            _ => return unknown_form(),
+        };
+        let operands = counted(operands, if to.bits() == 16 { 3 } else { 4 })?;
+        let mut parts = Vec::new();
+        for source in operands[1..3].iter().rev() {
+            let value = self.read(source, 32)?;
+            parts.push(self.builder.convert_saturating(value, Number::Signed(32), to));
+        }
+        parts.extend(operands.get(3).map(|rest| self.read(rest, 32)).transpose()?);
+        let packed = self.builder.regroup(&parts, [32])[0];
+        self.write(&operands[0], packed)
+    }
+
+    /// From `s2f6x2`, which counts in 64ths, to `bf16x2`. Each element can have a scale.
+    fn cvt_fixed_point(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+        self.builder.require_blackwell()?;
+        if !m.take("rn") || !m.take("bf16x2") || m.take("satfinite") {
+            return unknown_form();
+        }
+        let operands = counted(operands, 2 + usize::from(m.take("scaled::n2::ue8m0")))?;
+        let pair = self.read(&operands[1], 16)?;
+        let scales = self.read(operands.get(2).unwrap_or(&Operand::Integer(0x7f7f)), 16)?;
+        let builder = &mut *self.builder;
+        let [low, high] = [0, 8].map(|offset| {
+            let [count, scale] = [pair, scales].map(|both| builder.extract(both, offset, 8));
+            let (bf16, step) = (Number::Float(Float::Bf16), builder.constant(0x3c80, 16));
+            let count = builder.convert(count, Number::Signed(8), bf16);
+            let scale = builder.convert(scale, Number::Float(Float::E8m0), bf16);
+            let value = builder.float(FloatOp::Mul, Float::Bf16, &[count, step]);
+            builder.float(FloatOp::Mul, Float::Bf16, &[value, scale])
+        });
+        let result = builder.concat(low, high);
+        self.write(&operands[0], result)
     }
 }
 
+/// A 6-bit float takes up a byte.
+fn stored(ty: PtxType) -> PtxType {
+    if ty.number.bits() == 6 { PtxType { number: Number::Unsigned(8), ..ty } } else { ty }
+}
+
 impl Builder {
+    fn apply_conversion(&mut self, rule: Rule, mut value: Scalar) -> Scalar {
+        let Conversion { from, to, rounding, overflow } = rule.conversion;
+        if let Number::Float(format) = from {
+            // Measured: the conversion to f16 ignores `.ftz`.
+            let flushes = rule.flushes && from == SINGLE && to != Number::Float(Float::F16);
+            value = self.flush_if(flushes, format, value);
+            if to == Number::Float(Float::E8m0) {
+                value = self.float(FloatOp::Abs, format, &[value]);
+            }
+            // This comes first, since a format without NaN would lose one.
+            if let Clamp::Rectify = rule.clamp {
+                value = self.clamp(rule.clamp, format, value);
+            }
+        }
+        let op = match (from, to) {
+            _ if rule.to_tf32 => AluOp::ToTf32(rounding, overflow),
+            (_, Number::Float(format)) if rule.to_integral => {
+                AluOp::Float(FloatOp::ToIntegral(rounding), format)
+            }
+            (Number::Float(_), _) | (_, Number::Float(_)) => AluOp::Convert(rule.conversion),
+            _ if matches!(rule.clamp, Clamp::None) => return self.convert(value, from, to),
+            _ => return self.convert_saturating(value, from, to),
+        };
+        let result = self.alu(op, to.bits(), &[value]);
+        match (to, rule.clamp) {
+            (Number::Float(format), Clamp::Saturate) => self.clamp(rule.clamp, format, result),
+            _ => self.flush_if(rule.flushes && to == SINGLE, Float::F32, result),
+        }
+    }
+
+    /// Between integer types.
+    pub(super) fn convert_saturating(&mut self, value: Scalar, from: Number, to: Number) -> Scalar {
+        let largest = |number: Number| match number {
+            Number::Signed(bits) => low_mask(u32::from(bits) - 1),
+            _ => low_mask(number.bits()),
+        };
+        let limit = largest(from).min(largest(to));
+        let clamped = match from {
+            Number::Signed(_) => {
+                let least = if let Number::Signed(_) = to { !limit } else { 0 };
+                let raised = self.int_with(IntOp::MaxSigned, value, least);
+                self.int_with(IntOp::MinSigned, raised, limit)
+            }
+            _ => self.int_with(IntOp::MinUnsigned, value, limit),
+        };
+        self.convert(clamped, from, to)
+    }
+
     /// Converts as C does: a float result is the nearest, and an integer one is truncated.
     pub fn convert(&mut self, value: Scalar, from: Number, to: Number) -> Scalar {
         let rounding = match (from, to) {

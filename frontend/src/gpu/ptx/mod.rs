@@ -2,7 +2,11 @@
 
 mod arithmetic;
 mod atomic;
+mod bit_fields;
+mod compare;
 mod convert;
+mod exchange;
+mod float;
 mod mbarrier;
 mod memory;
 mod mma_sync;
@@ -204,8 +208,13 @@ impl<'p> Lowering<'_, 'p> {
         match name {
             "mov" => self.mov(m, operands),
             "cvt" => self.cvt(m, operands),
-            "setp" => self.setp(m, operands),
             "st" | "red" if m.take("async") => self.async_store(name == "red", m, operands),
+            "setp" | "set" => self.set_from_comparison(name == "setp", m, operands),
+            "slct" => self.slct(m, operands),
+            "testp" => self.testp(m, operands),
+            "redux" => self.redux(m, operands),
+            "match" => self.match_lanes(m, operands),
+            "movmatrix" => self.movmatrix(m, operands),
             "ld" | "st" => self.load_or_store(name == "ld", m, operands),
             "atom" | "red" => self.atomic(name == "atom", m, operands),
             "ldmatrix" | "stmatrix" => self.matrix_transfer(name == "ldmatrix", m, operands),

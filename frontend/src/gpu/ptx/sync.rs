@@ -57,8 +57,14 @@ impl Lowering<'_, '_> {
 
     pub(super) fn vote(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
         m.allow(&["sync", "b32", "pred"]);
-        let Some(mode) = m.take_any(&["ballot", "any", "all"]) else { return unknown_form() };
+        let Some(mode) = m.take_any(&["ballot", "any", "all", "uni"]) else {
+            return unknown_form();
+        };
         let [dst, predicate, members] = operands_of(operands)?;
+        if mode == "uni" {
+            let (_, agree) = self.match_all(predicate, 1, members)?;
+            return self.write(dst, agree);
+        }
         let members = self.reg(members, 32)?;
         self.poll(dst, predicate, mode, |result, predicate| {
             Op::Warp(WarpOp::Ballot { dst: result.reg, predicate: predicate.reg, members })

@@ -90,3 +90,21 @@ fn quiet_nan(source: u64, from: Float, to: Float) -> u64 {
     let special = to.infinity().map(|infinity| infinity | (1 << (to_fraction - 1)) | payload);
     sign | special.or(to.nan()).unwrap_or(to.max_finite())
 }
+
+pub(super) fn to_tf32(source: u64, rounding: Rounding, overflow: Overflow) -> u64 {
+    const LAST_PLACE: u64 = 1 << 13;
+    let value = Float::F32.decode(source);
+    let carried = match rounding {
+        // Ties away from zero are done with integer instructions, which know no NaN.
+        Rounding::NearestAway if !value.is_finite() => source,
+        Rounding::NearestAway => source + LAST_PLACE / 2,
+        _ if value.is_nan() => Float::F32.encode(value),
+        Rounding::NearestEven => source + LAST_PLACE / 2 - u64::from(source & LAST_PLACE == 0),
+        _ => source,
+    };
+    let rounded = carried & !(LAST_PLACE - 1);
+    let steps_back = overflow == Overflow::Saturate
+        && !Float::F32.decode(rounded).is_finite()
+        && (rounding == Rounding::NearestAway || !value.is_nan());
+    rounded - u64::from(steps_back) * LAST_PLACE
+}

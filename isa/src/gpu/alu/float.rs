@@ -1,6 +1,6 @@
-//! Floating-point arithmetic that rounds once, to nearest even, and keeps subnormals (9.7.3, 9.7.4).
+//! Floating-point arithmetic that rounds once (9.7.3, 9.7.4).
 
-use crate::number::{Float, Rounding};
+use crate::number::{Float, Overflow, Rounding, power_of_two};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FloatOp {
@@ -20,6 +20,10 @@ pub enum FloatOp {
         keeps_nan: bool,
     },
     ToIntegral(Rounding),
+    /// Makes a subnormal number a zero of its sign.
+    Flush,
+    /// `.sat`: clamps to between +0 and 1. A NaN gives +0.
+    Saturate,
 }
 
 impl FloatOp {
@@ -27,8 +31,37 @@ impl FloatOp {
     /// products, quotients and roots a second time does no harm. A fused multiply-add needs care.
     #[inline(always)]
     pub(super) fn eval(self, format: Float, a: u64, b: u64, c: u64) -> u64 {
-        let (a, b, c) = (format.decode(a), format.decode(b), format.decode(c));
-        format.encode(match self {
+        format.encode(self.in_f64(format, format.decode(a), format.decode(b), format.decode(c)))
+    }
+
+    pub(super) fn eval_rounded(
+        self,
+        format: Float,
+        rounding: Rounding,
+        flushes: bool,
+        operands: [u64; 3],
+    ) -> u64 {
+        let [a, b, c] = operands.map(|operand| format.decode(operand));
+        // Terms that cancel give -0 when rounding down, and +0 otherwise.
+        let sum = |a: f64, b: f64| match rounding {
+            Rounding::Down => -sum_rounded_to_odd(-a, -b),
+            _ => sum_rounded_to_odd(a, b),
+        };
+        let value = match self {
+            FloatOp::Add => sum(a, b),
+            FloatOp::Sub => sum(a, -b),
+            FloatOp::Fma => sum(a * b, c),
+            _ => self.in_f64(format, a, b, c),
+        };
+        let round = |value| format.round(value, rounding, Overflow::Ieee);
+        // A result is tiny if it would be so with no lower limit on the exponent.
+        let is_tiny = format.decode(round(2.0 * value)).abs() < 2.0 * smallest_normal(format);
+        round(if flushes && is_tiny { 0f64.copysign(value) } else { value })
+    }
+
+    #[inline(always)]
+    fn in_f64(self, format: Float, a: f64, b: f64, c: f64) -> f64 {
+        match self {
             FloatOp::Add => a + b,
             FloatOp::Sub => a - b,
             FloatOp::Mul => a * b,
@@ -44,8 +77,17 @@ impl FloatOp {
             FloatOp::Min { keeps_nan } => minimum(a, b, keeps_nan),
             FloatOp::Max { keeps_nan } => -minimum(-a, -b, keeps_nan),
             FloatOp::ToIntegral(rounding) => rounding.to_integral(a),
-        })
+            FloatOp::Flush if a.abs() < smallest_normal(format) => 0f64.copysign(a),
+            FloatOp::Flush => a,
+            FloatOp::Saturate if a > 0.0 => a.min(1.0),
+            FloatOp::Saturate => 0.0,
+        }
     }
+}
+
+#[inline(always)]
+fn smallest_normal(format: Float) -> f64 {
+    power_of_two(1 - format.bias())
 }
 
 #[inline(always)]
@@ -82,6 +124,10 @@ pub struct Relations {
 }
 
 impl Relations {
+    pub const LESS: Relations =
+        Relations { less: true, equal: false, greater: false, unordered: false };
+    pub const GREATER: Relations = Relations { less: false, greater: true, ..Relations::LESS };
+
     /// From one of `setp`'s names, such as `lt`, `geu` or `nan`.
     pub fn named(name: &str) -> Option<Relations> {
         let (ordered, unordered) = match name.strip_suffix('u') {

@@ -29,6 +29,7 @@ pub enum IntOp {
     SignExtend(u8),
     PopCount,
     LeadingZeros,
+    ReverseBits,
     /// `lop3`, with its truth table.
     Lop3(u8),
     /// `prmt` in its default mode: `c` selects four bytes of `a` and `b`.
@@ -78,6 +79,7 @@ impl IntOp {
             IntOp::SignExtend(from) => sign_extend(a, from.into()) as u64,
             IntOp::PopCount => a.count_ones().into(),
             IntOp::LeadingZeros => (a.leading_zeros() - (64 - bits)).into(),
+            IntOp::ReverseBits => a.reverse_bits() >> (64 - bits),
             IntOp::Lop3(table) => lop3(table, a, b, c),
             IntOp::Permute => permute((b << 32) | a, c),
             IntOp::Increment => {

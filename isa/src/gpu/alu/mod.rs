@@ -3,12 +3,16 @@
 mod convert;
 mod float;
 mod integer;
+mod routine;
+mod unit;
 
 pub use convert::{Conversion, Number};
 pub use float::{FloatOp, Relations};
 pub use integer::{Comparison, IntOp};
+pub use routine::Routine;
+pub use unit::Function;
 
-use crate::number::{Float, low_mask};
+use crate::number::{Float, Overflow, Rounding, low_mask};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum AluOp {
@@ -28,8 +32,25 @@ pub enum AluOp {
     Int(IntOp, u8),
     Compare(Comparison, u8),
     Float(FloatOp, Float),
+    /// With a rounding of its own, below f64. If it `flushes`, a subnormal result becomes zero.
+    Rounded {
+        op: FloatOp,
+        format: Float,
+        rounding: Rounding,
+        flushes: bool,
+    },
+    /// An `.approx` instruction.
+    Approximate {
+        function: Function,
+        format: Float,
+        flushes: bool,
+    },
+    /// On f32.
+    Routine(Routine),
     FloatCompare(Relations, Float),
     Convert(Conversion),
+    /// Rounds an f32 to 10 fraction bits.
+    ToTf32(Rounding, Overflow),
 }
 
 impl AluOp {
@@ -50,10 +71,16 @@ impl AluOp {
             AluOp::Int(op, bits) => op.eval(bits.into(), a, b, c) & low_mask(bits.into()),
             AluOp::Compare(comparison, bits) => comparison.holds(bits.into(), a, b).into(),
             AluOp::Float(op, format) => op.eval(format, a, b, c),
+            AluOp::Rounded { op, format, rounding, flushes } => {
+                op.eval_rounded(format, rounding, flushes, [a, b, c])
+            }
+            AluOp::Approximate { function, format, flushes } => function.eval(format, flushes, a),
+            AluOp::Routine(routine) => routine.eval(a, b),
             AluOp::FloatCompare(relations, format) => {
                 relations.hold(format.decode(a), format.decode(b)).into()
             }
             AluOp::Convert(conversion) => conversion.eval(a),
+            AluOp::ToTf32(rounding, overflow) => convert::to_tf32(a, rounding, overflow),
         }
     }
 }

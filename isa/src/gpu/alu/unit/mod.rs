@@ -1,0 +1,208 @@
+//! The special function unit, and the `.approx` instructions that the assembler builds on it.
+//!
+//! The unit is the quadratic interpolator of Oberman and Siu (ARITH 2005). Its sums are integers
+//! below 2^53, so f64 holds them exactly.
+
+mod tables;
+
+use crate::number::{Float, Overflow, Rounding, power_of_two};
+
+const FRACTION: u32 = (1 << 23) - 1;
+/// 2^24, which makes any subnormal number a normal one.
+const LIFT: f32 = 16_777_216.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Function {
+    Exp2,
+    Log2,
+    Reciprocal,
+    ReciprocalRoot,
+    Root,
+    Sin,
+    Cos,
+    Tanh,
+}
+
+impl Function {
+    /// What the assembler puts in the unit's place if the operand is a constant.
+    pub fn of_constant(self, x: f64) -> Option<f64> {
+        Some(match self {
+            Function::Exp2 => x.exp2(),
+            Function::Log2 => x.log2(),
+            Function::Reciprocal => x.recip(),
+            Function::ReciprocalRoot => x.sqrt().recip(),
+            Function::Root => x.sqrt(),
+            Function::Sin => x.sin(),
+            Function::Cos => x.cos(),
+            Function::Tanh => return None,
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn eval(self, format: Float, flushes: bool, a: u64) -> u64 {
+        let x = format.decode(a) as f32;
+        let y = if flushes { self.flushing(x) } else { self.with_subnormals(x) };
+        match format {
+            Float::F16 if y >= 65536.0 => format.encode(f64::INFINITY),
+            Float::F32 => format.encode(y.into()),
+            _ => format.round(y.into(), Rounding::TowardZero, Overflow::Ieee),
+        }
+    }
+
+    /// The unit on its own.
+    #[inline(always)]
+    pub(super) fn flushing(self, x: f32) -> f32 {
+        let y = match self {
+            Function::Exp2 => exp2(x),
+            Function::Log2 => log2(x),
+            Function::Reciprocal => reciprocal(x),
+            Function::ReciprocalRoot => reciprocal_root(x),
+            Function::Root => root(x),
+            Function::Sin => wave(x, 0) * 1f32.copysign(x),
+            Function::Cos => wave(x, 1),
+            Function::Tanh => tanh(x),
+        };
+        if x.is_nan() { x } else { y }
+    }
+
+    /// Moves an operand or a result that would be subnormal into the unit's range, and back.
+    #[inline(always)]
+    pub(super) fn with_subnormals(self, x: f32) -> f32 {
+        let (is_outside, scale) = match self {
+            Function::Exp2 => (x < -126.0, 0.5),
+            Function::Reciprocal if x.abs() > f32::MIN_POSITIVE.recip() => (true, 0.25),
+            Function::Sin | Function::Cos | Function::Tanh => (false, 1.0),
+            _ => (is_tiny(x), LIFT),
+        };
+        let y = self.flushing(if is_outside { x * scale } else { x });
+        match self {
+            _ if !is_outside => y,
+            Function::Exp2 => y * y,
+            Function::Log2 => y - 24.0,
+            Function::ReciprocalRoot => y * 4096.0,
+            Function::Root => y / 4096.0,
+            _ => y * scale,
+        }
+    }
+}
+
+#[inline(always)]
+fn is_tiny(x: f32) -> bool {
+    x.abs() < f32::MIN_POSITIVE
+}
+
+/// The exponent and the fraction bits.
+#[inline(always)]
+fn fields(x: f32) -> (i32, u32) {
+    ((x.abs().to_bits() >> 23) as i32 - 127, x.to_bits() & FRACTION)
+}
+
+/// `position` is a row and then 17 bits of offset. The squarer drops its low partial products.
+#[inline(always)]
+fn interpolate<const ROWS: usize>(table: &[[f64; 3]; ROWS], position: u32) -> f64 {
+    let offset = (position & 0x1ffff) as i32;
+    let mut square = 0;
+    for bit in 2..17 {
+        square += (offset >> (18 - bit)) & -((offset >> bit) & 1);
+    }
+    let [constant, slope, curvature] = table[(position as usize >> 17).min(ROWS - 1)];
+    constant + slope * f64::from(offset) + curvature * f64::from(square >> 1)
+}
+
+/// `value * 2^scale`, cut off after 24 bits. The unit gives no subnormal numbers.
+#[inline(always)]
+fn chop(value: f64, scale: i32) -> f32 {
+    let cut = f64::from_bits((value * power_of_two(scale)).to_bits() & !((1 << 29) - 1));
+    if cut < f64::from(f32::MIN_POSITIVE) { 0.0 } else { cut as f32 }
+}
+
+#[inline(always)]
+fn exp2(x: f32) -> f32 {
+    // Adding 2^52 leaves the integer in the low bits, which unlike a cast can be vectorised.
+    let magnitude = f64::from(x.abs().min(128.0) * 8_388_608.0).floor() + power_of_two(52);
+    let magnitude = magnitude.to_bits() as i32;
+    // The unit negates by inverting the bits, except for whole numbers.
+    let negative = -magnitude - i32::from(magnitude as u32 & FRACTION != 0);
+    let fixed = if x < 0.0 { negative } else { magnitude };
+    chop(interpolate(&tables::EX2, fixed as u32 & FRACTION), (fixed >> 23) - 38)
+}
+
+#[inline(always)]
+fn reciprocal(x: f32) -> f32 {
+    let (exponent, fraction) = fields(x);
+    let magnitude = chop(interpolate(&tables::RCP, fraction << 1), -exponent - 40);
+    if is_tiny(x) { f32::INFINITY } else { magnitude }.copysign(x)
+}
+
+/// Half the exponent, and a position in a table that spans two binades.
+#[inline(always)]
+fn root_fields(x: f32) -> (i32, u32) {
+    let (exponent, fraction) = fields(x);
+    (exponent >> 1, ((exponent as u32 & 1) << 23) | fraction)
+}
+
+#[inline(always)]
+fn reciprocal_root(x: f32) -> f32 {
+    match root_fields(x) {
+        _ if is_tiny(x) => f32::INFINITY.copysign(x),
+        _ if x < 0.0 => f32::NAN,
+        _ if x == f32::INFINITY => 0.0,
+        (half, 0) => chop(1.0, -half),
+        (half, position) => chop(interpolate(&tables::RSQRT, position), -half - 40),
+    }
+}
+
+#[inline(always)]
+fn root(x: f32) -> f32 {
+    match root_fields(x) {
+        _ if is_tiny(x) => 0f32.copysign(x),
+        _ if x < 0.0 => f32::NAN,
+        _ if x == f32::INFINITY => x,
+        (half, position) => chop(interpolate(&tables::SQRT, position), half - 40),
+    }
+}
+
+#[inline(always)]
+fn log2(x: f32) -> f32 {
+    let (exponent, fraction) = fields(x);
+    let fixed = f64::from(exponent) * power_of_two(36)
+        + (interpolate(&tables::LG2, fraction) / 4.0).floor();
+    match x {
+        _ if is_tiny(x) => f32::NEG_INFINITY,
+        ..0.0 => f32::NAN,
+        1.0 => 0.0,
+        f32::INFINITY => x,
+        _ if fixed < 0.0 => -chop(-fixed - 1.0, -36),
+        _ => chop(fixed, -36),
+    }
+}
+
+#[inline(always)]
+fn tanh(x: f32) -> f32 {
+    /// For each binade from 2^-8 up, its first row and the base-2 logarithm of its number of rows.
+    const FIRST_ROW: [u32; 11] = [0, 1, 2, 3, 5, 7, 11, 15, 19, 27, 43];
+    const ROW_BITS: [u32; 11] = [0, 0, 0, 1, 1, 2, 2, 2, 3, 4, 3];
+    let (exponent, fraction) = fields(x);
+    let binade = (exponent + 8).clamp(0, 10) as usize;
+    let position = (FIRST_ROW[binade] << 17) + (fraction >> (6 - ROW_BITS[binade]));
+    match exponent {
+        ..-8 => x,
+        3.. => 1f32.copysign(x),
+        _ => chop(interpolate(&tables::TANH, position), -39).copysign(x),
+    }
+}
+
+/// The sine of `|x|` plus some quarters of a turn.
+#[inline(always)]
+fn wave(x: f32, quarters: u32) -> f32 {
+    const TURNS_PER_RADIAN: f32 = f32::from_bits(0x3e22_f983);
+    let turns = f64::from(chop(f64::from(x.abs()) * f64::from(TURNS_PER_RADIAN), 0));
+    let phase = (turns.fract() * power_of_two(25)) as u32 + (quarters << 23);
+    let mirrored = if phase & (1 << 23) != 0 { !phase } else { phase };
+    let magnitude = chop(interpolate(&tables::SIN, mirrored & FRACTION), -37);
+    match phase & (1 << 24) {
+        _ if !x.is_finite() => f32::NAN,
+        0 => magnitude,
+        _ => -magnitude,
+    }
+}
