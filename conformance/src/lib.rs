@@ -4,13 +4,16 @@ mod case;
 mod encode_tiled;
 mod family;
 pub mod generate;
+mod kernel;
 mod mma;
 mod mma_sync;
 mod published;
 mod records;
 mod runner;
+mod scalar;
 mod tma;
 mod verdict;
+mod warp;
 mod wgmma;
 
 use records::{Array, Arrays};

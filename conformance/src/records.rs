@@ -132,6 +132,16 @@ impl Array {
         })
     }
 
+    pub fn element_bytes(&self) -> usize {
+        self.element_bytes
+    }
+
+    /// The low 64 bits of every element.
+    pub fn elements(&self) -> Vec<u64> {
+        let value = |bytes: &[u8]| bytes.iter().rfold(0, |all, &byte| all << 8 | u64::from(byte));
+        self.bytes.chunks(self.element_bytes).map(value).collect()
+    }
+
     /// The low 32 bits of each element of `array[index]`.
     pub fn words(&self, index: &[usize]) -> Vec<u32> {
         let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte));

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::family::{self, Record};
-use crate::{Case, Miss, Outcome, ReadError, mma, published, verdict, wgmma};
+use crate::{Case, Miss, Outcome, ReadError, mma, published, scalar, verdict, warp, wgmma};
 
 /// The project's own golden data, in the source tree that this was built from.
 pub fn golden_folder() -> PathBuf {
@@ -23,10 +23,11 @@ pub fn run(path: &Path, mut report: impl FnMut(Case)) -> Result<(), ReadError> {
         return Err(ReadError::new(path, "no golden cases here: expected NAME.jsonl files"));
     }
     for path in families {
-        if path.extension().is_some_and(|extension| extension == "npz") {
-            published::replay(&path, &mut report);
-        } else {
-            family::replay(&path, replay_of(family::name(&path)).unwrap_or(other), &mut report);
+        let is_lone = path.extension().is_some_and(|extension| extension == "npz");
+        match family::name(&path) {
+            scalar::SAMPLES if is_lone => scalar::replay_samples(&path, &mut report),
+            _ if is_lone => published::replay(&path, &mut report),
+            name => family::replay(&path, replay_of(name).unwrap_or(other), &mut report),
         }
     }
     Ok(())
@@ -41,13 +42,11 @@ fn replay_of(family: &str) -> Option<fn(&Record) -> Outcome> {
         ("encode", "tiled") => crate::encode_tiled::replay,
         ("mma", _) => mma::replay,
         ("wgmma", "desc") => wgmma::replay_descriptors,
-        ("scalar" | "warp", _) => not_replayed,
+        ("scalar", _) => scalar::replay,
+        ("warp", "shfl") => warp::shuffle,
+        ("warp", "matrix") => warp::matrix,
         _ => return None,
     })
-}
-
-fn not_replayed(_: &Record) -> Outcome {
-    Err(Miss::CannotRun("tilesim does not replay scalar and warp instructions".into()))
 }
 
 /// Verdicts may be in a file of any name.
@@ -77,6 +76,7 @@ fn find_families(
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("jsonl") => families.insert(path.into()),
         Some("npz") if published::is_family(family::name(path)) => families.insert(path.into()),
+        Some("npz") if family::name(path) == scalar::SAMPLES => families.insert(path.into()),
         // Arrays that have lost their lines must not go unnoticed.
         Some("npz") if replay_of(family::name(path)).is_some() => {
             families.insert(path.with_extension("jsonl"))

@@ -72,8 +72,9 @@ fn every_golden_record_passes() {
         golden_folder().read_dir().unwrap().flat_map(|entry| entry.unwrap().path().read_dir());
     let files = files.flatten().map(|entry| entry.unwrap().path());
     let files = files.filter(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
-    let records = files.map(|path| fs::read_to_string(path).unwrap().lines().count()).sum();
-    assert_misses(&golden_folder(), records, &[]);
+    let records: usize = files.map(|path| fs::read_to_string(path).unwrap().lines().count()).sum();
+    let sampled_instructions = 27;
+    assert_misses(&golden_folder(), records + sampled_instructions, &[]);
 }
 
 #[test]
@@ -84,6 +85,19 @@ fn a_flipped_bit_is_shown_with_its_element() {
     let bits = |after| u32::from_str_radix(&report.split(after).nth(1).unwrap()[..8], 16).unwrap();
     assert_eq!(bits("expected 0x") ^ bits("actual 0x"), 1 << 31);
     assert!(report.ends_with("(1 of 2048 elements differ)"), "{report}");
+}
+
+#[test]
+fn a_table_fails_under_another_instruction() {
+    let path = empty_folder("scalar").join("scalar_float.jsonl");
+    let arrays = golden_folder().join("h100/scalar_float.npz");
+    fs::copy(arrays, path.with_extension("npz")).unwrap();
+    let lines = ["rcp.approx.f32 %0, %1", "rcp.rn.f32 %0, %1", "rcp.odd.f32 %0, %1", "exit; exit"]
+        .map(|ptx| {
+            format!(r#"{{"ptx": "{ptx}", "inputs": ["argument.0"], "output": "rcp.approx.f32"}}"#)
+        });
+    fs::write(&path, lines.join("\n")).unwrap();
+    assert_misses(&path, 4, &["elements differ", "cannot run", "is not one instruction"]);
 }
 
 #[test]
@@ -131,9 +145,9 @@ fn damaged_or_missing_files_fail() {
 fn families_that_cannot_run_are_counted_in_any_folder() {
     let folder = empty_folder("nested");
     fs::create_dir_all(folder.join("a/b")).unwrap();
-    fs::write(folder.join("a/b/warp_shfl.jsonl"), "{}").unwrap();
+    fs::write(folder.join("a/b/warp_novel.jsonl"), "{}").unwrap();
     fs::write(folder.join("novel.jsonl"), "{}").unwrap();
-    assert_misses(&folder, 2, &["cannot run: tilesim does not replay", "cannot run: `novel`"]);
+    assert_misses(&folder, 2, &["cannot run: `warp_novel`", "cannot run: `novel`"]);
 }
 
 #[test]
