@@ -28,6 +28,7 @@ fn each_field_is_encoded_in_its_place() {
         stride_offset: 0x3_7890,
         base_offset: 5,
         swizzle: Swizzle::Bytes64,
+        wide_atoms: false,
     };
     assert_eq!(descriptor.encode(), 0x800a_3789_2056_1234);
     for swizzle in Swizzle::ALL {

@@ -152,6 +152,10 @@ fn run_on_blackwell(op: &Tcgen05Mma, storage: Storage, inputs: &MmaInputs) -> Te
     operands.lhs_transpose = storage.transposes[0] && may_transpose && !in_tmem;
     operands.rhs_transpose = storage.transposes[1] || !may_transpose;
     [operands.lhs_swizzle, operands.rhs_swizzle] = storage.swizzles.map(Some);
+    // No source has a layout for a sparse step's 64 bytes of K in the 32-byte swizzle.
+    if op.sparse && operands.rhs_transpose && storage.swizzles[1] == 32 {
+        operands.rhs_swizzle = Some(64);
+    }
     tcgen05_mma_unchecked(&op, "b200".parse().unwrap(), inputs)
         .unwrap_or_else(|error| panic!("{op:?}: {error}"))
 }

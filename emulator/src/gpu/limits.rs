@@ -2,6 +2,7 @@
 
 use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
 use tilesim_isa::gpu::memory::MemoryOp;
+use tilesim_isa::gpu::tcgen05::Tcgen05Op;
 use tilesim_isa::gpu::{LANES, Op, Program, Shape};
 
 use super::illegal;
@@ -20,6 +21,9 @@ pub(super) fn check(program: &Program) -> Result<(), Stop> {
             Op::Wgmma(_) if !chip.has_wgmma => "`wgmma`, which only Hopper has",
             Op::Tcgen05(_) if !chip.has_tcgen05 => {
                 "`tcgen05` and tensor memory, which need Blackwell"
+            }
+            Op::Tcgen05(op) if matches!(**op, Tcgen05Op::LoadAndReduce(_)) => {
+                "`tcgen05.ld.red`, which needs sm_103a"
             }
             Op::TryCancel { .. } if !chip.has_cluster_launch_control => {
                 "cluster launch control, which needs Blackwell"

@@ -10,6 +10,8 @@ pub struct MatrixDescriptor {
     pub stride_offset: u32,
     pub base_offset: u32,
     pub swizzle: Swizzle,
+    /// Whether the 128-byte swizzle moves 32 bytes at a time, and so repeats after four lines.
+    pub wide_atoms: bool,
 }
 
 /// Why a descriptor cannot be used.
@@ -35,6 +37,7 @@ impl MatrixDescriptor {
                 2 => Swizzle::Bytes64,
                 _ => Swizzle::Bytes32,
             },
+            wide_atoms: false,
         }
     }
 
@@ -46,18 +49,47 @@ impl MatrixDescriptor {
         match (bits >> 61, (bits >> 52) & 1) {
             (3 | 5 | 7, _) => invalid("has an invalid swizzle mode"),
             (_, 1) => invalid("has an absolute leading address, which needs sm_103a"),
-            (1, _) => Err(BadDescriptor::Unsupported("the 128-byte swizzle with 32-byte atoms")),
+            (1, _) if (bits >> 49) & 7 != 0 => {
+                Err(BadDescriptor::Unsupported("a base offset in the swizzle with 32-byte atoms"))
+            }
+            (1, _) => {
+                Ok(Self { swizzle: Swizzle::Bytes128, wide_atoms: true, ..Self::of_wgmma(bits) })
+            }
             _ => Ok(Self::of_wgmma(bits)),
         }
+    }
+
+    /// Whether `tcgen05` can read rows of `bytes` bytes through this descriptor. The manual and
+    /// CUTLASS give no layout for the forms refused here.
+    pub fn check_k_major(&self, bytes: u32) -> Result<(), BadDescriptor> {
+        let what = match self.swizzle {
+            _ if self.wide_atoms => "a K-major operand in the swizzle with 32-byte atoms",
+            Swizzle::Bytes32 if bytes > 32 => {
+                "a sparse MMA whose K-major B has the 32-byte swizzle"
+            }
+            _ => return Ok(()),
+        };
+        Err(BadDescriptor::Unsupported(what))
+    }
+
+    /// Whether `tcgen05.mma` can transpose elements of `bytes` bytes through it (9.7.16.10.3).
+    pub fn check_mn_major(&self, bytes: usize) -> Result<(), BadDescriptor> {
+        let why = match (bytes == 4, self.wide_atoms) {
+            (true, false) => "MN-major tf32 needs the 128-byte swizzle with 32-byte atoms",
+            (false, true) => "only tf32 can be MN-major in the 128-byte swizzle with 32-byte atoms",
+            _ => return Ok(()),
+        };
+        Err(BadDescriptor::Invalid(why.to_owned()))
     }
 
     /// The bits, which both generations read alike. Offsets must be multiples of 16 below 2^18.
     pub fn encode(&self) -> u64 {
         let swizzle: u64 = match self.swizzle {
+            _ if self.wide_atoms => 1,
             Swizzle::None => 0,
-            Swizzle::Bytes128 => 1,
-            Swizzle::Bytes64 => 2,
-            Swizzle::Bytes32 => 3,
+            Swizzle::Bytes128 => 2,
+            Swizzle::Bytes64 => 4,
+            Swizzle::Bytes32 => 6,
         };
         let fields = [
             (0, self.start >> 4),
@@ -66,7 +98,7 @@ impl MatrixDescriptor {
             (49, self.base_offset),
         ];
         fields.into_iter().map(|(shift, value)| u64::from(value) << shift).sum::<u64>()
-            + (swizzle << 62)
+            + (swizzle << 61)
     }
 
     /// The address of byte `k_byte` of row `row` of a K-major operand.
@@ -85,9 +117,12 @@ impl MatrixDescriptor {
             Swizzle::None => (self.stride_offset, self.leading_offset),
             _ => (self.leading_offset, self.stride_offset),
         };
-        self.locate(
-            row_byte % span + (row_byte / span) * row_step + (k % 8) * span + (k / 8) * k_step,
-        )
+        let along_rows = row_byte % span + (row_byte / span) * row_step;
+        if self.wide_atoms {
+            let address = self.start + along_rows + (k % 4) * span + (k / 4) * k_step;
+            return address ^ ((address >> 2) & 0x60);
+        }
+        self.locate(along_rows + (k % 8) * span + (k / 8) * k_step)
     }
 
     #[inline(always)]

@@ -5,17 +5,44 @@ use tilesim_isa::gpu::wgmma::{Lhs, ROWS_PER_WARP, Wgmma, accumulator_position, l
 use tilesim_isa::gpu::{LANES, Reg};
 use tilesim_isa::mma::{DEPTH_BYTES, Element};
 
-use super::{Definedness, Mark, Taint, Taints};
+use super::{Definedness, Mark, Taint, Taints, all_defined};
 use crate::gpu::access::Access;
 use crate::gpu::memory::{Footprint, SharedPointer};
 use crate::gpu::operand::Source;
 use crate::gpu::step::Step;
 
-/// A mark for each row of A or column of B; none if all are defined.
+/// A mark for each row of A or column of B; those past the end are defined. The B of a sparse MMA
+/// has a mark for each byte of each column, until a row has [picked](Lines::picked) its own.
 #[derive(Clone, Default)]
-pub(in crate::gpu) struct Lines(pub(super) Vec<Mark>);
+pub(in crate::gpu) struct Lines(Vec<Mark>);
 
 impl Lines {
+    pub(super) fn of(marks: Vec<Mark>) -> Lines {
+        if all_defined(&marks) { Lines::default() } else { Lines(marks) }
+    }
+
+    pub fn has_defined(&self, line: usize) -> bool {
+        self.get(line).is_defined()
+    }
+
+    pub fn part(&self, first: usize, count: usize) -> Lines {
+        Lines::of(self.0.iter().skip(first).take(count).copied().collect())
+    }
+
+    /// Makes the lines from `first` on depend on `other`'s as well.
+    pub fn include(&mut self, first: usize, other: &Lines) {
+        if !other.is_defined() {
+            self.0.resize(self.0.len().max(first + other.0.len()), Mark::DEFINED);
+            self.0[first..].iter_mut().zip(&other.0).for_each(|(own, &mark)| *own = own.or(mark));
+        }
+    }
+
+    /// The columns of a sparse MMA's B, for a row that uses these of their bytes.
+    pub fn picked(&self, bytes: &[usize]) -> Lines {
+        let column = |marks: &[Mark]| Mark::of_any(bytes.iter().map(|&byte| marks[byte]));
+        Lines::of(self.0.chunks(2 * DEPTH_BYTES).map(column).collect())
+    }
+
     pub(super) fn is_defined(&self) -> bool {
         self.0.is_empty()
     }
@@ -30,27 +57,29 @@ impl Definedness {
     pub fn shared_lines(&mut self, by: Access, source: &Source, footprint: &Footprint) -> Lines {
         let offset = footprint.chunks().first().copied().unwrap_or(0);
         let at = SharedPointer { block: source.block, offset, origin: source.origin };
-        // A sparse MMA uses only some of its B.
-        let Some(marks) = self.load_chunks(by, at, footprint).filter(|_| !source.doubled) else {
-            return Lines::default();
+        let Some(marks) = self.load_chunks(by, at, footprint) else { return Lines::default() };
+        let bits = match source.element {
+            Element::Float(format) if !source.packed => format.bits().min(8) as usize,
+            _ => 8,
         };
-        // Sixteen narrow elements leave the end of their chunk unused.
-        let used = match source.element {
-            Element::Float(format) if format.bits() < 8 && !source.packed => 2 * format.bits(),
-            _ => Footprint::CHUNK as u32,
-        };
-        let mut lines = vec![Mark::DEFINED; source.count as usize];
-        for (byte, mark) in marks.into_iter().enumerate() {
-            let line = if source.transposed {
-                byte / source.element.bytes() % lines.len()
+        let (count, width) = (source.count as usize, source.element.bytes());
+        let depth = DEPTH_BYTES << u8::from(source.doubled);
+        let mark = |line: usize, byte: usize| {
+            let at = if source.transposed {
+                (byte / width * count + line) * width + byte % width
             } else {
-                byte / DEPTH_BYTES
+                line * depth + byte
             };
-            if byte % Footprint::CHUNK < used as usize {
-                lines[line] = lines[line].or(mark);
-            }
-        }
-        Lines(lines)
+            // Sixteen narrow elements leave the end of their chunk unused.
+            let (chunk, bit) = (at - at % Footprint::CHUNK, at % Footprint::CHUNK * bits);
+            marks[chunk + bit / 8].or(marks[chunk + (bit + bits - 1) / 8])
+        };
+        let lines = (0..count).map(|line| (0..depth).map(move |byte| mark(line, byte)));
+        Lines::of(if source.doubled {
+            lines.flatten().collect()
+        } else {
+            lines.map(Mark::of_any).collect()
+        })
     }
 }
 

@@ -86,12 +86,27 @@ impl Definedness {
         if self.tensor[block].is_defined(&lanes, &columns) {
             return Lines::default();
         }
-        let row =
-            |lane| Mark::of_any(columns.clone().flat_map(|at| self.read_cell(by, block, lane, at)));
-        Lines(lanes.map(row).collect())
+        self.tmem_fields(
+            by,
+            block,
+            lanes.map(|lane| columns.clone().map(move |at| (lane, at, 0..4))),
+        )
     }
 
-    /// One band of a `tcgen05.mma`.
+    /// Lines that each consist of some fields: a lane, a column and the bytes of that cell.
+    pub fn tmem_fields(
+        &mut self,
+        by: Access,
+        block: usize,
+        lines: impl Iterator<Item = impl IntoIterator<Item = (u32, u32, Range<usize>)>>,
+    ) -> Lines {
+        let mut field = |(lane, column, bytes): (u32, u32, Range<usize>)| {
+            Mark::of_any(self.read_cell(by, block, lane, column)[bytes].iter().copied())
+        };
+        Lines::of(lines.map(|fields| Mark::of_any(fields.into_iter().map(&mut field))).collect())
+    }
+
+    /// Some rows of a `tcgen05.mma`.
     pub fn multiply_into_tmem(
         &mut self,
         by: Access,

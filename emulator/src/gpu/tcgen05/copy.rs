@@ -13,6 +13,7 @@ impl Step<'_, '_> {
     /// Each block of a pair copies from its own shared memory.
     pub(super) fn copy_to_tmem(&mut self, copy: &TmemCopy, lane: usize) -> Result<(), Fault> {
         let descriptor = MatrixDescriptor::of_tcgen05(self.registers.get(copy.source.bits, lane))?;
+        descriptor.check_k_major(copy.row_bytes)?;
         let (to, words) = (TmemAddress::from(self.word(copy.address, lane)), copy.row_bytes / 4);
         let access = self.access(Route::TensorCore { lane: lane as u8 });
         let chunks = (0..copy.row_bytes).step_by(Footprint::CHUNK);

@@ -13,7 +13,7 @@ use tilesim_isa::number::Float;
 
 use crate::gpu::access::{Access, Route};
 use crate::gpu::illegal;
-use crate::gpu::memory::{Memory, TMEM_STRIDE};
+use crate::gpu::memory::TMEM_STRIDE;
 use crate::gpu::operand::Source;
 use crate::gpu::step::{Context, Step};
 use crate::tensor_core::{Side, multiply_accumulate};
@@ -30,8 +30,11 @@ pub(super) struct Issued {
     pub columns: u32,
     pub metadata: Option<TmemAddress>,
     pub scales: Option<[TmemAddress; 2]>,
-    d: TmemAddress,
-    accumulates: bool,
+    pub d: TmemAddress,
+    pub accumulates: bool,
+    pub input_shift: u8,
+    /// By the lowest bit of the block's rank.
+    pub disabled_lanes: [u128; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +53,11 @@ impl Step<'_, '_> {
         let blocks = self.blocks_of_group(paired)?;
         let address = |reg| TmemAddress::from(self.word(reg, lane));
         let descriptor = |reg| MatrixDescriptor::of_tcgen05(self.registers.get(reg, lane));
+        let mut disabled_lanes = [0; 2];
+        for (block, words) in blocks.clone().zip(mma.disabled_lanes.chunks(4)) {
+            disabled_lanes[block % 2] =
+                words.iter().rfold(0, |all, &reg| (all << 32) | u128::from(self.word(reg, lane)));
+        }
         let issued = Issued {
             access: self.access(Route::TensorCore { lane: lane as u8 }),
             shape,
@@ -58,13 +66,15 @@ impl Step<'_, '_> {
             scales: mma.scales.map(|scales| scales.map(address)),
             d: address(mma.d),
             accumulates: self.word(mma.accumulate, lane) != 0,
+            input_shift: mma.input_shift,
+            disabled_lanes,
         };
         let a = match mma.a {
             Lhs::Shared(a) => PlaceOfA::Shared(descriptor(a.bits)?, a.origin),
             Lhs::Tmem(a) => PlaceOfA::Tmem(address(a)),
         };
         let b = descriptor(mma.b.bits)?;
-        check_support(&issued, a, paired)?;
+        check_support(&issued, a, b, paired)?;
         for (half, block) in blocks.clone().enumerate() {
             let source = issued.source(Side::B, block, b, mma.b.origin, 0..issued.columns);
             let Context { memory, units, .. } = &mut **self;
@@ -80,18 +90,6 @@ impl Step<'_, '_> {
         for block in blocks {
             for band in accumulator_bands(shape.m, paired) {
                 self.multiply_band(&issued, a, block, band)?;
-                let Context { memory, units, .. } = &mut **self;
-                if let Some(definedness) = memory.definedness() {
-                    let (a, b) = (&units.operands.a, &units.operands.b[band.b_half]);
-                    let (lines, cells) = ([&a.undefined, &b.undefined], issued.cells(band));
-                    definedness.multiply_into_tmem(
-                        issued.access,
-                        block,
-                        cells,
-                        lines,
-                        issued.accumulates,
-                    );
-                }
             }
         }
         Ok(())
@@ -118,14 +116,11 @@ impl Context<'_> {
             return self.multiply_scaled_or_sparse(issued, block, band);
         }
         let operands = &self.units.operands;
-        let cells = issued.accumulator(&mut self.memory, block, band)?;
-        multiply_accumulate(
-            issued.shape.arithmetic,
-            &operands.a.operand,
-            &operands.b[band.b_half].operand,
-            cells,
-            TMEM_STRIDE,
-        );
+        let (a, b) = (&operands.a, &operands.b[band.b_half]);
+        issued.update(&mut self.memory, block, band, |cells| {
+            multiply_accumulate(issued.shape.arithmetic, &a.operand, &b.operand, cells, TMEM_STRIDE)
+        })?;
+        issued.follow(&mut self.memory, block, band, 0..band.rows, [&a.undefined, &b.undefined]);
         Ok(())
     }
 
@@ -201,35 +196,16 @@ impl Issued {
             doubled: false,
         }
     }
-
-    /// The lanes and the columns of a band of the accumulator.
-    fn cells(&self, band: &Band) -> [Range<u32>; 2] {
-        let lane = self.d.lane + band.lane;
-        let column = self.d.column + self.columns * u32::from(band.beside_first_half);
-        [lane..lane + band.rows, column..column + self.columns]
-    }
-
-    /// A band's cells, which are zeros unless the instruction accumulates.
-    pub fn accumulator<'m>(
-        &self,
-        memory: &'m mut Memory,
-        block: usize,
-        band: &Band,
-    ) -> Result<&'m mut [u32], Fault> {
-        let [lanes, columns] = self.cells(band);
-        let cells = memory.tmem(self.access, AccessKind::Write, block, lanes, columns)?;
-        if !self.accumulates {
-            cells
-                .chunks_mut(TMEM_STRIDE)
-                .take(band.rows as usize)
-                .for_each(|row| row[..self.columns as usize].fill(0));
-        }
-        Ok(cells)
-    }
 }
 
-fn check_support(issued: &Issued, a: PlaceOfA, paired: bool) -> Result<(), Fault> {
+fn check_support(
+    issued: &Issued,
+    a: PlaceOfA,
+    b: MatrixDescriptor,
+    paired: bool,
+) -> Result<(), Fault> {
     let Issued { shape, d, .. } = issued;
+    // Only the manual's figures have their metadata, and CUTLASS puts a pair's D elsewhere than it.
     if issued.metadata.is_some() && shape.m >> u32::from(paired) == 64 {
         return Err(Fault::unsupported("sparse `tcgen05.mma` with 64 rows to a block"));
     }
@@ -240,17 +216,27 @@ fn check_support(issued: &Issued, a: PlaceOfA, paired: bool) -> Result<(), Fault
             shape.m, d.lane
         )));
     }
+    if issued.metadata.is_some_and(|metadata| metadata.lane != d.lane) {
+        return Err(illegal(
+            "the sparsity metadata and D must start at the same lane of tensor memory",
+        ));
+    }
+    let check = |descriptor: MatrixDescriptor, transposed: bool, doubled: bool| {
+        if transposed {
+            descriptor.check_mn_major(shape.arithmetic.a.bytes())
+        } else {
+            descriptor.check_k_major((DEPTH_BYTES as u32) << u32::from(doubled))
+        }
+    };
     match a {
+        PlaceOfA::Shared(a, _) => check(a, shape.transpose[0], false)?,
         PlaceOfA::Tmem(_) if shape.transpose[0] => {
             return Err(illegal("A cannot be transposed when it is in tensor memory"));
         }
         PlaceOfA::Tmem(a) if a.lane != d.lane => {
             return Err(illegal("A and D must start at the same lane of tensor memory"));
         }
-        _ => {}
+        PlaceOfA::Tmem(_) => {}
     }
-    if shape.arithmetic.a == Element::Tf32 && shape.transpose != [false; 2] {
-        return Err(Fault::unsupported("`tcgen05.mma` on MN-major tf32 operands"));
-    }
-    Ok(())
+    Ok(check(b, shape.transpose[1], issued.metadata.is_some())?)
 }

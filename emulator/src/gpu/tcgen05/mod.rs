@@ -1,5 +1,6 @@
 //! `tcgen05`: allocation and commit here, transfers and the MMA beside. All take effect when issued.
 
+mod accumulator;
 mod copy;
 mod mma;
 mod scaled_sparse;
@@ -34,6 +35,9 @@ impl Step<'_, '_> {
                 self.memory.tmem_allocator(block).has_relinquished = true
             }
             Tcgen05Op::Load(transfer) => self.load_tmem(transfer)?,
+            Tcgen05Op::LoadAndReduce(_) => {
+                return Err(illegal("the target lacks `tcgen05.ld.red`"));
+            }
             Tcgen05Op::Store(transfer) => self.store_tmem(transfer)?,
             Tcgen05Op::WaitLoads => self.tell(|order, warp| order.await_tmem(warp, true)),
             Tcgen05Op::WaitStores => self.tell(|order, warp| order.await_tmem(warp, false)),

@@ -2,12 +2,15 @@
 //!
 //! A sparse step picks the elements of B that a row of A has partners for, and is then a dense one.
 
+use std::ops::Range;
+
 use tilesim_isa::gpu::tcgen05::{
-    Band, TmemAddress, metadata_halves, metadata_is_meaningful, scale_cell,
+    Band, TMEM_LANES, TmemAddress, metadata_halves, metadata_is_meaningful, scale_cell,
 };
-use tilesim_isa::mma::DEPTH_BYTES;
+use tilesim_isa::mma::{DEPTH_BYTES, Element};
 
 use super::mma::Issued;
+use crate::gpu::definedness::Lines;
 use crate::gpu::illegal;
 use crate::gpu::memory::TMEM_STRIDE;
 use crate::gpu::operand::decode_lines;
@@ -20,6 +23,13 @@ const QUARTER: u32 = 32;
 
 type Line = [u8; DEPTH_BYTES];
 
+/// Something of tensor memory for each row of A or column of B.
+#[derive(Default)]
+struct PerLine<T> {
+    values: Vec<T>,
+    undefined: Lines,
+}
+
 impl Context<'_> {
     pub(super) fn multiply_scaled_or_sparse(
         &mut self,
@@ -28,60 +38,76 @@ impl Context<'_> {
         band: &Band,
     ) -> Result<(), Fault> {
         let shape = &issued.shape;
-        let (arithmetic, columns) = (shape.arithmetic, issued.columns as usize);
-        let metadata =
-            issued.metadata.map(|at| self.read_metadata(issued, block, at)).transpose()?;
+        let (arithmetic, is_sparse) = (shape.arithmetic, issued.metadata.is_some());
+        let metadata = self.read_metadata(issued, block)?;
         let first_column = issued.columns * u32::from(band.beside_first_half);
-        let mut scales = [Vec::new(), Vec::new()];
-        for first in issued.scales.iter().flat_map(|_| (0..band.rows).step_by(QUARTER as usize)) {
+        let mut scales = Vec::new();
+        for first in (0..band.rows).step_by(QUARTER as usize) {
             let (quarter, row) = ((band.lane + first) / QUARTER, band.first_row + first);
-            scales[0].extend(self.read_scales(issued, block, 0, quarter, row..row + QUARTER)?);
-            scales[1].extend(self.read_scales(
-                issued,
-                block,
-                1,
-                quarter,
-                first_column..first_column + issued.columns,
-            )?);
+            let columns = first_column..first_column + issued.columns;
+            scales.push([
+                self.read_scales(issued, block, 0, quarter, row..row + QUARTER)?,
+                self.read_scales(issued, block, 1, quarter, columns)?,
+            ]);
         }
-        let operands = &self.units.operands;
-        let (rows_of_a, fetched_b) = (operands.a.k_major_bytes(), &operands.b[band.b_half]);
-        let columns_of_b = fetched_b.k_major_bytes();
-        let cells = issued.accumulator(&mut self.memory, block, band)?;
-        let (mut a, mut picked_b) = (Operand::default(), Operand::default());
-        let rows_per_step = if metadata.is_some() { 1 } else { QUARTER as usize };
-        for (step, lines) in rows_of_a.as_chunks().0.chunks(rows_per_step).enumerate() {
-            let row = step * rows_per_step;
-            decode_lines(&mut a, Side::A, arithmetic.a, shape.negate[0], shape.is_packed(), lines);
-            let mut b = &fetched_b.operand;
-            if let Some(metadata) = &metadata {
-                let unit = arithmetic.b.bytes().min(2);
-                let lines: Vec<Line> = columns_of_b
-                    .chunks(2 * DEPTH_BYTES)
-                    .map(|column| pick(column, metadata[row], unit))
-                    .collect();
+        let (fetched_a, fetched_b) = (&self.units.operands.a, &self.units.operands.b[band.b_half]);
+        let (rows_of_a, columns_of_b) = (fetched_a.k_major_bytes(), fetched_b.k_major_bytes());
+        let (quarter, unit) = (QUARTER as usize, arithmetic.b.bytes().min(2));
+        let rows_per_step = if is_sparse { 1 } else { quarter };
+        let steps = (0..band.rows as usize).step_by(rows_per_step);
+        issued.update(&mut self.memory, block, band, |cells| {
+            let (mut a, mut picked_b) = (Operand::default(), Operand::default());
+            for (row, lines) in steps.clone().zip(rows_of_a.as_chunks().0.chunks(rows_per_step)) {
                 decode_lines(
-                    &mut picked_b,
-                    Side::B,
-                    arithmetic.b,
-                    shape.negate[1],
+                    &mut a,
+                    Side::A,
+                    arithmetic.a,
+                    shape.negate[0],
                     shape.is_packed(),
-                    &lines,
+                    lines,
                 );
-                b = &picked_b;
-            }
-            let d = &mut cells[row * TMEM_STRIDE..];
-            match shape.scaling {
-                Some(scaling) => {
-                    let a = Scaled { operand: &a, scales: &scales[0][row..] };
-                    let b = Scaled {
-                        operand: b,
-                        scales: &scales[1][row / QUARTER as usize * columns..],
-                    };
-                    multiply_accumulate_scaled(scaling, a, b, d, TMEM_STRIDE);
+                let mut b = &fetched_b.operand;
+                if is_sparse {
+                    let places = partners(metadata.values[row], unit);
+                    let columns = columns_of_b.chunks(2 * DEPTH_BYTES);
+                    let lines: Vec<Line> =
+                        columns.map(|column| places.map(|at| column[at])).collect();
+                    decode_lines(
+                        &mut picked_b,
+                        Side::B,
+                        arithmetic.b,
+                        shape.negate[1],
+                        shape.is_packed(),
+                        &lines,
+                    );
+                    b = &picked_b;
                 }
-                None => multiply_accumulate(arithmetic, &a, b, d, TMEM_STRIDE),
+                let d = &mut cells[row * TMEM_STRIDE..];
+                match shape.scaling {
+                    Some(scaling) => {
+                        let [of_a, of_b] = &scales[row / quarter];
+                        let a = Scaled { operand: &a, scales: &of_a.values[row % quarter..] };
+                        let b = Scaled { operand: b, scales: &of_b.values };
+                        multiply_accumulate_scaled(scaling, a, b, d, TMEM_STRIDE);
+                    }
+                    None => multiply_accumulate(arithmetic, &a, b, d, TMEM_STRIDE),
+                }
             }
+        })?;
+        let mut a = fetched_a.undefined.clone();
+        a.include(0, &metadata.undefined);
+        for (index, [of_a, _]) in scales.iter().enumerate() {
+            a.include(index * quarter, &of_a.undefined);
+        }
+        for row in steps {
+            let mut b = if is_sparse {
+                fetched_b.undefined.picked(&partners(metadata.values[row], unit))
+            } else {
+                fetched_b.undefined.clone()
+            };
+            b.include(0, &scales[row / quarter][1].undefined);
+            let rows = row as u32..(row + rows_per_step) as u32;
+            issued.follow(&mut self.memory, block, band, rows, [&a, &b]);
         }
         Ok(())
     }
@@ -93,73 +119,84 @@ impl Context<'_> {
         block: usize,
         side: usize,
         quarter: u32,
-        lines: std::ops::Range<u32>,
-    ) -> Result<Vec<[u8; 4]>, Fault> {
-        let Some(column) = issued.scales.map(|scales| scales[side].column) else {
-            return Ok(Vec::new());
+        lines: Range<u32>,
+    ) -> Result<PerLine<[u8; 4]>, Fault> {
+        let (Some(addresses), Some(scaling)) = (issued.scales, issued.shape.scaling) else {
+            return Ok(PerLine::default());
         };
+        let (lane, column) = (QUARTER * quarter, addresses[side].column);
         let (first, last) = (scale_cell(lines.start).column, scale_cell(lines.end - 1).column);
-        let lanes = QUARTER * quarter..QUARTER * (quarter + 1);
+        let columns = column + first..column + last + 1;
         let cells = self.memory.tmem(
             issued.access,
             AccessKind::Read,
             block,
-            lanes,
-            column + first..column + last + 1,
+            lane..lane + QUARTER,
+            columns,
         )?;
-        let word = |cell: TmemAddress| {
-            cells[cell.lane as usize * TMEM_STRIDE + (cell.column - first) as usize]
-        };
-        Ok(lines
-            .map(|line| {
-                (word(scale_cell(line)) >> (8 * issued.shape.first_scale[side])).to_le_bytes()
-            })
-            .collect())
+        let (byte, places) = (issued.shape.first_scale[side] as usize, lines.map(scale_cell));
+        let word =
+            |at: TmemAddress| cells[at.lane as usize * TMEM_STRIDE + (at.column - first) as usize];
+        let values = places.clone().map(|at| (word(at) >> (8 * byte)).to_le_bytes()).collect();
+        let undefined = self.memory.definedness().map(|definedness| {
+            let field = |at: TmemAddress| {
+                [(lane + at.lane, column + at.column, byte..byte + scaling.scale_count())]
+            };
+            definedness.tmem_fields(issued.access, block, places.map(field))
+        });
+        Ok(PerLine { values, undefined: undefined.unwrap_or_default() })
     }
 
     /// For each of the 128 rows, four bits per group of four units of B.
-    fn read_metadata(
-        &mut self,
-        issued: &Issued,
-        block: usize,
-        at: TmemAddress,
-    ) -> Result<Vec<u64>, Fault> {
-        let is_wide = issued.shape.arithmetic.a.bytes() > 1;
-        let (first, halves) = (at.column + issued.shape.selector, if is_wide { 2 } else { 4 });
+    fn read_metadata(&mut self, issued: &Issued, block: usize) -> Result<PerLine<u64>, Fault> {
+        let Some(at) = issued.metadata else { return Ok(PerLine::default()) };
+        let (element, access) = (issued.shape.arithmetic.a, issued.access);
+        let is_wide = element.bytes() > 1;
+        let (first, count) = (at.column + issued.shape.selector, if is_wide { 2 } else { 4 });
+        let halves = |row| (0..count).map(move |half| metadata_halves(is_wide, row, half));
         let cells = self.memory.tmem(
-            issued.access,
+            access,
             AccessKind::Read,
             block,
-            0..128,
-            first..first + halves / 2,
+            0..TMEM_LANES,
+            first..first + count / 2,
         )?;
-        let of_row = |row: u32| {
-            let half = |index: u32| {
-                let (cell, shift) = metadata_halves(is_wide, row, index);
-                u64::from(
-                    (cells[cell.lane as usize * TMEM_STRIDE + cell.column as usize] >> shift)
-                        as u16,
-                ) << (16 * index)
-            };
-            let bits: u64 = (0..halves).map(half).sum();
-            match (0..4 * halves)
-                .map(|group| (bits >> (4 * group)) as u8 & 0xf)
-                .find(|&pair| !metadata_is_meaningful(pair))
-            {
-                Some(pair) => Err(illegal(format!(
-                    "row {row} has the sparsity metadata {pair:#06b}, whose meaning is undefined"
-                ))),
-                None => Ok(bits),
-            }
+        let append = |bits: u64, (at, shift): (TmemAddress, u32)| {
+            let word = cells[at.lane as usize * TMEM_STRIDE + at.column as usize];
+            (bits << 16) | u64::from((word >> shift) as u16)
         };
-        (0..128).map(of_row).collect()
+        let values: Vec<_> = (0..TMEM_LANES).map(|row| halves(row).rfold(0, append)).collect();
+        let undefined = self.memory.definedness().map(|definedness| {
+            let field = |(at, shift): (TmemAddress, u32)| {
+                (at.lane, first + at.column, shift as usize / 8..shift as usize / 8 + 2)
+            };
+            definedness.tmem_fields(
+                access,
+                block,
+                (0..TMEM_LANES).map(|row| halves(row).map(field)),
+            )
+        });
+        let undefined = undefined.unwrap_or_default();
+        // Unwritten metadata is reported where its row of the result is used.
+        for (row, bits) in values.iter().enumerate().filter(|row| undefined.has_defined(row.0)) {
+            let mut pairs = (0..4 * count).map(|group| (bits >> (4 * group)) as u8 & 0xf);
+            if let Some(pair) =
+                pairs.find(|&pair| !metadata_is_meaningful(pair, element == Element::Tf32))
+            {
+                return Err(illegal(format!(
+                    "row {row} has the sparsity metadata {pair:#06b}, whose meaning is undefined"
+                )));
+            }
+        }
+        Ok(PerLine { values, undefined })
     }
 }
 
-/// Two of every four units of `column`, by their 2-bit indices.
-fn pick(column: &[u8], indices: u64, unit: usize) -> Line {
+/// For each byte of a row of A, the byte of a column of B that it meets: two of every four units,
+/// by their 2-bit indices.
+fn partners(indices: u64, unit: usize) -> [usize; DEPTH_BYTES] {
     std::array::from_fn(|byte| {
         let kept = byte / unit;
-        column[(4 * (kept / 2) + (indices >> (2 * kept)) as usize % 4) * unit + byte % unit]
+        (4 * (kept / 2) + (indices >> (2 * kept)) as usize % 4) * unit + byte % unit
     })
 }

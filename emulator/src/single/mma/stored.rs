@@ -105,6 +105,7 @@ impl Stored {
             stride_offset,
             base_offset: 0,
             swizzle: self.swizzle,
+            wide_atoms: false,
         }
         .encode()
     }

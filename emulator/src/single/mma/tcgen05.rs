@@ -333,6 +333,8 @@ impl Plan {
                     script,
                     b.descriptor(first_n, (step * self.depth) << u32::from(op.sparse)),
                 ),
+                disabled_lanes: Box::default(),
+                input_shift: 0,
                 instruction_descriptor: script.constant(bits.into()),
                 accumulate: script.constant((accumulates || step > 0).into()),
                 metadata: op

@@ -70,6 +70,7 @@ impl Lowering<'_, '_> {
                 })
             }
             "mma" => Tcgen05Op::Mma(self.tcgen05_mma(m, paired, operands)?),
+            "ld" if m.take("red") => return self.tmem_reduction(m, operands),
             "ld" | "st" => return self.tmem_transfer(verb == "ld", m, operands),
             "fence::before_thread_sync" => return self.emit(Op::Fence(Fence::BeforeThreadSync)),
             "fence::after_thread_sync" => return self.emit(Op::Fence(Fence::AfterThreadSync)),
@@ -116,6 +117,16 @@ impl Lowering<'_, '_> {
         self.emit(Op::Tcgen05(Box::new(Tcgen05Op::Store(transfer(registers)))))
     }
 
+    /// The launch is refused for it, so only its results need to exist.
+    fn tmem_reduction(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+        m.take_all();
+        operands.iter().take(2).try_for_each(|result| {
+            self.produce_words(result, elements(result).len(), |registers| {
+                Op::Tcgen05(Box::new(Tcgen05Op::LoadAndReduce(registers)))
+            })
+        })
+    }
+
     fn tmem_address(&mut self, operand: &Operand) -> Lowered<Reg> {
         self.reg(inside_brackets(operand)?, 32)
     }
@@ -134,21 +145,30 @@ impl Lowering<'_, '_> {
             [metadata, rest @ ..] if variant.sparse => (Some(self.tmem_address(metadata)?), rest),
             _ => (None, rest),
         };
-        let (descriptor, scales, accumulate) = match rest {
-            [descriptor, a, b, accumulate] if variant.kind.is_scaled() => {
-                (descriptor, Some([self.tmem_address(a)?, self.tmem_address(b)?]), accumulate)
+        let [descriptor, rest @ ..] = rest else { return invalid("too few operands") };
+        let (mut scales, mut disabled_lanes) = (None, Box::default());
+        let rest = match rest {
+            [a, b, rest @ ..] if variant.kind.is_scaled() => {
+                scales = Some([self.tmem_address(a)?, self.tmem_address(b)?]);
+                rest
             }
-            _ if variant.kind.is_scaled() => return invalid("wrong number of operands"),
-            [descriptor, accumulate] => (descriptor, None, accumulate),
-            [descriptor, disabled @ Operand::Vector(_), accumulate]
-                if elements(disabled)
-                    .iter()
-                    .all(|lanes| matches!(self.immediate(lanes), Ok(0))) =>
-            {
-                (descriptor, None, accumulate)
+            _ if variant.kind.is_scaled() => return invalid("too few operands"),
+            [mask @ Operand::Vector(_), rest @ ..] => {
+                disabled_lanes = self.read_words(mask, 4 << u8::from(paired))?;
+                rest
             }
-            _ => return unknown_form(),
+            _ => rest,
         };
+        let (accumulate, input_shift) = match rest {
+            [accumulate] => (accumulate, 0),
+            [accumulate, shift] if matches!(variant.kind, Kind::F16 | Kind::Tf32) => {
+                (accumulate, self.small_immediate(shift)?)
+            }
+            _ => return invalid("wrong number of operands"),
+        };
+        if input_shift > 15 {
+            return invalid("`scale-input-d` must be from 0 to 15");
+        }
         Ok(Mma {
             variant,
             d: self.tmem_address(d)?,
@@ -160,6 +180,8 @@ impl Lowering<'_, '_> {
             b: self.descriptor(b)?,
             instruction_descriptor: self.reg(descriptor, 32)?,
             accumulate: self.reg(accumulate, 1)?,
+            disabled_lanes,
+            input_shift,
             metadata,
             scales,
         })

@@ -159,6 +159,13 @@ impl InstructionDescriptor {
         let broken = [
             (kind == Kind::I8 && self.negate != [false; 2], "negates integers"),
             (self.is_packed() && self.transpose != [false; 2], "transposes packed 4-bit operands"),
+            // Table 52.
+            (
+                self.transpose[1]
+                    && self.arithmetic.b.bytes() == 1
+                    && !n.is_multiple_of(16 << u32::from(paired)),
+                "transposes 8-bit B, of which each block needs a multiple of 16 columns",
+            ),
             (
                 self.first_scale.iter().any(|first| first % scales != 0),
                 "has a misaligned scale factor id",
@@ -270,6 +277,12 @@ mod tests {
                 "M = 128",
             ),
             (SHAPE | (2 << 4) | (1 << 13), of(Kind::I8), "negates"),
+            ((8 << 24) | (3 << 17) | (1 << 16), of(Kind::F8f6f4), "16 columns"),
+            (
+                (8 << 24) | (6 << 17) | (1 << 16),
+                Variant { kind: Kind::F8f6f4, ..pair },
+                "16 columns",
+            ),
             (SHAPE | FP4, of(Kind::Mxf4Block32), "ue4m3"),
             (SHAPE | FP4 | (1 << 15), of(Kind::Mxf4Block16), "transposes"),
             (SHAPE | FP4 | E8M0 | (1 << 29), of(Kind::Mxf4Block32), "scale factor id"),

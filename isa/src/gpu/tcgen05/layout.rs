@@ -103,9 +103,14 @@ pub const fn metadata_halves(is_wide: bool, row: u32, half: u32) -> (TmemAddress
     }
 }
 
-/// Whether the manual defines a pair of 2-bit indices (9.7.16.10.8.2).
-pub const fn metadata_is_meaningful(pair: u8) -> bool {
-    matches!(pair, 0b0100 | 0b1000 | 0b1100 | 0b1001 | 0b1101 | 0b0110 | 0b1110)
+/// Whether the manual defines a pair of 2-bit indices (9.7.16.10.8.1 to 3). For tf32 they count
+/// halves of an element.
+pub const fn metadata_is_meaningful(pair: u8, is_tf32: bool) -> bool {
+    match pair {
+        0b0100 | 0b1110 => true,
+        0b1000 | 0b1100 | 0b1001 | 0b1101 | 0b0110 => !is_tf32,
+        _ => false,
+    }
 }
 
 /// Which quarters of the lanes get the same rows from a `tcgen05.cp`.

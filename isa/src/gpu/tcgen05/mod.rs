@@ -19,14 +19,27 @@ pub const TMEM_COLUMNS: u32 = 512;
 /// `paired` is `.cta_group::2`: the blocks whose ranks differ in the lowest bit work together.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Tcgen05Op {
-    Alloc { result: Address, columns: Reg, paired: bool },
-    Dealloc { address: Reg, columns: Reg, paired: bool },
+    Alloc {
+        result: Address,
+        columns: Reg,
+        paired: bool,
+    },
+    Dealloc {
+        address: Reg,
+        columns: Reg,
+        paired: bool,
+    },
     RelinquishAllocPermit,
     Load(TmemTransfer),
+    /// `tcgen05.ld.red` into these registers, which no target has.
+    LoadAndReduce(Box<[Reg]>),
     Store(TmemTransfer),
     WaitLoads,
     WaitStores,
-    Commit { mbarrier: Address, multicast: Option<Reg> },
+    Commit {
+        mbarrier: Address,
+        multicast: Option<Reg>,
+    },
     Copy(TmemCopy),
     Mma(Mma),
 }
@@ -63,6 +76,10 @@ pub struct Mma {
     pub instruction_descriptor: Reg,
     /// The predicate `enable-input-d`.
     pub accumulate: Reg,
+    /// `disable-output-lane`: four words for each block, or none.
+    pub disabled_lanes: Box<[Reg]>,
+    /// `scale-input-d`: the accumulator is first divided by two to this power.
+    pub input_shift: u8,
     /// The address of the sparsity metadata, if the variant is sparse.
     pub metadata: Option<Reg>,
     /// The addresses of A's and B's scales, if the kind has them.
@@ -82,6 +99,7 @@ impl Tcgen05Op {
             Tcgen05Op::Dealloc { address, columns, .. } => v.reads([address, columns]),
             Tcgen05Op::RelinquishAllocPermit | Tcgen05Op::WaitLoads | Tcgen05Op::WaitStores => v,
             Tcgen05Op::Load(load) => v.reads([&mut load.address]).writes(&mut load.registers),
+            Tcgen05Op::LoadAndReduce(registers) => v.writes(registers),
             Tcgen05Op::Store(store) => v.reads([&mut store.address]).reads(&mut store.registers),
             Tcgen05Op::Commit { mbarrier, multicast } => {
                 v.reads([&mut mbarrier.base]).reads(multicast)
@@ -93,12 +111,14 @@ impl Tcgen05Op {
                 b,
                 instruction_descriptor,
                 accumulate,
+                disabled_lanes,
                 metadata,
                 scales,
                 ..
             }) => {
                 let (Lhs::Shared(Descriptor { bits: a, .. }) | Lhs::Tmem(a)) = a;
                 v.reads([d, a, &mut b.bits, instruction_descriptor, accumulate])
+                    .reads(disabled_lanes)
                     .reads(metadata)
                     .reads(scales.iter_mut().flatten())
             }
