@@ -1,25 +1,20 @@
 //! Byte matrices and `tcgen05.cp`, against the layouts in CUTLASS's `copy_traits_sm100.hpp`.
 
 use crate::kernel::Ptx;
+use crate::tcgen05_bench::Layout;
 
 /// Makes byte `i` of the first 256 of shared memory `i`, and points `%r1` at the lane's row.
 const FILL: &str = "mad.lo.u32 %r2, THREAD, 0x08080808, 0x03020100; add.u32 %r3, %r2, 0x04040404;
     mad.lo.u32 %r1, THREAD, 8, SHARED; st.shared.v2.u32 [%r1], {%r2, %r3}; bar.sync 0;
     mad.lo.u32 %r1, THREAD, 16, SHARED;";
 
-/// A CuTe layout as pairs of size and stride, at a flat coordinate.
-fn cute(modes: &[(u32, u32)], mut coordinate: u32) -> u32 {
-    let term = |&(size, stride): &(u32, u32)| {
-        let digit = coordinate % size;
-        coordinate /= size;
-        digit * stride
-    };
-    modes.iter().map(term).sum()
+fn cute(layout: &str, coordinate: u32) -> u32 {
+    Layout::parse(layout).at(coordinate as usize) as u32
 }
 
 /// The byte of the matrices that a thread's byte number `value` is, in both instructions.
 fn fragment(thread: u32, value: u32) -> u32 {
-    cute(&[(4, 32), (8, 1)], thread) + cute(&[(2, 16), (2, 8), (2, 128)], value)
+    cute("(4,8):(32,1)", thread) + cute("(2,2,2):(16,8,128)", value)
 }
 
 fn bytes(words: Vec<u32>) -> Vec<u8> {
@@ -36,7 +31,7 @@ fn ldmatrix_of_bytes_is_sm100_u8x8_ldsm_t() {
     );
     let kernel = Ptx { output_words_per_thread: 2, ..Ptx::new(&[&load]) };
     let logical =
-        |byte: u8| cute(&[(2, 16), (2, 128), (4, 32)], u32::from(byte) / 16) + u32::from(byte) % 16;
+        |byte: u8| cute("(2,2,4):(16,128,32)", u32::from(byte) / 16) + u32::from(byte) % 16;
     let loaded: Vec<_> = bytes(kernel.run().unwrap()).into_iter().map(logical).collect();
     assert_eq!(loaded, Vec::from_iter((0..256).map(|at| fragment(at / 8, at % 8))));
     Ptx { target: "h100", ..kernel }.assert_finding("illegal-instruction", 1, "Blackwell");

@@ -18,6 +18,8 @@ pub struct Ptx {
     pub blocks: u32,
     pub cluster: u32,
     pub threads: u32,
+    /// The size of `SHARED`, which is the first half of shared memory.
+    pub shared_words: u32,
     pub input: Vec<u32>,
     pub output_words_per_thread: u32,
     pub options: Options,
@@ -32,6 +34,7 @@ impl Ptx {
             blocks: 1,
             cluster: 1,
             threads: 32,
+            shared_words: 128,
             input: vec![0],
             output_words_per_thread: 1,
             options: Options::default(),
@@ -98,9 +101,8 @@ impl Ptx {
         assert!(message.contains(part_of_message), "{message}");
     }
 
-    /// Shared memory has 1024 bytes, and `SHARED` is a buffer of the first 512.
     fn module(&self) -> String {
-        let Ptx { blocks, cluster, threads, .. } = self;
+        let Ptx { blocks, cluster, threads, shared_words, .. } = self;
         let shared = "#gpu.address_space<workgroup>";
         let assembly = |(index, line): (usize, &String)| {
             let text = NAMES.iter().fold(line.replace('\n', " "), |text, (name, register)| {
@@ -122,7 +124,7 @@ impl Ptx {
             ("blocks", *blocks),
             ("cluster", *cluster),
             ("threads", *threads),
-            ("bytes", 1024),
+            ("bytes", 8 * shared_words),
         ];
         let constants = constants.map(|(name, value)| constant(name, value, "index")).join("\n");
         format!(
@@ -135,7 +137,7 @@ impl Ptx {
               "gpu.launch"(%blocks, %one, %one, %threads, %one, %one, %cluster, %one, %one, %bytes)
                   <{{operandSegmentSizes = array<i32: 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1>}}> ({{
                 %all = "gpu.dynamic_shared_memory"() : () -> memref<?xi8, {shared}>
-                %view = "memref.view"(%all, %zero) : () -> memref<128xi32, {shared}>
+                %view = "memref.view"(%all, %zero) : () -> memref<{shared_words}xi32, {shared}>
                 %shared = "memref.extract_aligned_pointer_as_index"(%view) : () -> index
                 {body}
                 "gpu.terminator"() : () -> ()

@@ -11,4 +11,7 @@ mod kernel;
 mod mma_sync;
 mod races;
 mod synchronization;
+mod tcgen05_bench;
+mod tcgen05_layouts;
+mod tcgen05_mma;
 mod thread_async;
