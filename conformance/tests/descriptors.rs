@@ -8,7 +8,9 @@ fn each_swizzle_mode_is_read_or_refused() {
     let swizzle = |mode: u64| MatrixDescriptor::of_tcgen05(mode << 61).map(|read| read.swizzle);
     let modes = [Swizzle::None, Swizzle::Bytes128, Swizzle::Bytes64, Swizzle::Bytes32];
     assert_eq!([0, 2, 4, 6].map(swizzle), modes.map(Ok));
-    assert!(matches!(swizzle(1), Err(BadDescriptor::Unsupported(_))));
+    assert_eq!(swizzle(1), Ok(Swizzle::Bytes128));
+    let with_base_offset = MatrixDescriptor::of_tcgen05(1 << 61 | 1 << 49);
+    assert!(matches!(with_base_offset, Err(BadDescriptor::Unsupported(_))));
     for mode in [3, 5, 7] {
         assert!(matches!(swizzle(mode), Err(BadDescriptor::Invalid(_))), "{mode}");
     }
