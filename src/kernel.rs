@@ -5,6 +5,9 @@ use tilesim_isa::gpu::tma::TensorMapError;
 
 use crate::{Array, Buffers, Chip, Finding, Launch, Options, Report, Unsupported};
 
+/// The most devices that can run one launch together.
+const MAX_DEVICES: usize = 64;
+
 /// Why a kernel gave no result.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -62,13 +65,15 @@ pub struct Kernel {
 
 #[derive(Debug)]
 enum Program {
-    Gpu(tilesim_isa::gpu::Program),
+    /// One for each device.
+    Gpu(Vec<tilesim_isa::gpu::Program>),
     Tpu(tilesim_isa::tpu::Program, &'static tilesim_isa::target::Tpu),
 }
 
 impl Kernel {
     pub fn lower(launch: Launch) -> Result<Kernel, Error> {
         check_aliases(&launch)?;
+        check_devices(&launch)?;
         let program = match launch.target.chip {
             Chip::Gpu(chip) => Program::Gpu(tilesim_frontend::gpu::lower(&launch, chip)?),
             Chip::Tpu(chip) => Program::Tpu(tilesim_frontend::tpu::lower(&launch)?, chip),
@@ -81,6 +86,9 @@ impl Kernel {
     }
 
     /// Runs the kernel. `report` is filled in even if the run ends early.
+    ///
+    /// If [`Launch::devices`] run it together, `buffers` has the inputs of one device after the
+    /// other, in the mesh's row-major order, and likewise the outputs.
     pub fn run(
         &self,
         buffers: Buffers,
@@ -89,17 +97,58 @@ impl Kernel {
     ) -> Result<(), Error> {
         let Launch { inputs, outputs, .. } = &self.launch;
         let is_aliased = |input| self.launch.alias_of(input).is_some();
-        check_sizes("input", inputs, &buffers.inputs, is_aliased)?;
-        check_sizes("output", outputs, &buffers.outputs, |_| false)?;
+        let devices = self.launch.devices();
+        check_sizes("input", inputs, devices, &buffers.inputs, is_aliased)?;
+        check_sizes("output", outputs, devices, &buffers.outputs, |_| false)?;
         match &self.program {
-            Program::Gpu(program) => {
-                Ok(tilesim_emulator::gpu::run(program, buffers, options, report)?)
+            Program::Gpu(programs) => {
+                Ok(tilesim_emulator::gpu::run(programs, buffers, options, report)?)
             }
             Program::Tpu(program, chip) => {
                 Ok(tilesim_emulator::tpu::run(program, chip, buffers, options, report)?)
             }
         }
     }
+
+    /// As [`Kernel::run`], on one of several devices that each run the launch on their own.
+    /// Findings name that device.
+    pub fn run_on(
+        &self,
+        device: usize,
+        buffers: Buffers,
+        options: &Options,
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        let mut result = self.run(buffers, options, report);
+        report.findings.iter_mut().for_each(|finding| finding.place_on(device));
+        if let Err(Error::Finding(finding)) = &mut result {
+            finding.place_on(device);
+        }
+        result
+    }
+
+    /// The deadlock of a launch that only the `present` ones of its devices ever reach.
+    pub fn absence(&self, present: &[usize]) -> Error {
+        let Launch { name, call_site, .. } = &self.launch;
+        let absent = (0..self.launch.devices()).filter(|device| !present.contains(device));
+        let absent: Vec<usize> = absent.collect();
+        let message =
+            format!("devices {present:?} wait for ever for {absent:?} to launch `{name}`");
+        Fault::new(Kind::Deadlock, message)
+            .with_note("a kernel that communicates starts only once every device has launched it")
+            .with_help("launch it on all devices of the mesh, and choose what each does inside it")
+            .at(call_site, Actor::Launch)
+            .into()
+    }
+}
+
+fn check_devices(launch: &Launch) -> Result<(), Error> {
+    let what = match (launch.devices(), launch.target.chip) {
+        (0, _) => return Err(Error::Invalid("the mesh has no devices".to_owned())),
+        (1, _) | (..=MAX_DEVICES, Chip::Gpu(_)) => return Ok(()),
+        (count, _) => format!("a kernel that communicates across {count} devices"),
+    };
+    Err(Error::Unsupported(Unsupported { what, site: launch.call_site.clone() }))
 }
 
 fn check_aliases(launch: &Launch) -> Result<(), Error> {
@@ -120,14 +169,16 @@ fn check_aliases(launch: &Launch) -> Result<(), Error> {
 fn check_sizes(
     role: &str,
     arrays: &[Array],
+    devices: usize,
     buffers: &[impl AsRef<[u8]>],
     is_unused: impl Fn(usize) -> bool,
 ) -> Result<(), Error> {
-    if arrays.len() != buffers.len() {
-        let (expected, given) = (arrays.len(), buffers.len());
+    if devices * arrays.len() != buffers.len() {
+        let (expected, given) = (devices * arrays.len(), buffers.len());
         return Err(Error::Invalid(format!("the kernel has {expected} {role}s, but got {given}")));
     }
-    for (index, (Array { dtype, shape, .. }, buffer)) in arrays.iter().zip(buffers).enumerate() {
+    let arrays = arrays.iter().enumerate().cycle();
+    for ((index, Array { dtype, shape, .. }), buffer) in arrays.zip(buffers) {
         let given = buffer.as_ref().len() as u64;
         if dtype.bytes(shape) != Some(given) && !is_unused(index) {
             return Err(Error::Invalid(format!(

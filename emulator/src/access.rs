@@ -19,6 +19,20 @@ pub enum Actor {
         core: u32,
         grid_step: Vec<u64>,
     },
+    /// One of the above, where there are several devices. They count in the mesh's row-major order.
+    OnDevice {
+        device: usize,
+        actor: Box<Actor>,
+    },
+}
+
+impl Actor {
+    /// Names the device, unless that has been done.
+    pub(crate) fn place_on(&mut self, device: usize) {
+        if !matches!(self, Actor::OnDevice { .. }) {
+            *self = Actor::OnDevice { device, actor: Box::new(self.clone()) };
+        }
+    }
 }
 
 impl fmt::Display for Actor {
@@ -30,6 +44,7 @@ impl fmt::Display for Actor {
             }
             Actor::Core { core, grid_step } if grid_step.is_empty() => write!(f, "core {core}"),
             Actor::Core { core, grid_step } => write!(f, "core {core} at grid step {grid_step:?}"),
+            Actor::OnDevice { device, actor } => write!(f, "{actor} on device {device}"),
         }
     }
 }

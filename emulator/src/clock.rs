@@ -24,6 +24,11 @@ impl Clock {
         self.0.iter_mut().zip(&other.0).for_each(|(own, &other)| *own = (*own).max(other));
     }
 
+    /// The timelines that have an epoch over, with the latest.
+    pub fn entries(&self) -> impl Iterator<Item = (usize, u32)> {
+        self.0.iter().copied().enumerate().filter(|entry| entry.1 != 0)
+    }
+
     pub fn clear(&mut self) {
         self.0.clear();
     }

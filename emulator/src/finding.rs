@@ -109,6 +109,12 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// Names `device` on each side that has none yet.
+    pub fn place_on(&mut self, device: usize) {
+        let parties = std::iter::once(&mut self.at).chain(&mut self.other);
+        parties.for_each(|party| party.actor.place_on(device));
+    }
+
     /// Whether the two are of one kind and severity, at one pair of lines in either order.
     pub fn is_repeated_by(&self, later: &Finding) -> bool {
         fn lines(finding: &Finding) -> [Option<(&str, u32)>; 2] {

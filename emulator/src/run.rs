@@ -69,8 +69,12 @@ impl Interrupt {
         self.0.store(true, Ordering::Relaxed);
     }
 
+    pub fn is_requested(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
     pub(crate) fn poll(&self) -> Result<(), Stop> {
-        if self.0.load(Ordering::Relaxed) { Err(Stop::Interrupted) } else { Ok(()) }
+        if self.is_requested() { Err(Stop::Interrupted) } else { Ok(()) }
     }
 }
 

@@ -33,6 +33,9 @@ pub struct Launch {
     /// The axes of the enclosing `shard_map`, outermost first.
     #[serde(default)]
     pub mesh: Vec<MeshAxis>,
+    /// Whether the devices of the mesh reach one another, and so must run together.
+    #[serde(default)]
+    pub communicates: bool,
     /// What findings call a GPU kernel's scratch buffers, which have no names in the module.
     #[serde(default)]
     pub scratch: Vec<Scratch>,
@@ -79,6 +82,17 @@ pub enum ScratchMemory {
 }
 
 impl Launch {
+    /// How many devices run the launch together.
+    pub fn devices(&self) -> usize {
+        let sizes = self.mesh.iter().filter(|_| self.communicates).map(|axis| axis.size as usize);
+        sizes.fold(1, usize::saturating_mul)
+    }
+
+    /// Whether a GPU's last output holds its barrier semaphores, which last from launch to launch.
+    pub(crate) fn has_barrier_semaphores(&self) -> bool {
+        self.communicates && self.compiler_params.contains_key("collective_id")
+    }
+
     /// The output that shares the memory of input number `input`.
     pub fn alias_of(&self, input: usize) -> Option<usize> {
         self.aliases.iter().find(|pair| pair.0 == input).map(|pair| pair.1)

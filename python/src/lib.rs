@@ -73,6 +73,10 @@ impl Interrupt {
     fn request(&self) {
         self.0.request();
     }
+
+    fn is_requested(&self) -> bool {
+        self.0.is_requested()
+    }
 }
 
 #[pyclass(frozen)]
@@ -121,21 +125,27 @@ impl Kernel {
         kernel.map(Kernel).map_err(|failure| Failure::new_err(failure.to_string()))
     }
 
-    /// Returns the run's findings, prints and failure, if any, as JSON.
+    /// Returns the run's findings, prints and failure, if any, as JSON. `device` names the one
+    /// that runs a launch on its own, if there are several.
     fn run(
         &self,
         inputs: Vec<PyBuffer<u8>>,
         outputs: Vec<PyBuffer<u8>>,
         options: &Options,
         interrupt: &Bound<'_, Interrupt>,
+        device: Option<usize>,
     ) -> PyResult<String> {
         let mut options = options.0.clone();
         let seed = Some(options.seed);
         options.interrupt = interrupt.get().0.clone();
 
         let mut report = Report::default();
+        let mut run = |buffers: tilesim::Buffers| match device {
+            Some(device) => self.0.run_on(device, buffers, &options, &mut report),
+            None => self.0.run(buffers, &options, &mut report),
+        };
         let result = buffers::lend(&inputs, &outputs, |buffers| {
-            interrupt.py().detach(|| guarded(seed, || self.0.run(buffers, &options, &mut report)))
+            interrupt.py().detach(|| guarded(seed, || run(buffers)))
         });
         let failure = result.map_err(value_error)?.err();
         let findings: Vec<_> =
@@ -143,6 +153,11 @@ impl Kernel {
         let outcome =
             json!({ "findings": findings, "printed": report.printed, "failure": failure });
         Ok(outcome.to_string())
+    }
+
+    /// The failure, as JSON, of a launch that only the `present` devices have reached.
+    fn absence(&self, present: Vec<usize>, options: &Options) -> String {
+        error_json(&self.0.absence(&present), Some(options.0.seed)).to_string()
     }
 }
 

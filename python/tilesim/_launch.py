@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Buffer, Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from tilesim import _native
@@ -76,8 +77,27 @@ class Launch:
     function_sites: Mapping[str, Site]
     compiler_params: Mapping[str, Any]
     mesh: tuple[MeshAxis, ...]
+    communicates: bool
+    """Whether the devices of the mesh reach one another, and so run together."""
     scratch: tuple[Scratch, ...]
+
+    @property
+    def devices(self) -> int:
+        """How many run it together."""
+        return math.prod(axis.size for axis in self.mesh) if self.communicates else 1
 
     def to_json(self) -> str:
         """The form that the Rust crate's `Launch` deserialises."""
         return json.dumps(dataclasses.asdict(self))
+
+
+@dataclasses.dataclass(frozen=True)
+class Share:
+    """One device's buffers for one run of a launch."""
+
+    inputs: Sequence[Buffer]
+    outputs: Sequence[Buffer]
+
+
+type Execute = Callable[[int | None, Share], None]
+"""Takes the device's place in the mesh, in row-major order, if there are several."""

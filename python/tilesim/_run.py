@@ -1,13 +1,14 @@
 """The `emulate` block: runs the kernels that JAX lowers, and keeps what they report."""
 
 import contextlib
+import functools
 import json
 import operator
 import os
 import re
 import sys
 import warnings
-from collections.abc import Buffer, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import Literal, Self, SupportsIndex, get_args
 
@@ -23,7 +24,8 @@ from tilesim._findings import (
     unsupported,
 )
 from tilesim._float_mode import keeping_subnormals
-from tilesim._launch import Launch, Target
+from tilesim._launch import Execute, Launch, Share, Target
+from tilesim._world import Meeting, World
 
 Checks = Literal["raise", "warn", "off"]
 _IGNORE_EXAMPLE = ("race", "kernel.py:12")
@@ -97,6 +99,7 @@ class Run:
         self._options = options
         self._kernels: dict[str, _native.Kernel] = {}
         self._errors: list[Exception] = []
+        self._world = World(has_failed=lambda: bool(self._errors))
         self._unannounced: list[Finding] = []
         self._state: Literal["new", "open", "ended"] = "new"
 
@@ -149,7 +152,7 @@ class Run:
         if errors:
             raise errors[0].with_traceback(None)
 
-    def _prepare(self, launch: Launch) -> Callable[[Sequence[Buffer], Sequence[Buffer]], None]:
+    def _prepare(self, launch: Launch) -> Execute:
         for array in launch.inputs + launch.outputs:
             if not _native.is_known_dtype(array.dtype):
                 raise unsupported(f"arrays of {array.dtype}", launch.call_site)
@@ -159,20 +162,33 @@ class Run:
                 kernel = self._kernels[record] = _native.Kernel(record)
             except _native.Failure as failure:
                 raise self._read_failure(json.loads(str(failure))) from None
-        return lambda inputs, outputs: self._execute(launch, kernel, inputs, outputs)
+        run = functools.partial(self._run, kernel)
+        meeting = Meeting(launch.devices, run, functools.partial(self._give_up, kernel))
+
+        def execute(device: int | None, share: Share) -> None:
+            if self._state != "open":
+                raise RuntimeError(
+                    f"{launch.name} was compiled in a tilesim.emulate block that ended"
+                )
+            self.launches.append(launch)
+            if device is None or not launch.communicates:
+                run([share], device)
+            else:
+                share = self._world.with_lasting_outputs(launch, device, share)
+                self._world.attend(meeting, device, share)
+
+        return execute
 
     @keeping_subnormals()
-    def _execute(
+    def _run(
         self,
-        launch: Launch,
         kernel: _native.Kernel,
-        inputs: Sequence[Buffer],
-        outputs: Sequence[Buffer],
+        shares: Sequence[Share],
+        device: int | None = None,
     ) -> None:
-        if self._state != "open":
-            raise RuntimeError(f"{launch.name} was compiled in a tilesim.emulate block that ended")
-        self.launches.append(launch)
-        outcome = json.loads(kernel.run(inputs, outputs, self._options, CTRL_C.interrupt))
+        inputs = [buffer for share in shares for buffer in share.inputs]
+        outputs = [buffer for share in shares for buffer in share.outputs]
+        outcome = json.loads(kernel.run(inputs, outputs, self._options, CTRL_C.interrupt, device))
         if outcome["printed"]:
             # A device's runtime writes to the file descriptor, whatever `sys.stdout` is.
             sys.stdout.flush()
@@ -187,6 +203,13 @@ class Run:
             if not isinstance(error, InterruptedError):
                 self._errors.append(error)
             raise error
+
+    def _give_up(self, kernel: _native.Kernel, present: Sequence[int]) -> None:
+        """A device that has failed earlier never comes, and its error is the one to report."""
+        if not self._errors:
+            record = json.loads(kernel.absence(present, self._options))
+            self._errors.append(self._read_failure(record))
+        raise self._errors[-1]
 
     def _read_failure(self, record: dict[str, object]) -> Exception:
         error = read_failure(record)

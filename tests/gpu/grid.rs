@@ -20,7 +20,7 @@ fn blocks_can_wait_for_later_ones() {
     let mut kernel = Ptx::new(&[text]).threads(1).blocks(6, 1);
     assert_eq!(kernel.run().unwrap(), [6, 5, 4, 3, 2, 1]);
     kernel.options.resident_clusters = NonZeroU32::new(5);
-    kernel.assert_finding("deadlock", 1, "a loop in which nothing changes");
+    kernel.assert_finding("deadlock", 1, "which stays at 0");
 }
 
 #[test]
@@ -74,4 +74,58 @@ fn one_block_can_cancel_all_while_the_others_wait_for_it() {
     let mut kernel = steal_work(wait);
     kernel.lines[1] = kernel.lines[1].replace("st.global", "st.release.gpu.global");
     assert_eq!(kernel.run().unwrap(), [1, 2, 3, 1, 1, 1, 1, 1]);
+}
+
+/// The first block writes a word, which the last reads once a flag has gone through all the blocks.
+/// `publish` sets a block's flag at `%d1`.
+fn chain(publish: &str) -> Ptx {
+    let write = "setp.eq.u32 %p0, %ctaid.x, 0; @%p0 st.global.u32 [OUTPUT], 7;";
+    let wait = "setp.eq.u32 %p0, %ctaid.x, 0; @%p0 bra first; mad.wide.u32 %d0, %ctaid.x, 4, INPUT;
+        spin: ld.acquire.gpu.global.u32 %r0, [%d0]; setp.eq.u32 %p1, %r0, 0; @%p1 bra spin; first:";
+    let publish = format!("add.u32 %r1, %ctaid.x, 1; mad.wide.u32 %d1, %r1, 4, INPUT; {publish}");
+    let read = "add.u32 %r1, %ctaid.x, 1; setp.ne.u32 %p0, %r1, %nctaid.x; @%p0 exit;
+        ld.global.u32 %r0, [OUTPUT]; STORE_R0";
+    let mut kernel = Ptx::new(&[write, wait, &publish, read]).threads(1).blocks(300, 1);
+    kernel.input = vec![0; 301];
+    kernel
+}
+
+#[test]
+fn order_passes_through_other_blocks() {
+    for publish in
+        ["st.release.gpu.global.u32 [%d1], 1;", "membar.gl; red.global.add.u32 [%d1], 1;"]
+    {
+        let mut kernel = chain(publish);
+        assert_eq!(kernel.run().unwrap()[299], 7);
+        kernel.lines.swap(0, 2);
+        kernel.assert_finding("race", 4, "another block");
+    }
+}
+
+#[test]
+fn the_last_block_to_arrive_may_read_what_all_wrote() {
+    let sum = |last: u32| {
+        let text = format!(
+            "atom.acq_rel.gpu.global.add.u32 %r1, [INPUT], 1; setp.ne.u32 %p0, %r1, {last}; @%p0 exit;
+            next: mad.wide.u32 %d0, %r2, 4, OUTPUT; ld.global.u32 %r3, [%d0]; add.u32 %r0, %r0, %r3;
+            add.u32 %r2, %r2, 1; setp.lt.u32 %p1, %r2, %nctaid.x; @%p1 bra next; STORE_R0"
+        );
+        Ptx::new(&["mov.u32 %r0, 1; STORE_R0", &text]).threads(1).blocks(100, 1)
+    };
+    assert_eq!(sum(99).run().unwrap().into_iter().max(), Some(100));
+    sum(98).assert_finding("race", 1, "another block");
+}
+
+#[test]
+fn a_loop_that_keeps_sending_the_same_signal_is_a_deadlock() {
+    let text = "spin: st.release.gpu.global.u32 [OUTPUT], 1; bra spin;";
+    Ptx::new(&[text]).threads(1).blocks(2, 1).assert_finding("deadlock", 1, "nothing changes");
+}
+
+#[test]
+fn a_wait_that_counts_its_tries_still_gets_its_signal() {
+    let text = "setp.eq.u32 %p0, %ctaid.x, 1; @%p0 st.release.gpu.global.u32 [INPUT], 5; @%p0 exit;
+        spin: add.u32 %r1, %r1, 1; ld.acquire.gpu.global.u32 %r0, [INPUT];
+        setp.eq.u32 %p1, %r0, 0; setp.ne.u32 %p2, %r1, 0; and.pred %p1, %p1, %p2; @%p1 bra spin; STORE_R0";
+    assert_eq!(Ptx::new(&[text]).threads(1).blocks(2, 1).run().unwrap(), [5, 0]);
 }

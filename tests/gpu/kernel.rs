@@ -75,6 +75,7 @@ impl Ptx {
             function_sites: Default::default(),
             compiler_params: Default::default(),
             mesh: Vec::new(),
+            communicates: false,
         })?;
         let input: Vec<u8> = self.input.iter().flat_map(|word| word.to_le_bytes()).collect();
         let mut output = vec![0; 4 * count];

@@ -140,7 +140,7 @@ def test_lowering_for_a_real_tpu_is_left_to_jax():
 
 
 def test_automatic_partitioning_is_refused_as_on_a_tpu():
-    mesh = jax.sharding.Mesh(jax.devices(), "x")
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "x")
     x = jax.device_put(np.tile(TILE, (2, 1)), jax.NamedSharding(mesh, P("x")))
     message = "cannot be automatically partitioned"
     with pytest.raises(NotImplementedError, match=message), tilesim.emulate("tpu-v5e"):
@@ -175,7 +175,7 @@ def test_grad(target, double):
 @both_families
 def test_shard_map(target, double):
     x = np.concatenate([TILE, -TILE])
-    mesh = jax.sharding.Mesh(jax.devices(), "x")
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "x")
     sharded = jax.shard_map(double, mesh=mesh, in_specs=P("x"), out_specs=P("x"), check_vma=False)
     with jax.set_mesh(mesh), tilesim.emulate(target) as run:
         result = jax.jit(sharded)(x)

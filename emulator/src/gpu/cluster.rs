@@ -11,7 +11,8 @@ use super::limits::warps_per_block;
 use super::mbarrier::Mbarriers;
 use super::memory::{ClusterMemory, Memory};
 use super::operand::Operands;
-use super::order::{Order, Touches};
+use super::order::Order;
+use super::signals::HeldSignals;
 use super::step::Context;
 use super::warp::Warp;
 use super::{deadlock, launch_control};
@@ -33,6 +34,8 @@ const QUIET_BEFORE_WATCHING: u64 = 16;
 pub(super) enum Turn {
     Finished,
     Paused,
+    /// A warp is about to signal, and does so in the next turn.
+    Signalling,
     /// It goes round in circles, which only another cluster's write can end.
     Spinning,
 }
@@ -48,6 +51,7 @@ pub(super) struct Units {
     pub clock: u32,
     /// Oldest first.
     pub responses: VecDeque<Response>,
+    pub signals: HeldSignals,
     /// Space for one instruction's data on its way.
     pub staging: Vec<u8>,
     pub accumulator: Vec<u32>,
@@ -96,6 +100,7 @@ impl Cluster {
                 wgmma_groups: vec![0; warps.len()],
                 clock: 0,
                 responses: VecDeque::new(),
+                signals: HeldSignals::default(),
                 staging: Vec::new(),
                 accumulator: Vec::new(),
             },
@@ -124,13 +129,17 @@ impl Cluster {
             if self.warps.iter().all(Warp::has_exited) {
                 return self.check_exit(grid.program).map(|()| Turn::Finished);
             }
-            if !moved && runs_ahead {
-                return Err(self.deadlock(grid.program));
+            let is_signalling = std::mem::take(&mut self.units.signals.is_any_new);
+            if !moved && runs_ahead && !is_signalling {
+                return Err(deadlock::report(&[self.stuck(grid.program)], outside.global, 0));
             }
             let versions =
                 [outside.global.version(), self.memory.version(), self.units.mbarriers.version()];
             if self.watch.has_repeated(versions, &self.warps, &self.units.barriers) {
                 return Ok(Turn::Spinning);
+            }
+            if is_signalling {
+                return Ok(Turn::Signalling);
             }
             rounds += u32::from(grid.communicates);
             if rounds == ROUNDS_PER_SHORT_TURN
@@ -155,6 +164,7 @@ impl Cluster {
         if let Some(state) = &mut self.shuffler {
             shuffle(&mut self.order, state);
         }
+        self.memory.polls.clear();
         let memory = Memory::new(program, outside.global, outside.writes, &mut self.memory);
         let mut context = Context {
             program,
@@ -207,9 +217,9 @@ impl Cluster {
         })
     }
 
-    /// The accesses to global memory since this was last called.
-    pub fn take_touches(&mut self) -> Touches {
-        self.memory.order.as_mut().map_or_else(Touches::default, |order| order.touches().take())
+    /// `None` if checks are off.
+    pub fn order(&mut self) -> Option<&mut Order> {
+        self.memory.order.as_mut()
     }
 
     fn check_exit(&self, program: &Program) -> Result<(), Stop> {
@@ -222,8 +232,8 @@ impl Cluster {
         }
     }
 
-    pub fn deadlock(&self, program: &Program) -> Stop {
-        deadlock::report(program, &self.warps, &self.units, self.memory.order.as_ref())
+    pub fn stuck<'a>(&'a self, program: &'a Program) -> deadlock::Stuck<'a> {
+        deadlock::Stuck { program, warps: &self.warps, units: &self.units, memory: &self.memory }
     }
 }
 
@@ -249,7 +259,7 @@ impl CycleWatch {
 }
 
 /// Fisher and Yates on SplitMix64. It is spelt out because a seed must replay in every release.
-fn shuffle(order: &mut [usize], state: &mut u64) {
+pub(super) fn shuffle<T>(order: &mut [T], state: &mut u64) {
     for last in (1..order.len()).rev() {
         *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (*state ^ (*state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

@@ -1,4 +1,4 @@
-//! Says who waits for what when a cluster can no longer move.
+//! Says who waits for what when a cluster, or a whole launch, can no longer move.
 
 use tilesim_isa::SiteId;
 use tilesim_isa::gpu::{LANES, Program};
@@ -6,14 +6,17 @@ use tilesim_isa::gpu::{LANES, Program};
 use super::access::Route;
 use super::cluster::Units;
 use super::mbarrier;
-use super::order::Order;
+use super::memory::{ClusterMemory, Global, global_element};
 use super::step::Wait;
 use super::warp::{Path, Warp};
+use crate::finding::quoted;
 use crate::{Actor, Fault, Kind, Stop};
 
 /// How likely a wait is to be the cause rather than a consequence, likeliest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Suspicion {
+    /// A semaphore or a flag in global memory. Whatever else waits in its cluster may wait for it.
+    Poll,
     /// Some of what it needs has come.
     HalfMetMbarrier,
     Resource,
@@ -22,8 +25,18 @@ enum Suspicion {
     Barrier,
 }
 
+/// A cluster that cannot move.
+#[derive(Clone, Copy)]
+pub(super) struct Stuck<'a> {
+    pub program: &'a Program,
+    pub warps: &'a [Warp],
+    pub units: &'a Units,
+    pub memory: &'a ClusterMemory,
+}
+
 /// Warps of one block that wait at one line for the same thing.
 struct Waiters<'a> {
+    cluster: Stuck<'a>,
     first: &'a Warp,
     warps: Vec<usize>,
     site: SiteId,
@@ -32,35 +45,20 @@ struct Waiters<'a> {
     wait: Option<Wait>,
 }
 
-pub(super) fn report(
-    program: &Program,
-    warps: &[Warp],
-    units: &Units,
-    order: Option<&Order>,
-) -> Stop {
-    let mut groups: Vec<Waiters> = Vec::new();
-    for (warp, path) in
-        warps.iter().flat_map(|warp| warp.paths.iter().map(move |path| (warp, path)))
-    {
-        let (suspicion, awaited) = explain(program, units, warp, path);
-        let site =
-            program.instructions.get(path.pc).map_or(program.site, |instruction| instruction.site);
-        match groups.iter_mut().find(|group| {
-            (group.first.block, group.site, &group.awaited) == (warp.block, site, &awaited)
-        }) {
-            Some(group) => group.warps.push(warp.index),
-            None => groups.push(Waiters {
-                first: warp,
-                warps: vec![warp.index],
-                site,
-                suspicion,
-                awaited,
-                wait: path.wait,
-            }),
+/// `unstarted` clusters wait for a place on the chip. `clusters` is not empty.
+pub(super) fn report(clusters: &[Stuck], global: &Global, unstarted: usize) -> Stop {
+    // Of the clusters of one device that are stuck at the same lines, the first stands for all.
+    let mut kinds: Vec<(Vec<Waiters>, usize)> = Vec::new();
+    for groups in clusters.iter().map(|cluster| cluster.waiters(global)) {
+        let key = |group: &Waiters| (group.cluster.program.device, group.site);
+        match kinds.iter_mut().find(|kind| kind.0.iter().map(key).eq(groups.iter().map(key))) {
+            Some(kind) => kind.1 += 1,
+            None => kinds.push((groups, 0)),
         }
     }
-    groups.sort_by_key(|group| group.suspicion);
-    let Some(cause) = groups.first() else {
+    let Some(cause) = kinds.iter().flat_map(|kind| &kind.0).min_by_key(|group| group.suspicion)
+    else {
+        let program = clusters[0].program;
         return Fault::new(Kind::Deadlock, "nothing can move")
             .at(&program.sites[program.site], Actor::Launch);
     };
@@ -69,35 +67,105 @@ pub(super) fn report(
     } else {
         Kind::Deadlock
     };
-    let fault = Fault::new(kind, format!("the kernel waits for ever for {}", cause.awaited));
-    let notes = groups.iter().map(|Waiters { first, warps, site, awaited, .. }| {
-        let ([x, y, z], site) = (first.block_id, &program.sites[*site]);
-        format!("warps {warps:?} of block ({x}, {y}, {z}) wait at {site} for {awaited}")
+    let mut fault = Fault::new(kind, format!("the kernel waits for ever for {}", cause.awaited));
+    let notes = kinds.iter().flat_map(|(groups, alike)| {
+        let others = (*alike > 0).then(|| format!("{alike} more clusters wait at the same lines"));
+        groups.iter().map(Waiters::note).chain(others)
     });
-    let signallers = match (cause.wait, order) {
-        (Some(Wait::Mbarrier { mbarrier, .. }), Some(order)) => {
-            order.signallers(mbarrier).collect()
+    fault = notes.chain(cause.signals()).fold(fault, Fault::with_note);
+    if unstarted > 0 && cause.suspicion == Suspicion::Poll {
+        fault = fault
+            .with_note(format!(
+                "{unstarted} clusters are not resident, and cannot start until one of these exits"
+            ))
+            .with_help(
+                "a block can wait only for resident ones: launch no more than the GPU holds",
+            );
+    }
+    let (program, mut actor) = (cause.cluster.program, cause.first.actor());
+    if program.device.count > 1 {
+        actor.place_on(program.device.index);
+    }
+    fault.at(&program.sites[cause.site], actor)
+}
+
+impl<'a> Stuck<'a> {
+    /// The likeliest cause comes first.
+    fn waiters(self, global: &Global) -> Vec<Waiters<'a>> {
+        let mut groups: Vec<Waiters> = Vec::new();
+        for (actor, warp) in self.warps.iter().enumerate() {
+            for path in &warp.paths {
+                let polled = path.wait.is_none().then(|| self.polled(actor, global)).flatten();
+                let (suspicion, awaited) =
+                    polled.unwrap_or_else(|| explain(self.program, self.units, warp, path));
+                let instruction = self.program.instructions.get(path.pc);
+                let site = instruction.map_or(self.program.site, |instruction| instruction.site);
+                match groups.iter_mut().find(|group| {
+                    (group.first.block, group.site, &group.awaited) == (warp.block, site, &awaited)
+                }) {
+                    Some(group) => group.warps.push(warp.index),
+                    None => groups.push(Waiters {
+                        cluster: self,
+                        first: warp,
+                        warps: vec![warp.index],
+                        site,
+                        suspicion,
+                        awaited,
+                        wait: path.wait,
+                    }),
+                }
+            }
         }
-        _ => Vec::new(),
-    };
-    let signals = signallers.into_iter().map(|side| {
-        let what = match side.route {
-            Route::Counted { .. } => "a copy delivered bytes to it",
-            Route::Posted { .. } => "a store delivered bytes to it",
-            Route::ThreadCopy => "a `cp.async` was tied to it",
-            Route::TensorCore { .. } => "the tensor core arrived on it",
-            _ => "it had an arrival",
+        groups.sort_by_key(|group| group.suspicion);
+        groups
+    }
+
+    /// The word of global memory that a warp keeps reading, if there is one.
+    fn polled(self, actor: usize, global: &Global) -> Option<(Suspicion, String)> {
+        let (_, buffer, bytes) = self.memory.polls.iter().find(|poll| poll.0 as usize == actor)?;
+        let word = global.bytes(*buffer)[bytes.clone()].iter().take(8);
+        let value = word.rfold(0, |all, &byte| (all << 8) | u64::from(byte));
+        let buffer = &self.program.global_buffers[*buffer];
+        let (index, name) = (global_element(buffer, bytes.start as i64), quoted(&buffer.name));
+        let awaited = format!("a signal on element {index:?} of {name}, which stays at {value}");
+        Some((Suspicion::Poll, awaited))
+    }
+}
+
+impl Waiters<'_> {
+    fn note(&self) -> String {
+        let Waiters { cluster: Stuck { program, .. }, first, warps, site, awaited, .. } = self;
+        let ([x, y, z], site) = (first.block_id, &program.sites[*site]);
+        let device = match program.device.count {
+            1 => String::new(),
+            _ => format!(" on device {}", program.device.index),
         };
-        format!(
-            "in this phase {what}, from {} at {}",
-            warps[side.warp as usize].actor(),
-            program.sites[side.site]
-        )
-    });
-    notes
-        .chain(signals)
-        .fold(fault, Fault::with_note)
-        .at(&program.sites[cause.site], cause.first.actor())
+        format!("warps {warps:?} of block ({x}, {y}, {z}){device} wait at {site} for {awaited}")
+    }
+
+    /// What the awaited mbarrier has had so far.
+    fn signals(&self) -> Vec<String> {
+        let Stuck { program, warps, memory, .. } = self.cluster;
+        let (Some(Wait::Mbarrier { mbarrier, .. }), Some(order)) = (self.wait, &memory.order)
+        else {
+            return Vec::new();
+        };
+        let signals = order.signallers(mbarrier).map(|side| {
+            let what = match side.route {
+                Route::Counted { .. } => "a copy delivered bytes to it",
+                Route::Posted { .. } => "a store delivered bytes to it",
+                Route::ThreadCopy => "a `cp.async` was tied to it",
+                Route::TensorCore { .. } => "the tensor core arrived on it",
+                _ => "it had an arrival",
+            };
+            format!(
+                "in this phase {what}, from {} at {}",
+                warps[side.warp as usize].actor(),
+                program.sites[side.site]
+            )
+        });
+        signals.collect()
+    }
 }
 
 fn explain(program: &Program, units: &Units, warp: &Warp, path: &Path) -> (Suspicion, String) {
@@ -124,7 +192,7 @@ fn explain(program: &Program, units: &Units, warp: &Warp, path: &Path) -> (Suspi
             }
             _ => spin(),
         },
-        None => spin(),
+        None | Some(Wait::Signal) => spin(),
         Some(Wait::NamedBarrier(id)) => {
             let (arrived, expected) = units.barriers.named_progress(warp.block, id);
             let [arrived, expected] = [arrived, expected].map(|warps| warps as usize * LANES);

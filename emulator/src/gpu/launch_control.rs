@@ -24,6 +24,10 @@ impl Backlog {
         Backlog((first..clusters).step_by(places as usize))
     }
 
+    pub fn remaining(&self) -> usize {
+        self.0.size_hint().0
+    }
+
     pub fn next(&mut self) -> Option<u64> {
         self.0.next()
     }

@@ -18,7 +18,7 @@ impl Step<'_, '_> {
         match op {
             MemoryOp::Load { dst, address, transfer } => self.load(dst, address, *transfer)?,
             MemoryOp::Store { src, address, transfer } => self.store(src, address, *transfer)?,
-            MemoryOp::Atomic { dst, address, transfer, update, operands } => {
+            MemoryOp::Atomic { dst, address, transfer, update, operands, .. } => {
                 let access = self.ordered_access(*transfer);
                 self.synchronize(address, *transfer, Order::acquire_at);
                 for lane in self.lanes() {
@@ -37,6 +37,9 @@ impl Step<'_, '_> {
             MemoryOp::StoreMatrix { src, address, layout } => {
                 return self.store_matrices(src, address, *layout);
             }
+        }
+        if let Some((ordering, observes)) = op.synchronization() {
+            self.tell(|order, warp| order.synchronize_clusters(warp, ordering, observes));
         }
         Ok(Flow::Next)
     }

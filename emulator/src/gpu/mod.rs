@@ -1,6 +1,6 @@
 //! The GPU executor.
 //!
-//! `grid` decides which clusters run, `cluster` which of their warps, and `warp` which lanes. `step`
+//! `grid` decides which clusters of which devices run, `cluster` which of their warps, and `warp` which lanes. `step`
 //! hands each instruction to the file of its family, and those reach data only through `memory`.
 
 mod access;
@@ -22,6 +22,8 @@ mod operand;
 mod order;
 mod print;
 mod registers;
+mod resident;
+mod signals;
 mod step;
 mod tcgen05;
 mod thread_async;
@@ -33,15 +35,16 @@ use tilesim_isa::gpu::Program;
 
 use crate::{Buffers, Fault, Kind, Options, Report, Stop};
 
-/// `buffers` must be those of `program.global_buffers`.
+/// Runs one program on each device. `buffers` must be those of their `global_buffers`: the inputs
+/// of one device after the other, and likewise the outputs.
 pub fn run(
-    program: &Program,
+    programs: &[Program],
     buffers: Buffers,
     options: &Options,
     report: &mut Report,
 ) -> Result<(), Stop> {
-    limits::check(program)?;
-    grid::run(program, memory::Global::new(program, buffers), options, report)
+    programs.iter().try_for_each(limits::check)?;
+    grid::run(programs, memory::Global::new(&programs[0], buffers), options, report)
 }
 
 #[cold]

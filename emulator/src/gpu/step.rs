@@ -41,6 +41,8 @@ pub(super) enum Wait {
     Warpgroup,
     TmemColumns(u32),
     PeerAllocation,
+    /// Other clusters get their turns before this signal is sent.
+    Signal,
 }
 
 /// What a cluster lends to its warps for a round.
@@ -123,6 +125,7 @@ impl<'s, 'a> Step<'s, 'a> {
                 order.fence(warp, *fence);
                 order.tick(warp);
             }),
+            Op::Memory(op) if self.holds_back(op) => return Ok(Flow::Blocked(Wait::Signal)),
             Op::Memory(op) => return self.load_or_store(op),
             Op::Warp(op) => return Ok(self.exchange(op)),
             Op::Barrier(op) => return self.barrier(op),

@@ -38,6 +38,7 @@ impl Script {
         };
         let program = Program {
             chip,
+            device: tilesim_isa::gpu::Device::ALONE,
             shape,
             instructions: Vec::new(),
             slots: 0,
@@ -65,7 +66,7 @@ impl Script {
             outputs: self.buffers.iter_mut().map(Vec::as_mut_slice).collect(),
         };
         let options = Options { checks: Checks::Off, ..Options::default() };
-        crate::gpu::run(&self.program, buffers, &options, &mut Report::default())?;
+        crate::gpu::run(&[self.program], buffers, &options, &mut Report::default())?;
         Ok(self.buffers)
     }
 

@@ -10,8 +10,16 @@ pub enum MemoryOp {
     Load { dst: Box<[Reg]>, address: Address, transfer: Transfer },
     /// `st`, with its registers laid out as a load's.
     Store { src: Box<[Reg]>, address: Address, transfer: Transfer },
-    /// `atom` and `red`: memory becomes `update(old, operands[0], operands[1])`.
-    Atomic { dst: Reg, address: Address, transfer: Transfer, update: AluOp, operands: [Reg; 2] },
+    /// `atom` and `red`: memory becomes `update(old, operands[0], operands[1])`. Only `atom`
+    /// `returns` the old value, and so only it can acquire.
+    Atomic {
+        dst: Reg,
+        address: Address,
+        transfer: Transfer,
+        update: AluOp,
+        operands: [Reg; 2],
+        returns: bool,
+    },
     /// `ldmatrix` (9.7.14.5.15). Each register needs the addresses of eight lanes.
     LoadMatrix { dst: Box<[Reg]>, address: Address, layout: MatrixLayout },
     /// `stmatrix` (9.7.14.5.16).
@@ -82,6 +90,18 @@ impl MemoryOp {
             MemoryOp::Load { transfer, .. } => transfer.ordering == Ordering::Weak,
             other => matches!(other, MemoryOp::LoadMatrix { .. }),
         }
+    }
+
+    /// Unless it is a weak access: its ordering, and whether the thread gets to see a value.
+    #[inline]
+    pub fn synchronization(&self) -> Option<(Ordering, bool)> {
+        let (transfer, observes) = match *self {
+            MemoryOp::Load { transfer, .. } => (transfer, true),
+            MemoryOp::Store { transfer, .. } => (transfer, false),
+            MemoryOp::Atomic { transfer, returns, .. } => (transfer, returns),
+            _ => return None,
+        };
+        (transfer.ordering != Ordering::Weak).then_some((transfer.ordering, observes))
     }
 
     /// Whether blocks may be talking to each other through this instruction.

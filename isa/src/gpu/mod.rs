@@ -6,6 +6,7 @@ pub mod address;
 pub mod alu;
 pub mod barrier;
 pub mod descriptor;
+mod device;
 mod element_layout;
 mod instruction;
 pub mod mbarrier;
@@ -20,6 +21,7 @@ pub mod warp;
 pub mod wgmma;
 
 pub use address::{Address, Space};
+pub use device::Device;
 pub use element_layout::ElementLayout;
 pub use instruction::{Guard, Instruction, Op, Reg, Role, Special, Uses};
 pub use program::{GlobalBuffer, Program, Shape, SharedBuffer, SharedId, TmemBuffer};

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use super::{ElementLayout, Instruction, Reg};
+use super::{Device, ElementLayout, Instruction, Reg};
 use crate::target::Gpu;
 use crate::{SiteId, Sites};
 
 #[derive(Clone, Debug)]
 pub struct Program {
     pub chip: &'static Gpu,
+    pub device: Device,
     pub shape: Shape,
     /// A warp exits when it runs past the last one.
     pub instructions: Vec<Instruction>,
@@ -20,7 +21,7 @@ pub struct Program {
     pub local_bytes: u32,
     /// Read-only bytes at [`super::address::PARAMETERS`], such as tensor maps.
     pub parameters: Vec<u8>,
-    /// The launch's inputs, then its outputs.
+    /// For each device of the launch, its inputs and then its outputs.
     pub global_buffers: Vec<GlobalBuffer>,
     pub shared_buffers: Vec<SharedBuffer>,
     pub tmem_buffers: Vec<TmemBuffer>,

@@ -10,22 +10,35 @@ use crate::{AccessKind, Buffers, Fault, Kind};
 
 const PAGE_BYTES: usize = 128;
 
-pub(in crate::gpu) struct Global<'a> {
+enum Buffer<'a> {
     /// A kernel that writes to an input writes to a copy.
-    inputs: Vec<Cow<'a, [u8]>>,
-    outputs: Vec<&'a mut [u8]>,
+    Input(Cow<'a, [u8]>),
+    Output(&'a mut [u8]),
+}
+
+/// The memory of all the devices of a launch.
+pub(in crate::gpu) struct Global<'a> {
+    buffers: Vec<Buffer<'a>>,
     /// Counts changes.
     version: u64,
 }
 
 impl<'a> Global<'a> {
-    pub fn new(program: &Program, Buffers { inputs, mut outputs }: Buffers<'a>) -> Self {
-        for (bytes, buffer) in outputs.iter_mut().zip(&program.global_buffers[inputs.len()..]) {
-            if !buffer.starts_defined {
-                bytes.fill(POISON);
+    pub fn new(program: &Program, Buffers { inputs, outputs }: Buffers<'a>) -> Self {
+        let devices = program.device.count;
+        let (input_count, output_count) = (inputs.len() / devices, outputs.len() / devices);
+        let (mut inputs, mut outputs) = (inputs.into_iter().map(Cow::from), outputs.into_iter());
+        let mut buffers = Vec::new();
+        for _ in 0..devices {
+            buffers.extend(inputs.by_ref().take(input_count).map(Buffer::Input));
+            for bytes in outputs.by_ref().take(output_count) {
+                if !program.global_buffers[buffers.len()].starts_defined {
+                    bytes.fill(POISON);
+                }
+                buffers.push(Buffer::Output(bytes));
             }
         }
-        Global { inputs: inputs.into_iter().map(Cow::Borrowed).collect(), outputs, version: 0 }
+        Global { buffers, version: 0 }
     }
 
     pub fn version(&self) -> u64 {
@@ -33,22 +46,22 @@ impl<'a> Global<'a> {
     }
 
     #[inline]
-    pub(super) fn bytes(&self, buffer: usize) -> &[u8] {
-        match self.inputs.get(buffer) {
-            Some(input) => input,
-            None => self.outputs[buffer - self.inputs.len()],
+    pub fn bytes(&self, buffer: usize) -> &[u8] {
+        match &self.buffers[buffer] {
+            Buffer::Input(bytes) => bytes,
+            Buffer::Output(bytes) => bytes,
         }
     }
 
     pub(super) fn is_pristine_input(&self, buffer: usize) -> bool {
-        matches!(self.inputs.get(buffer), Some(Cow::Borrowed(_)))
+        matches!(self.buffers[buffer], Buffer::Input(Cow::Borrowed(_)))
     }
 
     pub fn publish(&mut self, overlay: Overlay) {
         for page in overlay.pages {
-            let bytes = match page.buffer.checked_sub(self.inputs.len()) {
-                Some(output) => &mut *self.outputs[output],
-                None => self.inputs[page.buffer].to_mut(),
+            let bytes = match &mut self.buffers[page.buffer] {
+                Buffer::Input(bytes) => bytes.to_mut(),
+                Buffer::Output(bytes) => &mut **bytes,
             };
             let (bytes, mut rest) = (&mut bytes[page.start..], page.written);
             while rest != 0 {
@@ -184,4 +197,20 @@ pub(super) fn out_of_bounds(
         crate::finding::quoted(name)
     );
     Fault::new(Kind::OutOfBounds, message).in_buffer(name, Some(index))
+}
+
+#[cold]
+pub(super) fn unmapped(program: &Program, address: u64) -> Fault {
+    if program.device.is_multicast(address) {
+        return crate::gpu::illegal("only `multimem` and bulk stores can use a multimem address");
+    }
+    let message = format!("the address {address:#x} lies in none of the kernel's buffers");
+    let fault = Fault::new(Kind::OutOfBounds, message);
+    match program.device.count {
+        1 => fault,
+        count => fault.with_help(format!(
+            "if this is a remote reference or semaphore, check its device: the mesh has 0 to {}",
+            count - 1
+        )),
+    }
 }

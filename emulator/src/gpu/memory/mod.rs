@@ -39,6 +39,9 @@ pub(super) struct ClusterMemory {
     pub order: Option<Order>,
     /// `None` if checks are off.
     pub definedness: Option<Definedness>,
+    /// The warp, buffer and bytes of the latest synchronising reads of global memory, one for each
+    /// warp, which say what a spinning warp waits for.
+    pub polls: Vec<(u32, usize, Range<usize>)>,
 }
 
 impl ClusterMemory {
@@ -51,6 +54,7 @@ impl ClusterMemory {
             tensor: blocks.map(|_| TensorMemory::default()).collect(),
             local: vec![POISON; warps * LANES * program.local_bytes as usize],
             version: 0,
+            polls: Vec::new(),
             order,
         }
     }
@@ -125,10 +129,7 @@ impl<'a> Memory<'a> {
                 Ok(Pointer::Global { buffer, offset })
             }
             Region::Parameters { offset } => Ok(Pointer::Parameters { offset }),
-            _ => Err(Fault::new(
-                Kind::OutOfBounds,
-                format!("the address {address:#x} lies in none of the kernel's buffers"),
-            )),
+            _ => Err(global::unmapped(self.program, address)),
         }
     }
 
@@ -136,6 +137,10 @@ impl<'a> Memory<'a> {
     pub fn read(&mut self, access: Access, from: Pointer, bytes: &mut [u8]) -> Result<(), Fault> {
         let range = self.admit(access, AccessKind::Read, from, bytes.len())?;
         self.check_order(access, None, from, range.clone());
+        if let (true, Pointer::Global { buffer, .. }) = (access.atomic, from) {
+            self.own.polls.retain(|poll| poll.0 != access.actor);
+            self.own.polls.push((access.actor, buffer, range.clone()));
+        }
         self.fetch(from, range, bytes);
         Ok(())
     }
@@ -264,7 +269,7 @@ impl<'a> Memory<'a> {
         Ok(())
     }
 
-    /// `changed` is `None` for a read. Reads of an input that the cluster has not written are free.
+    /// `changed` is `None` for a read. Reads of the device's own unwritten inputs are free.
     #[inline]
     fn check_order(
         &mut self,
@@ -278,7 +283,8 @@ impl<'a> Memory<'a> {
             Pointer::Shared(at) => order.shared_bytes(access, changed, at, range.len()),
             Pointer::Global { buffer, .. }
                 if !self.global.is_pristine_input(buffer)
-                    || self.unpublished.has_written(buffer) =>
+                    || self.unpublished.has_written(buffer)
+                    || self.program.device.owner(buffer) != self.program.device.index =>
             {
                 order.global_bytes(access, changed, buffer, range);
             }

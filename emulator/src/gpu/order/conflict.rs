@@ -14,6 +14,9 @@ pub(in crate::gpu) enum Hazard {
     OlderWgmma,
     /// The two are in different clusters.
     OtherCluster,
+    OtherDevice,
+    /// An access to another device's memory is not ordered before that device's kernel ends.
+    OutlivesOwner,
     ProxyFence,
     /// A warp's first `wgmma` follows no `wgmma.fence`.
     WgmmaFence,

@@ -110,7 +110,7 @@ impl Order {
             granules(bytes.start as u64, bytes.len()),
             place,
         );
-        self.touches.add(access, changed.is_some(), buffer, bytes);
+        self.touch(access, changed, buffer, bytes);
     }
 
     /// A granule of tensor memory is 16 lanes of one column.

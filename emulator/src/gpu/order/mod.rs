@@ -6,9 +6,10 @@
 //! the waiter. Fences are timelines too, so they travel along barriers like everything else.
 //!
 //! The lanes of a warp are one actor, so races among them are missed. Order between clusters is
-//! judged more coarsely, in `launch`.
+//! judged in `launch`, with what `channels` knows of their semaphores.
 
 mod accumulators;
+mod channels;
 mod conflict;
 mod exits;
 mod launch;
@@ -23,7 +24,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tilesim_isa::SiteId;
 
 pub(super) use self::conflict::{Conflict, Hazard, Place, Side};
-pub(super) use self::launch::{LaunchOrder, Touches};
+pub(super) use self::launch::{ClusterId, Crossing, LaunchOrder, Touches};
 pub(super) use self::synchronization::Barrier;
 use super::access::Route;
 use crate::clock::Clock;
@@ -82,6 +83,8 @@ enum Stream {
     TmemStores {
         warp: u32,
     },
+    /// The releases into a word of global memory, by any cluster.
+    Channel(channels::Channel),
 }
 
 impl Stream {
@@ -165,6 +168,9 @@ pub(super) struct Order {
     unreleased: FxHashSet<(usize, u32)>,
     touches: Touches,
     visits: exits::Visits,
+    /// Lent for a turn, if clusters talk to each other.
+    link: Option<channels::Link>,
+    signalling: channels::Signalling,
     found: Found,
 }
 
@@ -207,6 +213,8 @@ impl Order {
             unreleased: FxHashSet::default(),
             touches: Touches::default(),
             visits: exits::Visits::default(),
+            link: None,
+            signalling: channels::Signalling::default(),
             found: Found::default(),
         }
     }

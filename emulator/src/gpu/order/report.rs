@@ -37,11 +37,17 @@ impl Conflict {
                 "a later `wgmma` was issued, and JAX documents that this awaits the earlier one, but it emits no wait",
                 "call `plgpu.wgmma_wait(1)` after the later `wgmma`",
             ),
-            Hazard::OtherCluster => (
+            Hazard::OtherCluster | Hazard::OtherDevice => {
+                let whose = if hazard == Hazard::OtherDevice { "device" } else { "block" };
+                let (why, help) = unsignalled(hazard, at, earlier);
+                let message = format!("{this} of {buffer} races with {that} of another {whose}");
+                (Kind::Race, message, why, help)
+            }
+            Hazard::OutlivesOwner => (
                 Kind::Race,
-                format!("{this} of {buffer} races with {that} of another block"),
-                "blocks of different clusters run in any order, or at once",
-                "give each block its own part of the array, or order them with a semaphore",
+                format!("{this} of another device's {buffer} may come after that device's kernel has ended"),
+                "a device goes on to use or free its buffers as soon as its own blocks have exited",
+                "signal a semaphore on that device when the access is over, and have it wait for that before it exits",
             ),
             Hazard::ProxyFence => (
                 Kind::MissingFence,
@@ -116,9 +122,18 @@ impl Conflict {
             action: action(hazard, side, is_first),
         };
         let [actor, other_actor] = actors;
+        let owner = match place {
+            Place::Global { buffer, .. } if program.device.count > 1 => {
+                Some(format!("the buffer is that of device {}", program.device.owner(buffer)))
+            }
+            _ => None,
+        };
         Finding {
             kind,
-            severity: if matches!(hazard, Hazard::OlderWgmma | Hazard::Spill) {
+            severity: if matches!(
+                hazard,
+                Hazard::OlderWgmma | Hazard::Spill | Hazard::OutlivesOwner
+            ) {
                 Severity::Warning
             } else {
                 Severity::Error
@@ -128,7 +143,7 @@ impl Conflict {
             other: other.map(|side| party(side, other_actor, false)),
             buffer: Some(name),
             index,
-            notes: vec![why.to_owned()],
+            notes: owner.into_iter().chain([why.to_owned()]).collect(),
             help: Some(help.to_owned()),
         }
     }
@@ -210,6 +225,25 @@ fn action(hazard: Hazard, side: Side, is_first: bool) -> String {
         },
     }
     .to_owned()
+}
+
+/// As [`unordered`], for accesses of different clusters.
+fn unsignalled(hazard: Hazard, later: Side, earlier: Side) -> (&'static str, &'static str) {
+    let is_store = |side: Side| side.writes && matches!(side.route, Route::Bulk { .. });
+    let why = match hazard {
+        Hazard::OtherDevice => "devices run at their own pace, and no semaphore orders the two",
+        _ => "blocks of different clusters run in any order, or at once",
+    };
+    let help = match hazard {
+        _ if is_store(earlier) != is_store(later) => {
+            "call `plgpu.wait_smem_to_gmem(0)`, without `wait_read_only`, then signal a semaphore that the other side waits on"
+        }
+        Hazard::OtherDevice => {
+            "have one side call `pl.semaphore_signal` after its access, and the other `pl.semaphore_wait` before its own"
+        }
+        _ => "give each block its own part of the array, or order them with a semaphore",
+    };
+    (why, help)
 }
 
 /// Why the earlier access need not be over, and what would make it so.

@@ -96,7 +96,10 @@ impl Order {
                 let state = &mut self.warps[warp as usize];
                 state.taken_over.clone_from(&state.clock);
             }
-            Fence::Memory | Fence::MbarrierInit => self.release_mbarriers(warp),
+            Fence::Memory | Fence::MbarrierInit => {
+                self.signalling.has_fenced |= fence == Fence::Memory;
+                self.release_mbarriers(warp);
+            }
         }
     }
 
@@ -113,7 +116,6 @@ impl Order {
         if let Some(released) = self.barriers.atomics.get(&(address / 4 % ATOMIC_CLASSES)) {
             self.warps[warp as usize].clock.join(released);
         }
-        self.touches.acquire();
     }
 
     pub fn release_at(&mut self, warp: u32, address: u64) {
@@ -122,7 +124,6 @@ impl Order {
             .entry(address / 4 % ATOMIC_CLASSES)
             .or_default()
             .join(&self.warps[warp as usize].clock);
-        self.touches.release();
         self.release_mbarriers(warp);
     }
 

@@ -44,21 +44,23 @@ impl Step<'_, '_> {
                     let (window, src) = (self.window(dst, lane)?, self.shared_pointer(src, lane)?);
                     let (footprint, access) =
                         (window.footprint(src)?, self.copy_access(None, lane)?);
-                    let Context { memory, units, .. } = &mut **self;
-                    footprint.gather(
-                        memory.read_shared(access, src.block, src.origin, &footprint)?,
-                        &mut units.staging,
-                    );
-                    let marks = memory
-                        .definedness()
-                        .and_then(|definedness| definedness.load_chunks(access, src, &footprint));
-                    window.write(
-                        memory,
-                        Access { atomic: reduction.is_some(), ..access },
-                        &mut units.staging,
-                        marks.as_deref(),
-                        *reduction,
-                    )?;
+                    let Context { memory, units, program, .. } = &mut **self;
+                    for window in window.replicas(program.device) {
+                        footprint.gather(
+                            memory.read_shared(access, src.block, src.origin, &footprint)?,
+                            &mut units.staging,
+                        );
+                        let marks = memory.definedness().and_then(|definedness| {
+                            definedness.load_chunks(access, src, &footprint)
+                        });
+                        window.write(
+                            memory,
+                            Access { atomic: reduction.is_some(), ..access },
+                            &mut units.staging,
+                            marks.as_deref(),
+                            *reduction,
+                        )?;
+                    }
                 }
                 TmaOp::Copy { dst, src, bytes, completion } => {
                     self.bulk_copy(dst, src, *bytes, completion.as_ref(), None, lane)?
@@ -129,8 +131,23 @@ impl Step<'_, '_> {
         reducer: Option<Reducer>,
         lane: usize,
     ) -> Result<(), Fault> {
-        let [dst, src] =
-            [dst, src].map(|address| self.pointer(address, lane)?.aligned(16, "a bulk copy"));
+        for address in self.program.device.destinations(self.registers.get(dst.base, lane)) {
+            let ends = [self.memory.resolve(dst, address, lane)?, self.pointer(src, lane)?];
+            self.bulk_copy_between(ends, bytes, completion, reducer, lane)?;
+        }
+        Ok(())
+    }
+
+    /// The destination comes first.
+    fn bulk_copy_between(
+        &mut self,
+        ends: [Pointer; 2],
+        bytes: Reg,
+        completion: Option<&Completion>,
+        reducer: Option<Reducer>,
+        lane: usize,
+    ) -> Result<(), Fault> {
+        let [dst, src] = ends.map(|end| end.aligned(16, "a bulk copy"));
         let (dst, src, bytes, access) =
             (dst?, src?, self.word(bytes, lane), self.copy_access(completion, lane)?);
         if bytes % 16 != 0 || bytes > MAX_COPY_BYTES {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use tilesim_isa::gpu::Device;
 use tilesim_isa::gpu::tma::{MAX_RANK, Reduction, TensorMap, TmaType};
 
 use crate::gpu::access::Access;
@@ -57,6 +58,12 @@ impl Window {
 
     fn rows(&self) -> u64 {
         self.picked_rows.map_or(self.map.rows(), |rows| rows.len() as u64)
+    }
+
+    /// The window itself, or one for each device if the tensor has a multimem address.
+    pub fn replicas(&self, device: Device) -> impl Iterator<Item = Window> {
+        let addresses = device.destinations(self.map.address);
+        addresses.map(|address| Window { map: TensorMap { address, ..self.map }, ..*self })
     }
 
     /// Where the box's data lies in shared memory.

@@ -61,6 +61,7 @@ pub struct Builder {
     pub site: SiteId,
     pub shape: Shape,
     chip: &'static Gpu,
+    pub device: tilesim_isa::gpu::Device,
     instructions: Vec<Instruction>,
     /// By virtual slot.
     definitions: Vec<Definition>,
@@ -85,6 +86,7 @@ impl Builder {
         Builder {
             chip,
             site: SiteId::UNKNOWN,
+            device: tilesim_isa::gpu::Device::ALONE,
             shape: Shape { grid: [1; 3], cluster: [1; 3], block: [1; 3], shared_bytes: 0 },
             instructions: Vec::new(),
             definitions: Vec::new(),

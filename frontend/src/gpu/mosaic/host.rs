@@ -3,9 +3,10 @@
 //! Buffers have fixed addresses, so all of it folds to constants while it is being lowered.
 
 use tilesim_isa::gpu::Swizzle;
-use tilesim_isa::gpu::address::{PARAMETERS, global_base};
+use tilesim_isa::gpu::address::PARAMETERS;
 use tilesim_isa::gpu::tma::{Im2col, MAX_RANK, TensorMap, TensorMapError, TmaType};
 
+use super::peers::mappable;
 use super::{Lowered, Lowering, Refusal, Scalar, attribute, exactly, invalid, unsupported};
 use crate::Launch;
 use crate::mlir::{Attribute, Operation};
@@ -42,6 +43,12 @@ impl Host {
         Ok(STACK_START + start)
     }
 
+    pub fn allocate_with(&mut self, contents: &[u8]) -> Lowered<u64> {
+        let address = self.allocate(contents.len() as u64)?;
+        self.bytes(address, contents.len())?.copy_from_slice(contents);
+        Ok(address)
+    }
+
     pub fn bytes(&mut self, address: u64, count: usize) -> Lowered<&mut [u8]> {
         let from = usize::try_from(address.wrapping_sub(STACK_START))
             .ok()
@@ -63,20 +70,13 @@ impl Host {
 }
 
 impl<'m, 't> Lowering<'m, 't> {
-    /// Its arguments are a stream and a table of the buffers: all inputs, then all outputs.
+    /// Its arguments are a stream and a table of the buffers.
     pub(super) fn host_function(&mut self, launch: &Launch) -> Lowered {
         let mut bodies = self.module.functions().flat_map(|function| &function.regions);
         let Some(body) = bodies.find(|body| !body.operations.is_empty()) else {
             return invalid("there is no host function");
         };
-        let (inputs, buffers) = (launch.inputs.len(), launch.inputs.len() + launch.outputs.len());
-        let table = self.host.allocate(8 * buffers as u64)?;
-        for (index, entry) in
-            self.host.bytes(table, 8 * buffers)?.as_chunks_mut().0.iter_mut().enumerate()
-        {
-            *entry = global_base(launch.alias_of(index).map_or(index, |output| inputs + output))
-                .to_le_bytes();
-        }
+        let table = self.argument_table(launch)?;
         let arguments = [0, table].map(|address| self.builder.constant(address, 64));
         self.bind(&body.arguments, &arguments)?;
         self.region(body)?;
@@ -191,7 +191,7 @@ impl<'m, 't> Lowering<'m, 't> {
         let strides =
             strides.map(|stride| (stride / per_element).saturating_mul(dtype.bytes().into()));
         Ok((
-            TensorMap { sizes, strides, swizzle, ..TensorMap::new(dtype, rank, address) },
+            TensorMap { sizes, strides, swizzle, ..TensorMap::new(dtype, rank, mappable(address)) },
             per_element,
         ))
     }

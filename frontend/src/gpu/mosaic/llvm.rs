@@ -17,6 +17,7 @@ impl<'m, 't> Lowering<'m, 't> {
     pub(super) fn llvm(&mut self, name: &str, op: &Operation) -> Lowered<Vec<Scalar>> {
         Ok(match name {
             "inline_asm" => self.inline_asm(op)?,
+            "call" => self.nvshmem_call(op)?,
             "call_intrinsic" => self.intrinsic(op)?,
             "intr.assume" => Vec::new(),
             "mlir.undef" | "mlir.poison" | "mlir.zero" => self.zeros(&self.result_widths(op)?),

@@ -16,12 +16,13 @@ mod math;
 mod memory;
 mod memref;
 mod nvvm;
+mod peers;
 mod vector;
 
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use tilesim_isa::gpu::{GlobalBuffer, Program, SharedBuffer, TmemBuffer};
+use tilesim_isa::gpu::{Device, GlobalBuffer, Program, SharedBuffer, TmemBuffer};
 use tilesim_isa::target::Gpu;
 
 use super::builder::{Builder, Scalar, Variable};
@@ -32,10 +33,26 @@ use crate::{Array, Error, Launch, Scratch, ScratchMemory, ptx};
 /// Far beyond any kernel that a device compiler would finish.
 const MAX_INSTRUCTIONS: usize = 1 << 22;
 
-pub fn lower(launch: &Launch, chip: &'static Gpu) -> Result<Program, Error> {
+/// A program for each of the devices that run the launch together.
+pub fn lower(launch: &Launch, chip: &'static Gpu) -> Result<Vec<Program>, Error> {
     let module = Module::parse(&launch.module, &launch.call_site)?;
+    let (count, buffers) = (launch.devices(), launch.inputs.len() + launch.outputs.len());
+    if count.saturating_mul(buffers) > Device::MAX_BUFFERS {
+        let what = format!("launches with more than {} buffers", Device::MAX_BUFFERS);
+        return Err(module.unsupported(module.root.site, what));
+    }
+    let devices = (0..count).map(|index| Device { index, count, buffers });
+    devices.map(|device| lower_for(device, &module, launch, chip)).collect()
+}
+
+fn lower_for(
+    device: Device,
+    module: &Module,
+    launch: &Launch,
+    chip: &'static Gpu,
+) -> Result<Program, Error> {
     let mut lowering = Lowering {
-        module: &module,
+        module,
         builder: Builder::new(chip),
         values: vec![None; module.value_count()],
         casts: FxHashMap::default(),
@@ -46,6 +63,7 @@ pub fn lower(launch: &Launch, chip: &'static Gpu) -> Result<Program, Error> {
         shared_buffers: Vec::new(),
         local_bytes: 0,
     };
+    lowering.builder.device = device;
     lowering.host_function(launch).map_err(|refusal| lowering.locate(&module.root, refusal))?;
     lowering.builder.contract().map_err(|site| {
         module.unsupported(site, "a sum that fuses with a product only if its loop is unrolled")
@@ -55,17 +73,18 @@ pub fn lower(launch: &Launch, chip: &'static Gpu) -> Result<Program, Error> {
     let code = builder.finish();
     Ok(Program {
         chip,
+        device,
         shape,
         instructions: code.instructions,
         slots: code.slots,
         constants: code.constants,
         local_bytes,
         parameters: host.parameters,
-        global_buffers: global_buffers(launch),
+        global_buffers: (0..device.count).flat_map(|_| global_buffers(launch)).collect(),
         shared_buffers,
         tmem_buffers: tmem_buffers(launch),
         site: module.root.site,
-        sites: module.sites,
+        sites: module.sites.clone(),
     })
 }
 
@@ -76,11 +95,14 @@ fn global_buffers(launch: &Launch) -> Vec<GlobalBuffer> {
         shape: array.shape.clone(),
         starts_defined,
     };
-    let is_aliased = |output| launch.aliases.iter().any(|pair| pair.1 == output);
+    let has_contents = |output| {
+        launch.aliases.iter().any(|pair| pair.1 == output)
+            || (launch.has_barrier_semaphores() && output + 1 == launch.outputs.len())
+    };
     let inputs =
         launch.inputs.iter().enumerate().map(|(at, array)| buffer("input", at, array, true));
     let outputs = launch.outputs.iter().enumerate();
-    inputs.chain(outputs.map(|(at, array)| buffer("output", at, array, is_aliased(at)))).collect()
+    inputs.chain(outputs.map(|(at, array)| buffer("output", at, array, has_contents(at)))).collect()
 }
 
 fn tmem_buffers(launch: &Launch) -> Vec<TmemBuffer> {

@@ -51,6 +51,7 @@ impl Lowering<'_, '_> {
                 transfer: Transfer { bytes: size, alignment, ordering },
                 update,
                 operands: [first.reg, second.reg],
+                returns,
             }))?;
             olds.push(old);
         }

@@ -11,6 +11,7 @@ mod mbarrier;
 mod memory;
 mod mma_sync;
 mod modifiers;
+mod multimem;
 mod operands;
 mod sync;
 mod tcgen05;
@@ -218,6 +219,7 @@ impl<'p> Lowering<'_, 'p> {
             "ld" | "st" => self.load_or_store(name == "ld", m, operands),
             "atom" | "red" => self.atomic(name == "atom", m, operands),
             "ldmatrix" | "stmatrix" => self.matrix_transfer(name == "ldmatrix", m, operands),
+            "multimem" => self.multimem(m, operands),
             "cvta" => self.cvta(m, operands),
             "mapa" => self.mapa(m, operands),
             "shfl" => self.shuffle(m, operands),

@@ -7,6 +7,7 @@ use tilesim_isa::number::Float;
 
 use super::{Lowered, unknown_form};
 
+#[derive(Clone)]
 pub(super) struct Modifiers<'p>(Vec<&'p str>);
 
 impl<'p> Modifiers<'p> {

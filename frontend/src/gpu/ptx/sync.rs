@@ -149,6 +149,10 @@ impl Lowering<'_, '_> {
         let fence = if m.take("mbarrier_init") {
             Fence::MbarrierInit
         } else if m.take("proxy") {
+            // It orders a multimem address with the plain ones, which are one and the same here.
+            if m.take("alias") {
+                return Ok(());
+            }
             m.require(&[("async", ()), ("async::generic", ())])?;
             let shared_only =
                 m.take_any(&["shared::cta", "shared::cluster"]).is_some() || restricted;

@@ -1,0 +1,108 @@
+"""Describes a kernel as a `Launch`, and emits the callback that runs it on XLA's buffers."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tilesim._ctrl_c import shield
+from tilesim._findings import unsupported
+from tilesim._jax.lines import Source, call_site, current_source
+from tilesim._jax.private import callbacks, hlo
+from tilesim._launch import Array, Execute, Launch, MeshAxis, Share, Target
+
+_BARRIER_SEMAPHORES = Array("int32", (1024,), "the barrier semaphores", None)
+
+
+def describe(
+    ctx: Any,
+    target: Target,
+    name: str,
+    module: str,
+    aliases: Sequence[tuple[int, int]],
+    settings: Mapping[str, Any],
+    *,
+    communicates: bool,
+) -> Launch:
+    source, mesh = current_source.get() or Source(), _mesh(ctx)
+    params = {key: value for key, value in settings.items() if value is not None}
+    communicates = communicates and math.prod(mesh.values()) > 1
+    if communicates and not _has_own_number(ctx):
+        what = "a kernel that communicates under a `shard_map` over only some of the mesh's axes"
+        raise unsupported(what, call_site())
+    names = dict(enumerate(source.output_names))
+    if source.outputs is not None:
+        names |= {output: "the semaphores" for _, output in aliases if output >= source.outputs}
+    outputs = _arrays(ctx.avals_out, names)
+    if communicates and target.family == "GPU" and "collective_id" in params:
+        outputs += (_BARRIER_SEMAPHORES,)
+    return Launch(
+        target=target.name,
+        name=source.name or name,
+        module=module,
+        inputs=_arrays(ctx.avals_in, dict(enumerate(source.input_names))),
+        outputs=outputs,
+        aliases=tuple(aliases),
+        call_site=call_site(),
+        function_sites=source.function_sites,
+        compiler_params=params,
+        mesh=tuple(MeshAxis(str(axis), size) for axis, size in mesh.items()),
+        communicates=communicates,
+        scratch=source.names.scratch(),
+    )
+
+
+def emit(ctx: Any, operands: Sequence[Any], launch: Launch, execute: Execute) -> Any:
+    aliased, count = dict(launch.aliases), len(operands)
+    if is_numbered := _has_own_number(ctx):
+        operands = [*operands, hlo.partition_id()]
+        ctx = ctx.replace(avals_in=[*ctx.avals_in, jax.core.ShapedArray((), np.uint32)])
+
+    def callback(_: Any, outputs: Sequence[Any], *inputs: Any) -> None:
+        device = int(np.asarray(inputs[-1])) if is_numbered else None
+        input_bytes = [b"" if i in aliased else _bytes(x) for i, x in enumerate(inputs[:count])]
+        execute(device, Share(input_bytes, [_bytes(x) for x in outputs]))
+
+    results = callbacks._buffer_callback_lowering(
+        ctx,
+        *operands,
+        callback=callback,
+        in_tree=jax.tree.structure(((0,) * len(operands), {})),
+        out_tree=jax.tree.structure([0] * len(ctx.avals_out)),
+        # Any kernel may print or fail, but XLA cannot partition a call with side effects.
+        has_side_effect=getattr(ctx.module_context.axis_context, "num_devices", 1) == 1,
+        input_output_aliases=launch.aliases,
+        command_buffer_compatible=False,
+    )
+    # XLA would turn a KeyboardInterrupt that is raised in a callback into its own error.
+    shield(ctx.module_context.host_callbacks[-1])
+    return results
+
+
+def _mesh(ctx: Any) -> Mapping[Any, int]:
+    axis_context = ctx.module_context.axis_context
+    return dict(axis_context.mesh.shape) if hasattr(axis_context, "mesh") else {}
+
+
+def _has_own_number(ctx: Any) -> bool:
+    """Whether each of several devices runs the kernel, and XLA can tell it which one it is."""
+    mesh = _mesh(ctx)
+    return math.prod(mesh.values()) > 1 and set(mesh) <= ctx.module_context.axis_context.manual_axes
+
+
+def _arrays(avals: Sequence[Any], names: Mapping[int, str | None]) -> tuple[Array, ...]:
+    arrays = []
+    for index, aval in enumerate(avals):
+        space = aval.memory_space
+        pinned = None if space in (None, jax.memory.Space.Device) else str(space)
+        arrays.append(Array(str(aval.dtype), tuple(aval.shape), names.get(index), pinned))
+    return tuple(arrays)
+
+
+def _bytes(buffer: Any) -> memoryview:
+    """XLA's own memory. NumPy claims a byte for each element even if they are packed."""
+    array = np.asarray(buffer)
+    size = math.ceil(array.size * jax.dtypes.itemsize_bits(array.dtype) / 8)
+    return array.reshape(-1).view(np.uint8)[:size].data

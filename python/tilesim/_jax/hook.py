@@ -1,0 +1,275 @@
+"""Swaps JAX's kernels for calls into the emulator.
+
+JAX's own GPU or TPU lowering is registered for the CPU. It runs to its end, with every check that
+it makes, and the custom call that it emits is swapped for a callback.
+"""
+
+import contextlib
+import threading
+import types
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+from unittest import mock
+
+import jax
+import numpy as np
+
+from tilesim._findings import unsupported
+from tilesim._jax import callback
+from tilesim._jax.lines import PACKAGE, call_site, definition_site, line_patches, lowering
+from tilesim._jax.naming import naming_patches
+from tilesim._jax.private import (
+    KNOWN_VERSIONS,
+    dispatch,
+    gpu,
+    gpu_attention,
+    gpu_rules,
+    ir,
+    mlir,
+    mpmd,
+    pallas_call,
+    sources,
+    tpu,
+    tpu_rules,
+)
+from tilesim._launch import Execute, Launch, Target
+
+_CUDA_VERSION = 13000
+_TPU_PARAMS = (
+    "vmem_limit_bytes",
+    "collective_id",
+    "internal_scratch_in_bytes",
+    "disable_bounds_checks",
+    "disable_semaphore_checks",
+    "skip_device_barrier",
+    "flags",
+)
+
+# Taken once, so that an inner block never wraps the outer block's patches.
+_gpu_custom_call = gpu._mosaic_gpu_lowering_rule
+_tpu_custom_call = tpu._tpu_custom_call_lowering
+_serialize_tpu_module = tpu._lower_mosaic_module_to_asm
+_ABSENT = property()  # Reading it raises AttributeError.
+_DEVICE_FACTS = ("compute_capability", "core_count", "shared_memory_per_block_optin", "num_cores")
+
+_patching = threading.RLock()
+"""Patches hold for the whole process, so blocks must nest, which only one thread can promise."""
+
+
+class Hook:
+    """Passes each kernel that JAX lowers to `prepare`, and calls the result to run it."""
+
+    def __init__(self, target: Target, prepare: Callable[[Launch], Execute]) -> None:
+        self._target = target
+        self._prepare = prepare
+        self._tpu_modules: dict[bytes, str] = {}
+        self._has_kernels = False
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        if jax.__version__ not in KNOWN_VERSIONS:
+            warnings.warn(
+                f"tilesim is tested with JAX {', '.join(KNOWN_VERSIONS)}, not {jax.__version__}",
+                stacklevel=5,
+            )
+        with contextlib.ExitStack() as stack:
+            if not _patching.acquire(blocking=False):
+                raise RuntimeError("another thread has a tilesim.emulate block open")
+            stack.callback(_patching.release)
+            stack.callback(_clear_caches)
+            for patch in self._patches():
+                stack.enter_context(patch)
+            _clear_caches()
+            yield
+
+    def wait_for_launches(self) -> None:
+        """Waits even for computations whose results the program has dropped."""
+        if not self._has_kernels:
+            return
+        # A CPU device runs computations in the order of their dispatch.
+        with jax.core.eval_context(), jax.set_mesh(None), jax.transfer_guard("allow"):
+            mesh = jax.sharding.Mesh(np.array(jax.local_devices(backend="cpu")), ("all",))
+            everywhere = jax.NamedSharding(mesh, jax.sharding.PartitionSpec())
+            _marker(jax.device_put(np.int32(0), everywhere)).block_until_ready()
+        _drop_failed_tokens()
+
+    def _patches(self) -> Iterator[contextlib.AbstractContextManager[Any]]:
+        facts: dict[str, Any] = dict.fromkeys(_DEVICE_FACTS, _ABSENT) | dict(self._target.device)
+        yield mock.patch.multiple(jax.Device, create=True, **facts)
+        if self._target.family == "GPU":
+            cuda = types.SimpleNamespace(cuda_runtime_get_version=lambda: _CUDA_VERSION)
+            yield mock.patch.object(gpu_attention, "cuda_versions", cuda)
+        yield mock.patch.object(gpu, "_mosaic_gpu_lowering_rule", self._gpu_kernel)
+        yield mock.patch.object(tpu, "_lower_mosaic_module_to_asm", self._keep_tpu_module)
+        yield mock.patch.object(tpu, "_tpu_custom_call_lowering", self._tpu_kernel)
+        yield from line_patches()
+        yield from naming_patches()
+        yield _on_cpu(gpu.mosaic_gpu_p, self._gpu_kernel)
+        yield _on_cpu(tpu.tpu_custom_call_p, self._tpu_kernel)
+        yield _on_cpu(pallas_call.pallas_call_p, self._pallas_call)
+        yield _on_cpu(mpmd.mpmd_map_p, self._mpmd_map)
+
+    def _pallas_call(self, ctx: Any, *operands: Any, **params: Any) -> Any:
+        if params["interpret"]:
+            return mlir._lowerings[pallas_call.pallas_call_p].rule(ctx, *operands, **params)
+        spaces = [getattr(ref.aval, "memory_space", None) for ref in params["jaxpr"].invars]
+        self._require_family_of(params["compiler_params"], *spaces)
+        if self._target.family == "TPU":
+            rule = tpu_rules.pallas_call_tpu_lowering_rule
+        elif _is_for_mosaic_gpu(params["compiler_params"]):
+            rule = gpu_rules.pallas_call_lowering
+        else:
+            raise unsupported("Pallas's Triton backend, which this call selects", call_site())
+        grid = params["grid_mapping"]
+        sites = {
+            f"transform_{index}": definition_site(block.index_map_jaxpr.jaxpr)
+            for index, block in enumerate(grid.block_mappings)
+        }
+        with lowering(ctx, params["jaxpr"], params["name"], grid.num_dynamic_grid_bounds, sites):
+            return rule(ctx, *operands, **params)
+
+    def _mpmd_map(self, ctx: Any, *operands: Any, **params: Any) -> Any:
+        if params["interpret"]:
+            return mlir._lowerings[mpmd.mpmd_map_p].rule(ctx, *operands, **params)
+        self._require_family_of(params["compiler_params"], *params["meshes"])
+        is_gpu = self._target.family == "GPU"
+        rule = mpmd._mpmd_map_mgpu_lowering if is_gpu else mpmd._mpmd_map_tpu_lowering
+        with lowering(ctx, params["jaxprs"][0], params["name"], 0, {}):
+            return rule(ctx, *operands, **params)
+
+    def _require_family_of(self, *settings: object) -> None:
+        for setting in settings:
+            if (module := type(setting).__module__).startswith("jax._src.pallas.mosaic."):
+                self._require_family("TPU")
+            elif module.startswith(("jax._src.pallas.mosaic_gpu.", "jax._src.pallas.triton.")):
+                self._require_family("GPU")
+
+    def _require_family(self, family: str) -> None:
+        if family != self._target.family:
+            raise ValueError(
+                f"the kernel called at {call_site()} is for a {family}, "
+                f"but tilesim is emulating {self._target.name}, a {self._target.family}"
+            )
+
+    def _gpu_kernel(self, ctx: Any, *operands: Any, **params: Any) -> Any:
+        if not _is_for_cpu(ctx):
+            return _gpu_custom_call(ctx, *operands, **params)
+        self._require_family("GPU")
+        with mock.patch.dict(gpu.KNOWN_KERNELS):
+            _check_only(_gpu_custom_call, ctx, operands, params)
+        # In-out arrays are the last operands and the last results.
+        inouts = range(-len(params["inout_types"]), 0)
+        aliases = [(len(operands) + i, len(ctx.avals_out) + i) for i in inouts]
+        aliases += params.get("input_output_aliases", ())
+        module = params["module"]
+        name = next(
+            op.attributes["sym_name"].value.removesuffix("_mosaic_gpu")
+            for op in reversed(list(module.body))
+            if op.operation.name == "func.func"
+        )
+        settings = {key: params.get(key) for key in ("collective_id", "skip_device_barrier")}
+        text, communicates = _generic_text(module), gpu._has_communication(module)
+        return self._emit(ctx, operands, name, text, aliases, settings, communicates)
+
+    def _keep_tpu_module(self, module: Any, **options: Any) -> Any:
+        serialized = _serialize_tpu_module(module, **options)
+        self._tpu_modules[serialized[0]] = _generic_text(module)
+        return serialized
+
+    def _tpu_kernel(self, ctx: Any, *operands: Any, **params: Any) -> Any:
+        if not _is_for_cpu(ctx):
+            return _tpu_custom_call(ctx, *operands, **params)
+        self._require_family("TPU")
+        _check_only(_tpu_custom_call, ctx, operands, params)
+        config = params["config"]
+        if (module := self._tpu_modules.get(config.lowered_module_asm)) is None:
+            raise unsupported("a TPU module serialised outside this `emulate` block", call_site())
+        settings = {key: getattr(config, key, None) for key in _TPU_PARAMS}
+        name = params["kernel_name"] or "kernel"
+        return self._emit(ctx, operands, name, module, params["input_output_aliases"], settings)
+
+    def _emit(
+        self,
+        ctx: Any,
+        operands: Sequence[Any],
+        name: str,
+        module: str,
+        aliases: Sequence[tuple[int, int]],
+        settings: Mapping[str, Any],
+        communicates: bool = False,
+    ) -> Any:
+        launch = callback.describe(
+            ctx, self._target, name, module, aliases, settings, communicates=communicates
+        )
+        execute = self._prepare(launch)
+        self._has_kernels = True
+        return callback.emit(ctx, operands, launch, execute)
+
+
+@jax.jit
+def _marker(value: jax.Array) -> jax.Array:
+    return value + 1
+
+
+def _clear_caches() -> None:
+    jax.clear_caches()
+    sources._exclude_path_regex.cache_clear()
+    sources.is_user_filename.cache_clear()
+    sources.user_frame.cache_clear()
+
+
+def _drop_failed_tokens() -> None:
+    """JAX would raise a failed launch's error again at each later effect, and at exit."""
+    ordered = dispatch.runtime_tokens.current_tokens
+    for tokens in (ordered, dispatch.runtime_tokens.output_runtime_tokens):
+        for key, token in list(tokens.items()):
+            try:
+                token.block_until_ready()
+            except jax.errors.JaxRuntimeError as error:
+                if PACKAGE in str(error):
+                    del tokens[key]
+
+
+@contextlib.contextmanager
+def _on_cpu(primitive: Any, rule: Callable[..., Any]) -> Iterator[None]:
+    """Touches one entry only: modules imported meanwhile register rules of their own."""
+    rules = mlir._platform_specific_lowerings["cpu"]
+    previous = rules.get(primitive)
+    mlir.register_lowering(primitive, rule, platform="cpu")
+    try:
+        yield
+    finally:
+        del rules[primitive]
+        if previous is not None:
+            rules[primitive] = previous
+
+
+def _is_for_cpu(ctx: Any) -> bool:
+    return tuple(ctx.platforms or ctx.module_context.platforms) == ("cpu",)
+
+
+def _is_for_mosaic_gpu(compiler_params: object) -> bool:
+    """Whether JAX would give a `pallas_call` to Mosaic GPU, which it did until 0.12."""
+    if not hasattr(gpu_rules, "pallas_call_lowering"):
+        return False
+    if compiler_params is None:
+        return bool(getattr(jax.config, "jax_pallas_use_mosaic_gpu", False))
+    return isinstance(compiler_params, gpu_rules.gpu_core.CompilerParams)
+
+
+def _check_only(
+    rule: Callable[..., Any], ctx: Any, operands: Sequence[Any], params: Mapping[str, Any]
+) -> None:
+    """Runs a lowering rule for the errors that it raises, and drops what it emits."""
+    scratch = ir.Module.create()
+    try:
+        with ir.InsertionPoint(scratch.body):
+            rule(ctx, *operands, **params)
+    finally:
+        for op in reversed(list(scratch.body)):
+            op.erase()
+
+
+def _generic_text(module: Any) -> str:
+    return str(module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True))

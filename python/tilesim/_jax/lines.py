@@ -1,0 +1,126 @@
+"""Finds the user's own line for each operation of a kernel, and for its call."""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+from unittest import mock
+
+from tilesim._jax.private import gpu, ir, mlir, sources
+from tilesim._launch import Site
+from tilesim._names import Names
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+# Taken once, so that an inner block never wraps the outer block's patches.
+_build_gpu_module = gpu._kernel_to_module
+_user_context = sources.user_context
+_location = mlir.source_info_to_location
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """What a Pallas kernel's jaxpr knows and its module does not."""
+
+    name: str | None = None
+    input_names: Sequence[str | None] = ()
+    output_names: Sequence[str | None] = ()
+    function_sites: Mapping[str, Site] = dataclasses.field(default_factory=dict)
+    outputs: int | None = None
+    """How many the user asked for. Pallas adds its semaphores and its profile after them."""
+    names: Names = dataclasses.field(default_factory=Names)
+
+
+current_source: contextvars.ContextVar[Source | None] = contextvars.ContextVar(
+    "source", default=None
+)
+_user_traceback: contextvars.ContextVar[Any] = contextvars.ContextVar("traceback", default=None)
+"""Of the innermost equation being lowered that the user wrote."""
+
+
+def line_patches() -> Iterator[contextlib.AbstractContextManager[Any]]:
+    yield mock.patch.object(sources, "_exclude_paths", [*sources._exclude_paths, PACKAGE])
+    yield mock.patch.object(sources, "user_context", _tracking_user_context)
+    yield mock.patch.object(mlir, "source_info_to_location", _inherited_location)
+    yield mock.patch.object(gpu, "_kernel_to_module", _build_gpu_module_with_lines)
+
+
+def _build_gpu_module_with_lines(body: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Plain Mosaic GPU gives its operations no locations, so MLIR reads them off the stack."""
+
+    @functools.wraps(body)
+    def located_body(*body_args: Any) -> Any:
+        with ir.loc_tracebacks(max_depth=1):
+            return body(*body_args)
+
+    for path in sources._exclude_paths:
+        ir._globals.register_traceback_file_exclusion(path)
+    ir._globals.register_traceback_file_exclusion(os.path.dirname(os.path.dirname(ir.__file__)))
+    return _build_gpu_module(located_body, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def lowering(
+    ctx: Any, jaxpr: Any, name: str | None, grid_bounds: int, sites: Mapping[str, Site]
+) -> Iterator[None]:
+    """Describes the jaxpr whose lowering is about to emit a launch."""
+    names = [None] * grid_bounds + [argument or None for argument in argument_names(jaxpr)]
+    inputs, outputs = len(ctx.avals_in), len(ctx.avals_out)
+    name = name or jaxpr.debug_info.func_name
+    token = current_source.set(
+        Source(name, names[:inputs], names[inputs : inputs + outputs], sites, outputs)
+    )
+    try:
+        yield
+    finally:
+        current_source.reset(token)
+
+
+def argument_names(jaxpr: Any) -> Sequence[str]:
+    # To pass references in, `mpmd_map` traces a wrapper of its own under the user's file and line.
+    is_wrapper = jaxpr.debug_info.traced_for.startswith("mpmd_map_")
+    names = jaxpr.debug_info.arg_names if _is_users(jaxpr) and not is_wrapper else None
+    return names if names and len(names) == len(jaxpr.invars) else ()
+
+
+@contextlib.contextmanager
+def _tracking_user_context(traceback: Any, **options: Any) -> Iterator[None]:
+    """JAX cuts an equation's traceback off at its jaxpr, so those of its helpers have no line."""
+    is_users = sources.user_frame(traceback) is not None
+    token = _user_traceback.set(traceback if is_users else _user_traceback.get())
+    try:
+        with _user_context(traceback, **options):
+            yield
+    finally:
+        _user_traceback.reset(token)
+
+
+def _inherited_location(ctx: Any, primitive: Any, name_stack: Any, traceback: Any) -> Any:
+    """Puts what helpers such as `emit_pipeline` add to a kernel on the line that calls them."""
+    if (
+        current_source.get() is not None
+        and traceback is not None
+        and not sources.user_frame(traceback)
+    ):
+        traceback = _user_traceback.get() or traceback
+    return _location(ctx, primitive, name_stack, traceback)
+
+
+def call_site() -> Site:
+    # A kernel that is itself the jitted function is called by the line that is now running.
+    frame = sources.user_frame(_user_traceback.get() or sources.Traceback.get_traceback())
+    return Site() if frame is None else Site(frame.file_name, frame.start_line, frame.start_column)
+
+
+def definition_site(jaxpr: Any) -> Site:
+    """Where the user wrote a traced function; the kernel's call if it is one of JAX's own."""
+    info = jaxpr.debug_info
+    return Site(info.func_filename, info.func_lineno) if _is_users(jaxpr) else call_site()
+
+
+def _is_users(jaxpr: Any) -> bool:
+    file = jaxpr.debug_info.func_filename
+    return bool(file and sources.is_user_filename(file))

@@ -1,0 +1,53 @@
+"""JAX's private modules, each checked for what tilesim uses of it."""
+
+import importlib
+from typing import Any
+
+import jax
+
+KNOWN_VERSIONS = ("0.11.1", "0.11.2", "0.12.1")
+
+
+def _private(module: str, *names: str) -> Any:
+    """Imports a module of JAX, and makes sure that it has what we use of it."""
+    try:
+        imported = importlib.import_module(module)
+        for name in names:
+            getattr(imported, name)
+    except (ImportError, AttributeError) as error:
+        raise ImportError(
+            f"tilesim cannot hook into JAX {jax.__version__}: {error}. "
+            f"It works with JAX {', '.join(KNOWN_VERSIONS)}."
+        ) from error
+    return imported
+
+
+callbacks = _private("jax._src.buffer_callback", "_buffer_callback_lowering")
+dispatch = _private("jax._src.dispatch", "runtime_tokens")
+hlo = _private("jaxlib.mlir.dialects.stablehlo", "partition_id")
+ir = _private("jaxlib.mlir.ir", "loc_tracebacks", "_globals")
+mlir = _private("jax._src.interpreters.mlir", "_platform_specific_lowerings", "_lowerings")
+sources = _private("jax._src.source_info_util", "_exclude_paths", "_exclude_path_regex")
+pallas_call = _private("jax._src.pallas.pallas_call", "pallas_call_p")
+mpmd = _private("jax._src.pallas.mpmd", "_mpmd_map_mgpu_lowering", "_mpmd_map_tpu_lowering")
+gpu = _private(
+    "jax.experimental.mosaic.gpu.core",
+    "_mosaic_gpu_lowering_rule",
+    "_kernel_to_module",
+    "_has_communication",
+)
+gpu_attention = _private("jax.experimental.pallas.ops.gpu.attention_mgpu", "cuda_versions")
+gpu_rules = _private("jax._src.pallas.mosaic_gpu.pallas_call_registration")
+gpu_lowering = _private(
+    "jax._src.pallas.mosaic_gpu.lowering", "ModuleContext", "lower_jaxpr_to_mosaic_gpu"
+)
+gpu_dialect = _private("jax.experimental.mosaic.gpu.dialect_lowering", "wrap_transformed_memref")
+gpu_launch = _private("jax.experimental.mosaic.gpu.launch_context", "LaunchContext")
+helpers = _private("jax._src.pallas.helpers", "kernel")
+tpu_lowering = _private("jax._src.pallas.mosaic.lowering", "jaxpr_subcomp")
+tpu = _private(
+    "jax._src.tpu_custom_call", "_tpu_custom_call_lowering", "_lower_mosaic_module_to_asm"
+)
+tpu_rules = _private(
+    "jax._src.pallas.mosaic.pallas_call_registration", "pallas_call_tpu_lowering_rule"
+)
