@@ -103,6 +103,7 @@ class Hook:
         yield mock.patch.object(gpu, "_mosaic_gpu_lowering_rule", self._gpu_kernel)
         yield mock.patch.object(tpu, "_lower_mosaic_module_to_asm", self._keep_tpu_module)
         yield mock.patch.object(tpu, "_tpu_custom_call_lowering", self._tpu_kernel)
+        yield callback.awaiting_meetings()
         yield from line_patches()
         yield from naming_patches()
         yield _on_cpu(gpu.mosaic_gpu_p, self._gpu_kernel)

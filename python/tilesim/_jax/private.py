@@ -28,6 +28,7 @@ hlo = _private("jaxlib.mlir.dialects.stablehlo", "partition_id")
 ir = _private("jaxlib.mlir.ir", "loc_tracebacks", "_globals")
 mlir = _private("jax._src.interpreters.mlir", "_platform_specific_lowerings", "_lowerings")
 sources = _private("jax._src.source_info_util", "_exclude_paths", "_exclude_path_regex")
+pxla = _private("jax._src.interpreters.pxla", "ExecuteReplicated")
 pallas_call = _private("jax._src.pallas.pallas_call", "pallas_call_p")
 mpmd = _private("jax._src.pallas.mpmd", "_mpmd_map_mgpu_lowering", "_mpmd_map_tpu_lowering")
 gpu = _private(

@@ -21,6 +21,11 @@ impl<'p> Modifiers<'p> {
         self.0.is_empty()
     }
 
+    /// Adds a modifier that the instruction means without saying so.
+    pub fn imply(&mut self, name: &'p str) {
+        self.0.push(name);
+    }
+
     pub fn take_all(&mut self) {
         self.0.clear();
     }

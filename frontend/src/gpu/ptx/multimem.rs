@@ -15,6 +15,11 @@ impl Lowering<'_, '_> {
         if verb == "ld_reduce" {
             return self.load_and_reduce(m, first, second);
         }
+        // Unlike `red`, it has no modifier for keeping the subnormals of 16-bit floats.
+        let ty = m.clone().ty()?.number;
+        if verb == "red" && matches!(ty, Number::Float(Float::F16 | Float::Bf16)) {
+            m.imply("noftz");
+        }
         let modifiers = m.clone();
         for address in self.replicas(first)? {
             *m = modifiers.clone();
