@@ -146,6 +146,48 @@ def test_barrier_semaphores_last_from_launch_to_launch():
     np.testing.assert_array_equal(result, rows(2) + 1 + 2)
 
 
+@jax.jit
+def pass_on(x):
+    def body(x_ref, out_ref, done):
+        plgpu.remote_ref(out_ref, neighbour(1))[...] = x_ref[...]
+        meet(done)
+
+    return plgpu.kernel(body, out_type=TILE, scratch_types=[SEMAPHORE])(x)
+
+
+def test_independent_launches_meet_in_one_order():
+    """XLA would start each as soon as its input is ready, which differs from device to device."""
+
+    def nested(x):
+        x = lax.fori_loop(0, 2, lambda _, x: pass_on(x), (x @ x)[:8, :128])
+        return lax.cond(x[0, 0] >= 0, pass_on, lambda x: x, x)
+
+    mesh = jax.sharding.Mesh(jax.devices(), "x")
+    direct, nested = (
+        jax.shard_map(one, mesh=mesh, in_specs=P("x"), out_specs=P("x"), check_vma=False)
+        for one in (lambda x: pass_on((x @ x)[:8, :128]), nested)
+    )
+    program = jax.jit(lambda squares: [(direct(x), nested(x + 1)) for x in squares])
+    squares = np.random.default_rng(0).integers(0, 3, (6, 8, 256, 256)).astype(np.float32)
+    corner = lambda x: (x @ x)[:, :8, :128]
+    with tilesim.emulate("h100"):
+        results = program(list(squares.reshape(6, -1, 256)))
+    for x, (once, thrice) in zip(squares, results, strict=True):
+        np.testing.assert_array_equal(once.reshape(8, 8, 128), np.roll(corner(x), 1, axis=0))
+        np.testing.assert_array_equal(thrice.reshape(8, 8, 128), np.roll(corner(x + 1), 3, axis=0))
+
+
+def test_many_calls_in_a_row():
+    mesh, x = jax.sharding.Mesh(jax.devices(), "x"), rows(8)
+    step = jax.jit(
+        jax.shard_map(pass_on, mesh=mesh, in_specs=P("x"), out_specs=P("x"), check_vma=False)
+    )
+    with tilesim.emulate("h100"):
+        for _ in range(65):
+            x = step(x)
+    np.testing.assert_array_equal(x, rolled(rows(8)))
+
+
 def test_the_shipped_all_gather():
     x = rows(8, jnp.bfloat16)
     gather = functools.partial(all_gather, axis_name="x", num_blocks=2, tile_size=256, vec_size=2)

@@ -1,26 +1,20 @@
 """Describes a kernel as a `Launch`, and emits the callback that runs it on XLA's buffers."""
 
-import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
 
 from tilesim._ctrl_c import shield
 from tilesim._findings import unsupported
+from tilesim._jax import meetings
 from tilesim._jax.lines import Source, call_site, current_source
-from tilesim._jax.private import callbacks, dispatch, hlo, pxla
+from tilesim._jax.private import callbacks, hlo
 from tilesim._launch import Array, Execute, Launch, MeshAxis, Share, Target
 
 _BARRIER_SEMAPHORES = Array("int32", (1024,), "the barrier semaphores", None)
-_HAS_MEETINGS = object()
-"""Marks a compiled program in which devices wait for each other."""
-
-# Taken once, so that an inner block never wraps the outer block's patch.
-_dispatch = pxla.ExecuteReplicated.__call__
 
 
 def describe(
@@ -62,15 +56,20 @@ def describe(
 
 
 def emit(ctx: Any, operands: Sequence[Any], launch: Launch, execute: Execute) -> Any:
-    aliased, count = dict(launch.aliases), len(operands)
+    aliased, count, output_count = dict(launch.aliases), len(operands), len(ctx.avals_out)
     if is_numbered := _has_own_number(ctx):
         operands = [*operands, hlo.partition_id()]
         ctx = ctx.replace(avals_in=[*ctx.avals_in, jax.core.ShapedArray((), np.uint32)])
+    if launch.communicates:
+        operands = [*operands, meetings.new_baton()]
+        ctx = ctx.replace(
+            avals_in=[*ctx.avals_in, meetings.BATON], avals_out=[*ctx.avals_out, meetings.BATON]
+        )
 
     def callback(_: Any, outputs: Sequence[Any], *inputs: Any) -> None:
-        device = int(np.asarray(inputs[-1])) if is_numbered else None
+        device = int(np.asarray(inputs[count])) if is_numbered else None
         input_bytes = [b"" if i in aliased else _bytes(x) for i, x in enumerate(inputs[:count])]
-        execute(device, Share(input_bytes, [_bytes(x) for x in outputs]))
+        execute(device, Share(input_bytes, [_bytes(x) for x in outputs[:output_count]]))
 
     results = callbacks._buffer_callback_lowering(
         ctx,
@@ -86,28 +85,8 @@ def emit(ctx: Any, operands: Sequence[Any], launch: Launch, execute: Execute) ->
     # XLA would turn a KeyboardInterrupt that is raised in a callback into its own error.
     shield(ctx.module_context.host_callbacks[-1])
     if launch.communicates:
-        ctx.module_context.add_keepalive(_HAS_MEETINGS)
-    return results
-
-
-def awaiting_meetings() -> contextlib.AbstractContextManager[Any]:
-    """Makes the call of a program in which devices meet return only when it has run.
-
-    XLA may have just one thread for each device. Calls that pile up behind the program block some
-    of those, and then the last device would never get one to come to the meeting on.
-    """
-
-    def call(program: Any, *args: Any) -> Any:
-        results = _dispatch(program, *args)
-        if any(kept is _HAS_MEETINGS for kept in program.keepalive):
-            # Without effects, JAX's next call would take a fast path around this function.
-            program.has_unordered_effects = True
-            for device in program._local_devices:
-                with contextlib.suppress(jax.errors.JaxRuntimeError):
-                    dispatch.runtime_tokens.output_runtime_tokens[device].block_until_ready()
-        return results
-
-    return mock.patch.object(pxla.ExecuteReplicated, "__call__", call)
+        meetings.mark(ctx, results[-1].owner)
+    return results[:output_count]
 
 
 def _mesh(ctx: Any) -> Mapping[Any, int]:

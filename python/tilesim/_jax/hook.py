@@ -18,6 +18,7 @@ import numpy as np
 from tilesim._findings import unsupported
 from tilesim._jax import callback
 from tilesim._jax.lines import PACKAGE, call_site, definition_site, line_patches, lowering
+from tilesim._jax.meetings import meeting_patches
 from tilesim._jax.naming import naming_patches
 from tilesim._jax.private import (
     KNOWN_VERSIONS,
@@ -103,7 +104,7 @@ class Hook:
         yield mock.patch.object(gpu, "_mosaic_gpu_lowering_rule", self._gpu_kernel)
         yield mock.patch.object(tpu, "_lower_mosaic_module_to_asm", self._keep_tpu_module)
         yield mock.patch.object(tpu, "_tpu_custom_call_lowering", self._tpu_kernel)
-        yield callback.awaiting_meetings()
+        yield from meeting_patches()
         yield from line_patches()
         yield from naming_patches()
         yield _on_cpu(gpu.mosaic_gpu_p, self._gpu_kernel)

@@ -26,7 +26,13 @@ callbacks = _private("jax._src.buffer_callback", "_buffer_callback_lowering")
 dispatch = _private("jax._src.dispatch", "runtime_tokens")
 hlo = _private("jaxlib.mlir.dialects.stablehlo", "partition_id")
 ir = _private("jaxlib.mlir.ir", "loc_tracebacks", "_globals")
-mlir = _private("jax._src.interpreters.mlir", "_platform_specific_lowerings", "_lowerings")
+mlir = _private(
+    "jax._src.interpreters.mlir",
+    "_platform_specific_lowerings",
+    "_lowerings",
+    "lower_jaxpr_to_module",
+)
+sdy = _private("jaxlib.mlir.dialects.sdy", "TensorShardingAttr", "TensorShardingPerValueAttr")
 sources = _private("jax._src.source_info_util", "_exclude_paths", "_exclude_path_regex")
 pxla = _private("jax._src.interpreters.pxla", "ExecuteReplicated")
 pallas_call = _private("jax._src.pallas.pallas_call", "pallas_call_p")
