@@ -235,3 +235,33 @@ def test_a_value_keeps_its_origin_through_tensor_memory():
     lines = ("loads the first buffer", "stores the second buffer")
     assert_reported("b200", *lines, through_tmem, False)
     np.testing.assert_array_equal(silent("b200", through_tmem, True), 2)
+
+
+def test_an_output_that_is_written_in_part_is_a_warning():
+    def body(x_ref, out_ref):
+        out_ref[0:3] = x_ref[0:3]
+
+    with (
+        pytest.warns(tilesim.KernelWarning, match="128 of the 512"),
+        tilesim.emulate("h100") as run,
+    ):
+        result = np.asarray(plgpu.kernel(body, out_type=out(4, 128))(ROWS))
+    (finding,) = run.findings
+    assert (finding.kind, finding.buffer, finding.index) == ("uninitialized", "out_ref", (3, 0))
+    assert np.isnan(result[3]).all()
+
+
+@pytest.mark.parametrize("zeroes_first", [True, False])
+def test_an_output_is_no_accumulator_until_it_is_written(zeroes_first):
+    def body(x_ref, out_ref):
+        if zeroes_first:
+            out_ref[...] = jnp.zeros_like(out_ref)
+        total = out_ref[...]  # read the output
+        out_ref[...] = total + x_ref[...]  # add to the output
+
+    kernel = plgpu.kernel(body, out_type=out(4, 128))
+    if zeroes_first:
+        np.testing.assert_array_equal(silent("h100", kernel, ROWS), ROWS)
+    else:
+        found = assert_reported("h100", "read the output", "add to the output", kernel, ROWS)
+        assert "alias it" in found.help

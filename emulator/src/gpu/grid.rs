@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use tilesim_isa::gpu::{Instruction, Op, Program, Uses};
 
 use super::cluster::Turn;
+use super::definedness::unwritten_outputs;
 use super::launch_control::Backlog;
 use super::memory::{Global, Overlay};
 use super::order::LaunchOrder;
@@ -64,7 +65,8 @@ pub(super) fn run(
     } else {
         run_in_parallel(&grids, residents.collect(), &mut global, &mut order, report)?;
     }
-    report_crossings(&grids, order.finish(), report)
+    report_crossings(&grids, order.finish(), report)?;
+    unwritten_outputs(&programs[0], &global).try_for_each(|finding| report.add(finding, options))
 }
 
 fn run_in_parallel(

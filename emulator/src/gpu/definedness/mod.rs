@@ -13,10 +13,9 @@ mod transfers;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use tilesim_isa::SiteId;
-
 pub(super) use matrices::Lines;
 pub(super) use registers::{Taint, Taints};
+pub(super) use report::unwritten_outputs;
 
 use self::report::{Escape, Sink};
 use self::tensor::TensorMarks;
@@ -66,8 +65,24 @@ fn all_defined(marks: &[Mark]) -> bool {
 #[derive(Clone, Copy)]
 struct Reading {
     by: Access,
-    /// `None` for tensor memory.
-    from: Option<SharedPointer>,
+    from: Source,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Shared(SharedPointer),
+    Tensor,
+    Output(usize),
+}
+
+impl Source {
+    fn is_same_buffer(self, other: Source) -> bool {
+        match (self, other) {
+            (Source::Shared(one), Source::Shared(other)) => one.origin == other.origin,
+            (Source::Output(one), Source::Output(other)) => one == other,
+            _ => matches!((self, other), (Source::Tensor, Source::Tensor)),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -75,12 +90,12 @@ struct Readings(Vec<Reading>);
 
 impl Readings {
     /// What a byte's mark becomes when it is read. Once marks run out, it counts as defined.
-    fn read(&mut self, mark: Mark, by: Access, from: Option<SharedPointer>) -> Mark {
+    fn read(&mut self, mark: Mark, by: Access, from: Source) -> Mark {
         if mark != Mark::UNWRITTEN {
             return mark;
         }
-        let key = |site: SiteId, from: Option<SharedPointer>| (site, from.map(|at| at.origin));
-        let known = self.0.iter().position(|old| key(old.by.site, old.from) == key(by.site, from));
+        let known =
+            self.0.iter().position(|old| old.by.site == by.site && old.from.is_same_buffer(from));
         let Ok(mark) = u8::try_from(2 * known.unwrap_or(self.0.len()) + 2) else {
             return Mark::DEFINED;
         };
@@ -148,8 +163,9 @@ impl Definedness {
     pub fn load(&mut self, by: Access, from: Pointer, count: usize) -> Option<Vec<Mark>> {
         let Pointer::Shared(at) = from else { return None };
         let marks = &self.shared[at.block][at.offset as usize..][..count];
-        (!all_defined(marks))
-            .then(|| marks.iter().map(|&mark| self.readings.read(mark, by, Some(at))).collect())
+        (!all_defined(marks)).then(|| {
+            marks.iter().map(|&mark| self.readings.read(mark, by, Source::Shared(at))).collect()
+        })
     }
 
     /// As [`Definedness::load`], for the bytes of a footprint in its order.
@@ -162,8 +178,9 @@ impl Definedness {
         let marks = &self.shared[at.block];
         let chunks =
             footprint.chunks().iter().map(|&chunk| &marks[chunk as usize..][..Footprint::CHUNK]);
-        (!chunks.clone().all(all_defined))
-            .then(|| chunks.flatten().map(|&mark| self.readings.read(mark, by, Some(at))).collect())
+        (!chunks.clone().all(all_defined)).then(|| {
+            chunks.flatten().map(|&mark| self.readings.read(mark, by, Source::Shared(at))).collect()
+        })
     }
 
     /// Gives bytes that have just been written the marks of their data.

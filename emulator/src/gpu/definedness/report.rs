@@ -2,10 +2,10 @@
 
 use tilesim_isa::gpu::Program;
 
-use super::{Mark, Reading};
+use super::{Mark, Reading, Source};
 use crate::finding::quoted;
 use crate::gpu::access::{Access, Route};
-use crate::gpu::memory::{global_element, shared_element};
+use crate::gpu::memory::{Global, global_element, shared_element};
 use crate::{Actor, Finding, Kind, Party, Severity};
 
 /// Where a value starts to matter.
@@ -32,9 +32,11 @@ impl Escape {
         actor: impl Fn(u32) -> Actor,
     ) -> Finding {
         let Escape { mark, reading, by, sink } = *self;
-        let source = reading
-            .from
-            .map_or_else(|| "tensor memory".to_owned(), |at| shared_element(program, at).0);
+        let source = match reading.from {
+            Source::Shared(at) => shared_element(program, at).0,
+            Source::Tensor => "tensor memory".to_owned(),
+            Source::Output(buffer) => program.global_buffers[buffer].name.clone(),
+        };
         let (mut buffer, mut index, mut severity) = (source.clone(), None, Severity::Error);
         let notes = vec!["on a chip, this memory holds whatever was there before".to_owned()];
         let (reached, action) = match sink {
@@ -53,7 +55,10 @@ impl Escape {
         };
         let how = if mark.is_computed() { "computed" } else { "copied" };
         let help = match (reading.from, reading.by.route) {
-            (None, Route::TensorCore { .. }) => {
+            (Source::Output(_), _) => {
+                "an output does not start as zeros: write it first, or alias it to an input"
+            }
+            (Source::Tensor, Route::TensorCore { .. }) => {
                 "tensor memory does not start as zeros: pass `accumulate=False` to the first `plgpu.tcgen05_mma`, and write its operands first"
             }
             _ => {
@@ -80,4 +85,34 @@ impl Escape {
             help: Some(help.to_owned()),
         }
     }
+}
+
+/// A warning for each output, of any device, that the launch leaves unwritten in part.
+pub(in crate::gpu) fn unwritten_outputs(
+    program: &Program,
+    global: &Global,
+) -> impl Iterator<Item = Finding> {
+    program.global_buffers.iter().enumerate().filter_map(|(number, buffer)| {
+        let (bytes, first) = global.unwritten_bytes(number)?;
+        let total: u64 = buffer.shape.iter().product();
+        let count = (8 * bytes).div_ceil(buffer.element_bits.into()).min(total);
+        let (site, mut actor) = (program.sites[program.site].clone(), Actor::Launch);
+        if program.device.count > 1 {
+            actor.place_on(program.device.owner(number));
+        }
+        Some(Finding {
+            kind: Kind::Uninitialized,
+            severity: Severity::Warning,
+            message: format!(
+                "{count} of the {total} elements of {} are never written",
+                quoted(&buffer.name)
+            ),
+            at: Party { site, actor, action: String::new() },
+            other: None,
+            buffer: Some(buffer.name.clone()),
+            index: Some(global_element(buffer, first as i64)),
+            notes: vec!["on a chip, they hold whatever was there before".to_owned()],
+            help: Some("write every element, or discard these after the call".to_owned()),
+        })
+    })
 }

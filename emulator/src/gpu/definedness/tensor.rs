@@ -62,7 +62,8 @@ impl Definedness {
         if marks.undefined[column as usize] >> lane & 1 == 0 {
             return Cell::default();
         }
-        marks.cells[column as usize][lane as usize].map(|mark| self.readings.read(mark, by, None))
+        marks.cells[column as usize][lane as usize]
+            .map(|mark| self.readings.read(mark, by, super::Source::Tensor))
     }
 
     /// `tcgen05.cp`. `marks` are those of its rows, one after another.

@@ -5,7 +5,7 @@ use tilesim_isa::gpu::alu::AluOp;
 use tilesim_isa::gpu::memory::MatrixLayout;
 
 use super::arithmetic::propagate;
-use super::{Mark, Taint};
+use super::{Mark, Source, Taint};
 use crate::gpu::access::{Access, Route};
 use crate::gpu::members;
 use crate::gpu::memory::Pointer;
@@ -20,7 +20,14 @@ impl Context<'_> {
         from: Pointer,
         count: usize,
     ) -> Option<Vec<Mark>> {
-        self.memory.definedness()?.load(by, from, count)
+        let definedness = self.memory.definedness()?;
+        let Pointer::Global { buffer, offset } = from else {
+            return definedness.load(by, from, count);
+        };
+        let unwritten = self.memory.unwritten(buffer, offset as usize..offset as usize + count)?;
+        let readings = &mut self.memory.definedness()?.readings;
+        let mark = readings.read(Mark::UNWRITTEN, by, Source::Output(buffer));
+        Some(unwritten.into_iter().map(|is| if is { mark } else { Mark::DEFINED }).collect())
     }
 
     /// Gives bytes that have just been written the marks of their data.

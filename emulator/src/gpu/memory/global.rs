@@ -19,6 +19,8 @@ enum Buffer<'a> {
 /// The memory of all the devices of a launch.
 pub(in crate::gpu) struct Global<'a> {
     buffers: Vec<Buffer<'a>>,
+    /// For each buffer and page, a bit for each byte that has no value yet. Empty if all start with one.
+    unwritten: Vec<Vec<u128>>,
     /// Counts changes.
     version: u64,
 }
@@ -38,7 +40,14 @@ impl<'a> Global<'a> {
                 buffers.push(Buffer::Output(bytes));
             }
         }
-        Global { buffers, version: 0 }
+        let pages = |(buffer, declared): (&Buffer, &GlobalBuffer)| match buffer {
+            Buffer::Output(bytes) if !declared.starts_defined => {
+                split(0, bytes.len()).map(|(_, in_page, _)| mask(&in_page)).collect()
+            }
+            _ => Vec::new(),
+        };
+        let unwritten = buffers.iter().zip(&program.global_buffers).map(pages).collect();
+        Global { buffers, unwritten, version: 0 }
     }
 
     pub fn version(&self) -> u64 {
@@ -57,8 +66,19 @@ impl<'a> Global<'a> {
         matches!(self.buffers[buffer], Buffer::Input(Cow::Borrowed(_)))
     }
 
+    /// How many bytes of a buffer were never written, and the offset of the first, if any.
+    pub fn unwritten_bytes(&self, buffer: usize) -> Option<(u64, usize)> {
+        let pages = &self.unwritten[buffer];
+        let first = pages.iter().position(|&page| page != 0)?;
+        let count = pages.iter().map(|page| u64::from(page.count_ones())).sum();
+        Some((count, first * PAGE_BYTES + pages[first].trailing_zeros() as usize))
+    }
+
     pub fn publish(&mut self, overlay: Overlay) {
         for page in overlay.pages {
+            if let Some(unwritten) = self.unwritten[page.buffer].get_mut(page.start / PAGE_BYTES) {
+                *unwritten &= !page.written;
+            }
             let bytes = match &mut self.buffers[page.buffer] {
                 Buffer::Input(bytes) => bytes.to_mut(),
                 Buffer::Output(bytes) => &mut **bytes,
@@ -121,6 +141,26 @@ impl Overlay {
                 }
             }
         }
+    }
+
+    /// Whether each of some bytes is still unwritten as far as the cluster can see, if any is.
+    #[inline]
+    pub(super) fn unwritten(
+        &self,
+        global: &Global,
+        buffer: usize,
+        bytes: Range,
+    ) -> Option<Vec<bool>> {
+        let published = Some(&global.unwritten[buffer]).filter(|pages| !pages.is_empty())?;
+        let pages = || {
+            split(bytes.start, bytes.len()).map(|(start, in_page, _)| {
+                let own =
+                    self.positions.get(&(buffer, start)).map_or(0, |&at| self.pages[at].written);
+                (published[start / PAGE_BYTES] & !own & mask(&in_page), in_page)
+            })
+        };
+        let bits = |(page, in_page): (u128, Range)| in_page.map(move |byte| page >> byte & 1 != 0);
+        pages().any(|page| page.0 != 0).then(|| pages().flat_map(bits).collect())
     }
 
     /// Returns whether anything changed.

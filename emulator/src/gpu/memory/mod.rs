@@ -206,6 +206,12 @@ impl<'a> Memory<'a> {
         shared::check_bounds(self.program, at.aligned(8, "an mbarrier")?, 8, AccessKind::Write)
     }
 
+    /// For bytes of an output that have just been read, which have no value yet, if any.
+    #[inline]
+    pub fn unwritten(&self, buffer: usize, bytes: Range<usize>) -> Option<Vec<bool>> {
+        self.unpublished.unwritten(self.global, buffer, bytes)
+    }
+
     /// The bytes of a global buffer from `pointer` on.
     pub fn bytes_after(&self, pointer: Pointer) -> u64 {
         match pointer {
