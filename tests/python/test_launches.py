@@ -172,6 +172,15 @@ def test_grad(target, double):
     np.testing.assert_array_equal(gradient, TILE * 8)
 
 
+def test_shard_map_over_some_of_the_axes():
+    x = np.concatenate([TILE, -TILE])
+    mesh = jax.sharding.Mesh(np.reshape(jax.devices()[:4], (2, 2)), ("x", "y"))
+    specs = {"in_specs": P("x"), "out_specs": P("x"), "check_vma": False}
+    sharded = jax.shard_map(gpu_double, mesh=mesh, axis_names={"x"}, **specs)
+    with tilesim.emulate("h100"):
+        np.testing.assert_array_equal(jax.jit(sharded)(x), x * 2)
+
+
 @both_families
 def test_shard_map(target, double):
     x = np.concatenate([TILE, -TILE])

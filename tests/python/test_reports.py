@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import pallas as pl
+from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jax.experimental.pallas import tpu as pltpu
 from small_kernels import TILE, like, line_of, plain_kernel
@@ -271,10 +272,11 @@ def test_scoped_tpu_buffers_have_names():
 def tensor_map_over(columns):
     """JAX checks the strides of its own copies, so this asks for the bare map."""
 
-    def body(ctx, x_ref, *_):
+    def body(ctx, x_ref, out_ref, _):
         ctx._get_tma_desc(x_ref, (), None, (8, 64), None, None)  # builds the map
+        mgpu.FragmentedArray.load_strided(x_ref).store_untiled(out_ref)
 
-    x = np.zeros((8, columns), np.float32)
+    x = np.zeros((64, columns), np.float32)
     return plain_kernel(body, like(x), like(x))(x)
 
 

@@ -27,6 +27,8 @@ const MAX_UNPUBLISHED_BYTES: usize = 1 << 20;
 const MAX_RESPONSES_IN_FLIGHT: usize = 1 << 10;
 /// After this many rounds with no effect, diverged lanes may run ahead of their warp.
 const QUIET_BEFORE_RUNNING_AHEAD: u64 = 4;
+/// After this many, a cluster that polls global memory most likely waits for another.
+const QUIET_BEFORE_DOZING: u64 = 8;
 /// After this many, the cluster starts to look for a state that repeats. A power of two.
 const QUIET_BEFORE_WATCHING: u64 = 16;
 
@@ -66,6 +68,9 @@ pub(super) struct Cluster {
     /// The state of the generator that shuffles `order`; none for seed 0.
     shuffler: Option<u64>,
     watch: CycleWatch,
+    /// Where in `order` a round broke off for a signal. It goes on there, so that holding a signal
+    /// back from other clusters does not let this one's warps overtake it.
+    broke_off: Option<usize>,
 }
 
 /// Brent's cycle detection over the rounds in which no memory or mbarrier changes. Every warp has
@@ -107,6 +112,7 @@ impl Cluster {
             order: (0..warps.len()).collect(),
             shuffler: (options.seed != 0).then(|| options.seed ^ id.rotate_left(32)),
             watch: CycleWatch::default(),
+            broke_off: None,
             warps,
         }
     }
@@ -130,6 +136,9 @@ impl Cluster {
                 return self.check_exit(grid.program).map(|()| Turn::Finished);
             }
             let is_signalling = std::mem::take(&mut self.units.signals.is_any_new);
+            if self.broke_off.is_some() {
+                return Ok(Turn::Signalling);
+            }
             if !moved && runs_ahead && !is_signalling {
                 return Err(deadlock::report(&[self.stuck(grid.program)], outside.global, 0));
             }
@@ -140,6 +149,10 @@ impl Cluster {
             }
             if is_signalling {
                 return Ok(Turn::Signalling);
+            }
+            let is_quiet = self.watch.quiet_rounds >= QUIET_BEFORE_DOZING;
+            if outside.may_doze && is_quiet && !self.memory.polls.is_empty() {
+                return Ok(Turn::Spinning);
             }
             rounds += u32::from(grid.communicates);
             if rounds == ROUNDS_PER_SHORT_TURN
@@ -161,10 +174,13 @@ impl Cluster {
         runs_ahead: bool,
     ) -> Result<bool, Stop> {
         let program = grid.program;
-        if let Some(state) = &mut self.shuffler {
-            shuffle(&mut self.order, state);
+        let resumed = self.broke_off.take();
+        if resumed.is_none() {
+            if let Some(state) = &mut self.shuffler {
+                shuffle(&mut self.order, state);
+            }
+            self.memory.polls.clear();
         }
-        self.memory.polls.clear();
         let memory = Memory::new(program, outside.global, outside.writes, &mut self.memory);
         let mut context = Context {
             program,
@@ -175,9 +191,13 @@ impl Cluster {
             printed: &mut outside.report.printed,
         };
         let barrier_events = context.units.barriers.events();
-        let mut moved = false;
-        for &index in &self.order {
+        let mut moved = resumed.is_some();
+        for (position, &index) in self.order.iter().enumerate().skip(resumed.unwrap_or(0)) {
             moved |= self.warps[index].take_turn(&mut context, runs_ahead)?;
+            if context.units.signals.is_any_new && resumed.is_none() {
+                self.broke_off = Some(position);
+                return Ok(true);
+            }
         }
         moved |= context.units.barriers.events() != barrier_events;
         if !moved || runs_ahead || context.units.responses.len() > MAX_RESPONSES_IN_FLIGHT {

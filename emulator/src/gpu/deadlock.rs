@@ -94,8 +94,11 @@ impl<'a> Stuck<'a> {
     fn waiters(self, global: &Global) -> Vec<Waiters<'a>> {
         let mut groups: Vec<Waiters> = Vec::new();
         for (actor, warp) in self.warps.iter().enumerate() {
-            for path in &warp.paths {
-                let polled = path.wait.is_none().then(|| self.polled(actor, global)).flatten();
+            let is_polling = |path: &Path| path.wait.is_none() && self.memory.is_polling(actor);
+            // The lanes that wait for one that polls add nothing.
+            let has_poll = warp.paths.iter().any(is_polling);
+            for path in warp.paths.iter().filter(|path| is_polling(path) || !has_poll) {
+                let polled = has_poll.then(|| self.polled(actor, global)).flatten();
                 let (suspicion, awaited) =
                     polled.unwrap_or_else(|| explain(self.program, self.units, warp, path));
                 let instruction = self.program.instructions.get(path.pc);

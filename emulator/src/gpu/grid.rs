@@ -41,6 +41,8 @@ pub(super) struct Outside<'a> {
     pub writes: &'a mut Overlay,
     pub backlog: &'a mut Backlog,
     pub report: &'a mut Report,
+    /// Whether it may count as spinning before that is certain, since it will be woken anyway.
+    pub may_doze: bool,
 }
 
 pub(super) fn run(

@@ -74,12 +74,15 @@ impl<'a> Resident<'a> {
         global: &Global,
         backlog: &mut Backlog,
         launch: &mut LaunchOrder,
+        may_doze: bool,
     ) {
         let mut cluster = self.start_turn();
         if let Some(order) = cluster.order() {
             order.link(self.id(), launch);
         }
-        self.last_turn = cluster.take_turn(self.grid, self.outside(global, backlog), &|| false);
+        let grid = self.grid;
+        let outside = Outside { may_doze, ..self.outside(global, backlog) };
+        self.last_turn = cluster.take_turn(grid, outside, &|| false);
         if let Some(order) = cluster.order() {
             order.unlink(launch, self.last_turn == Ok(Turn::Finished));
         }
@@ -105,7 +108,13 @@ impl<'a> Resident<'a> {
     }
 
     fn outside<'t>(&'t mut self, global: &'t Global<'t>, backlog: &'t mut Backlog) -> Outside<'t> {
-        Outside { global, writes: &mut self.writes, backlog, report: &mut self.report }
+        Outside {
+            global,
+            writes: &mut self.writes,
+            backlog,
+            report: &mut self.report,
+            may_doze: false,
+        }
     }
 
     fn end_turn(&mut self, cluster: Box<Cluster>) {

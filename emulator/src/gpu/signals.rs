@@ -99,11 +99,12 @@ pub(super) fn run_in_turn(
 }
 
 impl Schedule<'_, '_> {
+    /// Only a round that `wakes_all` makes sure that a cluster spins, and so can find a deadlock.
     fn round(&mut self, residents: &mut [Resident], wakes_all: bool) -> Result<(), Stop> {
         for resident in residents.iter_mut() {
             let is_due = wakes_all || !resident.is_asleep(self.global);
             if is_due && resident.last_turn != Ok(Turn::Signalling) {
-                self.advance(resident)?;
+                self.advance(resident, !wakes_all)?;
             }
         }
         let mut wakes = vec![0; residents.len()];
@@ -111,12 +112,12 @@ impl Schedule<'_, '_> {
             if residents[sender].last_turn != Ok(Turn::Signalling) {
                 continue;
             }
-            self.advance(&mut residents[sender])?;
+            self.advance(&mut residents[sender], !wakes_all)?;
             for (resident, wakes) in residents.iter_mut().zip(&mut wakes) {
                 let may_wake = resident.last_turn == Ok(Turn::Spinning) && *wakes < WAKES_PER_ROUND;
                 if may_wake && !resident.is_asleep(self.global) {
                     *wakes += 1;
-                    self.advance(resident)?;
+                    self.advance(resident, true)?;
                 }
             }
         }
@@ -124,10 +125,10 @@ impl Schedule<'_, '_> {
     }
 
     /// Runs a cluster up to its next signal, a wait or its end.
-    fn advance(&mut self, resident: &mut Resident) -> Result<(), Stop> {
+    fn advance(&mut self, resident: &mut Resident, may_doze: bool) -> Result<(), Stop> {
         for _ in 0..TURNS_IN_A_ROW {
             let backlog = &mut self.backlogs[resident.device()];
-            resident.take_linked_turn(self.global, backlog, self.order);
+            resident.take_linked_turn(self.global, backlog, self.order, may_doze);
             resident.publish(self.grids, self.global, self.order, self.report)?;
             if resident.last_turn != Ok(Turn::Paused) {
                 break;

@@ -6,11 +6,13 @@
 
 use tilesim_isa::gpu::{Guard, LANES, Op, Program};
 
+use super::limits::warps_per_block;
 use super::registers::Registers;
 use super::step::{Context, Flow, Step, Wait};
 use crate::{Actor, Stop};
 
 /// A path gives way after this many jumps backwards, so that a loop cannot starve other warps.
+/// One that polls global memory gives way at the first.
 const LOOPS_PER_TURN: u32 = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,7 +70,9 @@ impl Warp {
                 Flow::Yield => self.add(Path { rests: true, ..path }),
                 Flow::Jump(target) => {
                     loops += u32::from(target <= path.pc);
-                    let rests = target <= path.pc && loops >= LOOPS_PER_TURN;
+                    let actor = self.block * warps_per_block(&context.program.shape) + self.index;
+                    let rests = target <= path.pc
+                        && (loops >= LOOPS_PER_TURN || context.memory.is_polling(actor));
                     self.add(Path { pc: target, lanes: active, rests, ..path.clone() });
                     self.add(Path { pc: path.pc + 1, lanes: path.lanes & !active, ..path });
                 }

@@ -78,7 +78,7 @@ def emit(ctx: Any, operands: Sequence[Any], launch: Launch, execute: Execute) ->
         in_tree=jax.tree.structure(((0,) * len(operands), {})),
         out_tree=jax.tree.structure([0] * len(ctx.avals_out)),
         # Any kernel may print or fail, but XLA cannot partition a call with side effects.
-        has_side_effect=getattr(ctx.module_context.axis_context, "num_devices", 1) == 1,
+        has_side_effect=not _is_partitioned(ctx),
         input_output_aliases=launch.aliases,
         command_buffer_compatible=False,
     )
@@ -92,6 +92,13 @@ def emit(ctx: Any, operands: Sequence[Any], launch: Launch, execute: Execute) ->
 def _mesh(ctx: Any) -> Mapping[Any, int]:
     axis_context = ctx.module_context.axis_context
     return dict(axis_context.mesh.shape) if hasattr(axis_context, "mesh") else {}
+
+
+def _is_partitioned(ctx: Any) -> bool:
+    """Whether XLA has devices to spread the call over, beyond those of a `shard_map`."""
+    axis_context = ctx.module_context.axis_context
+    automatic = [size for axis, size in _mesh(ctx).items() if axis not in axis_context.manual_axes]
+    return math.prod(automatic, start=getattr(axis_context, "num_devices", 1)) > 1
 
 
 def _has_own_number(ctx: Any) -> bool:

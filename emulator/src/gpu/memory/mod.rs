@@ -63,6 +63,11 @@ impl ClusterMemory {
         self.version
     }
 
+    /// Whether a warp, by its number in the cluster, has polled global memory in this round.
+    pub fn is_polling(&self, warp: usize) -> bool {
+        self.polls.iter().any(|poll| poll.0 as usize == warp)
+    }
+
     /// The allocation that a finished cluster has not freed, if there is one.
     pub fn leaked_tmem(&self) -> Option<(Access, Fault)> {
         self.tensor.iter().find_map(|memory| memory.allocator.leak())
@@ -94,6 +99,11 @@ impl<'a> Memory<'a> {
     #[inline]
     pub fn definedness(&mut self) -> Option<&mut Definedness> {
         self.own.definedness.as_mut()
+    }
+
+    #[inline]
+    pub fn is_polling(&self, warp: usize) -> bool {
+        self.own.is_polling(warp)
     }
 
     pub fn blocks(&self) -> usize {
