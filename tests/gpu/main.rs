@@ -1,5 +1,6 @@
 //! Small PTX kernels through the frontend and the GPU executor.
 
+mod arithmetic;
 mod blackwell_transfers;
 mod bulk_reductions;
 mod control_flow;

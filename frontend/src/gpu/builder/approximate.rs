@@ -74,11 +74,14 @@ impl Builder {
             false if this.known(b) == Some(format.encode(1.0)) => a,
             false => this.float(FloatOp::Mul, format, &[a, b]),
         };
-        let [a, b] = [a, b].map(|side| multiply(self, side, scale));
+        let sides = [a, b];
+        let [a, b] = sides.map(|side| multiply(self, side, scale));
         let reciprocal = self.approximate(Function::Reciprocal, format, true, b);
-        match flushes {
-            true => multiply(self, a, reciprocal),
-            false => self.fusible_product(format, a, reciprocal, Fuser::Ptxas),
+        if flushes {
+            return multiply(self, a, reciprocal);
         }
+        let quotient = self.fusible_product(format, a, reciprocal, Fuser::Ptxas);
+        self.note_quotient(quotient, sides);
+        quotient
     }
 }

@@ -5,11 +5,14 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilesim_isa::SiteId;
-use tilesim_isa::gpu::alu::{AluOp, FloatOp, IntOp};
+use tilesim_isa::gpu::alu::{AluOp, FloatOp, IntOp, Routine};
 use tilesim_isa::gpu::{Op, Reg, Role};
 use tilesim_isa::number::Float;
 
 use super::{Builder, Label, Scalar, dead_code};
+
+/// Through how many nested products a sign is looked for.
+const SIGN_DEPTH: u32 = 8;
 
 /// The stage of the compiler that can fuse a product. LLVM comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +26,10 @@ pub enum Fuser {
 #[derive(Default)]
 pub(super) struct Contractions {
     products: FxHashMap<Reg, Fuser>,
+    /// The dividend and the divisor of each product that is a division to LLVM.
+    quotients: FxHashMap<Reg, [Scalar; 2]>,
+    /// The results of inline assembly, into which LLVM does not look.
+    assembled: FxHashSet<Reg>,
     sums: Vec<Sum>,
     /// Inner loops come before the loops around them.
     loops: Vec<Loop>,
@@ -32,9 +39,8 @@ struct Sum {
     position: usize,
     format: Float,
     by: Fuser,
-    /// A difference prefers its minuend, and LLVM makes one of a sum with a negated factor.
-    minuend: Option<usize>,
-    terms: [Reg; 2],
+    subtracts: bool,
+    terms: [Scalar; 2],
     /// For each term that is a product, the operands of the `fma` that absorbs it.
     fused: [Option<[Reg; 3]>; 2],
 }
@@ -50,12 +56,47 @@ struct Loop {
 struct Usage {
     uses: u32,
     uses_in_sums: u32,
-    /// LLVM sorts the terms of a sum by this: loads in their order, plus one per operation.
-    rank: u32,
+    /// LLVM sorts the terms of a sum by this: what cannot move in its order, plus one per operation.
+    rank: u64,
     /// The position of the last load or assignment that the value depends on.
     varies_at: usize,
     /// The position of the last assignment of a product to this variable.
     takes_product_at: Option<usize>,
+}
+
+impl Sum {
+    /// Their slots.
+    fn distinct_terms(&self) -> impl Iterator<Item = usize> {
+        let [a, b] = self.terms.map(|term| term.reg.slot());
+        [a].into_iter().chain((a != b).then_some(b))
+    }
+}
+
+impl Contractions {
+    fn loop_at(&self, position: usize) -> Option<&Loop> {
+        self.loops.iter().find(|l| l.body.contains(&position))
+    }
+
+    /// The loop around `sum`, if `term` is the same in all its rounds.
+    fn hoisted_from(&self, sum: &Sum, term: Usage) -> Option<&Loop> {
+        self.loop_at(sum.position).filter(|l| term.varies_at < l.body.start)
+    }
+}
+
+/// The ranks that `op`'s calls and branches take, which cannot move, and the longest chain of
+/// instructions after those.
+fn steps(op: AluOp) -> (u64, u64) {
+    const BLOCK: u64 = 1 << 16;
+    match op {
+        AluOp::Extract { .. } | AluOp::Concat { .. } | AluOp::Float(FloatOp::Neg, _) => (0, 0),
+        AluOp::Approximate { .. } | AluOp::Routine(Routine::Root) => (1, 1),
+        AluOp::Routine(Routine::Exp) => (1, 2),
+        AluOp::Routine(Routine::Log | Routine::Log2 | Routine::Log10) => (0, 24),
+        AluOp::Routine(Routine::Sin | Routine::Cos) => (BLOCK, 8),
+        AluOp::Routine(Routine::Tanh) => (2, 6),
+        AluOp::Routine(_) => (BLOCK, 2),
+        _ => (0, 1),
+    }
 }
 
 impl Builder {
@@ -76,12 +117,30 @@ impl Builder {
         (op == AluOp::Float(FloatOp::Neg, format)).then_some(inner)
     }
 
-    fn has_negated_factor(&self, format: Float, product: Scalar) -> bool {
-        let is_negated = |factor| {
-            self.before_negation(format, factor).is_some()
-                || self.known(factor).is_some_and(|bits| bits & format.sign_bit() != 0)
+    /// Whether LLVM moves a minus sign out of `value`, and so makes a difference of its sum.
+    fn sheds_sign(&self, format: Float, value: Scalar, usage: &[Usage], depth: u32) -> bool {
+        let factors = self.factors(value).map(|(a, b, _)| [a, b]);
+        let Some(sides) = self.contractions.quotients.get(&value.reg).copied().or(factors) else {
+            return false;
         };
-        self.factors(product).is_some_and(|(a, b, _)| is_negated(a) != is_negated(b))
+        let [a, b] = sides.map(|side| match self.known(side) {
+            Some(bits) => bits & format.sign_bit() != 0,
+            None if self.before_negation(format, side).is_some() => true,
+            None => {
+                depth > 0
+                    && usage[side.reg.slot()].uses == 1
+                    && self.sheds_sign(format, side, usage, depth - 1)
+            }
+        });
+        a != b
+    }
+
+    pub(super) fn note_quotient(&mut self, quotient: Scalar, sides: [Scalar; 2]) {
+        self.contractions.quotients.insert(quotient.reg, sides);
+    }
+
+    pub fn note_assembled(&mut self, results: &[Scalar]) {
+        self.contractions.assembled.extend(results.iter().map(|result| result.reg));
     }
 
     pub fn flip_sign(&mut self, format: Float, value: Scalar) -> Scalar {
@@ -108,14 +167,14 @@ impl Builder {
         let (position, op) = (self.len(), if subtracts { FloatOp::Sub } else { FloatOp::Add });
         let sum = self.alu(AluOp::Float(op, format), format.bits(), &[a, b]);
         if self.len() > position {
-            let terms = [a.reg, b.reg];
-            let minuend = match [a, b].map(|term| self.has_negated_factor(format, term)) {
-                _ if subtracts => Some(0),
-                [false, true] => Some(0),
-                [true, false] => Some(1),
-                _ => None,
-            };
-            self.contractions.sums.push(Sum { position, format, by, minuend, terms, fused });
+            self.contractions.sums.push(Sum {
+                position,
+                format,
+                by,
+                subtracts,
+                terms: [a, b],
+                fused,
+            });
         }
         sum
     }
@@ -135,43 +194,65 @@ impl Builder {
         }
         let live = dead_code::find_live(&mut self.instructions, self.definitions.len());
         let mut usage = self.usage(&live);
-        let Contractions { products, sums, loops } = &self.contractions;
-        let loop_at = |position: usize| loops.iter().find(|l| l.body.contains(&position));
-        // LLVM starts from the last sum, and a fused product has one use fewer.
-        for sum in sums.iter().rev().filter(|sum| live[sum.position]) {
-            let (around, terms) = (loop_at(sum.position), sum.terms.map(|term| usage[term.slot()]));
-            let is_hoisted = |at: usize| around.is_some_and(|l| terms[at].varies_at < l.body.start);
-            let candidate = |at: usize| {
-                let (term, operands) = (terms[at], sum.fused[at]?);
-                let fuser = products[&sum.terms[at]].max(sum.by);
-                let fuses = fuser == Fuser::Llvm || term.uses == term.uses_in_sums;
-                let rank = sum.minuend.map_or(term.rank, |minuend| u32::from(minuend != at));
-                (fuses && !is_hoisted(at)).then_some(((fuser, term.uses, rank, at), operands))
-            };
-            let depends_on_unrolling = |at: usize| {
-                let carrier = terms[at].takes_product_at.and_then(loop_at);
-                carrier.is_some_and(|l| l.is_counted || l.body.contains(&sum.position))
-                    || (sum.fused[at].is_some() && is_hoisted(at))
-                        && around.is_some_and(|l| l.is_counted)
-            };
-            let instruction = &mut self.instructions[sum.position];
-            match ((0..2).filter_map(candidate).min_by_key(|c| c.0), &mut instruction.op) {
-                (Some(((.., at), operands)), Op::Alu { op, src, .. }) => {
-                    (*op, *src) = (AluOp::Float(FloatOp::Fma, sum.format), operands);
-                    let product = &mut usage[sum.terms[at].slot()];
-                    product.uses -= 1;
-                    product.uses_in_sums -= 1;
-                }
-                _ if (0..2).any(depends_on_unrolling) => return Err(instruction.site),
-                _ => {}
-            }
+        let mut sums = std::mem::take(&mut self.contractions.sums);
+        sums.retain(|sum| live[sum.position]);
+        for term in sums.iter().flat_map(Sum::distinct_terms) {
+            usage[term].uses_in_sums += 1;
         }
-        Ok(())
+        // LLVM starts from the last sum.
+        sums.reverse();
+        for stage in [Fuser::Llvm, Fuser::Ptxas] {
+            sums.retain(|sum| !self.fuse(sum, stage, &mut usage));
+        }
+        match sums.iter().find(|sum| self.depends_on_unrolling(sum, &usage)) {
+            Some(sum) => Err(self.instructions[sum.position].site),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes an `fma` of `sum`, if this stage would.
+    fn fuse(&mut self, sum: &Sum, stage: Fuser, usage: &mut [Usage]) -> bool {
+        let terms = sum.terms.map(|term| usage[term.reg.slot()]);
+        let first = match sum.terms.map(|term| self.sheds_sign(sum.format, term, usage, SIGN_DEPTH))
+        {
+            _ if sum.subtracts || sum.by == Fuser::Ptxas => 0,
+            [false, true] => 0,
+            [true, false] => 1,
+            _ => usize::from(terms[1].rank < terms[0].rank),
+        };
+        let candidate = |at: usize| {
+            let (term, operands) = (terms[at], sum.fused[at]?);
+            let fuses = match stage {
+                Fuser::Llvm => self.contractions.products[&sum.terms[at].reg].max(sum.by) == stage,
+                Fuser::Ptxas => term.uses == term.uses_in_sums,
+            };
+            let is_hoisted = self.contractions.hoisted_from(sum, term).is_some();
+            (fuses && !is_hoisted).then_some(((term.uses, at != first), at, operands))
+        };
+        let Some((_, at, src)) = (0..2).filter_map(candidate).min_by_key(|c| c.0) else {
+            return false;
+        };
+        if let Op::Alu { op, src: operands, .. } = &mut self.instructions[sum.position].op {
+            (*op, *operands) = (AluOp::Float(FloatOp::Fma, sum.format), src);
+        }
+        sum.distinct_terms().for_each(|term| usage[term].uses_in_sums -= 1);
+        usage[sum.terms[at].reg.slot()].uses -= 1;
+        true
+    }
+
+    fn depends_on_unrolling(&self, sum: &Sum, usage: &[Usage]) -> bool {
+        let all = &self.contractions;
+        sum.terms.iter().zip(sum.fused).any(|(term, fused)| {
+            let term = usage[term.reg.slot()];
+            let carrier = term.takes_product_at.and_then(|position| all.loop_at(position));
+            carrier.is_some_and(|l| l.is_counted || l.body.contains(&sum.position))
+                || (fused.is_some() && all.hoisted_from(sum, term).is_some_and(|l| l.is_counted))
+        })
     }
 
     fn usage(&mut self, live: &[bool]) -> Vec<Usage> {
         let mut usage = vec![Usage::default(); self.definitions.len()];
-        let Contractions { products, sums, .. } = &self.contractions;
+        let Contractions { products, quotients, assembled, .. } = &self.contractions;
         // A variable is read before its last assignment, so assignments are noted first.
         for (position, instruction) in self.instructions.iter().enumerate() {
             if let Op::Alu { op: AluOp::Move, dst, src: [value, ..] } = instruction.op {
@@ -181,27 +262,31 @@ impl Builder {
                 }
             }
         }
-        let (mut loads, mut read) = (0, FxHashSet::default());
+        let (mut last_rank, mut read) = (0, FxHashSet::default());
+        let mut fixed_rank = |gap| {
+            last_rank += gap;
+            last_rank
+        };
         for (position, instruction) in self.instructions.iter_mut().enumerate() {
             if !live[position] {
                 continue;
             }
-            let computed = match instruction.op {
-                Op::Alu { op, src, .. } if op != AluOp::Move => {
-                    let [a, b, c] = src.map(|reg| usage[reg.slot()]);
-                    let is_free = matches!(
-                        op,
-                        AluOp::Extract { .. }
-                            | AluOp::Concat { .. }
-                            | AluOp::Float(FloatOp::Neg, _)
-                    );
-                    let rank = a.rank.max(b.rank).max(c.rank) + u32::from(!is_free);
-                    Some((rank, a.varies_at.max(b.varies_at).max(c.varies_at)))
+            let (rank, varies_at) = match instruction.op {
+                Op::Alu { op, dst, src } if op != AluOp::Move => {
+                    let sources = match quotients.get(&dst) {
+                        Some([a, b]) => [a.reg, b.reg, b.reg],
+                        None => src,
+                    };
+                    let [a, b, c] = sources.map(|reg| usage[reg.slot()]);
+                    let rank = match steps(op) {
+                        _ if assembled.contains(&dst) => fixed_rank(1) + 2,
+                        (0, steps) => a.rank.max(b.rank).max(c.rank) + steps,
+                        (ranks, steps) => fixed_rank(ranks) + steps,
+                    };
+                    (rank, a.varies_at.max(b.varies_at).max(c.varies_at))
                 }
-                _ => None,
+                _ => (fixed_rank(1), position),
             };
-            loads += u32::from(computed.is_none());
-            let (rank, varies_at) = computed.unwrap_or((loads, position));
             read.clear();
             instruction.visit_registers(|reg, role| {
                 let own = &mut usage[reg.slot()];
@@ -211,10 +296,6 @@ impl Builder {
                     own.uses += u32::from(read.insert(*reg));
                 }
             });
-        }
-        for Sum { terms: [a, b], .. } in sums.iter().filter(|sum| live[sum.position]) {
-            usage[a.slot()].uses_in_sums += 1;
-            usage[b.slot()].uses_in_sums += u32::from(a != b);
         }
         usage
     }

@@ -17,7 +17,6 @@ use tilesim_isa::target::Gpu;
 
 pub use self::approximate::Division;
 pub use self::contract::Fuser;
-use super::{Lowered, invalid};
 
 /// One value per lane, of at most 64 bits. It does not change while it is in scope.
 #[derive(Clone, Copy, Debug)]
@@ -60,8 +59,8 @@ pub struct Builder {
     /// The line of the instructions that are emitted next.
     pub site: SiteId,
     pub shape: Shape,
-    chip: &'static Gpu,
     pub device: tilesim_isa::gpu::Device,
+    pub chip: &'static Gpu,
     instructions: Vec<Instruction>,
     /// By virtual slot.
     definitions: Vec<Definition>,
@@ -106,11 +105,6 @@ impl Builder {
             }
         }
         allocate::assign_slots(self.instructions, &self.definitions)
-    }
-
-    /// For arithmetic that the assembler refuses on an earlier chip.
-    pub fn require_blackwell(&self) -> Lowered {
-        if self.chip.compute_capability.0 >= 10 { Ok(()) } else { invalid("it needs a Blackwell") }
     }
 
     pub fn len(&self) -> usize {

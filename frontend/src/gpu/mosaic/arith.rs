@@ -18,7 +18,7 @@ enum Rule {
     FloatCompare(Relations, Float),
     Convert(Number, Number),
     Math(Math, Float),
-    CopySign,
+    CopySign(Float),
     FloorDivide,
     Select,
 }
@@ -92,7 +92,7 @@ impl Lowering<'_, '_> {
                 self.builder.alu(AluOp::FloatCompare(relations, format), 1, values)
             }
             Rule::Convert(from, to) => self.builder.compiled_conversion(a, from, to),
-            Rule::CopySign => self.builder.copy_sign(a, b),
+            Rule::CopySign(format) => self.builder.compiled_copy_sign(format, a, b),
             Rule::Math(math, format) => self.builder.math(math, format, flags.approximates, values),
             Rule::FloorDivide => self.builder.floor_divide(a, b),
             Rule::Select => self.builder.select(a, values[1], b),
@@ -138,7 +138,7 @@ fn rule(op: &Operation, from: &Type, to: &Type) -> Lowered<(Rule, usize)> {
     let (from, to) = match name {
         "select" => return Ok((Rule::Select, 3)),
         "floordivsi" => return Ok((Rule::FloorDivide, 2)),
-        "copysign" => return arithmetic_format(op, to).map(|_| (Rule::CopySign, 2)),
+        "copysign" => return arithmetic_format(op, to).map(|format| (Rule::CopySign(format), 2)),
         "cmpi" | "icmp" => {
             const RELATIONS: [&str; 10] =
                 ["eq", "ne", "lt", "le", "gt", "ge", "lt", "le", "gt", "ge"];

@@ -47,6 +47,7 @@ impl Lowering<'_, '_> {
             arguments.push(Argument::Input(value));
         }
         let outputs = self.assemble(&text, &arguments)?;
+        self.builder.note_assembled(&outputs);
         Ok(outputs
             .into_iter()
             .zip(result_widths)

@@ -1,6 +1,6 @@
 //! Float arithmetic as the device compiler rewrites it, wherever that changes the bits.
 
-use tilesim_isa::gpu::alu::{AluOp, FloatOp, Number};
+use tilesim_isa::gpu::alu::{AluOp, FloatOp, Function, Number, Routine};
 use tilesim_isa::number::Float;
 
 use super::{Builder, Scalar};
@@ -37,6 +37,15 @@ impl Builder {
         }
     }
 
+    /// In 16 bits this is arithmetic, which does not leave a NaN as it is.
+    pub(super) fn compiled_copy_sign(&mut self, format: Float, a: Scalar, b: Scalar) -> Scalar {
+        let signed = self.copy_sign(a, b);
+        if format.bits() > 16 {
+            return signed;
+        }
+        self.float(FloatOp::Max { keeps_nan: true }, format, &[signed, signed])
+    }
+
     pub(super) fn compiled_conversion(
         &mut self,
         value: Scalar,
@@ -62,11 +71,12 @@ impl Builder {
     }
 
     /// The sign moves into a product, which stays fusible only if the negation contracts too.
-    fn negate(&mut self, format: Float, value: Scalar, contracts: bool) -> Scalar {
+    pub fn negate(&mut self, format: Float, value: Scalar, contracts: bool) -> Scalar {
         match (self.before_negation(format, value), self.factors(value)) {
             (Some(inner), _) => inner,
             (_, Some((a, b, fuser))) if contracts || fuser == Fuser::Ptxas => {
-                let b = self.flip_sign(format, b);
+                let b =
+                    self.before_negation(format, b).unwrap_or_else(|| self.flip_sign(format, b));
                 self.fusible_product(format, a, b, fuser)
             }
             _ => self.float(FloatOp::Neg, format, &[value]),
@@ -82,10 +92,16 @@ impl Builder {
         }
     }
 
-    /// Below f64 a division is `div.full.f32`, unless the divisor has an exact reciprocal.
+    /// Below f64 a division is `div.full.f32`, unless the divisor has an exact reciprocal
+    /// or the whole is `1 / sqrt(x)`.
     fn divide(&mut self, format: Float, a: Scalar, b: Scalar, divisor: Option<f64>) -> Scalar {
         if format == Float::F64 {
             return self.float(FloatOp::Div, format, &[a, b]);
+        }
+        if let Some((AluOp::Routine(Routine::Root), [square, ..])) = self.producer(b)
+            && self.known(a) == Some(format.encode(1.0))
+        {
+            return self.approximate(Function::ReciprocalRoot, format, false, square);
         }
         let is_normal =
             |value| (format.encode(value) & !format.sign_bit()) >> format.fields().1 != 0;

@@ -18,7 +18,7 @@ impl Math {
         Some(Math::Routine(match name {
             "exp2" => return Some(Math::Unit(Function::Exp2)),
             "rsqrt" => return Some(Math::Unit(Function::ReciprocalRoot)),
-            "sqrt" => return Some(Math::Unit(Function::Root)),
+            "sqrt" => Routine::Root,
             "exp" => Routine::Exp,
             "expm1" => Routine::ExpMinusOne,
             "tanh" => Routine::Tanh,
@@ -41,10 +41,11 @@ impl Math {
     }
 
     /// MLIR folds a function of constants with the host's library.
-    fn of_constants(self, x: f64, y: f64) -> Option<f64> {
+    fn of_constants(self, x: f32, y: f32) -> Option<f32> {
         Some(match self {
-            Math::Unit(Function::ReciprocalRoot) => (x as f32).sqrt().recip().into(),
-            Math::Unit(function) => function.of_constant(x)?,
+            Math::Unit(Function::ReciprocalRoot) => x.sqrt().recip(),
+            Math::Unit(function) => function.of_constant(x.into())? as f32,
+            Math::Routine(Routine::Root) => x.sqrt(),
             Math::Routine(Routine::Exp) => x.exp(),
             Math::Routine(Routine::ExpMinusOne) => x.exp_m1(),
             Math::Routine(Routine::Tanh) => x.tanh(),
@@ -73,9 +74,9 @@ impl Builder {
     ) -> Scalar {
         let (x, y) = (xs[0], xs[xs.len() - 1]);
         if let [Some(x), Some(y)] = [x, y].map(|value| self.known(value))
-            && let Some(value) = math.of_constants(format.decode(x), format.decode(y))
+            && let Some(value) = math.of_constants(format.decode(x) as f32, format.decode(y) as f32)
         {
-            return self.float_constant(value, format);
+            return self.float_constant(value.into(), format);
         }
         self.in_single(format, [x, y], |this, [x, y]| match math {
             Math::Unit(function) => this.approximate(function, Float::F32, false, x),

@@ -86,7 +86,7 @@ impl Lowering<'_, '_> {
         };
         let Some((ty, is_new)) = m.take_with(named) else { return unknown_form() };
         if is_new {
-            self.builder.require_blackwell()?;
+            self.require_blackwell(m)?;
         }
         Ok(ty)
     }
@@ -111,7 +111,7 @@ impl Lowering<'_, '_> {
 
     /// From `s2f6x2`, which counts in 64ths, to `bf16x2`. Each element can have a scale.
     fn cvt_fixed_point(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
-        self.builder.require_blackwell()?;
+        self.require_blackwell(m)?;
         if !m.take("rn") || !m.take("bf16x2") || m.take("satfinite") {
             return unknown_form();
         }

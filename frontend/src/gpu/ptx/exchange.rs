@@ -25,7 +25,7 @@ impl Lowering<'_, '_> {
         let op = match (name, ty.number) {
             _ if ty.bits() != 32 || ty.count != 1 => return unknown_form(),
             ("min" | "max", Number::Float(_)) => {
-                self.builder.require_blackwell()?;
+                self.require_blackwell(m)?;
                 if m.take("abs") {
                     value = self.builder.float(FloatOp::Abs, Float::F32, &[value]);
                 }

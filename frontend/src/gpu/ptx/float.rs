@@ -5,7 +5,7 @@ use tilesim_isa::number::{Float, Rounding};
 
 use super::arithmetic::counted;
 use super::convert::ROUNDINGS;
-use super::{Builder, Lowered, Lowering, Modifiers, PtxType, Scalar, unknown_form};
+use super::{Builder, Lowered, Lowering, Modifiers, PtxType, Scalar, invalid, unknown_form};
 use crate::gpu::builder::{Division, Fuser};
 use crate::ptx::Operand;
 
@@ -35,6 +35,15 @@ impl Modifiers<'_> {
 }
 
 impl Lowering<'_, '_> {
+    /// For a form that the assembler refuses on an earlier chip, whatever its other modifiers.
+    pub(super) fn require_blackwell(&self, m: &mut Modifiers) -> Lowered {
+        if self.builder.chip.compute_capability.0 >= 10 {
+            return Ok(());
+        }
+        m.take_all();
+        invalid("it needs a Blackwell")
+    }
+
     pub(super) fn float(
         &mut self,
         name: &str,
@@ -47,7 +56,7 @@ impl Lowering<'_, '_> {
             return unknown_form();
         }
         if format == Float::F32 && ty.count == 2 {
-            self.builder.require_blackwell()?;
+            self.require_blackwell(m)?;
         }
         let flushes = format != Float::F64 && m.take("ftz");
         if let Some(kind) = m.take_any(&["approx", "full"]) {
@@ -89,6 +98,7 @@ impl Lowering<'_, '_> {
                     format.bits(),
                     &xs,
                 ),
+                (FloatOp::Neg, _) => builder.negate(format, xs[0], false),
                 (FloatOp::Mul, None) => builder.fusible_product(format, xs[0], xs[1], Fuser::Ptxas),
                 (FloatOp::Add | FloatOp::Sub, None) => {
                     builder.fusible_sum(format, op == FloatOp::Sub, xs[0], xs[1], Fuser::Ptxas)
@@ -138,7 +148,7 @@ impl Lowering<'_, '_> {
         let op = if is_max { FloatOp::Max { keeps_nan } } else { FloatOp::Min { keeps_nan } };
         let takes_three = sources.len() == 3 && format == Float::F32 && !signs;
         if takes_three {
-            self.builder.require_blackwell()?;
+            self.require_blackwell(m)?;
         }
         self.each_element(ty, counted(sources, 2 + usize::from(takes_three))?, |builder, xs| {
             let prepared = |&x: &Scalar| {

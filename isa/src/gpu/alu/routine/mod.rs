@@ -24,6 +24,8 @@ pub enum Routine {
     Cos,
     Tan,
     Atan2,
+    /// `sqrt.approx`, but not hidden from the compiler as it is in inline assembly.
+    Root,
 }
 
 impl Routine {
@@ -43,6 +45,7 @@ impl Routine {
             Routine::Sin => angle::sine(x, 0),
             Routine::Cos => angle::sine(x, 1),
             Routine::Tan => angle::tangent(x),
+            Routine::Root => super::Function::Root.with_subnormals(x),
             Routine::Atan2 => angle::atan2(x, y),
         };
         Float::F32.encode(result.into())
