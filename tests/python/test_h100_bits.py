@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.experimental.pallas.ops.gpu import attention_mgpu, ragged_dot_mgpu
 from jax.experimental.pallas.ops.gpu import hopper_matmul_mgpu as hopper
+from jax.experimental.pallas.ops.gpu import hopper_mixed_type_matmul_mgpu as mixed
 
 import tilesim
 
@@ -98,6 +100,69 @@ def shipped_matmul(dtype, cluster=None, k=1024):
     return lambda a, b: hopper.matmul(a, b, None, config), inputs
 
 
+def shipped_mixed_matmul(dtype):
+    config = mixed.TuningConfig(64, 64, 128, 2)
+    kernel = functools.partial(mixed.mixed_matmul_kernel, out_dtype=dtype, config=config)
+    return kernel, (sample(7, (128, 512), np.int8), sample(8, (512, 256), dtype))
+
+
+def shipped_ragged_dot(sizes):
+    def kernel(lhs, rhs, group_sizes):
+        blocks = dict(block_m=64, block_n=64, block_k=64, max_concurrent_steps=2, grid_block_n=1)
+        return ragged_dot_mgpu.ragged_dot(lhs, rhs, group_sizes=group_sizes, **blocks)
+
+    lhs, rhs = sample(9, (sum(sizes), 256), F16), sample(10, (len(sizes), 256, 256), F16)
+    return kernel, (lhs, rhs, np.array(sizes, np.int32))
+
+
+def shipped_attention(dtype, causal, head_dim, backward=False):
+    blocks = dict(block_q_dkv=64, block_kv_dkv=64, block_q_dq=64, block_kv_dq=64)
+    config = attention_mgpu.TuningConfig(64, 64, 2, causal=causal, **(blocks if backward else {}))
+    inputs = [(sample(11 + i, (1, 256, 2, head_dim), F32) / 4).astype(dtype) for i in range(4)]
+
+    def kernel(q, k, v, cotangent):
+        attend = lambda *qkv: attention_mgpu.attention(*qkv, config)
+        return jnp.stack(jax.vjp(attend, q, k, v)[1](cotangent)) if backward else attend(q, k, v)
+
+    return kernel, inputs
+
+
+def rowwise(function, out_dtype=F32, approx_math=False, spread=1):
+    """Applies `function` to 64 x 128 tiles in the tensor core's register layout."""
+
+    def body(x, out, staging):
+        rows = pl.ds(jax.lax.axis_index("tile") * 64, 64)
+        tile = plgpu.load(x.at[rows], layout=plgpu.Layout.WGMMA, optimized=False)
+        # The recording stored directly, which JAX 0.12 refuses for the narrow types.
+        staging[...] = function(tile).astype(out_dtype)
+        plgpu.commit_smem()
+        plgpu.copy_smem_to_gmem(staging, out.at[rows])
+        plgpu.wait_smem_to_gmem(0)
+
+    kernel = plgpu.kernel(
+        body,
+        out_type=jax.ShapeDtypeStruct((128, 128), out_dtype),
+        grid=(2,),
+        grid_names=("tile",),
+        scratch_types=[swizzled((64, 128), out_dtype, 128)],
+        compiler_params=plgpu.CompilerParams(approx_math=approx_math),
+    )
+    return kernel, (sample(3, (128, 128), F32, spread),)
+
+
+def along_rows(reduced):
+    return jax.lax.broadcast_in_dim(reduced, (64, 128), (0,))
+
+
+def softmax(x):
+    weights = jnp.exp(x - along_rows(x.max(axis=1)))
+    return weights / along_rows(weights.sum(axis=1))
+
+
+def rms_norm(x):
+    return x * along_rows(jax.lax.rsqrt((x * x).sum(axis=1) / 128 + 1e-6))
+
+
 case = functools.partial
 CASES = {
     "wgmma_bf16": case(wgmma_chain, BF16, F32, 128),
@@ -107,14 +172,30 @@ CASES = {
     "wgmma_e4m3": case(wgmma_chain, jnp.float8_e4m3fn, F32, 128),
     "wgmma_int8": case(wgmma_chain, np.int8, np.int32, 128),
     "wgmma_bf16_registers": case(wgmma_chain, BF16, F32, 128, lhs_in_registers=True),
+    "softmax": case(rowwise, softmax),
+    "softmax_approx": case(rowwise, softmax, approx_math=True),
+    "rms_norm": case(rowwise, rms_norm),
+    "row_sum": case(rowwise, lambda x: along_rows(x.sum(axis=1)), spread=8),
+    "tanh": case(rowwise, jnp.tanh),
+    "multiply_add": case(rowwise, lambda x: x * x + x),
+    "to_e4m3": case(rowwise, lambda x: x, jnp.float8_e4m3fn, spread=10),
+    "to_bf16": case(rowwise, lambda x: x, BF16, spread=10),
     "ragged_edge_f16": case(ragged_edge, F16, 128),
     "matmul_f16": case(shipped_matmul, F16),
     "matmul_bf16_cluster_m": case(shipped_matmul, BF16, hopper.MatmulDimension.M),
+    "mixed_matmul_bf16": case(shipped_mixed_matmul, BF16),
+    "ragged_dot": case(shipped_ragged_dot, (70, 0, 133, 53)),
+    "attention_f16": case(shipped_attention, F16, False, 64),
+    "attention_f16_causal": case(shipped_attention, F16, True, 128),
+    "attention_f16_backward": case(shipped_attention, F16, False, 64, backward=True),
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*relies on an earlier `wgmma`")
 @pytest.mark.parametrize("name", CASES)
 def test_has_the_chips_bits(name):
+    if jax.__version__ == "0.11.1" and name.startswith(("softmax", "rms", "row_sum", "attention")):
+        pytest.skip("this version adds up a row in another order than the recorded one")
     with tilesim.emulate("h100"):
         kernel, inputs = CASES[name]()
         result = np.asarray(jax.jit(kernel)(*inputs))

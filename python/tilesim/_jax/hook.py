@@ -34,6 +34,7 @@ from tilesim._jax.private import (
     tpu,
     tpu_rules,
 )
+from tilesim._jax.row_dots import lower_dot
 from tilesim._launch import Execute, Launch, Target
 
 _CUDA_VERSION = 13000
@@ -101,6 +102,7 @@ class Hook:
         if self._target.family == "GPU":
             cuda = types.SimpleNamespace(cuda_runtime_get_version=lambda: _CUDA_VERSION)
             yield mock.patch.object(gpu_attention, "cuda_versions", cuda)
+            yield _on_cpu(jax.lax.dot_general_p, lower_dot)
         yield mock.patch.object(gpu, "_mosaic_gpu_lowering_rule", self._gpu_kernel)
         yield mock.patch.object(tpu, "_lower_mosaic_module_to_asm", self._keep_tpu_module)
         yield mock.patch.object(tpu, "_tpu_custom_call_lowering", self._tpu_kernel)
