@@ -14,12 +14,7 @@ import tilesim
 
 EXPECTED = json.loads(number_cases.DIGESTS.read_text())
 # Here the compiler fuses the other of two products. See "Multiply and add" in docs/numbers.md.
-KNOWN_TO_DIFFER = {
-    "cos(w)*y+w*y",
-    "exp(z-y)*z+x*(y+x)",
-    "(1-logistic(z))*z+z*rsqrt(z)",
-    "(1-logistic(y))/x+z/z",
-}
+KNOWN_TO_DIFFER = {"cos(w)*y+w*y"}
 
 
 @pytest.mark.parametrize("suite", number_cases.SUITES)

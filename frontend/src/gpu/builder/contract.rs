@@ -5,7 +5,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilesim_isa::SiteId;
-use tilesim_isa::gpu::alu::{AluOp, FloatOp, IntOp, Routine};
+use tilesim_isa::gpu::alu::{AluOp, FloatOp, Function, IntOp, Routine};
 use tilesim_isa::gpu::{Op, Reg, Role};
 use tilesim_isa::number::Float;
 
@@ -84,16 +84,17 @@ impl Contractions {
 }
 
 /// The ranks that `op`'s calls and branches take, which cannot move, and the longest chain of
-/// instructions after those.
+/// instructions after those. The figures are estimates.
 fn steps(op: AluOp) -> (u64, u64) {
     const BLOCK: u64 = 1 << 16;
     match op {
         AluOp::Extract { .. } | AluOp::Concat { .. } | AluOp::Float(FloatOp::Neg, _) => (0, 0),
-        AluOp::Approximate { .. } | AluOp::Routine(Routine::Root) => (1, 1),
-        AluOp::Routine(Routine::Exp) => (1, 2),
+        AluOp::Approximate { function: Function::Reciprocal, .. } => (0, 1),
+        AluOp::Approximate { .. } | AluOp::Routine(Routine::Root) => (1, 2),
+        AluOp::Routine(Routine::Exp) => (1, 5),
         AluOp::Routine(Routine::Log | Routine::Log2 | Routine::Log10) => (0, 24),
         AluOp::Routine(Routine::Sin | Routine::Cos) => (BLOCK, 8),
-        AluOp::Routine(Routine::Tanh) => (2, 6),
+        AluOp::Routine(Routine::Tanh) => (2, 7),
         AluOp::Routine(_) => (BLOCK, 2),
         _ => (0, 1),
     }
