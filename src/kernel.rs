@@ -67,7 +67,7 @@ pub struct Kernel {
 enum Program {
     /// One for each device.
     Gpu(Vec<tilesim_isa::gpu::Program>),
-    Tpu(tilesim_isa::tpu::Program, &'static tilesim_isa::target::Tpu),
+    Tpu(Box<tilesim_isa::tpu::Program>, &'static tilesim_isa::target::Tpu),
 }
 
 impl Kernel {
@@ -76,7 +76,7 @@ impl Kernel {
         check_devices(&launch)?;
         let program = match launch.target.chip {
             Chip::Gpu(chip) => Program::Gpu(tilesim_frontend::gpu::lower(&launch, chip)?),
-            Chip::Tpu(chip) => Program::Tpu(tilesim_frontend::tpu::lower(&launch)?, chip),
+            Chip::Tpu(chip) => Program::Tpu(tilesim_frontend::tpu::lower(&launch)?.into(), chip),
         };
         Ok(Kernel { launch, program })
     }
@@ -95,7 +95,17 @@ impl Kernel {
         options: &Options,
         report: &mut Report,
     ) -> Result<(), Error> {
-        let Launch { inputs, outputs, .. } = &self.launch;
+        self.run_from(None, buffers, options, report)
+    }
+
+    fn run_from(
+        &self,
+        device: Option<usize>,
+        buffers: Buffers,
+        options: &Options,
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        let Launch { inputs, outputs, mesh, call_site, .. } = &self.launch;
         let is_aliased = |input| self.launch.alias_of(input).is_some();
         let devices = self.launch.devices();
         check_sizes("input", inputs, devices, &buffers.inputs, is_aliased)?;
@@ -105,7 +115,17 @@ impl Kernel {
                 Ok(tilesim_emulator::gpu::run(programs, buffers, options, report)?)
             }
             Program::Tpu(program, chip) => {
-                Ok(tilesim_emulator::tpu::run(program, chip, buffers, options, report)?)
+                let is_one_of_several = devices == 1 && mesh.iter().any(|axis| axis.size > 1);
+                if is_one_of_several && device.is_none() && program.asks_for_its_device() {
+                    let what = "a kernel that asks for its device under a `shard_map` over only some of the mesh's axes";
+                    return Err(Error::Unsupported(Unsupported {
+                        what: what.into(),
+                        site: call_site.clone(),
+                    }));
+                }
+                let first = device.map_or(0, |device| device.min(i32::MAX as usize) as u32);
+                let devices = first..first + devices as u32;
+                Ok(tilesim_emulator::tpu::run(program, chip, devices, buffers, options, report)?)
             }
         }
     }
@@ -119,7 +139,7 @@ impl Kernel {
         options: &Options,
         report: &mut Report,
     ) -> Result<(), Error> {
-        let mut result = self.run(buffers, options, report);
+        let mut result = self.run_from(Some(device), buffers, options, report);
         report.findings.iter_mut().for_each(|finding| finding.place_on(device));
         if let Err(Error::Finding(finding)) = &mut result {
             finding.place_on(device);
@@ -143,10 +163,10 @@ impl Kernel {
 }
 
 fn check_devices(launch: &Launch) -> Result<(), Error> {
-    let what = match (launch.devices(), launch.target.chip) {
-        (0, _) => return Err(Error::Invalid("the mesh has no devices".to_owned())),
-        (1, _) | (..=MAX_DEVICES, Chip::Gpu(_)) => return Ok(()),
-        (count, _) => format!("a kernel that communicates across {count} devices"),
+    let what = match launch.devices() {
+        0 => return Err(Error::Invalid("the mesh has no devices".to_owned())),
+        1..=MAX_DEVICES => return Ok(()),
+        count => format!("a kernel that communicates across {count} devices"),
     };
     Err(Error::Unsupported(Unsupported { what, site: launch.call_site.clone() }))
 }

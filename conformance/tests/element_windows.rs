@@ -59,11 +59,12 @@ fn block_at(index: i32) -> Result<[u8; 3], Stop> {
         call_site: SiteId::UNKNOWN,
         vmem_limit_bytes: None,
         may_leave_signals: false,
+        starts_together: true,
     };
     let Chip::Tpu(chip) = "tpu-v5e".parse::<Target>().unwrap().chip else { unreachable!() };
     let mut block = [0; 3];
     let buffers = Buffers { inputs: vec![&ARRAY], outputs: vec![&mut block] };
-    tpu::run(&program, chip, buffers, &Options::default(), &mut Report::default())?;
+    tpu::run(&program, chip, 0..1, buffers, &Options::default(), &mut Report::default())?;
     Ok(block)
 }
 

@@ -6,6 +6,8 @@ mod access;
 mod clock;
 mod finding;
 pub mod gpu;
+mod printed;
+mod random;
 mod run;
 mod shadow;
 pub mod single;

@@ -138,8 +138,8 @@ def test_unknown_element_type_is_unsupported():
     def copy(x_ref, out_ref):
         out_ref[...] = x_ref[...]
 
-    x = TILE.astype(jnp.float8_e4m3b11fnuz)
-    with pytest.raises(tilesim.Unsupported, match="e4m3b11fnuz"), tilesim.emulate("tpu-v5e"):
+    x = TILE.astype(jnp.float8_e3m4)
+    with pytest.raises(tilesim.Unsupported, match="e3m4"), tilesim.emulate("tpu-v5e"):
         pl.pallas_call(copy, out_shape=small_kernels.like(x))(x)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
+from jax.experimental.pallas import tpu_sc as plsc
 
 import tilesim
 
@@ -102,12 +103,9 @@ def failed_check(bug):
         return pl.pallas_call(kernel, OUT, grid=(2,))(X)
 
 
-def random_bits():
-    def kernel(o_ref):
-        pltpu.prng_seed(1)  # here
-        o_ref[...] = pltpu.prng_random_bits(X.shape).astype(jnp.float32)
-
-    return pl.pallas_call(kernel, OUT)()
+def on_a_sparse_core():
+    mesh = plsc.ScalarSubcoreMesh(axis_name="core", num_cores=1)
+    return pl.kernel(pltpu.sync_copy, out_type=jax.ShapeDtypeStruct(X.shape, X.dtype), mesh=mesh)(X)
 
 
 def marked_line(function):
@@ -140,7 +138,10 @@ def test_a_fault_and_its_twin(case, kind, buffer, index):
         np.testing.assert_array_equal(case(bug=False), X)
 
 
-def test_an_unknown_operation_is_unsupported():
-    with pytest.raises(tilesim.Unsupported, match="prng") as caught, tilesim.emulate("tpu-v5e"):
-        random_bits()
-    assert (caught.value.file, caught.value.line) == (__file__, marked_line(random_bits))
+def test_a_sparse_core_kernel_is_unsupported():
+    with (
+        pytest.raises(tilesim.Unsupported, match="SparseCore") as caught,
+        tilesim.emulate("tpu-v6e"),
+    ):
+        on_a_sparse_core()
+    assert caught.value.file == __file__

@@ -15,7 +15,12 @@ fn dtype() -> impl Strategy<Value = Dtype> {
 }
 
 fn any_dtype() -> impl Strategy<Value = Dtype> {
-    let odd = [Dtype::Bool, Dtype::E4m3Fnuz, Dtype::Float(Float::F64), Dtype::Float(Float::E3m2)];
+    let odd = [
+        Dtype::Bool,
+        Dtype::Float(Float::E4m3Fnuz),
+        Dtype::Float(Float::F64),
+        Dtype::Float(Float::E3m2),
+    ];
     prop_oneof![9 => dtype(), 1 => select(odd.to_vec())]
 }
 

@@ -17,6 +17,7 @@ use super::step::Context;
 use super::warp::Warp;
 use super::{deadlock, launch_control};
 use crate::gpu::access::Access;
+use crate::random::Random;
 use crate::{Checks, Report, Stop};
 
 /// A turn ends after this many rounds if other clusters may be waiting for its writes.
@@ -65,8 +66,8 @@ pub(super) struct Cluster {
     units: Units,
     /// The warps in the order of their turns.
     order: Vec<usize>,
-    /// The state of the generator that shuffles `order`; none for seed 0.
-    shuffler: Option<u64>,
+    /// What shuffles `order`; none for seed 0.
+    shuffler: Option<Random>,
     watch: CycleWatch,
     /// Where in `order` a round broke off for a signal. It goes on there, so that holding a signal
     /// back from other clusters does not let this one's warps overtake it.
@@ -110,7 +111,7 @@ impl Cluster {
                 accumulator: Vec::new(),
             },
             order: (0..warps.len()).collect(),
-            shuffler: (options.seed != 0).then(|| options.seed ^ id.rotate_left(32)),
+            shuffler: (options.seed != 0).then(|| Random(options.seed ^ id.rotate_left(32))),
             watch: CycleWatch::default(),
             broke_off: None,
             warps,
@@ -176,8 +177,8 @@ impl Cluster {
         let program = grid.program;
         let resumed = self.broke_off.take();
         if resumed.is_none() {
-            if let Some(state) = &mut self.shuffler {
-                shuffle(&mut self.order, state);
+            if let Some(random) = &mut self.shuffler {
+                random.shuffle(&mut self.order);
             }
             self.memory.polls.clear();
         }
@@ -275,15 +276,5 @@ impl CycleWatch {
             self.remembered = Some((warps.to_vec(), barriers.clone()));
         }
         false
-    }
-}
-
-/// Fisher and Yates on SplitMix64. It is spelt out because a seed must replay in every release.
-pub(super) fn shuffle<T>(order: &mut [T], state: &mut u64) {
-    for last in (1..order.len()).rev() {
-        *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (*state ^ (*state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        order.swap(last, ((mixed ^ (mixed >> 31)) % (last as u64 + 1)) as usize);
     }
 }

@@ -134,7 +134,7 @@ impl<'a> Resident<'a> {
         let is_unchanged = |buffer, bytes| writes.leaves_unchanged(global, buffer, bytes);
         order.publish(self.id(), std::mem::take(&mut self.touches), is_unchanged);
         global.publish(writes);
-        super::print::append(&mut report.printed, &own.printed);
+        crate::printed::append(&mut report.printed, &own.printed);
         for finding in own.findings {
             report.add(self.placed(finding), self.grid.options)?;
         }

@@ -6,13 +6,14 @@
 
 use tilesim_isa::gpu::memory::{MemoryOp, Ordering};
 
-use super::cluster::{Turn, shuffle};
+use super::cluster::Turn;
 use super::grid::{Grid, check_progress};
 use super::launch_control::Backlog;
 use super::memory::{Global, Pointer};
 use super::order::LaunchOrder;
 use super::resident::Resident;
 use super::step::Step;
+use crate::random::Random;
 use crate::{Report, Stop};
 
 /// A cluster that neither waits nor signals holds the others' signals back for only so many turns.
@@ -79,11 +80,11 @@ pub(super) fn run_in_turn(
 ) -> Result<(), Stop> {
     let backlogs = grids.iter().map(|grid| Backlog::common(grid.places, grid.clusters)).collect();
     let mut schedule = Schedule { grids, backlogs, global, order, report };
-    let mut shuffler = Some(grids[0].options.seed).filter(|&seed| seed != 0);
+    let mut shuffler = Some(grids[0].options.seed).filter(|&seed| seed != 0).map(Random);
     let mut rounds = 0;
     while !residents.is_empty() {
-        if let Some(state) = &mut shuffler {
-            shuffle(&mut residents, state);
+        if let Some(random) = &mut shuffler {
+            random.shuffle(&mut residents);
         }
         rounds += 1;
         let version = schedule.global.version();

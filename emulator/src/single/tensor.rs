@@ -68,7 +68,6 @@ impl Tensor {
     pub fn from_values(dtype: Dtype, values: &ArrayD<f64>) -> Tensor {
         let encode = |&value: &f64| match dtype {
             Dtype::Float(format) => format.encode(value),
-            Dtype::E4m3Fnuz => encode_fnuz(value),
             Dtype::Bool => (value != 0.0).into(),
             _ => value as i128 as u64,
         };
@@ -112,7 +111,6 @@ impl Tensor {
     pub fn values(&self) -> ArrayD<f64> {
         self.bits.mapv(|bits| match self.dtype {
             Dtype::Float(format) => format.decode(bits),
-            Dtype::E4m3Fnuz => decode_fnuz(bits),
             Dtype::Int(width) => sign_extend(bits, width.into()) as f64,
             _ => bits as f64,
         })
@@ -148,28 +146,6 @@ impl Tensor {
     }
 }
 
-/// `float8_e4m3fnuz` is `float8_e4m3fn` halved. Its NaN takes the place of -0, which frees a code.
-const FNUZ_NAN: u64 = 0x80;
-const FNUZ_MAX: u64 = 0x7f;
-
-fn decode_fnuz(bits: u64) -> f64 {
-    let magnitude = match bits & FNUZ_MAX {
-        _ if bits == FNUZ_NAN => f64::NAN,
-        FNUZ_MAX => 240.0,
-        code => Float::E4m3.decode(code) / 2.0,
-    };
-    if bits > FNUZ_NAN { -magnitude } else { magnitude }
-}
-
-fn encode_fnuz(value: f64) -> u64 {
-    // What rounds to 240 overflows the other format into the very same code.
-    match Float::E4m3.encode(2.0 * value.abs()) {
-        _ if value.is_nan() || value.abs() >= 248.0 => FNUZ_NAN,
-        code if code != 0 && value < 0.0 => code | 0x80,
-        code => code,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use ndarray::array;
@@ -179,9 +155,8 @@ mod tests {
     #[test]
     fn fnuz_has_one_zero_and_one_nan() {
         let values = array![1.0, -240.0, 233.0, 232.0, -0.0, 248.0].into_dyn();
-        let tensor = Tensor::from_values(Dtype::E4m3Fnuz, &values);
+        let tensor = Tensor::from_values(Dtype::Float(Float::E4m3Fnuz), &values);
         assert_eq!(tensor.to_bytes(), [0x40, 0xff, 0x7f, 0x7e, 0x00, 0x80]);
-        assert!((0..256).all(|bits| encode_fnuz(decode_fnuz(bits)) == bits));
     }
 
     #[test]

@@ -2,19 +2,28 @@
 
 use tilesim_isa::SiteId;
 
-use super::check::Transfer;
 use super::memory::Memory;
 use super::view::View;
 use crate::{Access, Fault, Kind, Proxy};
 
-/// Moves the data at once, and adds its size in bytes to `semaphore`.
-pub(super) fn start(
-    memory: &mut Memory,
-    core: u32,
-    site: SiteId,
-    by_pipeline: bool,
-    [source, target, semaphore]: [&View; 3],
-) -> Result<(), Fault> {
+/// A DMA that is about to start.
+#[derive(Clone, Copy)]
+pub(super) struct Transfer<'v> {
+    pub site: SiteId,
+    pub by_pipeline: bool,
+    pub source: &'v View,
+    pub target: &'v View,
+    pub semaphore: &'v View,
+    pub send_semaphore: Option<&'v View>,
+    /// What it adds to each semaphore.
+    pub amount: i64,
+    /// The core that it goes to, if the kernel named one.
+    pub peer: Option<u32>,
+}
+
+/// Moves the data and signals the semaphores, all at once.
+pub(super) fn start(memory: &mut Memory, core: u32, transfer: Transfer) -> Result<(), Fault> {
+    let Transfer { site, source, target, semaphore, send_semaphore, amount, .. } = transfer;
     let (from, to) = (source.shape(), target.shape());
     if from != to || source.element_bits != target.element_bits {
         let message = format!(
@@ -24,13 +33,15 @@ pub(super) fn start(
         return Err(Fault::new(Kind::IllegalInstruction, message));
     }
     // A DMA may move an array's last tile whole, as `emit_pipeline` does.
-    let (bytes, clipped) = (size(target), [source, target].map(View::without_padding));
+    let clipped = [source, target].map(View::without_padding);
     let source = clipped[0].as_ref().unwrap_or(source);
     let target = clipped[1].as_ref().unwrap_or(target);
     memory.check_bounds(source, None, format_args!("a DMA's read"))?;
     memory.check_bounds(target, None, format_args!("a DMA's write"))?;
-    signal(memory, semaphore, bytes)?;
-    memory.check_dma(&Transfer { site, by_pipeline, source, target, semaphore, bytes });
+    for semaphore in send_semaphore.into_iter().chain([semaphore]) {
+        memory.add_to_count(semaphore, amount)?;
+    }
+    memory.check_dma(&Transfer { source, target, ..transfer });
     copy(memory, Access { actor: core, proxy: Proxy::Async, site }, source, target)
 }
 
@@ -50,20 +61,23 @@ pub(super) fn size(target: &View) -> i64 {
     target.bytes() as i64
 }
 
-pub(super) fn signal(memory: &mut Memory, semaphore: &View, amount: i64) -> Result<(), Fault> {
-    memory.update_count(semaphore, |count| count.saturating_add(amount)).map(drop)
-}
-
-/// Takes `amount` from the semaphore. If it holds less, takes nothing and returns what it holds.
-pub(super) fn try_wait(
+pub(super) fn signal(
     memory: &mut Memory,
+    site: SiteId,
     semaphore: &View,
     amount: i64,
-) -> Result<Option<i64>, Fault> {
-    let take = |count: i64| if count < amount { count } else { count.saturating_sub(amount) };
-    let count = memory.update_count(semaphore, take)?;
-    if count >= amount {
+) -> Result<(), Fault> {
+    memory.add_to_count(semaphore, amount)?;
+    memory.check(|checker| checker.signal(site, semaphore, amount));
+    Ok(())
+}
+
+/// Takes `amount` from the semaphore if it holds as much, and says whether it did.
+pub(super) fn try_wait(memory: &mut Memory, semaphore: &View, amount: i64) -> Result<bool, Fault> {
+    let passes = memory.count(semaphore)? >= amount;
+    if passes {
+        memory.add_to_count(semaphore, -amount)?;
         memory.check(|checker| checker.wait(semaphore, amount));
     }
-    Ok((count < amount).then_some(count))
+    Ok(passes)
 }

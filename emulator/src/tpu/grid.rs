@@ -72,6 +72,11 @@ impl Grid {
 }
 
 impl Steps {
+    /// Stands in for a core that has no steps, and is never walked.
+    pub fn none() -> Steps {
+        Steps(Vec::new())
+    }
+
     pub fn first(&self) -> Vec<u64> {
         self.0.iter().map(|range| range.start).collect()
     }

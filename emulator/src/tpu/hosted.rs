@@ -8,6 +8,7 @@ use super::grid::Grid;
 use super::memory::Memory;
 use super::pipeline::Pipeline;
 pub(crate) use super::pipeline::{Direction, Dma};
+use super::topology::Topology;
 use crate::{Access, Actor, Buffers, Fault, Proxy, Stop};
 
 /// What the pipeline turns to, between its DMAs.
@@ -31,13 +32,14 @@ pub(crate) fn run<H: Host>(
 ) -> Result<(), H::Error> {
     let axes: Vec<_> =
         grid.iter().map(|&size| GridAxis { size: Some(size), parallel: false }).collect();
-    let (sites, mut memory) = (Sites::default(), Memory::new(chip, buffers, &[]));
+    let (sites, mut memory) =
+        (Sites::default(), Memory::new(chip, Topology::ONE_CORE, buffers, &[]));
     let stop = |fault: Fault| fault.at(&sites[SiteId::UNKNOWN], Actor::Launch);
     let Some(steps) = Grid::new(&axes, &[]).share(0, 1) else { return Ok(()) };
     let mut pipeline = Pipeline::new(0, steps, &sites);
     pipeline.log = Some(Vec::new());
     for (operand, window) in windows {
-        let array = memory.operand(*operand, &window.block, &window.array_shape);
+        let array = memory.operand(0, *operand, &window.block, &window.array_shape);
         pipeline.add_window(&mut memory, window, array).map_err(stop)?;
     }
     let access = Access { actor: 0, proxy: Proxy::Generic, site: SiteId::UNKNOWN };

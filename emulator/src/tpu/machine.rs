@@ -2,32 +2,32 @@
 
 use smallvec::SmallVec;
 use tilesim_isa::SiteId;
-use tilesim_isa::tpu::{Compute, Function, Instruction, Op, Place, Ref, Size, Slot, Transform};
+use tilesim_isa::tpu::{
+    Compute, Dma, Function, Instruction, Op, Peer, Place, Ref, Size, Slot, Transform,
+};
 
 use super::check::Registers;
+use super::dma::{self, Transfer};
 use super::memory::{HOST_LIMIT_BYTES, Memory};
+use super::mxu::MatrixUnits;
 use super::view::{Index, View};
-use super::{Context, compute, dma};
-use crate::{Access, Fault, Kind, Proxy, Stop};
+use super::wait::{Polling, Until, Wait};
+use super::{Context, compute, print};
+use crate::random::Random;
+use crate::{Access, Fault, Kind, Proxy, Stop, printed};
 
 pub(super) enum Progress {
     Done,
-    Blocked(Box<Wait>),
-}
-
-/// A wait that its semaphore cannot satisfy yet.
-pub(super) struct Wait {
-    pub semaphore: View,
-    pub count: i64,
-    pub needed: i64,
-    pub counts_bytes: bool,
-    pub site: SiteId,
+    Blocked,
+    /// It has read a semaphore, perhaps to wait for it in a loop.
+    Polled,
 }
 
 enum Flow {
     Next,
     Jump(usize),
     Blocked(Box<Wait>),
+    Polled,
 }
 
 pub(super) struct Machine<'p> {
@@ -39,6 +39,11 @@ pub(super) struct Machine<'p> {
     /// Room for an operation's intermediate lanes.
     scratch: Vec<u32>,
     suspended_at: Option<usize>,
+    /// What it is suspended for, until the instruction has been tried again.
+    wait: Option<Box<Wait>>,
+    polling: Polling,
+    random: Random,
+    pub matrix_units: MatrixUnits,
 }
 
 impl<'p> Machine<'p> {
@@ -58,6 +63,10 @@ impl<'p> Machine<'p> {
             marks: Registers::new(function),
             scratch: Vec::new(),
             suspended_at: None,
+            wait: None,
+            polling: Polling::default(),
+            random: Random::seeded([context.core]),
+            matrix_units: MatrixUnits::default(),
         })
     }
 
@@ -69,21 +78,32 @@ impl<'p> Machine<'p> {
         self.suspended_at.is_some()
     }
 
+    pub fn wait(&self) -> Option<&Wait> {
+        self.wait.as_deref()
+    }
+
     /// Runs the function from its start, or from the wait that blocked it.
     pub fn run(&mut self, memory: &mut Memory, step: &[u64]) -> Result<Progress, Stop> {
+        if !self.is_suspended() {
+            self.polling.forget();
+        }
         let mut at = self.suspended_at.take().unwrap_or(0);
         while let Some(instruction) = self.function.code.get(at) {
             self.context.interrupt.poll()?;
             memory.check(|checker| self.marks.before(checker, instruction, &self.tiles));
-            let flow = self.execute(instruction, memory, step);
+            let flow = self.execute(at, instruction, memory, step);
             // An undefined address is the cause of whatever fault it leads to.
             memory.verdict()?;
             match flow {
                 Ok(Flow::Next) => at += 1,
                 Ok(Flow::Jump(target)) => at = target,
                 Ok(Flow::Blocked(wait)) => {
-                    self.suspended_at = Some(at);
-                    return Ok(Progress::Blocked(wait));
+                    (self.suspended_at, self.wait) = (Some(at), Some(wait));
+                    return Ok(Progress::Blocked);
+                }
+                Ok(Flow::Polled) => {
+                    self.suspended_at = Some(at + 1);
+                    return Ok(Progress::Polled);
                 }
                 Err(fault) => return Err(self.context.stop(fault, instruction.site, step)),
             }
@@ -104,9 +124,9 @@ impl<'p> Machine<'p> {
                 memory.verdict()?;
                 Ok(self.function.results.iter().map(|&s| self.scalar(s)).collect())
             }
-            Progress::Blocked(wait) => Err(self.context.stop(
-                Fault::unsupported("a wait in an index map"),
-                wait.site,
+            Progress::Blocked | Progress::Polled => Err(self.context.stop(
+                Fault::unsupported("a semaphore in an index map"),
+                site,
                 step,
             )),
         }
@@ -114,6 +134,7 @@ impl<'p> Machine<'p> {
 
     fn execute(
         &mut self,
+        at: usize,
         &Instruction { ref op, site }: &Instruction,
         memory: &mut Memory,
         step: &[u64],
@@ -125,6 +146,10 @@ impl<'p> Machine<'p> {
             Op::GridIndex { result, axis } => self.tiles[result.0][0] = step[*axis] as u32,
             Op::GridSize { result, axis } => {
                 self.tiles[result.0][0] = self.context.grid.sizes[*axis] as u32;
+            }
+            Op::DeviceId { result } => {
+                self.tiles[result.0][0] =
+                    self.context.topology.first_device + self.context.device();
             }
             Op::Load { result, place } => {
                 let view = self.locate(place);
@@ -143,36 +168,68 @@ impl<'p> Machine<'p> {
                 self.references[result.0] = self.transform(memory, *source, transform)?;
             }
             Op::Allocate { result, buffer } => {
-                self.references[result.0] = memory.allocate(core, buffer)?;
+                if !self.function.exposed.contains(result) {
+                    self.references[result.0] = memory.allocate_scoped(core, buffer)?;
+                }
                 memory.check(|checker| checker.enter_scope(site, self.view(*result), buffer));
             }
             Op::Release(reference) => {
-                memory.check(|checker| checker.release(site, self.view(*reference)));
-                memory.release(self.view(*reference));
+                let view = self.view(*reference);
+                memory.check(|checker| checker.leave_scope(view));
+                if !memory.is_exposed(view) {
+                    memory.check(|checker| checker.release(site, view));
+                    memory.release(view);
+                }
             }
-            Op::DmaStart { source, target, semaphore } => {
-                dma::start(
-                    memory,
-                    core,
-                    site,
-                    false,
-                    [source, target, semaphore].map(|&r| self.view(r)),
-                )?;
-            }
+            Op::DmaStart(dma) => self.start_dma(memory, dma, site)?,
             Op::DmaWait { semaphore, sized_by } => {
-                return self.wait(memory, *semaphore, dma::size(self.view(*sized_by)), true, site);
+                let bytes = dma::size(self.view(*sized_by));
+                return self.try_wait(memory, *semaphore, bytes, Until::Bytes, site);
             }
-            Op::SemaphoreSignal { semaphore, amount } => {
-                let (semaphore, amount) = (self.view(*semaphore), self.scalar(*amount));
-                dma::signal(memory, semaphore, amount)?;
-                memory.check(|checker| checker.signal(site, semaphore, amount));
+            Op::SemaphoreSignal { semaphore, amount, peer } => {
+                let semaphore = memory.on_core(self.view(*semaphore), self.core_of(*peer)?);
+                dma::signal(memory, site, &semaphore, self.scalar(*amount))?;
             }
             Op::SemaphoreWait { semaphore, amount } => {
-                return self.wait(memory, *semaphore, self.scalar(*amount), false, site);
+                return self.try_wait(
+                    memory,
+                    *semaphore,
+                    self.scalar(*amount),
+                    Until::Signals,
+                    site,
+                );
             }
             Op::SemaphoreRead { result, semaphore } => {
-                let count = memory.update_count(self.view(*semaphore), |count| count)?;
-                self.tiles[result.0][0] = count as u32;
+                let semaphore = &self.references[semaphore.0];
+                if self.polling.repeats(memory.version, at, &self.tiles) {
+                    let (semaphore, until) = (semaphore.clone(), Until::Change(memory.version));
+                    return Ok(Flow::Blocked(Box::new(Wait { semaphore, until, site })));
+                }
+                self.wait = None;
+                self.tiles[result.0][0] = memory.count(semaphore)? as u32;
+                memory.check(|checker| checker.read_count(semaphore));
+                return Ok(Flow::Polled);
+            }
+            Op::SeedRandom(seeds) => {
+                self.random = Random::seeded(seeds.iter().map(|seed| self.tiles[seed.0][0]));
+            }
+            Op::RandomBits { result } => {
+                self.tiles[result.0].fill_with(|| (self.random.next() >> 32) as u32);
+            }
+            Op::MxuPush { queue, value } => {
+                self.matrix_units.push(
+                    *queue,
+                    site,
+                    &self.tiles[value.0],
+                    self.marks.of(*value),
+                )?;
+            }
+            Op::MxuPop { result, queue } => {
+                let marks = self.matrix_units.pop(*queue, &mut self.tiles[result.0])?;
+                self.marks.set(*result, marks);
+            }
+            Op::Print(parts) => {
+                printed::append(&mut memory.printed, &print::line(parts, &self.tiles))
             }
             Op::Assert { condition, message } if self.scalar(*condition) == 0 => {
                 return Err(Fault::new(Kind::Assertion, message));
@@ -236,18 +293,42 @@ impl<'p> Machine<'p> {
         }
     }
 
-    fn wait(
-        &self,
+    fn core_of(&self, Peer { device, core }: Peer) -> Result<u32, Fault> {
+        let [device, core] = [device, core].map(|slot| slot.map(|slot| self.scalar(slot)));
+        self.context.topology.peer(self.context.core, device, core)
+    }
+
+    fn start_dma(&self, memory: &mut Memory, dma: &Dma, site: SiteId) -> Result<(), Fault> {
+        let peer = self.core_of(dma.peer)?;
+        let [target, semaphore] =
+            &[dma.target, dma.semaphore].map(|there| memory.on_core(self.view(there), peer));
+        let transfer = Transfer {
+            site,
+            by_pipeline: false,
+            source: self.view(dma.source),
+            target,
+            semaphore,
+            send_semaphore: dma.send_semaphore.map(|semaphore| self.view(semaphore)),
+            amount: if dma.counts_bytes { dma::size(target) } else { 1 },
+            peer: dma.peer.is_named().then_some(peer),
+        };
+        dma::start(memory, self.context.core, transfer)
+    }
+
+    fn try_wait(
+        &mut self,
         memory: &mut Memory,
         semaphore: Ref,
         needed: i64,
-        counts_bytes: bool,
+        until: fn(i64) -> Until,
         site: SiteId,
     ) -> Result<Flow, Fault> {
+        let has_given_way = self.wait.take().is_some() || !self.context.takes_turns;
         let semaphore = self.view(semaphore);
-        Ok(dma::try_wait(memory, semaphore, needed)?.map_or(Flow::Next, |count| {
-            let semaphore = semaphore.clone();
-            Flow::Blocked(Box::new(Wait { semaphore, count, needed, counts_bytes, site }))
-        }))
+        if has_given_way && dma::try_wait(memory, semaphore, needed)? {
+            return Ok(Flow::Next);
+        }
+        let (semaphore, until) = (semaphore.clone(), until(needed));
+        Ok(Flow::Blocked(Box::new(Wait { semaphore, until, site })))
     }
 }

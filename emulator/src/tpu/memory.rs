@@ -1,14 +1,17 @@
-//! A device's memories. Every read and write passes through [`Memory::admit`].
+//! The memories of a launch's devices. Every read and write passes through [`Memory::admit`].
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use tilesim_isa::number::low_mask;
 use tilesim_isa::target::Tpu;
 use tilesim_isa::tpu::{Buffer, Operand, Space};
 
-use super::check::{Checker, Transfer};
-use super::view::{Pieces, View};
+use super::check::Checker;
+use super::dma::Transfer;
+use super::fields::{gather, scatter};
+use super::topology::Topology;
+use super::view::View;
 use crate::{Access, AccessKind, Buffers, Fault, Kind, Proxy, Stop};
 
 /// What unwritten memory holds: a NaN in every float format that has one, and -1 as an integer.
@@ -31,11 +34,26 @@ struct Allocation<'a> {
     storage: Storage<'a>,
     /// The core and the memory whose capacity it counts against. Operands have none.
     home: Option<(u32, Space)>,
+    twins: Twins,
+    /// Whether other cores may write to it, at times that its own core does not choose.
+    is_exposed: bool,
+}
+
+/// Where other cores have the allocation that lies at the same address.
+#[derive(Clone, Copy)]
+enum Twins {
+    /// Device number `d` has the operand at `first + d * stride`.
+    Operand { first: usize, stride: usize },
+    /// Each core has it at this place among its lasting allocations.
+    Lasting(usize),
+    /// Only its own core reaches it.
+    Scoped,
 }
 
 impl<'a> Allocation<'a> {
-    fn new(name: &str, storage: Storage<'a>) -> Self {
-        Allocation { name: name.to_owned(), storage, home: None }
+    fn operand(storage: Storage<'a>, first: usize, stride: usize) -> Self {
+        let twins = Twins::Operand { first, stride };
+        Allocation { name: String::new(), storage, home: None, twins, is_exposed: false }
     }
 
     fn bytes(&self) -> &[u8] {
@@ -55,9 +73,17 @@ impl<'a> Allocation<'a> {
 
 pub(super) struct Memory<'a> {
     chip: &'a Tpu,
-    /// The outputs, the inputs, and then whatever was allocated.
+    pub topology: Topology,
+    /// All outputs, all inputs, and then whatever was allocated.
     allocations: Vec<Allocation<'a>>,
+    /// Those of the first device.
     inputs: Vec<AllocationId>,
+    /// By core, what it has for the whole run.
+    lasting: Vec<Vec<AllocationId>>,
+    /// Counts the writes, and the changes of semaphores.
+    pub version: u64,
+    /// What the cores have printed.
+    pub printed: String,
     released: Vec<AllocationId>,
     /// Bytes by core and memory.
     in_use: FxHashMap<(u32, Space), u64>,
@@ -66,24 +92,37 @@ pub(super) struct Memory<'a> {
 }
 
 impl<'a> Memory<'a> {
-    pub fn new<'b: 'a>(chip: &'a Tpu, buffers: Buffers<'b>, aliases: &[(usize, usize)]) -> Self {
+    pub fn new<'b: 'a>(
+        chip: &'a Tpu,
+        topology: Topology,
+        buffers: Buffers<'b>,
+        aliases: &[(usize, usize)],
+    ) -> Self {
+        let (devices, first_input) = (topology.devices as usize, buffers.outputs.len());
+        let (outputs, inputs) = (first_input / devices, buffers.inputs.len() / devices);
         let mut allocations = Vec::new();
-        for (output, bytes) in buffers.outputs.into_iter().enumerate() {
+        for (output, bytes) in (0..outputs).cycle().zip(buffers.outputs) {
             if !aliases.iter().any(|pair| pair.1 == output) {
                 bytes.fill(POISON);
             }
-            allocations.push(Allocation::new("", Storage::Output(bytes)));
+            allocations.push(Allocation::operand(Storage::Output(bytes), output, outputs));
         }
-        let mut inputs = Vec::new();
-        for (input, bytes) in buffers.inputs.into_iter().enumerate() {
+        for (input, bytes) in (0..inputs).cycle().zip(buffers.inputs) {
+            let storage = Storage::Private(bytes.into());
+            allocations.push(Allocation::operand(storage, first_input + input, inputs));
+        }
+        let input = |input| {
             let alias = aliases.iter().find(|pair| pair.0 == input);
-            inputs.push(AllocationId(alias.map_or(allocations.len(), |pair| pair.1)));
-            allocations.push(Allocation::new("", Storage::Private(bytes.into())));
-        }
+            AllocationId(alias.map_or(first_input + input, |pair| pair.1))
+        };
         Memory {
             chip,
+            topology,
             allocations,
-            inputs,
+            inputs: (0..inputs).map(input).collect(),
+            lasting: vec![Vec::new(); topology.cores() as usize],
+            version: 0,
+            printed: String::new(),
             released: Vec::new(),
             in_use: FxHashMap::default(),
             checker: None,
@@ -117,17 +156,63 @@ impl<'a> Memory<'a> {
     }
 
     /// An operand in HBM as an array of `shape`, which reports will call by `buffer`'s name.
-    pub fn operand(&mut self, operand: Operand, buffer: &Buffer, shape: &[u64]) -> View {
-        let id = match operand {
+    pub fn operand(
+        &mut self,
+        device: u32,
+        operand: Operand,
+        buffer: &Buffer,
+        shape: &[u64],
+    ) -> View {
+        let on_first_device = match operand {
             Operand::Input(input) => self.inputs[input],
             Operand::Output(output) => AllocationId(output),
         };
+        let id = self.twin(on_first_device, device * self.topology.cores_per_device);
         self.allocations[id.0].name.clone_from(&buffer.name);
         View::tiled(id, shape, buffer.element_bits)
     }
 
-    /// Semaphores start at zero, and everything else poisoned.
+    fn twin(&self, id: AllocationId, core: u32) -> AllocationId {
+        match self.allocations[id.0].twins {
+            Twins::Operand { first, stride } => {
+                AllocationId(first + stride * self.topology.device_of(core) as usize)
+            }
+            Twins::Lasting(place) => self.lasting[core as usize][place],
+            Twins::Scoped => id,
+        }
+    }
+
+    /// The same place on another core. Whatever a kernel exposes is an operand, or lasts.
+    pub fn on_core(&self, view: &View, core: u32) -> View {
+        let mut twin = view.clone();
+        twin.allocation = self.twin(view.allocation, core);
+        twin
+    }
+
+    pub fn expose(&mut self, view: &View) {
+        self.allocations[view.allocation.0].is_exposed = true;
+        self.check(|checker| checker.expose(view));
+    }
+
+    pub fn is_exposed(&self, view: &View) -> bool {
+        self.allocations[view.allocation.0].is_exposed
+    }
+
+    pub fn belongs_to(&self, id: AllocationId, core: u32) -> bool {
+        self.allocations[id.0].home.is_some_and(|home| home.0 == core)
+    }
+
+    /// For the whole run. Every core must allocate the same buffers in the same order.
     pub fn allocate(&mut self, core: u32, buffer: &Buffer) -> Result<View, Fault> {
+        let (view, lasting) =
+            (self.allocate_scoped(core, buffer)?, &mut self.lasting[core as usize]);
+        self.allocations[view.allocation.0].twins = Twins::Lasting(lasting.len());
+        lasting.push(view.allocation);
+        Ok(view)
+    }
+
+    /// Semaphores start at zero, and everything else poisoned.
+    pub fn allocate_scoped(&mut self, core: u32, buffer: &Buffer) -> Result<View, Fault> {
         let Buffer { name, space, shape, element_bits } = buffer;
         let (capacity, holder) = match space {
             Space::Vmem => (self.chip.vmem_bytes, "a core has"),
@@ -145,7 +230,13 @@ impl<'a> Memory<'a> {
         *in_use += bytes;
         let fill = if *space == Space::Semaphore { 0 } else { POISON };
         let storage = Storage::Private(vec![fill; bytes as usize].into());
-        let allocation = Allocation { name: name.clone(), storage, home: Some((core, *space)) };
+        let allocation = Allocation {
+            name: name.clone(),
+            storage,
+            home: Some((core, *space)),
+            twins: Twins::Scoped,
+            is_exposed: false,
+        };
         let id = self.released.pop().unwrap_or(AllocationId(self.allocations.len()));
         match self.allocations.get_mut(id.0) {
             Some(reused) => *reused = allocation,
@@ -168,8 +259,11 @@ impl<'a> Memory<'a> {
         self.released.push(view.allocation);
     }
 
-    /// Makes a whole allocation unwritten again.
+    /// Makes a whole allocation unwritten again, unless another core may have written ahead.
     pub fn poison(&mut self, view: &View) {
+        if self.is_exposed(view) {
+            return;
+        }
         self.allocations[view.allocation.0].bytes_mut().fill(POISON);
         self.check(|checker| checker.forget(view));
     }
@@ -208,6 +302,7 @@ impl<'a> Memory<'a> {
         view: &View,
         mask: Option<&[u32]>,
     ) -> Result<(), Fault> {
+        self.version += u64::from(kind == AccessKind::Write);
         let route = if access.proxy == Proxy::Async { "a DMA's" } else { "a" };
         self.check_bounds(view, mask, format_args!("{route} {kind}"))
     }
@@ -256,102 +351,24 @@ impl<'a> Memory<'a> {
         Ok(())
     }
 
-    /// Changes a semaphore's count, and returns the one that it had. This is no access to data.
-    pub fn update_count(
-        &mut self,
-        semaphore: &View,
-        change: impl FnOnce(i64) -> i64,
-    ) -> Result<i64, Fault> {
+    /// Where a semaphore's count lies. Using that is no access to data.
+    fn count_bytes(&self, semaphore: &View) -> Result<Range<usize>, Fault> {
         self.check_bounds(semaphore, None, format_args!("a use"))?;
-        let (counts, _) = self.allocations[semaphore.allocation.0].bytes_mut().as_chunks_mut();
-        let start = semaphore.rows().next().unwrap_or_default();
-        let count = &mut counts[start as usize / Buffer::SEMAPHORE_BITS as usize];
-        let old = i64::from_le_bytes(*count);
-        *count = change(old).to_le_bytes();
-        Ok(old)
-    }
-}
-
-fn gather(bytes: &[u8], view: &View, lanes: &mut [u32]) {
-    fn widen<const N: usize>(row: &[u8], lanes: &mut [u32], read: impl Fn([u8; N]) -> u32) {
-        lanes.iter_mut().zip(row.as_chunks().0).for_each(|(lane, &bytes)| *lane = read(bytes));
-    }
-    let rows = lanes.chunks_exact_mut(view.columns().max(1));
-    if view.has_plain_rows() {
-        for (lanes, row) in rows.zip(view.row_bytes()) {
-            match view.element_bits {
-                8 => widen(&bytes[row], lanes, |[byte]| byte.into()),
-                16 => widen(&bytes[row], lanes, |pair| u16::from_le_bytes(pair).into()),
-                _ => widen(&bytes[row], lanes, u32::from_le_bytes),
-            }
-        }
-        return;
-    }
-    let fields = Fields::of(view);
-    for (lanes, start) in rows.zip(view.rows()) {
-        for (column, lane) in lanes.iter_mut().enumerate() {
-            *lane = 0;
-            fields.for_each(start, column, |byte, shift, lane_shift| {
-                *lane |= u32::from((bytes[byte] >> shift) & fields.mask) << lane_shift;
-            });
-        }
-    }
-}
-
-fn scatter(bytes: &mut [u8], view: &View, lanes: &[u32], mask: Option<&[u32]>) {
-    fn narrow<const N: usize>(row: &mut [u8], lanes: &[u32], write: impl Fn(u32) -> [u8; N]) {
-        row.as_chunks_mut().0.iter_mut().zip(lanes).for_each(|(bytes, &lane)| *bytes = write(lane));
-    }
-    let columns = view.columns().max(1);
-    let rows = lanes.chunks_exact(columns);
-    if view.has_plain_rows() && mask.is_none() {
-        for (lanes, row) in rows.zip(view.row_bytes()) {
-            match view.element_bits {
-                8 => narrow(&mut bytes[row], lanes, |lane| [lane as u8]),
-                16 => narrow(&mut bytes[row], lanes, |lane| (lane as u16).to_le_bytes()),
-                _ => narrow(&mut bytes[row], lanes, u32::to_le_bytes),
-            }
-        }
-        return;
-    }
-    let fields = Fields::of(view);
-    for (row, (lanes, start)) in rows.zip(view.rows()).enumerate() {
-        for (column, lane) in lanes.iter().enumerate() {
-            if mask.is_none_or(|mask| mask[row * columns + column] != 0) {
-                fields.for_each(start, column, |byte, shift, lane_shift| {
-                    bytes[byte] &= !(fields.mask << shift);
-                    bytes[byte] |= ((lane >> lane_shift) as u8 & fields.mask) << shift;
-                });
-            }
-        }
-    }
-}
-
-/// Any element as fields of at most a byte each.
-struct Fields {
-    pieces: Pieces,
-    piece_bits: u32,
-    column_stride: i64,
-    mask: u8,
-}
-
-impl Fields {
-    fn of(view: &View) -> Fields {
-        let pieces = view.pieces.unwrap_or(Pieces { count: 1, stride: 0 });
-        let piece_bits = view.element_bits / pieces.count;
-        let mask = low_mask(piece_bits) as u8;
-        Fields { pieces, piece_bits, column_stride: view.column_stride(), mask }
+        let start = semaphore.rows().next().unwrap_or_default() as usize / 8;
+        Ok(start..start + size_of::<i64>())
     }
 
-    /// Gives each field's byte, its shift in that byte, and its shift in the lane.
-    #[inline]
-    fn for_each(&self, row_start: i64, column: usize, mut visit: impl FnMut(usize, u32, u32)) {
-        let element = row_start.wrapping_add(self.column_stride.wrapping_mul(column as i64));
-        for piece in 0..self.pieces.count {
-            let bit = (element + i64::from(piece) * self.pieces.stride) as usize;
-            for byte in 0..self.piece_bits.div_ceil(8) {
-                visit(bit / 8 + byte as usize, bit as u32 % 8, piece * self.piece_bits + 8 * byte);
-            }
-        }
+    pub fn count(&self, semaphore: &View) -> Result<i64, Fault> {
+        let bytes =
+            &self.allocations[semaphore.allocation.0].bytes()[self.count_bytes(semaphore)?];
+        Ok(bytes.first_chunk().map_or(0, |&bytes| i64::from_le_bytes(bytes)))
+    }
+
+    pub fn add_to_count(&mut self, semaphore: &View, amount: i64) -> Result<(), Fault> {
+        let (place, count) = (self.count_bytes(semaphore)?, self.count(semaphore)?);
+        let bytes = &mut self.allocations[semaphore.allocation.0].bytes_mut()[place];
+        bytes.copy_from_slice(&count.saturating_add(amount).to_le_bytes());
+        self.version += u64::from(amount != 0);
+        Ok(())
     }
 }

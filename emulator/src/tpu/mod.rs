@@ -4,12 +4,21 @@ mod check;
 mod compute;
 mod core;
 mod dma;
+mod fields;
 mod grid;
+mod handover;
 pub(crate) mod hosted;
 mod machine;
 mod memory;
+mod mxu;
 mod pipeline;
+mod print;
+mod scheduler;
+mod topology;
 mod view;
+mod wait;
+
+use std::ops::Range;
 
 use tilesim_isa::SiteId;
 use tilesim_isa::target::Tpu;
@@ -18,42 +27,70 @@ use tilesim_isa::tpu::{Parameter, Program};
 use self::check::Checker;
 use self::core::Core;
 use self::grid::Grid;
-use self::machine::Progress;
 use self::memory::Memory;
-use crate::{Actor, Buffers, Checks, Fault, Interrupt, Options, Report, Stop};
+use self::topology::Topology;
+use crate::{Actor, Buffers, Checks, Fault, Interrupt, Options, Report, Stop, printed};
 
-/// Runs `program` on buffers of the sizes that its launch declares.
+/// Runs `program` on these devices of its mesh: either all, or one that reaches no other.
+///
+/// `buffers` has the arrays that the launch declares, for one device after the other.
 pub fn run(
     program: &Program,
     chip: &Tpu,
+    devices: Range<u32>,
     buffers: Buffers,
     options: &Options,
     report: &mut Report,
 ) -> Result<(), Stop> {
-    let grid = Grid::new(&program.grid, &buffers.inputs);
-    let mut memory = Memory::new(chip, buffers, &program.aliases);
+    let topology = Topology {
+        first_device: devices.start,
+        devices: devices.len() as u32,
+        cores_per_device: chip.cores,
+    };
+    let inputs = buffers.inputs.len() / devices.len();
+    let grids: Vec<_> = (0..devices.len())
+        .map(|device| Grid::new(&program.grid, &buffers.inputs[device * inputs..][..inputs]))
+        .collect();
+    let mut memory = Memory::new(chip, topology, buffers, &program.aliases);
     if options.checks != Checks::Off {
-        let mut checker = Checker::new(program, &grid, chip, options, report);
+        let mut checker = Checker::new(program, topology, &grids, chip, options, report);
         checker.verdict()?;
-        add_operands(&mut checker, program, &mut memory);
+        (0..topology.devices).for_each(|at| add_operands(&mut checker, program, &mut memory, at));
         memory.checker = Some(checker);
     }
-    for id in 0..chip.cores {
-        let Some(steps) = grid.share(id, chip.cores) else { continue };
-        let context = Context { program, grid: &grid, core: id, interrupt: &options.interrupt };
-        let mut core = Core::new(context, steps, &mut memory)?;
-        // Only a core itself can signal its semaphores, so a wait that blocks never ends.
-        if let Progress::Blocked(wait) = core.run(&mut memory)? {
-            return Err(core.deadlock(&wait, &memory));
+    let result = run_cores(program, &grids, options, &mut memory);
+    let printed = std::mem::take(&mut memory.printed);
+    drop(memory);
+    printed::append(&mut report.printed, &printed);
+    result
+}
+
+fn run_cores(
+    program: &Program,
+    grids: &[Grid],
+    options: &Options,
+    memory: &mut Memory,
+) -> Result<(), Stop> {
+    let topology = memory.topology;
+    let takes_turns = topology.cores() > 1 && !program.body.exposed.is_empty();
+    let mut cores = Vec::new();
+    for core in 0..topology.cores() {
+        let grid = &grids[topology.device_of(core) as usize];
+        let steps = grid.share(topology.within_device(core), topology.cores_per_device);
+        // A core with nothing to do still has memory that others may reach.
+        if steps.is_some() || takes_turns {
+            let interrupt = &options.interrupt;
+            let context = Context { program, topology, grid, core, takes_turns, interrupt };
+            cores.push(Core::new(context, steps, memory)?);
         }
-        memory.check(Checker::finish_core);
-        memory.verdict()?;
     }
-    memory.check(Checker::check_outputs);
+    scheduler::run(&mut cores, memory, if takes_turns { options.seed } else { 0 })?;
+    cores.iter().try_for_each(|core| core.hand_over_semaphores(memory))?;
+    memory.check(Checker::finish);
     memory.verdict()
 }
 
-fn add_operands(checker: &mut Checker, program: &Program, memory: &mut Memory) {
+fn add_operands(checker: &mut Checker, program: &Program, memory: &mut Memory, device: u32) {
     for (number, parameter) in program.parameters.iter().enumerate() {
         let (operand, buffer, shape) = match parameter {
             Parameter::Scalars { operand, buffer } | Parameter::Whole { operand, buffer } => {
@@ -62,9 +99,10 @@ fn add_operands(checker: &mut Checker, program: &Program, memory: &mut Memory) {
             Parameter::Block { operand, window, .. } => {
                 (*operand, &window.block, &window.array_shape)
             }
-            Parameter::Scratch(_) => continue,
+            Parameter::Semaphores { .. } | Parameter::Scratch(_) => continue,
         };
-        checker.add_operand(number, operand, &memory.operand(operand, buffer, shape), &buffer.name);
+        let array = memory.operand(device, operand, buffer, shape);
+        checker.add_operand(device, number, operand, &array, &buffer.name);
     }
 }
 
@@ -72,14 +110,24 @@ fn add_operands(checker: &mut Checker, program: &Program, memory: &mut Memory) {
 #[derive(Clone, Copy)]
 struct Context<'p> {
     program: &'p Program,
+    topology: Topology,
     grid: &'p Grid,
     core: u32,
+    /// Whether other cores may signal its semaphores, so that it gives way to them at each wait.
+    takes_turns: bool,
     interrupt: &'p Interrupt,
 }
 
 impl Context<'_> {
+    fn device(&self) -> u32 {
+        self.topology.device_of(self.core)
+    }
+
+    fn actor(&self, step: &[u64]) -> Actor {
+        self.topology.actor(self.core, step.to_vec())
+    }
+
     fn stop(&self, fault: Fault, site: SiteId, step: &[u64]) -> Stop {
-        let actor = Actor::Core { core: self.core, grid_step: step.to_vec() };
-        fault.at(&self.program.sites[site], actor)
+        fault.at(&self.program.sites[site], self.actor(step))
     }
 }

@@ -4,13 +4,13 @@
 //! between calls of [`Pipeline::advance`].
 
 use tilesim_isa::Sites;
-use tilesim_isa::tpu::{Buffer, Indexing, Space, Window};
+use tilesim_isa::tpu::{Buffer, Indexing, Window};
 
-use super::dma;
+use super::dma::{self, Transfer};
 use super::grid::Steps;
 use super::memory::{AllocationId, Memory};
 use super::view::{Index, View};
-use crate::{Actor, Fault, Kind, Stop};
+use crate::{Fault, Kind, Stop};
 
 pub(super) struct Pipeline<'p> {
     core: u32,
@@ -78,12 +78,8 @@ impl<'p> Pipeline<'p> {
         window: &'p Window,
         array: View,
     ) -> Result<(), Fault> {
-        let semaphore = Buffer {
-            name: format!("the pipeline's semaphore for {}", window.block.name),
-            space: Space::Semaphore,
-            shape: Vec::new(),
-            element_bits: Buffer::SEMAPHORE_BITS,
-        };
+        let semaphore =
+            Buffer::semaphore(format!("the pipeline's semaphore for {}", window.block.name));
         let mut stages = Vec::new();
         for _ in 0..=usize::from(window.double_buffered) {
             stages.push(Stage {
@@ -107,6 +103,11 @@ impl<'p> Pipeline<'p> {
         stages.any(|stage| stage.semaphore.allocation == id)
     }
 
+    /// All the buffers of the window that was added last.
+    pub fn newest_buffers(&self) -> impl Iterator<Item = &View> {
+        self.windows.last().into_iter().flat_map(|stream| &stream.stages).map(|stage| &stage.buffer)
+    }
+
     /// Each window's buffer for the present step.
     pub fn blocks(&self) -> impl Iterator<Item = &View> {
         self.windows.iter().map(|stream| &stream.stages[stream.active].buffer)
@@ -121,7 +122,7 @@ impl<'p> Pipeline<'p> {
         mut index_map: impl FnMut(&mut Memory, usize, &[u64]) -> Result<Index, Stop>,
     ) -> Result<bool, Stop> {
         if !std::mem::replace(&mut self.started, true) {
-            memory.check(|checker| checker.enter_step(self.core, &self.step));
+            memory.check(|checker| checker.enter_step(&self.step));
             self.look_ahead(memory, &mut index_map)?;
         }
         self.each_window(memory, Stream::leave)?;
@@ -130,7 +131,7 @@ impl<'p> Pipeline<'p> {
             return Ok(false);
         };
         self.step.clone_from(next_step);
-        memory.check(|checker| checker.enter_step(self.core, &self.step));
+        memory.check(|checker| checker.enter_step(&self.step));
         if !self.steps.advance(next_step) {
             self.next_step = None;
         }
@@ -150,7 +151,7 @@ impl<'p> Pipeline<'p> {
             if let Some(step) = &self.next_step {
                 let index = index_map(memory, number, step)?;
                 check_block(stream.window, &index).map_err(|fault| {
-                    let actor = Actor::Core { core: self.core, grid_step: step.clone() };
+                    let actor = memory.topology.actor(self.core, step.clone());
                     fault.at(&self.sites[stream.window.site], actor)
                 })?;
                 stream.next_index = Some(index);
@@ -166,7 +167,7 @@ impl<'p> Pipeline<'p> {
     ) -> Result<(), Stop> {
         for (window, stream) in self.windows.iter_mut().enumerate() {
             let started = action(stream, memory, self.core).map_err(|fault| {
-                let actor = Actor::Core { core: self.core, grid_step: self.step.clone() };
+                let actor = memory.topology.actor(self.core, self.step.clone());
                 fault.at(&self.sites[stream.window.site], actor)
             })?;
             memory.verdict()?;
@@ -254,12 +255,21 @@ impl Stream<'_> {
         if direction == Direction::Fetch && in_buffer.elements() < stage.buffer.elements() {
             memory.poison(&stage.buffer);
         }
-        stage.in_flight = Some(dma::size(&in_buffer));
-        let views = match direction {
-            Direction::Fetch => [&in_array, &in_buffer, &stage.semaphore],
-            Direction::WriteBack => [&in_buffer, &in_array, &stage.semaphore],
+        let (source, target) = match direction {
+            Direction::Fetch => (&in_array, &in_buffer),
+            Direction::WriteBack => (&in_buffer, &in_array),
         };
-        dma::start(memory, core, self.window.site, true, views)?;
+        let transfer = Transfer {
+            site: self.window.site,
+            by_pipeline: true,
+            source,
+            target,
+            semaphore: &stage.semaphore,
+            send_semaphore: None,
+            amount: *stage.in_flight.insert(dma::size(target)),
+            peer: None,
+        };
+        dma::start(memory, core, transfer)?;
         Ok(Some((direction, number)))
     }
 }

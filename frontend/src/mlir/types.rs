@@ -18,7 +18,7 @@ pub enum Type<'t> {
     Pointer(u32),
     Struct(Vec<Type<'t>>),
     Array(u64, Box<Type<'t>>),
-    /// Any other type as it is written, such as `!tpu.dma_semaphore` or `f8E4M3FNUZ`.
+    /// Any other type as it is written, such as `!tpu.dma_semaphore`.
     Other(&'t str),
 }
 
@@ -40,6 +40,9 @@ const FLOATS: &[(&str, Float)] = &[
     ("f64", Float::F64),
     ("f8E4M3FN", Float::E4m3),
     ("f8E5M2", Float::E5m2),
+    ("f8E4M3FNUZ", Float::E4m3Fnuz),
+    ("f8E4M3B11FNUZ", Float::E4m3B11Fnuz),
+    ("f8E5M2FNUZ", Float::E5m2Fnuz),
     ("f8E8M0FNU", Float::E8m0),
     ("f6E3M2FN", Float::E3m2),
     ("f6E2M3FN", Float::E2m3),

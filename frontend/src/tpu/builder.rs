@@ -21,6 +21,26 @@ fn known_attributes(operation: &str) -> &'static [&'static str] {
         "tpu.annotate" => &["no_store", "no_bank_conflict", "no_hazard", "no_hazard_no_deps"],
         "tpu.assume_multiple" => &["multiple"],
         "tpu.concatenate" => &["dimension"],
+        "tpu.conv" => &[
+            "batch_group_count",
+            "dimension_numbers",
+            "feature_group_count",
+            "lhs_dilation",
+            "padding",
+            "precision",
+            "rhs_dilation",
+            "window_reversal",
+            "window_strides",
+        ],
+        "tpu.log" => &["tag", "formatted"],
+        "tpu.log_buffer" => &["tag", "shape"],
+        "tpu.matmul_lhs_fifo" => &["mxu_index", "load_staged_rhs"],
+        "tpu.matmul_pop_fifo" => &["mxu_index"],
+        "tpu.matmul_push_rhs" => &["mxu_index", "staging_register", "transpose"],
+        "tpu.memref_memory_space_is" => &["memory_space"],
+        "tpu.pack_elementwise" => &["target_type"],
+        "tpu.reduce_precision" => &["exponent_bits", "mantissa_bits"],
+        "tpu.unpack_elementwise" => &["source_type", "index"],
         "tpu.dynamic_gather" | "tpu.iota" => &["dimensions"],
         "tpu.dynamic_rotate" => &["dimension", "stride", "stride_dimension"],
         "tpu.enqueue_dma" | "tpu.wait_dma2" => &["priority", "strict_ordering"],
@@ -64,6 +84,10 @@ pub(super) struct Builder<'m, 't> {
     pub allocations: Vec<Ref>,
     /// The lane of each constant whose lanes are all equal.
     pub splats: FxHashMap<Slot, u32>,
+    /// For each reference, the parameter or the allocation that it is a view of.
+    pub roots: Vec<Ref>,
+    /// The type of the right operands that the kernel has pushed to a matrix unit.
+    pub pushed_rhs: Option<TileType>,
     tiles: FxHashMap<Value, Slot>,
     references: FxHashMap<Value, Ref>,
 }
@@ -77,6 +101,8 @@ pub(super) fn function(module: &Module, op: &Operation, grid_rank: usize) -> Low
         site: op.site,
         allocations: Vec::new(),
         splats: FxHashMap::default(),
+        roots: Vec::new(),
+        pushed_rhs: None,
         tiles: FxHashMap::default(),
         references: FxHashMap::default(),
     };
@@ -101,6 +127,10 @@ impl Builder<'_, '_> {
         let is_known = self.elementwise(op)?
             || self.shape_operation(op)?
             || self.memory_operation(op)?
+            || self.synchronization(op)?
+            || self.packing(op)?
+            || self.matrix_unit(op)?
+            || self.print(op)?
             || self.control_operation(op)?;
         self.site = op.site;
         if !is_known {
@@ -219,6 +249,7 @@ impl Builder<'_, '_> {
     pub fn new_reference(&mut self, value: Value) -> Ref {
         let reference = Ref(self.function.references);
         self.function.references += 1;
+        self.roots.push(reference);
         self.bind_reference(value, reference);
         reference
     }
@@ -244,6 +275,16 @@ impl Builder<'_, '_> {
 
     pub fn binary(&mut self, op: Binary, lhs: Slot, rhs: Slot) -> Slot {
         self.compute(Compute::Binary(op), &[lhs, rhs], self.lanes(lhs))
+    }
+
+    pub fn binary_with(&mut self, op: Binary, lhs: Slot, constant: u32) -> Slot {
+        let rhs = self.compute(Compute::Splat(constant), &[], self.lanes(lhs));
+        self.binary(op, lhs, rhs)
+    }
+
+    /// A required attribute that is a small natural number.
+    pub fn natural(&self, op: &Operation, name: &str) -> Lowered<u32> {
+        self.attribute(op, name, |value| value.integer()?.try_into().ok())
     }
 
     /// The sum of two tiles of `element`.

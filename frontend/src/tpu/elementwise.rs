@@ -126,6 +126,12 @@ impl Builder<'_, '_> {
                 let (_, lhs, rhs) = self.pair(op)?;
                 self.binary(comparison, lhs, rhs)
             }
+            "tpu.reduce_precision" => {
+                let exponent_bits = self.natural(op, "exponent_bits")?;
+                let fraction_bits = self.natural(op, "mantissa_bits")?;
+                self.require(op, exponent_bits > 0)?;
+                self.lanewise_unary(op, Unary::ReducePrecision { exponent_bits, fraction_bits })?
+            }
             "arith.select" => self.select(op)?,
             "arith.mulsi_extended" => return self.wide_product(op, Binary::MulHighSigned),
             "arith.mului_extended" => return self.wide_product(op, Binary::MulHighUnsigned),
@@ -186,8 +192,7 @@ impl Builder<'_, '_> {
         }
         slot = self.unary(unary, slot);
         if unary == Unary::LeadingZeros && element.bits() < 32 {
-            let excess = self.compute(Compute::Splat(32 - element.bits()), &[], self.lanes(slot));
-            slot = self.binary(Binary::SubInt, slot, excess);
+            slot = self.binary_with(Binary::SubInt, slot, 32 - element.bits());
         }
         Ok(self.unary(self.result_type(op)?.element.narrower(), slot))
     }

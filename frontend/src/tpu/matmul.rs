@@ -93,7 +93,7 @@ impl Builder<'_, '_> {
     }
 
     /// The matrix unit multiplies bf16, so `precision` says how many passes an f32 operand gets.
-    fn product(
+    pub fn product(
         &mut self,
         op: &Operation,
         matmul: Matmul,

@@ -1,6 +1,6 @@
-//! Loads, stores, views of references, scoped allocation, DMAs and semaphores.
+//! Loads, stores, views of references and scoped allocation.
 
-use tilesim_isa::tpu::{Op, Place, Ref, Size, Slot, Space, Transform};
+use tilesim_isa::tpu::{Compute, Op, Place, Size, Slot, Space, Transform};
 
 use super::Lowered;
 use super::builder::Builder;
@@ -27,8 +27,20 @@ impl Builder<'_, '_> {
                 }
                 _ => return Err(self.malformed(op)),
             },
-            "tpu.memref_slice" | "tpu.memref_squeeze" | "tpu.memref_reshape"
-            | "tpu.memref_bitcast" | "tpu.annotate" => self.view(op)?,
+            "tpu.memref_slice"
+            | "tpu.memref_squeeze"
+            | "tpu.memref_reshape"
+            | "tpu.memref_bitcast"
+            | "tpu.annotate"
+            | "memref.memory_space_cast" => self.view(op)?,
+            "tpu.memref_memory_space_is" => {
+                let [reference] = op.operands[..] else { return Err(self.malformed(op)) };
+                let asked = self.attribute(op, "memory_space", Attribute::case)?;
+                let holds =
+                    asked.eq_ignore_ascii_case(&self.reference(reference)?.1.space.to_string());
+                let slot = self.compute(Compute::Splat(Element::BOOL.lane(holds.into())), &[], 1);
+                self.bind(self.result(op)?, slot)?;
+            }
             "memref.alloca" | "tpu.sem_alloc" => {
                 let value = self.result(op)?;
                 let name = self.module.name_of(value).and_then(|name| name.strip_prefix("ref "));
@@ -42,29 +54,12 @@ impl Builder<'_, '_> {
                 self.allocations.push(result);
                 self.emit(Op::Allocate { result, buffer });
             }
-            "tpu.enqueue_dma" | "tpu.wait_dma" | "tpu.wait_dma2" => self.dma(op)?,
-            "tpu.sem_signal" | "tpu.sem_wait" => {
-                let [semaphore, amount] = op.operands[..] else {
-                    return Err(self.unsupported("a signal to another core or device"));
-                };
-                let (semaphore, amount) = (self.semaphore(op, semaphore)?, self.index(amount)?);
-                self.emit(match op.name {
-                    "tpu.sem_signal" => Op::SemaphoreSignal { semaphore, amount },
-                    _ => Op::SemaphoreWait { semaphore, amount },
-                });
-            }
-            "tpu.sem_read" => {
-                let [semaphore] = op.operands[..] else { return Err(self.malformed(op)) };
-                let (semaphore, result) = (self.semaphore(op, semaphore)?, self.new_slot(1));
-                self.emit(Op::SemaphoreRead { result, semaphore });
-                self.bind(self.result(op)?, result)?;
-            }
             _ => return Ok(false),
         }
         Ok(true)
     }
 
-    fn segments<'o>(&self, op: &'o Operation) -> Lowered<Vec<&'o [Value]>> {
+    pub fn segments<'o>(&self, op: &'o Operation) -> Lowered<Vec<&'o [Value]>> {
         op.operand_segments().ok_or_else(|| self.malformed(op))
     }
 
@@ -87,7 +82,7 @@ impl Builder<'_, '_> {
         Ok(Place { reference, starts: self.indices(indices)?, sizes, steps })
     }
 
-    fn load(&mut self, place: Place, ty: &TileType) -> Slot {
+    pub fn load(&mut self, place: Place, ty: &TileType) -> Slot {
         let result = self.new_slot(ty.lanes());
         self.emit(Op::Load { result, place });
         self.unary(ty.element.decoder(), result)
@@ -118,7 +113,8 @@ impl Builder<'_, '_> {
         let same_width = from.element_bits() == to.element_bits();
         self.require(
             op,
-            from.space == to.space && (same_width || op.name == "tpu.memref_bitcast"),
+            (from.space == to.space || op.name == "memref.memory_space_cast")
+                && (same_width || op.name == "tpu.memref_bitcast"),
         )?;
         let transform = match op.name {
             "tpu.memref_slice" => self.slice_of_reference(op, &from, &to)?,
@@ -147,6 +143,7 @@ impl Builder<'_, '_> {
             }
         };
         let result = self.new_reference(value);
+        self.roots[result.0] = self.roots[source.0];
         self.emit(Op::View { result, source, transform });
         Ok(())
     }
@@ -169,37 +166,5 @@ impl Builder<'_, '_> {
             })
         });
         Ok(Transform::Slice(ranges.collect::<Option<_>>().ok_or_else(|| self.malformed(op))?))
-    }
-
-    fn dma(&mut self, op: &Operation) -> Lowered {
-        let segments = self.segments(op)?;
-        let local = match (op.name, &segments[..]) {
-            ("tpu.wait_dma2", [[semaphore], [source], [target], [], []]) => {
-                Some((*source, *target, *semaphore))
-            }
-            ("tpu.wait_dma2", _) => None,
-            (_, [[source], [], [target], [semaphore], [], [], []]) => {
-                Some((*source, *target, *semaphore))
-            }
-            _ => None,
-        };
-        let awaits_source = op.attribute("wait_target").is_some_and(|flag| !flag.is_set());
-        let Some((source, target, semaphore)) = local.filter(|_| !awaits_source) else {
-            return Err(self.unsupported("a DMA to another core or device"));
-        };
-        let ((source, from), (target, to)) = (self.reference(source)?, self.reference(target)?);
-        self.require(op, from.element.is_some() && to.element.is_some())?;
-        let semaphore = self.semaphore(op, semaphore)?;
-        self.emit(match op.name {
-            "tpu.enqueue_dma" => Op::DmaStart { source, target, semaphore },
-            _ => Op::DmaWait { semaphore, sized_by: target },
-        });
-        Ok(())
-    }
-
-    fn semaphore(&self, op: &Operation, value: Value) -> Lowered<Ref> {
-        let (reference, ty) = self.reference(value)?;
-        self.require(op, ty.element.is_none() && ty.shape.iter().all(|&size| size == Some(1)))?;
-        Ok(reference)
     }
 }

@@ -4,12 +4,17 @@
 
 mod builder;
 mod control;
+mod convolution;
 mod elementwise;
 mod matmul;
 mod memory;
+mod mxu;
+mod packing;
+mod print;
 mod shape;
 mod signature;
 mod slots;
+mod synchronization;
 #[cfg(test)]
 mod tests;
 mod types;

@@ -7,7 +7,7 @@ use super::builder::{Builder, Tile};
 use super::types::{Element, TileType};
 use crate::mlir::{Attribute, Operation};
 
-fn naturals(attribute: &Attribute) -> Option<Vec<usize>> {
+pub(super) fn naturals(attribute: &Attribute) -> Option<Vec<usize>> {
     attribute.integers()?.into_iter().map(|value| value.try_into().ok()).collect()
 }
 
@@ -84,6 +84,7 @@ impl Builder<'_, '_> {
             "vector.multi_reduction" => self.reduce(op)?,
             "tpu.reduce_index" => self.reduce_index(op)?,
             "arith.bitcast" | "vector.bitcast" | "tpu.bitcast" => self.bitcast(op)?,
+            "tpu.conv" => self.convolve(op)?,
             "tpu.matmul" => self.matmul(op)?,
             _ => return Ok(false),
         };

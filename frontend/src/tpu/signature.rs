@@ -54,15 +54,16 @@ pub(super) fn program(launch: &Launch, module: &Module) -> Lowered<Program> {
     let body = builder::function(module, kernel, grid.len())?;
     let (aliases, sites) = (launch.aliases.clone(), signature.sites);
     let vmem_limit_bytes = launch.compiler_params.get("vmem_limit_bytes").and_then(|v| v.as_u64());
-    let may_leave_signals =
-        launch.compiler_params.get("disable_semaphore_checks").is_some_and(|value| value == true);
+    let is_set = |name| launch.compiler_params.get(name).is_some_and(|value| value == true);
+    let starts_together = body.barrier.is_none() && !is_set("skip_device_barrier");
     Ok(Program {
         grid,
         parameters,
         body,
         aliases,
         vmem_limit_bytes,
-        may_leave_signals,
+        may_leave_signals: is_set("disable_semaphore_checks"),
+        starts_together,
         sites,
         call_site,
     })
@@ -134,13 +135,25 @@ impl Signature<'_, '_> {
                 continue;
             };
             if buffer.space == Space::Semaphore {
-                return Err(self.unsupported("a semaphore as an input or an output"));
+                if !holds(array, buffer.bytes() / 2) {
+                    return Err(self.invalid(format!("`{name}` needs 32 bits for each semaphore")));
+                }
+                parameters.push(Parameter::Semaphores { operand, buffer });
+                continue;
             }
             let entries = match at.checked_sub(scalars).and_then(|at| windows?.get(at)) {
                 Some(Attribute::Dictionary(entries)) => entries.as_slice(),
                 _ => &[],
             };
-            parameters.push(if !entries.is_empty() {
+            // An array that the caller keeps in the core's own memory is not copied there.
+            let is_pinned = holds(array, buffer.bytes())
+                && array
+                    .memory_space
+                    .as_deref()
+                    .is_some_and(|space| space.eq_ignore_ascii_case(&buffer.space.to_string()));
+            parameters.push(if is_pinned && at >= scalars {
+                Parameter::Whole { operand, buffer }
+            } else if !entries.is_empty() {
                 let context = (grid.len(), &arguments[..scalars]);
                 self.block(operand, array, buffer, entries, context)?
             } else if !holds(array, buffer.bytes()) {
@@ -198,6 +211,8 @@ impl Signature<'_, '_> {
                     }
                     index_map = Some(self.index_map(symbol, context, rank)?);
                 }
+                ("transform_indices", Attribute::Dialect { body, .. }, _) if is_all_zeros(body) => {
+                }
                 ("window_bounds", ..) => {
                     let sizes = window.block.shape.iter().map(|&size| size as i64).collect();
                     if value.integers() != Some(sizes) {
@@ -241,6 +256,11 @@ impl Signature<'_, '_> {
         let function = builder::function(self.module, op, grid_rank)?;
         if function.results.len() == rank { Ok(function) } else { Err(misfit()) }
     }
+}
+
+/// For the text of an affine map, such as `(d0) -> (0, 0)`.
+fn is_all_zeros(map: &str) -> bool {
+    map.split_once("->").is_some_and(|map| map.1.chars().all(|c| "(0, )>".contains(c)))
 }
 
 fn arguments<'o>(function: &'o Operation) -> &'o [Value] {

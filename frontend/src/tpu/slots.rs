@@ -9,7 +9,7 @@ pub(super) fn optimize(mut function: Function) -> Function {
     function
 }
 
-/// Whatever has a result has no other effect. That includes the load that JAX puts before a store.
+/// Among the unused values is the load that JAX puts before a store.
 fn remove_unused(function: &mut Function) {
     let mut uses = vec![0usize; function.lanes.len()];
     function.results.iter().for_each(|slot| uses[slot.0] += 1);
@@ -18,7 +18,9 @@ fn remove_unused(function: &mut Function) {
     }
     let mut kept = vec![true; function.code.len()];
     for (instruction, kept) in function.code.iter_mut().zip(&mut kept).rev() {
-        if instruction.op.result_mut().is_some_and(|slot| uses[slot.0] == 0) {
+        if !instruction.op.changes_state()
+            && instruction.op.result_mut().is_some_and(|slot| uses[slot.0] == 0)
+        {
             instruction.op.for_each_operand(|slot| uses[slot.0] -= 1);
             *kept = false;
         }

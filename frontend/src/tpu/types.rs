@@ -20,7 +20,7 @@ impl Element {
     pub const BOOL: Element = Element::Int(1);
     pub const F32: Element = Element::Float(Float::F32);
 
-    fn of(module: &Module, ty: &Type, site: SiteId) -> Lowered<Element> {
+    pub fn of(module: &Module, ty: &Type, site: SiteId) -> Lowered<Element> {
         match *ty {
             Type::Index => Ok(Element::Int(32)),
             Type::Int(bits @ (1 | 2 | 4 | 8 | 16 | 32)) => Ok(Element::Int(bits)),
@@ -132,7 +132,9 @@ impl RefType {
             return Err(module.unsupported(site, "a reference with a strided layout"));
         }
         let space = match memref.attributes[..] {
-            ["#tpu.memory_space<any>" | "#tpu.memory_space<hbm>"] => Space::Hbm,
+            ["#tpu.memory_space<any>" | "#tpu.memory_space<hbm>" | "#tpu.memory_space<host>"] => {
+                Space::Hbm
+            }
             ["#tpu.memory_space<vmem>" | "#tpu.memory_space<vmem, tc>"] => Space::Vmem,
             ["#tpu.memory_space<smem>" | "#tpu.memory_space<smem, tc>"] => Space::Smem,
             ["#tpu.memory_space<semaphore_mem>" | "#tpu.memory_space<semaphore_mem, tc>"] => {

@@ -22,7 +22,9 @@ impl fmt::Display for Mlir {
         f.write_str(match self.0 {
             Dtype::Int(bits) | Dtype::Uint(bits) => return write!(f, "i{bits}"),
             Dtype::Bool => "i1",
-            Dtype::E4m3Fnuz => "f8E4M3FNUZ",
+            Dtype::Float(Float::E4m3Fnuz) => "f8E4M3FNUZ",
+            Dtype::Float(Float::E4m3B11Fnuz) => "f8E4M3B11FNUZ",
+            Dtype::Float(Float::E5m2Fnuz) => "f8E5M2FNUZ",
             Dtype::Float(Float::F64) => "f64",
             Dtype::Float(Float::F32) => "f32",
             Dtype::Float(Float::F16) => "f16",

@@ -16,8 +16,6 @@ pub enum Dtype {
     /// An unsigned integer of this many bits.
     Uint(u8),
     Float(Float),
-    /// `float8_e4m3fnuz`, which can be stored but which no target computes with.
-    E4m3Fnuz,
 }
 
 /// Each type with JAX's name and its short one.
@@ -40,7 +38,9 @@ const NAMES: &[(Dtype, &str, &str)] = &[
     (Dtype::Float(Float::F16), "float16", "f16"),
     (Dtype::Float(Float::Bf16), "bfloat16", "bf16"),
     (Dtype::Float(Float::E4m3), "float8_e4m3fn", "e4m3"),
-    (Dtype::E4m3Fnuz, "float8_e4m3fnuz", "e4m3fnuz"),
+    (Dtype::Float(Float::E4m3Fnuz), "float8_e4m3fnuz", "e4m3fnuz"),
+    (Dtype::Float(Float::E4m3B11Fnuz), "float8_e4m3b11fnuz", "e4m3b11fnuz"),
+    (Dtype::Float(Float::E5m2Fnuz), "float8_e5m2fnuz", "e5m2fnuz"),
     (Dtype::Float(Float::E5m2), "float8_e5m2", "e5m2"),
     (Dtype::Float(Float::E8m0), "float8_e8m0fnu", "e8m0"),
     (Dtype::Float(Float::E3m2), "float6_e3m2fn", "e3m2"),
@@ -52,7 +52,7 @@ impl Dtype {
     /// Bits per element in memory. Types narrower than a byte are packed, low bits first.
     pub const fn bits(self) -> u32 {
         match self {
-            Dtype::Bool | Dtype::E4m3Fnuz => 8,
+            Dtype::Bool => 8,
             Dtype::Int(bits) | Dtype::Uint(bits) => bits as u32,
             Dtype::Float(format) => format.bits(),
         }

@@ -12,6 +12,12 @@ pub enum Float {
     E4m3,
     /// `float8_e5m2`
     E5m2,
+    /// `float8_e4m3fnuz`. In this and the next two, the only NaN takes the place of -0.
+    E4m3Fnuz,
+    /// `float8_e4m3b11fnuz`
+    E4m3B11Fnuz,
+    /// `float8_e5m2fnuz`
+    E5m2Fnuz,
     /// `float8_e8m0fnu`: an unsigned power of two, with no zero.
     E8m0,
     /// `float6_e3m2fn`
@@ -49,8 +55,8 @@ impl Float {
             Float::F32 => (8, 23),
             Float::F16 => (5, 10),
             Float::Bf16 => (8, 7),
-            Float::E4m3 => (4, 3),
-            Float::E5m2 => (5, 2),
+            Float::E4m3 | Float::E4m3Fnuz | Float::E4m3B11Fnuz => (4, 3),
+            Float::E5m2 | Float::E5m2Fnuz => (5, 2),
             Float::E8m0 => (8, 0),
             Float::E3m2 => (3, 2),
             Float::E2m3 => (2, 3),
@@ -66,7 +72,15 @@ impl Float {
 
     #[inline(always)]
     pub const fn bias(self) -> i32 {
-        (1 << (self.fields().0 - 1)) - 1
+        match self {
+            Float::E4m3B11Fnuz => 11,
+            _ => (1 << (self.fields().0 - 1)) - self.has_negative_zero() as i32,
+        }
+    }
+
+    #[inline(always)]
+    pub const fn has_negative_zero(self) -> bool {
+        !matches!(self, Float::E4m3Fnuz | Float::E4m3B11Fnuz | Float::E5m2Fnuz)
     }
 
     /// Zero for the unsigned format.
@@ -96,6 +110,7 @@ impl Float {
     pub const fn nan(self) -> Option<u64> {
         match self {
             Float::E3m2 | Float::E2m3 | Float::E2m1 => None,
+            _ if !self.has_negative_zero() => Some(self.sign_bit()),
             _ => Some(self.magnitude_mask()),
         }
     }
@@ -122,7 +137,8 @@ impl Float {
         let field = (magnitude >> fraction_bits) as i32;
         let value = if Some(magnitude) == self.infinity() {
             f64::INFINITY
-        } else if magnitude > self.max_finite() {
+        } else if magnitude > self.max_finite() || Some(bits & low_mask(self.bits())) == self.nan()
+        {
             f64::NAN
         } else if self == Float::E8m0 {
             power_of_two(field - self.bias())
@@ -153,7 +169,7 @@ impl Float {
         let sign = if negative { self.sign_bit() } else { 0 };
         let magnitude = self.round_magnitude(value.abs(), negative, rounding);
         if magnitude <= self.max_finite() {
-            return sign | magnitude;
+            return if magnitude == 0 && !self.has_negative_zero() { 0 } else { sign | magnitude };
         }
         let stays_finite =
             overflow == Overflow::Saturate || (value.is_finite() && rounding.truncates(negative));
@@ -270,6 +286,18 @@ mod tests {
                     assert_eq!(round(-middle, Rounding::Down), format.sign_bit() | (low + 1));
                 }
             }
+        }
+    }
+
+    #[test]
+    fn the_formats_with_one_zero_are_those_of_ml_dtypes() {
+        for (format, largest, least) in
+            [(E4m3Fnuz, 240.0, -10), (E4m3B11Fnuz, 30.0, -13), (E5m2Fnuz, 57344.0, -17)]
+        {
+            assert_eq!([0x7f, 0x81].map(|bits| format.decode(bits)), [largest, -2f64.powi(least)]);
+            assert_eq!([-0.0, -1e-9, 1e9].map(|value| format.encode(value)), [0, 0, 0x80]);
+            assert!(format.decode(0x80).is_nan());
+            assert!((0..256).all(|bits| format.encode(format.decode(bits)) == bits));
         }
     }
 

@@ -95,6 +95,11 @@ pub enum Unary {
     Encode(Float),
     /// To the nearest value of the format, ties to even.
     RoundTo(Float),
+    /// XLA's `reduce_precision`: to nearest even, with no subnormals in a narrower range.
+    ReducePrecision {
+        exponent_bits: u32,
+        fraction_bits: u32,
+    },
     SignedToFloat,
     UnsignedToFloat,
     /// Truncates, and saturates at this many bits.
@@ -164,6 +169,9 @@ pub enum Binary {
     Pow,
     Atan2,
     CopySign,
+    /// To one of the two nearest values of the format, or whole numbers. The one that is further
+    /// from zero is taken if the right operand, as a fraction of 2^32, is below the remainder.
+    RoundStochastically(Option<Float>),
 }
 
 /// The outcomes for which a comparison is true.

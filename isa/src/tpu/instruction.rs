@@ -19,6 +19,10 @@ pub struct Function {
     pub lanes: Vec<usize>,
     pub references: usize,
     pub results: Vec<Slot>,
+    /// The parameters and allocations that other cores may write to or signal.
+    pub exposed: Vec<Ref>,
+    /// The reference that stands for the core's barrier semaphore.
+    pub barrier: Option<Ref>,
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +46,10 @@ pub enum Op {
         result: Slot,
         axis: usize,
     },
+    /// The device's place in the row-major order of its mesh.
+    DeviceId {
+        result: Slot,
+    },
     /// Reads the elements' encodings, zero-extended.
     Load {
         result: Slot,
@@ -63,12 +71,7 @@ pub enum Op {
         buffer: Buffer,
     },
     Release(Ref),
-    /// Starts a copy that adds its bytes to the semaphore.
-    DmaStart {
-        source: Ref,
-        target: Ref,
-        semaphore: Ref,
-    },
+    DmaStart(Box<Dma>),
     /// Takes as many bytes from the semaphore as `sized_by` holds.
     DmaWait {
         semaphore: Ref,
@@ -77,6 +80,7 @@ pub enum Op {
     SemaphoreSignal {
         semaphore: Ref,
         amount: Slot,
+        peer: Peer,
     },
     SemaphoreWait {
         semaphore: Ref,
@@ -86,6 +90,22 @@ pub enum Op {
         result: Slot,
         semaphore: Ref,
     },
+    /// Sets the state of the core's random generator.
+    SeedRandom(Vec<Slot>),
+    RandomBits {
+        result: Slot,
+    },
+    /// Hands a tile to a matrix unit that the kernel drives by itself.
+    MxuPush {
+        queue: MxuQueue,
+        value: Slot,
+    },
+    MxuPop {
+        result: Slot,
+        queue: MxuQueue,
+    },
+    /// Prints one line.
+    Print(Vec<Printed>),
     Assert {
         condition: Slot,
         message: String,
@@ -97,6 +117,65 @@ pub enum Op {
         condition: Slot,
         target: usize,
     },
+}
+
+/// A place for tiles in the matrix unit of this number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MxuQueue {
+    /// A staging register: it holds one right operand, until that is loaded.
+    Staged { unit: u32, register: u32 },
+    /// The loaded right operand, which stays until the next replaces it.
+    Loaded { unit: u32 },
+    /// Rows of results, oldest first.
+    Results { unit: u32 },
+}
+
+#[derive(Clone, Debug)]
+pub enum Printed {
+    Text(String),
+    Value { slot: Slot, shape: Vec<usize>, notation: Notation },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notation {
+    Signed,
+    Unsigned,
+    Float,
+}
+
+/// A copy. The target and its semaphore are those of `peer`.
+#[derive(Clone, Debug)]
+pub struct Dma {
+    pub source: Ref,
+    pub target: Ref,
+    /// Signalled when the target has been written.
+    pub semaphore: Ref,
+    /// Signalled when the source has been read.
+    pub send_semaphore: Option<Ref>,
+    /// A DMA semaphore gets the copy's size in bytes, and a regular one gets 1.
+    pub counts_bytes: bool,
+    pub peer: Peer,
+}
+
+/// A core. What is absent is the same as the running core's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Peer {
+    pub device: Option<Slot>,
+    pub core: Option<Slot>,
+}
+
+impl Peer {
+    pub fn is_named(self) -> bool {
+        self != Peer::default()
+    }
+
+    pub fn slots(self) -> impl Iterator<Item = Slot> {
+        self.device.into_iter().chain(self.core)
+    }
+
+    fn slots_mut(&mut self) -> impl Iterator<Item = &mut Slot> {
+        self.device.iter_mut().chain(&mut self.core)
+    }
 }
 
 /// The elements that a load or a store touches, with an entry per dimension of the reference.
@@ -132,10 +211,18 @@ impl Op {
             Op::Compute { result, .. }
             | Op::GridIndex { result, .. }
             | Op::GridSize { result, .. }
+            | Op::DeviceId { result }
+            | Op::RandomBits { result }
+            | Op::MxuPop { result, .. }
             | Op::Load { result, .. }
             | Op::SemaphoreRead { result, .. } => Some(result),
             _ => None,
         }
+    }
+
+    /// Whether it matters even if nothing uses its result.
+    pub fn changes_state(&self) -> bool {
+        matches!(self, Op::RandomBits { .. } | Op::MxuPop { .. })
     }
 
     /// Visits every slot that this reads.
@@ -154,14 +241,29 @@ impl Op {
                     }
                 }
             }
-            Op::SemaphoreSignal { amount, .. } | Op::SemaphoreWait { amount, .. } => visit(amount),
+            Op::DmaStart(dma) => dma.peer.slots_mut().for_each(visit),
+            Op::SemaphoreSignal { amount, peer, .. } => {
+                peer.slots_mut().chain([amount]).for_each(visit);
+            }
+            Op::SemaphoreWait { amount, .. } => visit(amount),
+            Op::SeedRandom(seeds) => seeds.iter_mut().for_each(visit),
+            Op::MxuPush { value, .. } => visit(value),
+            Op::Print(parts) => {
+                for part in parts {
+                    if let Printed::Value { slot, .. } = part {
+                        visit(slot);
+                    }
+                }
+            }
             Op::Assert { condition, .. } | Op::JumpUnless { condition, .. } => visit(condition),
             Op::GridIndex { .. }
             | Op::GridSize { .. }
             | Op::View { .. }
             | Op::Allocate { .. }
             | Op::Release(_)
-            | Op::DmaStart { .. }
+            | Op::DeviceId { .. }
+            | Op::RandomBits { .. }
+            | Op::MxuPop { .. }
             | Op::DmaWait { .. }
             | Op::SemaphoreRead { .. }
             | Op::Jump { .. } => {}

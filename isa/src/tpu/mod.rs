@@ -10,5 +10,8 @@ mod program;
 pub mod vmem;
 
 pub use compute::{Binary, Compute, Dimension, Matmul, Relation, Unary};
-pub use instruction::{Function, Instruction, Op, Place, Ref, Size, Slot, Transform};
+pub use instruction::{
+    Dma, Function, Instruction, MxuQueue, Notation, Op, Peer, Place, Printed, Ref, Size, Slot,
+    Transform,
+};
 pub use program::{Buffer, GridAxis, Indexing, Operand, Parameter, Program, Space, Window, tiling};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Function;
+use super::{Function, Op};
 use crate::{SiteId, Sites};
 
 #[derive(Clone, Debug)]
@@ -17,8 +17,21 @@ pub struct Program {
     pub vmem_limit_bytes: Option<u64>,
     /// `disable_semaphore_checks`
     pub may_leave_signals: bool,
+    /// Whether all devices meet before the kernel starts, as they do unless it has its own barrier.
+    pub starts_together: bool,
     pub sites: Sites,
     pub call_site: SiteId,
+}
+
+impl Program {
+    pub fn asks_for_its_device(&self) -> bool {
+        let index_maps = self.parameters.iter().filter_map(|parameter| match parameter {
+            Parameter::Block { index_map, .. } => index_map.as_ref(),
+            _ => None,
+        });
+        let mut code = index_maps.chain([&self.body]).flat_map(|function| &function.code);
+        code.any(|instruction| matches!(instruction.op, Op::DeviceId { .. }))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +48,12 @@ pub enum Parameter {
         operand: Operand,
         buffer: Buffer,
     },
-    /// The operand itself, in HBM.
+    /// Semaphores that pass from one kernel to the next, as an array of their 32-bit counts.
+    Semaphores {
+        operand: Operand,
+        buffer: Buffer,
+    },
+    /// The operand itself, in HBM or wherever the caller has pinned it.
     Whole {
         operand: Operand,
         buffer: Buffer,
@@ -91,6 +109,11 @@ pub struct Buffer {
 impl Buffer {
     /// The width of a semaphore's count, which no DMA's size can overflow.
     pub const SEMAPHORE_BITS: u32 = 64;
+
+    pub fn semaphore(name: String) -> Buffer {
+        let element_bits = Buffer::SEMAPHORE_BITS;
+        Buffer { name, space: Space::Semaphore, shape: Vec::new(), element_bits }
+    }
 
     /// Without tile padding, and saturating.
     pub fn bytes(&self) -> u64 {

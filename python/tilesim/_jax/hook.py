@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from tilesim._findings import unsupported
-from tilesim._jax import callback
+from tilesim._jax import callback, precision
 from tilesim._jax.lines import PACKAGE, call_site, definition_site, line_patches, lowering
 from tilesim._jax.meetings import meeting_patches
 from tilesim._jax.naming import naming_patches
@@ -103,6 +103,8 @@ class Hook:
             cuda = types.SimpleNamespace(cuda_runtime_get_version=lambda: _CUDA_VERSION)
             yield mock.patch.object(gpu_attention, "cuda_versions", cuda)
             yield _on_cpu(jax.lax.dot_general_p, lower_dot)
+        else:
+            yield _on_cpu(jax.lax.dot_general_p, precision.dot_general)
         yield mock.patch.object(gpu, "_mosaic_gpu_lowering_rule", self._gpu_kernel)
         yield mock.patch.object(tpu, "_lower_mosaic_module_to_asm", self._keep_tpu_module)
         yield mock.patch.object(tpu, "_tpu_custom_call_lowering", self._tpu_kernel)
@@ -191,7 +193,8 @@ class Hook:
             raise unsupported("a TPU module serialised outside this `emulate` block", call_site())
         settings = {key: getattr(config, key, None) for key in _TPU_PARAMS}
         name = params["kernel_name"] or "kernel"
-        return self._emit(ctx, operands, name, module, params["input_output_aliases"], settings)
+        aliases, communicates = params["input_output_aliases"], config.has_communication
+        return self._emit(ctx, operands, name, module, aliases, settings, communicates)
 
     def _emit(
         self,

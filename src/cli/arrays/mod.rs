@@ -81,7 +81,7 @@ impl Stored {
             return Err(format!("its shape must be {shape:?}, not {:?}", tensor.shape()));
         }
         let is_as_wide = found == numpy::container(dtype);
-        let is_float = matches!(dtype, Dtype::Float(_) | Dtype::E4m3Fnuz);
+        let is_float = matches!(dtype, Dtype::Float(_));
         if found == dtype {
             Ok(tensor)
         } else if is_as_wide && (is_opaque || (is_float && numpy::lacks(dtype))) {

@@ -16,7 +16,6 @@ use crate::{Dtype, Float};
 pub fn lacks(dtype: Dtype) -> bool {
     match dtype {
         Dtype::Float(format) => !matches!(format, Float::F16 | Float::F32 | Float::F64),
-        Dtype::E4m3Fnuz => true,
         _ => dtype.bits() < 8,
     }
 }
@@ -97,7 +96,7 @@ pub fn write_npz(path: &Path, arrays: &[(String, Tensor)]) -> Result<(), Box<dyn
         let dtype = tensor.dtype();
         if lacks(dtype) {
             let wider = match dtype {
-                Dtype::Float(_) | Dtype::E4m3Fnuz => f32::DTYPE,
+                Dtype::Float(_) => f32::DTYPE,
                 Dtype::Int(_) => i8::DTYPE,
                 _ => u8::DTYPE,
             };
@@ -121,7 +120,7 @@ fn write_npy(tensor: &Tensor, out: &mut impl Write) -> Result<(), Box<dyn Error>
         Dtype::Bool => 'b',
         Dtype::Int(_) => 'i',
         Dtype::Uint(_) => 'u',
-        Dtype::Float(_) | Dtype::E4m3Fnuz => 'f',
+        Dtype::Float(_) => 'f',
     };
     let dtype = DType::Plain(format!("<{kind}{}", tensor.dtype().bits() / 8).parse()?);
     let shape: Vec<u64> = tensor.shape().iter().map(|&size| size as u64).collect();

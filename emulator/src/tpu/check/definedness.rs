@@ -2,17 +2,19 @@
 
 use rustc_hash::FxHashMap;
 use tilesim_isa::SiteId;
+use tilesim_isa::tpu::{Operand, Parameter};
 
 use super::ranges::Ranges;
 use super::runs::for_each_run;
-use super::{Checker, Stamp, Transfer, element};
+use super::{Checker, Stamp, element};
+use crate::tpu::dma::Transfer;
 use crate::tpu::view::View;
 use crate::{AccessKind, Fault, Kind, Severity};
 
 /// An element's state: [`DEFINED`], or the number of an [`Origin`], perhaps with [`USED`].
 ///
 /// A tile's marks are a lane each, or none at all if every lane is defined.
-pub(super) type Mark = u32;
+pub(in crate::tpu) type Mark = u32;
 
 pub(super) const DEFINED: Mark = 0;
 
@@ -128,6 +130,7 @@ impl Checker<'_> {
     /// `reader` is absent for the pipeline. An element made of pieces is defined if any of them is.
     fn read_marks(&mut self, reader: Option<Stamp>, view: &View, marks: &mut Vec<Mark>) {
         marks.clear();
+        let grid = self.grid_of(self.core);
         let (record, origins) = (&self.records[view.allocation.0], &mut self.origins);
         let lanes = view.elements() as usize;
         if record.marks.uniform() != Some(&DEFINED) {
@@ -149,7 +152,9 @@ impl Checker<'_> {
         let Some(now) = reader.filter(|_| record.writers.uniform() != Some(&None)) else { return };
         for_each_run(view, None, |run| {
             record.writers.for_each(&run.bits, |bits, &writer| {
-                let is_foreign = |old: &Stamp| !self.grid.share_parallel_index(old.step, now.step);
+                let is_foreign = |old: &Stamp| {
+                    old.core == now.core && !grid.share_parallel_index(old.step, now.step)
+                };
                 let Some(old) = writer.filter(is_foreign) else { return };
                 let mark = *origins.carried.entry((old.site, now.site)).or_insert_with(|| {
                     let (buffer, read) =
@@ -170,8 +175,8 @@ impl Checker<'_> {
         mask: Option<&[u32]>,
         marks: &[Mark],
     ) {
+        let writer = writer.filter(|_| self.grid_of(self.core).has_parallel_axis());
         let record = &mut self.records[view.allocation.0];
-        let writer = writer.filter(|_| self.grid.has_parallel_axis());
         let sets_marks = !marks.is_empty() || record.marks.uniform() != Some(&DEFINED);
         let sets_writers = record.writers.uniform() != Some(&writer);
         if !sets_marks && !sets_writers {
@@ -246,8 +251,9 @@ impl Checker<'_> {
     }
 
     /// Judges what the outputs hold when the kernel has ended.
-    pub fn check_outputs(&mut self) {
-        for (output, id, site) in self.outputs.clone() {
+    pub(super) fn check_outputs(&mut self) {
+        for (device, output, id, site) in self.outputs.clone() {
+            self.switch_to(device * self.topology.cores_per_device);
             let record = &self.records[id.0];
             // For each mark, its first bit and how many bits have it.
             let mut found = FxHashMap::<Mark, (u64, u64)>::default();
@@ -289,9 +295,12 @@ impl Checker<'_> {
         self.error(fault, at, writer.map(|writer| self.party(writer, "writes it")).or(read));
     }
 
-    /// An aliased output started defined, so garbage there has destroyed the caller's data.
+    /// An aliased output started defined, so its window has destroyed the caller's data.
     fn report_unwritten_output(&mut self, output: usize, site: SiteId, fault: Fault) {
-        if self.program.aliases.iter().any(|pair| pair.1 == output) {
+        let is_its_window = |parameter: &Parameter| matches!(parameter, Parameter::Block { operand, .. } if *operand == Operand::Output(output));
+        if self.program.aliases.iter().any(|pair| pair.1 == output)
+            && self.program.parameters.iter().any(is_its_window)
+        {
             let fault = fault
                 .with_note(
                     "an aliased output shares HBM with its input, but not its window, which \

@@ -2,6 +2,7 @@
 
 mod definedness;
 mod lanes;
+mod order;
 mod races;
 mod ranges;
 mod registers;
@@ -14,14 +15,16 @@ use tilesim_isa::SiteId;
 use tilesim_isa::target::Tpu;
 use tilesim_isa::tpu::{Buffer, Indexing, Operand, Parameter, Program, Space};
 
-use self::definedness::{DEFINED, Mark, Origins};
-pub(super) use self::races::Transfer;
+pub(super) use self::definedness::Mark;
+use self::definedness::{DEFINED, Origins};
+use self::order::CoreState;
 use self::races::{Touches, Watched};
 use self::ranges::Ranges;
 pub(super) use self::registers::Registers;
 use self::semaphores::Semaphores;
 use super::grid::Grid;
 use super::memory::AllocationId;
+use super::topology::Topology;
 use super::view::{Index, View};
 use crate::{Actor, Fault, Kind, Options, Party, Report, Severity, Stop};
 
@@ -76,55 +79,67 @@ fn element(name: &str, index: &[i64]) -> String {
 
 pub(super) struct Checker<'a> {
     program: &'a Program,
-    grid: &'a Grid,
+    topology: Topology,
+    /// By device.
+    grids: &'a [Grid],
     options: &'a Options,
     report: &'a mut Report,
     /// The first finding that ends the run.
     verdict: Option<Stop>,
+    /// The running core, and its step.
     core: u32,
     step: u64,
+    cores: Vec<CoreState>,
     records: Vec<Record>,
-    /// Each output's number and memory, and the line that stands for it.
-    outputs: Vec<(usize, AllocationId, SiteId)>,
+    /// Each output's device, number and memory, and the line that stands for it.
+    outputs: Vec<(u32, usize, AllocationId, SiteId)>,
     origins: Origins,
     semaphores: Semaphores,
-    /// The step at which this core left each output block.
-    left_blocks: FxHashMap<(AllocationId, Index), u64>,
-    /// Whether more than one core has steps to run.
-    is_split: bool,
+    /// The step at which a core left each output block.
+    left_blocks: FxHashMap<(u32, AllocationId, Index), u64>,
     vmem: vmem::Budget,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(
         program: &'a Program,
-        grid: &'a Grid,
+        topology: Topology,
+        grids: &'a [Grid],
         chip: &Tpu,
         options: &'a Options,
         report: &'a mut Report,
     ) -> Self {
+        let vmem = vmem::Budget::new(program, chip);
         let mut checker = Checker {
             program,
-            grid,
+            topology,
+            grids,
             options,
             report,
             verdict: None,
             core: 0,
             step: 0,
+            cores: (0..topology.cores()).map(|core| CoreState::new(core, vmem.used)).collect(),
             records: Vec::new(),
             outputs: Vec::new(),
             origins: Origins::default(),
             semaphores: Semaphores::default(),
             left_blocks: FxHashMap::default(),
-            is_split: chip.cores > 1 && grid.has_parallel_axis(),
-            vmem: vmem::Budget::new(program, chip),
+            vmem,
         };
         checker.check_parameters_fit();
         checker
     }
 
     /// Introduces the array in HBM behind the body's parameter of this number.
-    pub fn add_operand(&mut self, parameter: usize, operand: Operand, array: &View, name: &str) {
+    pub fn add_operand(
+        &mut self,
+        device: u32,
+        parameter: usize,
+        operand: Operand,
+        array: &View,
+        name: &str,
+    ) {
         let (id, program) = (array.allocation, self.program);
         let window = match &program.parameters[parameter] {
             Parameter::Block { window, .. } => Some(window),
@@ -138,10 +153,16 @@ impl<'a> Checker<'a> {
                 if !is_aliased {
                     self.forget(array);
                 }
-                self.outputs.push((output, id, window.map_or(program.call_site, |w| w.site)));
+                self.outputs.push((
+                    device,
+                    output,
+                    id,
+                    window.map_or(program.call_site, |w| w.site),
+                ));
                 // One pipeline alone never has two DMAs of the same block in flight.
                 is_aliased
-                    || self.is_split
+                    || (self.topology.cores_per_device > 1
+                        && self.grids[device as usize].has_parallel_axis())
                     || window.is_none_or(|w| w.indexing != Indexing::Blocked)
             }
         };
@@ -163,24 +184,40 @@ impl<'a> Checker<'a> {
         self.records[id] = Record::new(view, name);
     }
 
-    /// The end of a scoped allocation.
+    /// For an allocation that other cores may write to.
+    pub fn expose(&mut self, view: &View) {
+        self.records[view.allocation.0].watched = Watched::Everything;
+    }
+
+    pub fn leave_scope(&mut self, view: &View) {
+        self.vmem.used -= std::mem::take(&mut self.records[view.allocation.0].scoped_vmem_bytes);
+    }
+
+    /// The end of a scoped allocation that no other core reaches.
     pub fn release(&mut self, site: SiteId, view: &View) {
         self.check_semaphores(Some(view.allocation));
         self.abandon_dmas(site, view);
-        self.vmem.used -= std::mem::take(&mut self.records[view.allocation.0]).scoped_vmem_bytes;
+        self.records[view.allocation.0] = Record::default();
     }
 
-    pub fn enter_step(&mut self, core: u32, step: &[u64]) {
-        (self.core, self.step) = (core, self.grid.number(step));
+    pub fn enter_step(&mut self, step: &[u64]) {
+        self.step = self.grid_of(self.core).number(step);
+    }
+
+    fn grid_of(&self, core: u32) -> &'a Grid {
+        &self.grids[self.topology.device_of(core) as usize]
     }
 
     pub fn leave_output_block(&mut self, array: &View, index: &Index) {
-        self.left_blocks.insert((array.allocation, index.clone()), self.step);
+        self.left_blocks.insert((self.core, array.allocation, index.clone()), self.step);
     }
 
     /// For a window that does not read its blocks back.
     pub fn enter_output_block(&mut self, site: SiteId, array: &View, index: &Index) {
-        let Some(&step) = self.left_blocks.get(&(array.allocation, index.clone())) else { return };
+        let Some(&step) = self.left_blocks.get(&(self.core, array.allocation, index.clone()))
+        else {
+            return;
+        };
         let name = &self.records[array.allocation.0].name;
         let message = format!("the block {index:?} of `{name}` is visited again after it was left");
         let fault = Fault::new(Kind::PipelineMisuse, message)
@@ -195,9 +232,10 @@ impl<'a> Checker<'a> {
         self.error(fault, self.party(now, "enters it again"), Some(left));
     }
 
-    pub fn finish_core(&mut self) {
+    /// Once every core is done.
+    pub fn finish(&mut self) {
         self.check_semaphores(None);
-        self.left_blocks.clear();
+        self.check_outputs();
     }
 
     /// Ends the run if a finding calls for that.
@@ -211,14 +249,14 @@ impl<'a> Checker<'a> {
     }
 
     fn party(&self, Stamp { site, core, step }: Stamp, action: &str) -> Party {
-        let actor = Actor::Core { core, grid_step: self.grid.step(step) };
+        let actor = self.topology.actor(core, self.grid_of(core).step(step));
         Party { site: self.program.sites[site].clone(), actor, action: action.to_owned() }
     }
 
     fn launch(&self, site: SiteId) -> Party {
         Party {
             site: self.program.sites[site].clone(),
-            actor: Actor::Launch,
+            actor: self.topology.place(Actor::Launch, self.topology.device_of(self.core)),
             action: String::new(),
         }
     }

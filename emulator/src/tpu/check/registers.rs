@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use tilesim_isa::SiteId;
-use tilesim_isa::tpu::{Function, Instruction, Op, Place, Ref, Size, Slot, Transform};
+use tilesim_isa::tpu::{Function, Instruction, Op, Peer, Place, Ref, Size, Slot, Transform};
 
 use super::{Checker, DEFINED, Mark};
 use crate::tpu::view::View;
@@ -19,8 +19,21 @@ impl Registers {
         Registers { tiles, references: vec![DEFINED; function.references] }
     }
 
+    pub fn of(&self, slot: Slot) -> &[Mark] {
+        &self.tiles[slot.0]
+    }
+
+    pub fn set(&mut self, slot: Slot, marks: Vec<Mark>) {
+        let is_defined = marks.iter().all(|&mark| mark == DEFINED);
+        self.tiles[slot.0] = if is_defined { Vec::new() } else { marks };
+    }
+
     fn scalar(&self, slot: Slot) -> Mark {
         self.tiles[slot.0].first().copied().unwrap_or(DEFINED)
+    }
+
+    fn peer(&self, peer: Peer) -> Mark {
+        peer.slots().map(|slot| self.scalar(slot)).fold(DEFINED, Mark::max)
     }
 
     fn address(&self, Place { reference, starts, .. }: &Place) -> Mark {
@@ -50,6 +63,8 @@ impl Registers {
             }
             Op::GridIndex { result, .. }
             | Op::GridSize { result, .. }
+            | Op::DeviceId { result }
+            | Op::RandomBits { result }
             | Op::SemaphoreRead { result, .. } => return self.tiles[result.0].clear(),
             Op::View { result, source, transform } => {
                 let mut mark = reference(source);
@@ -64,18 +79,30 @@ impl Registers {
                 return self.references[result.0] = mark;
             }
             Op::Load { place, .. } | Op::Store { place, .. } => (self.address(place), "an address"),
-            Op::DmaStart { source, target, semaphore } => (
-                reference(source).max(reference(target)).max(reference(semaphore)),
-                "a DMA's address",
-            ),
+            Op::DmaStart(dma) => {
+                let references = [dma.source, dma.target, dma.semaphore].into_iter();
+                let marks = references.chain(dma.send_semaphore).map(|at| reference(&at));
+                (marks.fold(self.peer(dma.peer), Mark::max), "a DMA's address")
+            }
             Op::DmaWait { semaphore, .. } => (reference(semaphore), "the choice of a semaphore"),
-            Op::SemaphoreSignal { semaphore, amount } | Op::SemaphoreWait { semaphore, amount } => {
+            Op::SemaphoreSignal { semaphore, amount, peer } => {
+                (reference(semaphore).max(self.scalar(*amount)).max(self.peer(*peer)), "a signal")
+            }
+            Op::SemaphoreWait { semaphore, amount } => {
                 (reference(semaphore).max(self.scalar(*amount)), "a semaphore operation")
             }
             Op::Assert { condition, .. } | Op::JumpUnless { condition, .. } => {
                 (self.scalar(*condition), "a branch")
             }
-            Op::Allocate { .. } | Op::Release(_) | Op::Jump { .. } => return,
+            Op::SeedRandom(seeds) => {
+                (seeds.iter().map(|&seed| self.scalar(seed)).fold(DEFINED, Mark::max), "a seed")
+            }
+            Op::Allocate { .. }
+            | Op::Release(_)
+            | Op::Jump { .. }
+            | Op::MxuPush { .. }
+            | Op::MxuPop { .. }
+            | Op::Print(_) => return,
         };
         if mark != DEFINED {
             checker.report_dependence(site, mark, purpose);

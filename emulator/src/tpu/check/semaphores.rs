@@ -1,95 +1,216 @@
-//! What each semaphore holds, and which DMAs a wait proves to have finished.
+//! What each semaphore holds, and which signals and DMAs a wait proves to have arrived.
+//!
+//! A wait acquires a credit only if the count could not have been reached without it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tilesim_isa::SiteId;
 
+use super::order::{Epoch, Flight, FlightState};
 use super::{Checker, Stamp, element};
+use crate::clock::Clock;
+use crate::tpu::dma::Transfer;
 use crate::tpu::memory::AllocationId;
 use crate::tpu::view::View;
-use crate::{Fault, Kind, Party};
+use crate::{Fault, Kind};
 
-/// Unfinished DMAs of one size on one semaphore. No wait can tell them apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Flight(u64);
+/// Beyond this, a sender's oldest signals are merged, which can only hide a race.
+const MAX_SIGNALS: usize = 1 << 10;
+
+/// What one signal or DMA adds to a count.
+struct Credit {
+    amount: i64,
+    issued: Epoch,
+    /// What its sender knew, if that may be news.
+    clock: Option<Clock>,
+    flight: Option<Flight>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Sender {
+    /// All local DMAs of this amount. They have one credit among them.
+    LocalDmas(i64),
+    Signals {
+        from: u32,
+    },
+    RemoteDmas {
+        from: u32,
+        to: u32,
+    },
+}
+
+/// Credits that arrive in order, and that no wait has acquired yet.
+struct Queue {
+    sender: Sender,
+    credits: VecDeque<Credit>,
+    total: i64,
+}
 
 /// A semaphore whose count is not zero.
 struct Signalled {
     count: i64,
     last_signal: Stamp,
     by_dma: bool,
-    /// By size in bytes.
-    flights: SmallVec<[(i64, Flight); 1]>,
-}
-
-#[derive(Default)]
-pub(super) struct Unfinished {
-    /// Whether a wait on the semaphore has passed, which other DMAs could have satisfied.
-    pub outlived_a_wait: bool,
-    /// A race with the end of a buffer's scope. It stands only if the DMA is awaited at all.
-    pub abandoned: Option<Box<(Fault, Party, Party)>>,
+    queues: SmallVec<[Queue; 1]>,
 }
 
 #[derive(Default)]
 pub(super) struct Semaphores {
     signalled: BTreeMap<(AllocationId, u64), Signalled>,
-    pub unfinished: FxHashMap<Flight, Unfinished>,
-    flights: u64,
 }
 
 fn key(semaphore: &View) -> (AllocationId, u64) {
     (semaphore.allocation, semaphore.dense_bits().map_or(0, |bits| bits.start))
 }
 
+impl Signalled {
+    /// Takes a credit without which more than `spare` would be missing.
+    fn take_indispensable(&mut self, spare: i64) -> Option<Credit> {
+        let depends_on = |queue: &Queue| {
+            let Some(Credit { issued, flight: None, .. }) = queue.credits.front() else { return 0 };
+            let others = self.queues.iter().filter(|other| other.sender != queue.sender);
+            let is_later = |credit: &&Credit| {
+                credit.clock.as_ref().is_some_and(|clock| issued.is_known_to(clock))
+            };
+            others.flat_map(|other| &other.credits).filter(is_later).map(|it| it.amount).sum()
+        };
+        let queues = || self.queues.iter();
+        let at = queues()
+            .position(|queue| queue.total > spare)
+            .or_else(|| queues().position(|queue| queue.total + depends_on(queue) > spare))?;
+        let credit = self.queues[at].credits.pop_front()?;
+        self.queues[at].total -= credit.amount;
+        if self.queues[at].credits.is_empty() {
+            self.queues.remove(at);
+        }
+        Some(credit)
+    }
+}
+
+impl Queue {
+    fn push(&mut self, credit: Credit) {
+        self.total = self.total.saturating_add(credit.amount);
+        self.credits.push_back(credit);
+        let limit = if self.credits[0].clock.is_some() { MAX_SIGNALS } else { 1 };
+        if matches!(self.sender, Sender::Signals { .. })
+            && self.credits.len() > limit
+            && let Some(oldest) = self.credits.pop_front()
+        {
+            self.credits[0].amount = self.credits[0].amount.saturating_add(oldest.amount);
+        }
+    }
+}
+
 impl Checker<'_> {
     fn add_to_count(&mut self, site: SiteId, semaphore: &View, amount: i64) -> &mut Signalled {
         let last_signal = self.now(site);
-        let zero = Signalled { count: 0, last_signal, by_dma: false, flights: SmallVec::new() };
+        let zero = Signalled { count: 0, last_signal, by_dma: false, queues: SmallVec::new() };
         let state = self.semaphores.signalled.entry(key(semaphore)).or_insert(zero);
         (state.count, state.last_signal) = (state.count.saturating_add(amount), last_signal);
         state
     }
 
+    /// Returns the flight that stands for the credit's.
+    fn credit(
+        &mut self,
+        site: SiteId,
+        semaphore: &View,
+        sender: Sender,
+        credit: Credit,
+    ) -> Option<Flight> {
+        let state = self.add_to_count(site, semaphore, credit.amount);
+        state.by_dma = credit.flight.is_some();
+        let at =
+            state.queues.iter().position(|queue| queue.sender == sender).unwrap_or_else(|| {
+                state.queues.push(Queue { sender, credits: VecDeque::new(), total: 0 });
+                state.queues.len() - 1
+            });
+        let queue = &mut state.queues[at];
+        if queue.credits.is_empty() || !matches!(sender, Sender::LocalDmas(_)) {
+            queue.push(credit);
+        }
+        queue.credits.back()?.flight.clone()
+    }
+
     pub fn signal(&mut self, site: SiteId, semaphore: &View, amount: i64) {
-        self.add_to_count(site, semaphore, amount).by_dma = false;
-    }
-
-    pub(super) fn take_off(&mut self, site: SiteId, semaphore: &View, bytes: i64) -> Flight {
-        let new = Flight(self.semaphores.flights);
-        let state = self.add_to_count(site, semaphore, bytes);
-        state.by_dma = true;
-        if let Some(&(_, flight)) = state.flights.iter().find(|flight| flight.0 == bytes) {
-            return flight;
+        if amount <= 0 {
+            self.add_to_count(site, semaphore, amount);
+            return self.wait(semaphore, 0);
         }
-        state.flights.push((bytes, new));
-        self.semaphores.flights += 1;
-        self.semaphores.unfinished.insert(new, Unfinished::default());
-        new
+        let (issued, sender) = (self.epoch(), Sender::Signals { from: self.core });
+        let clock = (self.cores.len() > 1).then(|| self.release_clock());
+        self.credit(site, semaphore, sender, Credit { amount, issued, clock, flight: None });
     }
 
-    /// A wait has passed. A DMA must have finished if the others could not have made up the amount.
-    pub fn wait(&mut self, semaphore: &View, amount: i64) {
-        let (Semaphores { signalled, unfinished, .. }, key) =
-            (&mut self.semaphores, key(semaphore));
-        let Some(state) = signalled.get_mut(&key) else { return };
-        state.count = state.count.saturating_sub(amount);
-        let mut races = Vec::new();
-        state.flights.retain(|(bytes, flight)| {
-            if state.count < *bytes {
-                races.extend(unfinished.remove(flight).and_then(|flight| flight.abandoned));
-            } else if let Some(flight) = unfinished.get_mut(flight) {
-                flight.outlived_a_wait = true;
-            }
-            state.count >= *bytes
+    /// Returns the flights of the DMA's read and of its write.
+    pub(super) fn take_off(&mut self, transfer: &Transfer) -> [Flight; 2] {
+        let &Transfer { site, semaphore, send_semaphore, amount, peer, .. } = transfer;
+        let issued = self.epoch();
+        let (sender, clock) = match peer {
+            Some(to) => (Sender::RemoteDmas { from: self.core, to }, Some(self.release_clock())),
+            None => (Sender::LocalDmas(amount), None),
+        };
+        let mut add = |semaphore, clock, flight| {
+            let credit = Credit { amount, issued, clock, flight: Some(flight) };
+            self.credit(site, semaphore, sender, credit).unwrap_or_default()
+        };
+        let write = add(semaphore, clock, Flight::default());
+        let read = send_semaphore.map_or(write.clone(), |sent| {
+            let state = FlightState { write: Some(write.clone()), ..FlightState::default() };
+            add(sent, None, Flight(state.into()))
         });
-        if state.count == 0 {
-            signalled.remove(&key);
+        [read, write]
+    }
+
+    /// Whether a remote DMA that starts now lands after the one of this flight.
+    pub(super) fn queues_behind(&self, transfer: &Transfer, flight: &Flight) -> bool {
+        let sender = transfer.peer.map(|to| Sender::RemoteDmas { from: self.core, to });
+        let queues = self.semaphores.signalled.get(&key(transfer.semaphore));
+        let mut queues = queues.into_iter().flat_map(|state| &state.queues);
+        queues.find(|queue| Some(queue.sender) == sender).is_some_and(|queue| {
+            queue.credits.iter().any(|credit| credit.flight.as_ref() == Some(flight))
+        })
+    }
+
+    /// A wait has passed.
+    pub fn wait(&mut self, semaphore: &View, amount: i64) {
+        let Some(state) = self.semaphores.signalled.get_mut(&key(semaphore)) else { return };
+        state.count = state.count.saturating_sub(amount);
+        let left = state.count;
+        self.acquire(semaphore, left);
+        if left == 0 {
+            self.semaphores.signalled.remove(&key(semaphore));
         }
+    }
+
+    /// The core has seen the whole count.
+    pub fn read_count(&mut self, semaphore: &View) {
+        self.acquire(semaphore, 0);
+    }
+
+    /// Acquires the credits that must have arrived if all but `spare` of the count has.
+    fn acquire(&mut self, semaphore: &View, spare: i64) {
+        let now = self.epoch();
+        let Some(state) = self.semaphores.signalled.get_mut(&key(semaphore)) else { return };
+        let mut races = Vec::new();
+        while let Some(Credit { clock, flight, .. }) = state.take_indispensable(spare) {
+            clock.iter().for_each(|clock| self.cores[now.core as usize].clock.join(clock));
+            if let Some(Flight(flight)) = flight {
+                flight.awaited.set(Some(now));
+                races.extend(flight.abandoned.take());
+            }
+        }
+        let heads = state.queues.iter().filter_map(|queue| queue.credits.front()?.flight.as_ref());
+        heads.for_each(|flight| flight.0.outlived_a_wait.set(true));
         for race in races {
             self.error(race.0, race.1, Some(race.2));
         }
+    }
+
+    /// For semaphores that a later kernel takes over.
+    pub fn excuse_semaphores(&mut self, view: &View) {
+        self.semaphores.signalled.retain(|key, _| key.0 != view.allocation);
     }
 
     /// The semaphores of one allocation, or all of them, end here.
@@ -98,7 +219,11 @@ impl Checker<'_> {
         let keys: Vec<_> = keys.filter(|key| only.is_none_or(|id| id == key.0)).collect();
         for key @ (id, bit) in keys {
             let Some(state) = self.semaphores.signalled.remove(&key) else { continue };
-            self.semaphores.unfinished.retain(|at, _| state.flights.iter().all(|own| own.1 != *at));
+            // A DMA that is never awaited gets this one finding, and no races.
+            let credits = state.queues.iter().flat_map(|queue| &queue.credits);
+            for Flight(flight) in credits.filter_map(|credit| credit.flight.as_ref()) {
+                flight.awaited.set(Some(self.epoch()));
+            }
             if state.count == 0 || self.program.may_leave_signals {
                 continue;
             }

@@ -46,7 +46,7 @@ fn parameters(program: &Program) -> impl Iterator<Item = (&Buffer, u64)> {
             ))
         }
         Parameter::Scratch(buffer) => Some((buffer, scratch_bytes(buffer))),
-        Parameter::Scalars { .. } | Parameter::Whole { .. } => None,
+        Parameter::Scalars { .. } | Parameter::Semaphores { .. } | Parameter::Whole { .. } => None,
     });
     sizes.filter(|(buffer, _)| buffer.space == Space::Vmem)
 }

@@ -2,7 +2,7 @@
 //!
 //! A NaN keeps its sign and payload, so that a load and a store change no bit.
 
-use tilesim_isa::number::{Float, low_mask};
+use tilesim_isa::number::{Float, Overflow, Rounding, low_mask};
 
 const SIGN: u32 = 1 << 31;
 const INFINITY: u32 = 0x7f80_0000;
@@ -38,14 +38,53 @@ pub(super) fn round_to_bf16(lane: u32) -> u32 {
     (if f32::from_bits(lane).is_nan() { lane | QUIET } else { rounded }) & 0xffff_0000
 }
 
+pub(super) fn reduce_precision(exponent_bits: u32, fraction_bits: u32, mut lane: u32) -> u32 {
+    if f32::from_bits(lane).is_nan() {
+        return lane;
+    }
+    if let Some(dropped @ 1..) = 23u32.checked_sub(fraction_bits) {
+        let below_half = (1 << (dropped - 1)) - 1;
+        lane = (lane + below_half + ((lane >> dropped) & 1)) >> dropped << dropped;
+    }
+    if exponent_bits >= 8 {
+        return lane;
+    }
+    let (bias, exponent) = ((1 << (exponent_bits - 1)) - 1, ((lane & INFINITY) >> 23) as i32 - 127);
+    match exponent {
+        _ if exponent > bias => (lane & SIGN) | INFINITY,
+        _ if exponent <= -bias => lane & SIGN,
+        _ => lane,
+    }
+}
+
+/// With no format, to a whole number.
+pub(super) fn round_stochastically(format: Option<Float>, lane: u32, random: u32) -> u32 {
+    let value = f64::from(f32::from_bits(lane));
+    let round = |rounding: Rounding| match format {
+        Some(format) => format.decode(format.round(value, rounding, Overflow::Ieee)),
+        None => rounding.to_integral(value),
+    };
+    let near = round(Rounding::TowardZero);
+    let far = round(if value < 0.0 { Rounding::Down } else { Rounding::Up });
+    let goes_far = f64::from(random) / 2f64.powi(32) < (value - near) / (far - near);
+    (if goes_far { far } else { near } as f32).to_bits()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn every_encoding_survives_a_trip_through_a_lane() {
-        for format in [Float::F16, Float::Bf16, Float::E4m3, Float::E5m2, Float::E8m0, Float::E2m1]
-        {
+        for format in [
+            Float::F16,
+            Float::Bf16,
+            Float::E4m3,
+            Float::E5m2,
+            Float::E4m3B11Fnuz,
+            Float::E8m0,
+            Float::E2m1,
+        ] {
             for encoding in 0..1 << format.bits() {
                 assert_eq!(encode(format, decode(format, encoding)), encoding, "{format:?}");
             }

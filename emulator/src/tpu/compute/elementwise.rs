@@ -7,7 +7,7 @@ use multiversion::multiversion;
 use tilesim_isa::number::{Float, low_mask};
 use tilesim_isa::tpu::{Binary, Relation, Unary};
 
-use super::convert::{decode, encode, round_to_bf16};
+use super::convert::{decode, encode, reduce_precision, round_stochastically, round_to_bf16};
 
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq", "x86_64+avx2"))]
 pub(super) fn unary(op: Unary, lanes: &mut [u32]) {
@@ -23,6 +23,9 @@ pub(super) fn unary(op: Unary, lanes: &mut [u32]) {
         Unary::Decode(format) => map(lanes, |x| decode(format, x)),
         Unary::Encode(format) => map(lanes, |x| encode(format, x)),
         Unary::RoundTo(format) => map(lanes, |x| decode(format, encode(format, x))),
+        Unary::ReducePrecision { exponent_bits, fraction_bits } => {
+            map(lanes, |x| reduce_precision(exponent_bits, fraction_bits, x))
+        }
         Unary::SignedToFloat => map(lanes, |x| (x as i32 as f32).to_bits()),
         Unary::UnsignedToFloat => map(lanes, |x| (x as f32).to_bits()),
         Unary::FloatToSigned(bits) => {
@@ -107,6 +110,9 @@ pub(super) fn binary(op: Binary, lanes: &mut [u32], rhs: &[u32]) {
         Binary::Minimum => zip_floats(lanes, rhs, |a, b| -maximum(-a, -b)),
         Binary::Pow => zip_floats(lanes, rhs, libm::powf),
         Binary::Atan2 => zip_floats(lanes, rhs, libm::atan2f),
+        Binary::RoundStochastically(format) => {
+            zip(lanes, rhs, |a, b| round_stochastically(format, a, b))
+        }
         Binary::CopySign => zip_floats(lanes, rhs, f32::copysign),
     }
 }

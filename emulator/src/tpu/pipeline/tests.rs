@@ -1,12 +1,13 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tilesim_isa::target::Chip;
-use tilesim_isa::tpu::{GridAxis, Operand};
+use tilesim_isa::tpu::{GridAxis, Operand, Space};
 use tilesim_isa::{SiteId, Target};
 
 use super::super::grid::Grid;
+use super::super::topology::Topology;
 use super::*;
-use crate::{Access, Buffers, Proxy};
+use crate::{Access, Actor, Buffers, Proxy};
 
 const ACCESS: Access = Access { actor: 0, proxy: Proxy::Generic, site: SiteId::UNKNOWN };
 
@@ -37,12 +38,17 @@ fn increment(
 ) -> Result<Vec<Vec<u32>>, Stop> {
     let Chip::Tpu(chip) = "tpu-v5e".parse::<Target>().unwrap().chip else { unreachable!() };
     let buffers = Buffers { inputs: vec![input.unwrap_or_default()], outputs: vec![output] };
-    let mut memory = Memory::new(chip, buffers, if input.is_some() { &[] } else { &[(0, 0)] });
+    let mut memory = Memory::new(
+        chip,
+        Topology::ONE_CORE,
+        buffers,
+        if input.is_some() { &[] } else { &[(0, 0)] },
+    );
     let grid = Grid::new(&[GridAxis { size: Some(blocks.len() as u64), parallel: false }], &[]);
     let sites = Sites::default();
     let mut pipeline = Pipeline::new(0, grid.share(0, 1).unwrap(), &sites);
     for (window, operand) in windows.iter().zip([Operand::Input(0), Operand::Output(0)]) {
-        let array = memory.operand(operand, &window.block, &window.array_shape);
+        let array = memory.operand(0, operand, &window.block, &window.array_shape);
         pipeline.add_window(&mut memory, window, array).unwrap();
     }
     let mut seen = Vec::new();

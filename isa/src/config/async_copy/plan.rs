@@ -261,7 +261,9 @@ fn check_box(dimensions: &[Dimension], bits: u64, swizzle: Option<u64>) -> Resul
 fn tma_type(dtype: Dtype, op: Option<ReductionOp>) -> Option<TmaType> {
     let signed = matches!(op, Some(ReductionOp::Smin | ReductionOp::Smax));
     Some(match (dtype, dtype.bits()) {
-        (Dtype::Float(Float::F64) | Dtype::E4m3Fnuz, _) => return None,
+        (Dtype::Float(format), _) if format == Float::F64 || !format.has_negative_zero() => {
+            return None;
+        }
         (Dtype::Float(Float::F32), _) => TmaType::F32,
         (Dtype::Float(Float::F16), _) => TmaType::F16,
         (Dtype::Float(Float::Bf16), _) => TmaType::Bf16,

@@ -1,0 +1,90 @@
+//! The staging registers and result FIFOs of the matrix units, for kernels that drive them.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use tilesim_isa::SiteId;
+use tilesim_isa::tpu::MxuQueue;
+
+use super::check::Mark;
+use crate::{Fault, Kind};
+
+/// Far more results than any chip's FIFO holds. How many that is has not been published.
+const MAX_LANES: usize = 1 << 22;
+
+#[derive(Default)]
+pub(super) struct MatrixUnits(BTreeMap<MxuQueue, Contents>);
+
+struct Contents {
+    lanes: VecDeque<(u32, Mark)>,
+    last_push: SiteId,
+}
+
+impl MatrixUnits {
+    /// `marks` is empty if all lanes are defined.
+    pub fn push(
+        &mut self,
+        queue: MxuQueue,
+        site: SiteId,
+        lanes: &[u32],
+        marks: &[Mark],
+    ) -> Result<(), Fault> {
+        let contents =
+            self.0.entry(queue).or_insert(Contents { lanes: VecDeque::new(), last_push: site });
+        match queue {
+            MxuQueue::Loaded { .. } => contents.lanes.clear(),
+            MxuQueue::Staged { .. } if !contents.lanes.is_empty() => {
+                return Err(misuse(format!("{} already holds a right operand", name(queue))));
+            }
+            _ if contents.lanes.len() > MAX_LANES => {
+                return Err(misuse(format!("{} is full", name(queue))));
+            }
+            _ => {}
+        }
+        let marks = marks.iter().copied().chain(std::iter::repeat(Mark::default()));
+        contents.lanes.extend(lanes.iter().copied().zip(marks));
+        contents.last_push = site;
+        Ok(())
+    }
+
+    /// Fills `lanes`, and returns their marks.
+    pub fn pop(&mut self, queue: MxuQueue, lanes: &mut [u32]) -> Result<Vec<Mark>, Fault> {
+        let Some(contents) = self.0.get_mut(&queue).filter(|it| it.lanes.len() >= lanes.len())
+        else {
+            let fault = misuse(format!("{} does not hold what is taken from it", name(queue)));
+            return Err(match queue {
+                MxuQueue::Results { .. } => fault.with_note(
+                    "the TPU compiler says: Cannot schedule FIFO pop instruction when the FIFO is empty",
+                ),
+                _ => fault.with_help("call `pltpu.matmul_push_rhs` first, and pass `load_staged_rhs`"),
+            });
+        };
+        let take = |(lane, &(value, mark)): (&mut u32, &(u32, Mark))| {
+            *lane = value;
+            mark
+        };
+        let marks = lanes.iter_mut().zip(&contents.lanes).map(take).collect();
+        if !matches!(queue, MxuQueue::Loaded { .. }) {
+            contents.lanes.drain(..lanes.len());
+        }
+        Ok(marks)
+    }
+
+    /// What a kernel must not leave behind, and the line that put it there.
+    pub fn leftover(&self) -> Option<(Fault, SiteId)> {
+        let mut queues = self.0.iter().filter(|entry| !matches!(entry.0, MxuQueue::Loaded { .. }));
+        let (&queue, contents) = queues.find(|entry| !entry.1.lanes.is_empty())?;
+        Some((misuse(format!("the kernel ends with data in {}", name(queue))), contents.last_push))
+    }
+}
+
+fn misuse(message: String) -> Fault {
+    Fault::new(Kind::IllegalInstruction, message)
+}
+
+fn name(queue: MxuQueue) -> String {
+    match queue {
+        MxuQueue::Staged { unit, register } => format!("staging register {register} of MXU {unit}"),
+        MxuQueue::Loaded { unit } => format!("MXU {unit}"),
+        MxuQueue::Results { unit } => format!("the result FIFO of MXU {unit}"),
+    }
+}
