@@ -10,8 +10,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from tilesim._ctrl_c import CTRL_C
 from tilesim._launch import Launch, Share
 
@@ -56,6 +54,8 @@ class World:
 
         They start as zeros, and keep their values from one launch to the next.
         """
+        import numpy as np  # Late, so that `import tilesim` stays quick.
+
         outputs = list(share.outputs)
         for array in launch.outputs[len(outputs) :]:
             key = (array, launch.compiler_params["collective_id"], launch.devices, device)
