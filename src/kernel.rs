@@ -1,6 +1,7 @@
 //! From a launch to its outputs.
 
 use tilesim_emulator::{Actor, Fault, Kind, Stop};
+use tilesim_frontend::tpu::Refusal;
 use tilesim_isa::gpu::tma::TensorMapError;
 
 use crate::{Array, Buffers, Chip, Finding, Launch, Options, Report, Unsupported};
@@ -61,6 +62,7 @@ impl From<tilesim_frontend::Error> for Error {
 pub struct Kernel {
     launch: Launch,
     program: Program,
+    refusals: Vec<Refusal>,
 }
 
 #[derive(Debug)]
@@ -74,11 +76,33 @@ impl Kernel {
     pub fn lower(launch: Launch) -> Result<Kernel, Error> {
         check_aliases(&launch)?;
         check_devices(&launch)?;
-        let program = match launch.target.chip {
-            Chip::Gpu(chip) => Program::Gpu(tilesim_frontend::gpu::lower(&launch, chip)?),
-            Chip::Tpu(chip) => Program::Tpu(tilesim_frontend::tpu::lower(&launch)?.into(), chip),
+        let (program, refusals) = match launch.target.chip {
+            Chip::Gpu(chip) => {
+                (Program::Gpu(tilesim_frontend::gpu::lower(&launch, chip)?), Vec::new())
+            }
+            Chip::Tpu(chip) => {
+                let (program, refusals) = tilesim_frontend::tpu::lower(&launch, chip)?;
+                (Program::Tpu(program.into(), chip), refusals)
+            }
         };
-        Ok(Kernel { launch, program })
+        Ok(Kernel { launch, program, refusals })
+    }
+
+    /// Reports what the chip's compiler would refuse. [`Kernel::run`] starts with this.
+    pub fn check(&self, options: &Options, report: &mut Report) -> Result<(), Error> {
+        for Refusal { site, is_over_capacity, message, buffer, notes, help } in &self.refusals {
+            let kind =
+                if *is_over_capacity { Kind::ResourceLimit } else { Kind::IllegalInstruction };
+            let mut fault = notes.iter().fold(Fault::new(kind, message), Fault::with_note);
+            if !is_over_capacity {
+                let target = self.launch.target;
+                fault =
+                    fault.with_note(format!("the compiler for {target} would refuse this kernel"));
+            }
+            let fault = buffer.iter().fold(fault, |fault, name| fault.in_buffer(name, None));
+            tilesim_emulator::report_at_launch(fault.with_help(help), site, options, report)?;
+        }
+        Ok(())
     }
 
     pub fn launch(&self) -> &Launch {
@@ -110,6 +134,7 @@ impl Kernel {
         let devices = self.launch.devices();
         check_sizes("input", inputs, devices, &buffers.inputs, is_aliased)?;
         check_sizes("output", outputs, devices, &buffers.outputs, |_| false)?;
+        self.check(options, report)?;
         match &self.program {
             Program::Gpu(programs) => {
                 Ok(tilesim_emulator::gpu::run(programs, buffers, options, report)?)

@@ -16,4 +16,4 @@ pub mod tpu;
 
 pub use access::{Access, AccessKind, Actor, Proxy};
 pub use finding::{Fault, Finding, Kind, Party, Severity};
-pub use run::{Buffers, Checks, Ignore, Interrupt, Options, Report, Stop};
+pub use run::{Buffers, Checks, Ignore, Interrupt, Options, Report, Stop, report_at_launch};

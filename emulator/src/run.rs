@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tilesim_isa::Unsupported;
+use tilesim_isa::{Site, Unsupported};
 
-use crate::{Finding, Kind, Party, Severity};
+use crate::{Actor, Fault, Finding, Kind, Party, Severity};
 
 /// A launch's arrays: dense, row-major, little-endian, and packed if narrower than a byte.
 ///
@@ -114,5 +114,18 @@ impl Report {
             self.findings.push(finding);
         }
         Ok(())
+    }
+}
+
+/// Reports a fault that was found before the run, as `options` ask.
+pub fn report_at_launch(
+    fault: Fault,
+    site: &Site,
+    options: &Options,
+    report: &mut Report,
+) -> Result<(), Stop> {
+    match fault.at(site, Actor::Launch) {
+        Stop::Finding(finding) => report.add(*finding, options),
+        other => Err(other),
     }
 }

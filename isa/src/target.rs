@@ -48,8 +48,22 @@ pub struct Tpu {
     /// TensorCores that share one device's HBM and split its parallel grid axes.
     pub cores: u32,
     pub vmem_bytes: u64,
+    /// What the compiler keeps for itself, whatever the kernel's limit.
+    pub reserved_vmem_bytes: u64,
     pub default_vmem_limit_bytes: u64,
     pub smem_bytes: u64,
+    pub reserved_smem_bytes: u64,
+    /// How many a kernel can declare, at most.
+    pub semaphores: u64,
+    /// Whether the compiler's rules on alignment and types were recorded for this chip.
+    pub has_recorded_refusals: bool,
+    /// Whether the matrix unit takes integers and 8-bit floats.
+    pub has_narrow_matmuls: bool,
+    pub has_sublane_gather: bool,
+    /// The narrowest elements that a store can mask within a word.
+    pub narrowest_mask_bits: u32,
+    /// The narrowest integers that can be converted.
+    pub narrowest_unpacked_bits: u32,
 }
 
 pub const H100: Gpu = Gpu {
@@ -79,15 +93,45 @@ const B200: Gpu = Gpu {
     ..H100
 };
 
-const fn tpu(generation: u32, cores: u32, vmem_mib: u64, default_limit_mib: u64) -> Tpu {
-    Tpu {
-        generation,
-        cores,
-        vmem_bytes: vmem_mib * MIB,
-        default_vmem_limit_bytes: default_limit_mib * MIB,
-        smem_bytes: MIB,
-    }
-}
+const V5E: Tpu = Tpu {
+    generation: 5,
+    cores: 1,
+    vmem_bytes: 128 * MIB,
+    reserved_vmem_bytes: 0,
+    default_vmem_limit_bytes: 16 * MIB,
+    smem_bytes: MIB,
+    reserved_smem_bytes: 136,
+    semaphores: 443,
+    has_recorded_refusals: true,
+    has_narrow_matmuls: true,
+    has_sublane_gather: true,
+    narrowest_mask_bits: 8,
+    narrowest_unpacked_bits: 2,
+};
+
+const V4: Tpu = Tpu {
+    generation: 4,
+    cores: 2,
+    vmem_bytes: 16 * MIB,
+    has_narrow_matmuls: false,
+    has_sublane_gather: false,
+    narrowest_mask_bits: 16,
+    narrowest_unpacked_bits: 4,
+    ..V5E
+};
+
+const V5P: Tpu = Tpu { cores: 2, vmem_bytes: 64 * MIB, reserved_vmem_bytes: 64 * KIB, ..V5E };
+
+const V6E: Tpu =
+    Tpu { generation: 6, reserved_vmem_bytes: 64 * KIB, default_vmem_limit_bytes: 32 * MIB, ..V5E };
+
+const TPU_7X: Tpu = Tpu {
+    generation: 7,
+    vmem_bytes: 64 * MIB,
+    semaphores: 4096,
+    has_recorded_refusals: false,
+    ..V6E
+};
 
 const fn row(name: &'static str, device_kind: &'static str, chip: Chip) -> Target {
     Target { name, device_kind, chip }
@@ -97,11 +141,11 @@ impl Target {
     pub const ALL: &'static [Target] = &[
         row("h100", "NVIDIA H100 80GB HBM3", Chip::Gpu(&H100)),
         row("b200", "NVIDIA B200", Chip::Gpu(&B200)),
-        row("tpu-v4", "TPU v4", Chip::Tpu(&tpu(4, 2, 16, 16))),
-        row("tpu-v5e", "TPU v5 lite", Chip::Tpu(&tpu(5, 1, 128, 16))),
-        row("tpu-v5p", "TPU v5", Chip::Tpu(&tpu(5, 2, 64, 16))),
-        row("tpu-v6e", "TPU v6 lite", Chip::Tpu(&tpu(6, 1, 128, 32))),
-        row("tpu-7x", "TPU7x", Chip::Tpu(&tpu(7, 1, 64, 32))),
+        row("tpu-v4", "TPU v4", Chip::Tpu(&V4)),
+        row("tpu-v5e", "TPU v5 lite", Chip::Tpu(&V5E)),
+        row("tpu-v5p", "TPU v5", Chip::Tpu(&V5P)),
+        row("tpu-v6e", "TPU v6 lite", Chip::Tpu(&V6E)),
+        row("tpu-7x", "TPU7x", Chip::Tpu(&TPU_7X)),
     ];
 }
 

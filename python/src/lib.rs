@@ -125,6 +125,12 @@ impl Kernel {
         kernel.map(Kernel).map_err(|failure| Failure::new_err(failure.to_string()))
     }
 
+    /// Fails if the chip's compiler would refuse the kernel, and `options` make that an error.
+    fn check(&self, options: &Options) -> PyResult<()> {
+        let verdict = guarded(None, || self.0.check(&options.0, &mut Report::default()));
+        verdict.map_err(|failure| Failure::new_err(failure.to_string()))
+    }
+
     /// Returns the run's findings, prints and failure, if any, as JSON. `device` names the one
     /// that runs a launch on its own, if there are several.
     fn run(

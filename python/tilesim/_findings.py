@@ -62,7 +62,8 @@ class KernelError(Exception):
     """The kernel is at fault."""
 
     def __init__(self, finding: Finding) -> None:
-        super().__init__(finding)
+        # Not `super()`: a subclass may also derive from an error of JAX that takes only text.
+        Exception.__init__(self, finding)
         self.finding = finding
         self.kind = finding.kind
         self.file = finding.file

@@ -22,6 +22,7 @@ class Options:
 @final
 class Kernel:
     def __new__(cls, launch: str) -> Kernel: ...
+    def check(self, options: Options) -> None: ...
     def run(
         self,
         inputs: Sequence[Buffer],

@@ -162,6 +162,13 @@ class Run:
                 kernel = self._kernels[record] = _native.Kernel(record)
             except _native.Failure as failure:
                 raise self._read_failure(json.loads(str(failure))) from None
+        try:
+            kernel.check(self._options)
+        except _native.Failure as failure:
+            from tilesim._jax import refusal
+
+            error = self._read_failure(json.loads(str(failure)))
+            raise (refusal(error.finding) if isinstance(error, KernelError) else error) from None
         run = functools.partial(self._run, kernel)
         meeting = Meeting(launch.devices, run, functools.partial(self._give_up, kernel))
 

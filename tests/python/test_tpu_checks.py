@@ -209,13 +209,13 @@ def parallel_axis_carries_state(bug):
 def scoped_buffer_over_the_limit(bug):
     def kernel(x_ref, o_ref):
         def scope(buf):
-            buf[:32, 0] = x_ref[...]
-            o_ref[...] = buf[:32, 0]
+            buf[:32, 0, :128] = x_ref[...]
+            o_ref[...] = buf[:32, 0, :128]
 
         # Three rows are padded to four.
-        pl.run_scoped(scope, vmem(64, 3, 128))  # here
+        pl.run_scoped(scope, vmem(64, 3, 256))  # here
 
-    limit = 2 * X.nbytes + 64 * 4 * 512 - bug
+    limit = 2 * X.nbytes + 64 * 4 * 1024 - bug
     params = pltpu.CompilerParams(vmem_limit_bytes=limit)
     return pl.pallas_call(kernel, OUT, compiler_params=params)(X)
 

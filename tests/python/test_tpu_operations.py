@@ -19,19 +19,20 @@ def sample(dtype, seed=0, shape=(16, 128)):
     return (4 * rng.standard_normal(shape)).astype(dtype)
 
 
-def run(kernel, like, *arguments):
-    with tilesim.emulate("tpu-v6e"):
+def run(kernel, like, *arguments, compiles=True):
+    """What the TPU compiler refuses runs only with checks off."""
+    with tilesim.emulate("tpu-v6e", checks="raise" if compiles else "off"):
         call = pl.pallas_call(kernel, jax.ShapeDtypeStruct(like.shape, like.dtype))
         return np.asarray(call(*arguments))
 
 
-def check(function, *arguments, expected=None, rtol=0.0, atol=0.0):
+def check(function, *arguments, expected=None, rtol=0.0, atol=0.0, compiles=True):
     def kernel(*refs):
         refs[-1][...] = function(*(ref[...] for ref in refs[:-1]))
 
     if expected is None:
         expected = np.asarray(function(*map(jnp.asarray, arguments)))
-    actual = run(kernel, expected, *arguments)
+    actual = run(kernel, expected, *arguments, compiles=compiles)
     np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol, atol)
 
 
@@ -52,7 +53,7 @@ ARITHMETIC = [lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.max, lax.min, *CO
 def test_float_arithmetic(dtype):
     a, b = sample(dtype), sample(dtype, 1)
     a[0, :4], b[0, :4] = [np.nan, 1, np.inf, 2], [1, np.nan, np.inf, 2]
-    check(stacked(*ARITHMETIC), a, b)
+    check(stacked(*ARITHMETIC), a, b, compiles=dtype == jnp.float32)
 
 
 @pytest.mark.parametrize("dtype", [jnp.int32, jnp.uint32, jnp.int16, jnp.uint16, jnp.int8])
@@ -65,7 +66,7 @@ def test_integer_arithmetic(dtype):
         for shift in (lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic)
     ]
     counts = [lambda a, b: lax.clz(a), lambda a, b: lax.population_count(a)]
-    check(stacked(*ARITHMETIC, *bitwise, *shifts, *counts), a, b)
+    check(stacked(*ARITHMETIC, *bitwise, *shifts, *counts), a, b, compiles=dtype == jnp.int32)
 
 
 def test_functions_of_a_float():
@@ -83,14 +84,16 @@ def test_functions_of_a_float():
     [jnp.bfloat16, jnp.float16, jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.int32, jnp.int8, jnp.uint8],
 )
 def test_conversions(dtype):
-    check(lambda x: x.astype(dtype), 20 * sample(jnp.float32))
-    check(lambda x: x.astype(jnp.float32), sample(dtype))
+    compiles = dtype != jnp.float16
+    check(lambda x: x.astype(dtype), 20 * sample(jnp.float32), compiles=compiles)
+    check(lambda x: x.astype(jnp.float32), sample(dtype), compiles=compiles)
 
 
 @pytest.mark.parametrize("dtype", [jnp.float4_e2m1fn, jnp.float8_e8m0fnu])
 def test_microscaling_formats_widen(dtype):
     x = np.abs(sample(jnp.float32)).astype(dtype)
-    check(lambda x: x.astype(jnp.float32), x, expected=x.astype(np.float32))
+    compiles = dtype != jnp.float4_e2m1fn
+    check(lambda x: x.astype(jnp.float32), x, expected=x.astype(np.float32), compiles=compiles)
 
 
 @pytest.mark.parametrize("dtype", [jnp.int4, jnp.uint4])
@@ -114,7 +117,7 @@ MOVES = {
     "concatenate": lambda x: jnp.concatenate([x[:, 8:], x, x[:, :3]], axis=1),
     "tile": lambda x: jnp.tile(x, (1, 2, 3)),
     "iota": lambda x: x + lax.broadcasted_iota(x.dtype, x.shape, 1),
-    "gather": lambda x: jnp.take_along_axis(x[0], x[1] & 255, axis=1),
+    "gather": lambda x: jnp.take_along_axis(x[0, :, :128], x[1, :, :128] & 127, axis=1),
 }
 
 

@@ -171,11 +171,9 @@ impl<'p> Machine<'p> {
                 if !self.function.exposed.contains(result) {
                     self.references[result.0] = memory.allocate_scoped(core, buffer)?;
                 }
-                memory.check(|checker| checker.enter_scope(site, self.view(*result), buffer));
             }
             Op::Release(reference) => {
                 let view = self.view(*reference);
-                memory.check(|checker| checker.leave_scope(view));
                 if !memory.is_exposed(view) {
                     memory.check(|checker| checker.release(site, view));
                     memory.release(view);

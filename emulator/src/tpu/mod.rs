@@ -53,8 +53,7 @@ pub fn run(
         .collect();
     let mut memory = Memory::new(chip, topology, buffers, &program.aliases);
     if options.checks != Checks::Off {
-        let mut checker = Checker::new(program, topology, &grids, chip, options, report);
-        checker.verdict()?;
+        let mut checker = Checker::new(program, topology, &grids, options, report);
         (0..topology.devices).for_each(|at| add_operands(&mut checker, program, &mut memory, at));
         memory.checker = Some(checker);
     }

@@ -56,8 +56,7 @@ impl Builder<'_, '_> {
         let numbers = self.attribute(op, "dimension_numbers", DimensionNumbers::parse)?;
         let (left, right) = (&numbers.lhs, &numbers.rhs);
         let element = accumulator.ty.element;
-        let integer = !element.is_float();
-        self.require(op, !(integer && (lhs.ty.element.is_float() || rhs.ty.element.is_float())))?;
+        let integer = [&lhs, &rhs, &accumulator].iter().all(|tile| !tile.ty.element.is_float());
 
         // The float GEMM takes any strides, which saves attention the transpose of its keys.
         let rhs_transposed = !integer && right.free.last() < right.contracted.first();
@@ -84,6 +83,9 @@ impl Builder<'_, '_> {
         let matmul = Matmul { m, k, n, rhs_transposed, integer };
         let operands = [(a, lhs.ty.element), (b, rhs.ty.element)];
         let slot = self.product(op, matmul, operands, ty.lanes())?;
+        // The compiler refuses to sum floats as integers, but the kernel runs if checks are off.
+        let to_integer = (!integer && !element.is_float()).then_some(Unary::FloatToSigned(32));
+        let slot = self.unary(to_integer, slot);
         let order = numbers.output_order().ok_or_else(|| self.malformed(op))?;
         let product = self.transpose(op, &Tile { slot, ty }, &order)?;
         Ok(match self.splats.get(&accumulator.slot) {

@@ -11,6 +11,7 @@ mod memory;
 mod mxu;
 mod packing;
 mod print;
+mod refusals;
 mod shape;
 mod signature;
 mod slots;
@@ -19,13 +20,19 @@ mod synchronization;
 mod tests;
 mod types;
 
+use tilesim_isa::target::Tpu;
 use tilesim_isa::tpu::Program;
 
+pub use self::refusals::Refusal;
 use crate::mlir::Module;
 use crate::{Error, Launch};
 
 type Lowered<T = ()> = Result<T, Error>;
 
-pub fn lower(launch: &Launch) -> Result<Program, Error> {
-    signature::program(launch, &Module::parse(&launch.module, &launch.call_site)?)
+/// The program, and the reasons why `chip`'s compiler would refuse it.
+pub fn lower(launch: &Launch, chip: &Tpu) -> Result<(Program, Vec<Refusal>), Error> {
+    let module = Module::parse(&launch.module, &launch.call_site)?;
+    let program = signature::program(launch, &module)?;
+    let refusals = refusals::find(&module, &program, chip);
+    Ok((program, refusals))
 }

@@ -1,4 +1,5 @@
 use serde_json::json;
+use tilesim_isa::target::Chip;
 use tilesim_isa::tpu::Op;
 
 use super::*;
@@ -25,7 +26,9 @@ fn lower_body(body: &str) -> Result<Program, Error> {
     let launch = json!({
         "target": "tpu-v5e", "name": "kernel", "module": module, "inputs": arrays, "outputs": arrays
     });
-    lower(&serde_json::from_value(launch).unwrap())
+    let launch: Launch = serde_json::from_value(launch).unwrap();
+    let Chip::Tpu(chip) = launch.target.chip else { unreachable!() };
+    Ok(lower(&launch, chip)?.0)
 }
 
 #[test]

@@ -51,6 +51,7 @@ gpu_lowering = _private(
 gpu_dialect = _private("jax.experimental.mosaic.gpu.dialect_lowering", "wrap_transformed_memref")
 gpu_launch = _private("jax.experimental.mosaic.gpu.launch_context", "LaunchContext")
 helpers = _private("jax._src.pallas.helpers", "kernel")
+tpu_errors = _private("jax._src.pallas.mosaic.error_handling", "MosaicError")
 tpu_lowering = _private("jax._src.pallas.mosaic.lowering", "jaxpr_subcomp")
 tpu = _private(
     "jax._src.tpu_custom_call", "_tpu_custom_call_lowering", "_lower_mosaic_module_to_asm"

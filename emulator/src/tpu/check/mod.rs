@@ -8,11 +8,9 @@ mod ranges;
 mod registers;
 mod runs;
 mod semaphores;
-mod vmem;
 
 use rustc_hash::FxHashMap;
 use tilesim_isa::SiteId;
-use tilesim_isa::target::Tpu;
 use tilesim_isa::tpu::{Buffer, Indexing, Operand, Parameter, Program, Space};
 
 pub(super) use self::definedness::Mark;
@@ -48,8 +46,6 @@ struct Record {
     writers: Ranges<Option<Stamp>>,
     touches: Ranges<Touches>,
     watched: Watched,
-    /// What it adds to the VMEM in use, if a scope allocated it.
-    scoped_vmem_bytes: u64,
 }
 
 impl Record {
@@ -97,7 +93,6 @@ pub(super) struct Checker<'a> {
     semaphores: Semaphores,
     /// The step at which a core left each output block.
     left_blocks: FxHashMap<(u32, AllocationId, Index), u64>,
-    vmem: vmem::Budget,
 }
 
 impl<'a> Checker<'a> {
@@ -105,12 +100,10 @@ impl<'a> Checker<'a> {
         program: &'a Program,
         topology: Topology,
         grids: &'a [Grid],
-        chip: &Tpu,
         options: &'a Options,
         report: &'a mut Report,
     ) -> Self {
-        let vmem = vmem::Budget::new(program, chip);
-        let mut checker = Checker {
+        Checker {
             program,
             topology,
             grids,
@@ -119,16 +112,13 @@ impl<'a> Checker<'a> {
             verdict: None,
             core: 0,
             step: 0,
-            cores: (0..topology.cores()).map(|core| CoreState::new(core, vmem.used)).collect(),
+            cores: (0..topology.cores()).map(CoreState::new).collect(),
             records: Vec::new(),
             outputs: Vec::new(),
             origins: Origins::default(),
             semaphores: Semaphores::default(),
             left_blocks: FxHashMap::default(),
-            vmem,
-        };
-        checker.check_parameters_fit();
-        checker
+        }
     }
 
     /// Introduces the array in HBM behind the body's parameter of this number.
@@ -187,10 +177,6 @@ impl<'a> Checker<'a> {
     /// For an allocation that other cores may write to.
     pub fn expose(&mut self, view: &View) {
         self.records[view.allocation.0].watched = Watched::Everything;
-    }
-
-    pub fn leave_scope(&mut self, view: &View) {
-        self.vmem.used -= std::mem::take(&mut self.records[view.allocation.0].scoped_vmem_bytes);
     }
 
     /// The end of a scoped allocation that no other core reaches.

@@ -54,25 +54,22 @@ impl Flight {
 #[derive(Clone, Default)]
 pub(super) struct CoreState {
     pub clock: Clock,
-    /// These are up to date only while another core runs.
+    /// Up to date only while another core runs.
     step: u64,
-    vmem_used: u64,
 }
 
 impl CoreState {
-    pub fn new(core: u32, vmem_used: u64) -> CoreState {
+    pub fn new(core: u32) -> CoreState {
         let mut clock = Clock::default();
         clock.raise(core as usize, 1);
-        CoreState { clock, step: 0, vmem_used }
+        CoreState { clock, step: 0 }
     }
 }
 
 impl Checker<'_> {
     pub fn switch_to(&mut self, core: u32) {
-        let old = &mut self.cores[self.core as usize];
-        (old.step, old.vmem_used) = (self.step, self.vmem.used);
-        let new = &self.cores[core as usize];
-        (self.core, self.step, self.vmem.used) = (core, new.step, new.vmem_used);
+        self.cores[self.core as usize].step = self.step;
+        (self.core, self.step) = (core, self.cores[core as usize].step);
     }
 
     pub(super) fn clock(&self) -> &Clock {
