@@ -3,11 +3,15 @@
 //! Granules with the same history share one copy of it, and an access works out what becomes of a
 //! history once for all the granules that have it. A tile therefore costs little more than a word.
 
+use std::ops::Range;
+
+use fearless_simd::{Level, dispatch, mask32x16, prelude::*, u32x16};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub(crate) const GRANULE: usize = 16;
-const PAGE: usize = 64;
+/// The granules of a page, which has a bit for each in a `u64`.
+pub(crate) const PAGE: usize = 64;
 /// A warp's narrowest stores take a granule through this many histories.
 const REMEMBERED: usize = 2 * GRANULE;
 
@@ -55,25 +59,54 @@ impl<R: Copy + PartialEq> Shadow<R> {
         granules: impl IntoIterator<Item = (u64, u16)>,
         mut advance: impl FnMut(u64, u16, &mut History<R>),
     ) {
+        self.begin(access);
+        for (granule, mask) in granules {
+            let (page, place) = (self.page(granule / PAGE as u64), granule as usize % PAGE);
+            let old = self.pages[page][place];
+            let new = self.transition(old, mask, |history| advance(granule, mask, history));
+            self.pages[page][place] = new;
+            self.histories[new as usize].users += 1;
+            self.release(old, 1);
+        }
+    }
+
+    /// As [`Shadow::update`], for many granules at once. Each part has the number of a page, a bit
+    /// for each of its granules that is accessed, and the mask of their cells.
+    pub fn update_pages(
+        &mut self,
+        access: R,
+        parts: impl IntoIterator<Item = (u64, u64, u16)>,
+        mut advance: impl FnMut(u64, u16, &mut History<R>),
+    ) {
+        self.begin(access);
+        let level = Level::new();
+        for (number, mut left, mask) in parts {
+            let page = self.page(number);
+            while left != 0 {
+                let place = left.trailing_zeros() as usize;
+                let (old, granule) = (self.pages[page][place], number * PAGE as u64 + place as u64);
+                let new = self.transition(old, mask, |history| advance(granule, mask, history));
+                let replaced = replace(level, &mut self.pages[page], left, old, new);
+                left &= !replaced;
+                self.histories[new as usize].users += replaced.count_ones();
+                self.release(old, replaced.count_ones());
+            }
+        }
+    }
+
+    #[inline]
+    fn begin(&mut self, access: R) {
         if self.access != Some(access) {
             self.access = Some(access);
             self.forget_transitions();
         }
-        for (granule, mask) in granules {
-            let (page, place) = (self.page(granule / PAGE as u64), granule as usize % PAGE);
-            let old = self.pages[page][place];
-            let new = match self.transitions.iter().rfind(|known| (known.0, known.1) == (old, mask))
-            {
-                Some(known) => known.2,
-                None => {
-                    let mut history = self.histories[old as usize].history.clone();
-                    advance(granule, mask, &mut history);
-                    self.remember(old, mask, history)
-                }
-            };
-            self.pages[page][place] = new;
-            self.histories[new as usize].users += 1;
-            self.release(old);
+    }
+
+    #[inline(always)]
+    fn transition(&mut self, old: u32, mask: u16, advance: impl FnOnce(&mut History<R>)) -> u32 {
+        match self.transitions.iter().rfind(|known| (known.0, known.1) == (old, mask)) {
+            Some(known) => known.2,
+            None => self.remember(old, mask, advance),
         }
     }
 
@@ -91,7 +124,12 @@ impl<R: Copy + PartialEq> Shadow<R> {
     }
 
     /// A transition is a user of both its histories, so that neither index gets another meaning.
-    fn remember(&mut self, old: u32, mask: u16, history: History<R>) -> u32 {
+    #[inline(never)]
+    fn remember(&mut self, old: u32, mask: u16, advance: impl FnOnce(&mut History<R>)) -> u32 {
+        let before = &self.histories[old as usize].history;
+        let mut history = History::with_capacity(before.len() + 1);
+        history.extend_from_slice(before);
+        advance(&mut history);
         if self.transitions.len() == REMEMBERED {
             self.forget_transitions();
         }
@@ -117,21 +155,45 @@ impl<R: Copy + PartialEq> Shadow<R> {
 
     fn forget_transitions(&mut self) {
         while let Some((old, _, new)) = self.transitions.pop() {
-            self.release(old);
-            self.release(new);
+            self.release(old, 1);
+            self.release(new, 1);
         }
     }
 
     #[inline]
-    fn release(&mut self, index: u32) {
+    fn release(&mut self, index: u32, count: u32) {
         if index != 0 {
             let users = &mut self.histories[index as usize].users;
-            *users -= 1;
+            *users -= count;
             if *users == 0 {
                 self.free.push(index);
             }
         }
     }
+}
+
+/// Replaces `old` in the places that have a bit in `among`. Returns those in which it did.
+fn replace(level: Level, page: &mut [u32; PAGE], among: u64, old: u32, new: u32) -> u64 {
+    dispatch!(level, simd => {
+        let mut replaced = 0;
+        for (part, places) in page.as_chunks_mut::<16>().0.iter_mut().enumerate() {
+            let values = u32x16::load_array_ref(simd, places);
+            let found = values.simd_eq(old).to_bitmask() & (among >> (16 * part));
+            let chosen = mask32x16::from_bitmask(simd, found);
+            chosen.select(u32x16::splat(simd, new), values).store_array(places);
+            replaced |= found << (16 * part);
+        }
+        replaced
+    })
+}
+
+/// The pages of a range of granules, each with a bit for every granule of the range.
+pub(crate) fn pages(granules: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
+    let (size, Range { start, end }) = (PAGE as u64, granules);
+    (start / size..end.div_ceil(size)).map(move |page| {
+        let (from, to) = (start.saturating_sub(page * size), (end - page * size).min(size));
+        (page, ((1u128 << to) - (1 << from)) as u64)
+    })
 }
 
 /// The granules of a range of cells.
@@ -190,6 +252,30 @@ mod tests {
             write(&mut shadow, 3, 0, 4096),
             [vec![(1, 0xffff)], vec![(1, 0xff0f), (2, 0x00f0)]]
         );
+    }
+
+    #[test]
+    fn pages_at_once_get_the_histories_of_granules_one_by_one() {
+        let mut random = crate::random::Random(7);
+        let [mut one_by_one, mut at_once] = [(); 2].map(|()| Shadow::default());
+        for value in 0..500 {
+            let (start, mask) = (random.next() % 200, random.next() as u16 | 1);
+            let range = start..start + random.next() % 100;
+            let advance = |_, mask, history: &mut History<u32>| {
+                supersede(history, value, mask, |old| old % 3 == value % 3);
+            };
+            one_by_one.update(value, range.clone().map(|granule| (granule, mask)), advance);
+            at_once.update_pages(value, pages(range).map(|(page, bits)| (page, bits, mask)), advance);
+        }
+        for granule in 0..300 {
+            let [expected, found] = [&mut one_by_one, &mut at_once].map(|shadow| {
+                let page = shadow.page(granule as u64 / PAGE as u64);
+                let Shared { history, users } =
+                    &shadow.histories[shadow.pages[page][granule % PAGE] as usize];
+                (history.clone(), *users)
+            });
+            assert_eq!(found, expected);
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 //! An mbarrier's eight bytes are opaque, so its state is kept beside shared memory, by address.
 
 use rustc_hash::FxHashMap;
-use tilesim_isa::gpu::Program;
+use tilesim_isa::gpu::{Address, Program};
 use tilesim_isa::gpu::mbarrier::{MAX_COUNT, Mbarrier, MbarrierOp};
 
 use super::illegal;
@@ -59,6 +59,10 @@ impl Mbarriers {
 impl Step<'_, '_> {
     pub(super) fn mbarrier(&mut self, Mbarrier { address, op }: &Mbarrier) -> Result<Flow, Fault> {
         let (mut flow, access) = (Flow::Next, self.access(Route::Generic));
+        if self.arrive_together(access, address, op)? {
+            self.tell(Order::tick);
+            return Ok(flow);
+        }
         for lane in self.lanes() {
             let at = self.shared_pointer(address, lane)?;
             match *op {
@@ -109,6 +113,25 @@ impl Step<'_, '_> {
             self.tell(Order::tick);
         }
         Ok(flow)
+    }
+
+    /// Makes one arrival of all the lanes' if they are alike and fall in one phase. Returns whether it did.
+    fn arrive_together(&mut self, by: Access, address: &Address, op: &MbarrierOp) -> Result<bool, Fault> {
+        let MbarrierOp::Arrive { state, count, expect_bytes: None, may_complete: true } = *op else {
+            return Ok(false);
+        };
+        if !(self.registers.is_uniform(address.base) && self.registers.is_uniform(count)) {
+            return Ok(false);
+        }
+        let lane = self.first_lane();
+        let at = self.shared_pointer(address, lane)?;
+        let arrivals = self.word(count, lane).saturating_mul(self.mask.lanes.count_ones());
+        if !(1..=self.state(at)?.pending_arrivals).contains(&arrivals) {
+            return Ok(false);
+        }
+        let phase = self.update(by, at, arrivals, 0)?;
+        self.registers.fill(state, self.mask, phase % 2);
+        Ok(true)
     }
 
     fn initialize(&mut self, at: SharedPointer, count: u32) -> Result<(), Fault> {

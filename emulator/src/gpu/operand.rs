@@ -1,5 +1,7 @@
 //! Fetches tensor core operands from shared memory, through their descriptors.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::SharedId;
 use tilesim_isa::gpu::descriptor::{BadDescriptor, MatrixDescriptor};
@@ -7,7 +9,7 @@ use tilesim_isa::mma::{DEPTH_BYTES, Element};
 
 use super::definedness::Lines;
 use super::illegal;
-use super::memory::{Footprint, Memory};
+use super::memory::{Footprint, Memory, Walk};
 use crate::Fault;
 use crate::gpu::access::Access;
 use crate::tensor_core::{Operand, Side};
@@ -36,7 +38,7 @@ pub(super) struct Source {
 pub(super) struct Fetched {
     pub operand: Operand,
     pub undefined: Lines,
-    footprint: Footprint,
+    footprint: Arc<Footprint>,
     /// Line after line, or depth after depth if `runs` is set. fp6 and fp4 have been spread out.
     bytes: Vec<u8>,
     /// For an MN-major operand, the elements at each depth and their width.
@@ -65,25 +67,19 @@ impl Fetched {
         let Source { descriptor, element, first, count, .. } = *source;
         let (width, depth_bytes) =
             (element.bytes() as u32, (DEPTH_BYTES as u32) << u32::from(source.doubled));
-        if source.transposed {
+        let walk = if source.transposed {
             if !(count * width).is_multiple_of(Footprint::CHUNK as u32) {
                 return Err(Fault::unsupported(format!(
                     "an MN-major operand of {} bytes along M or N",
                     count * width
                 )));
             }
-            let chunks = (first * width..(first + count) * width).step_by(Footprint::CHUNK);
-            self.footprint.set(
-                (0..depth_bytes / width)
-                    .flat_map(|k| chunks.clone().map(move |byte| descriptor.mn_major(byte, k))),
-            );
+            let (first_byte, bytes) = (first * width, count * width);
+            Walk::MnMajor { descriptor, first_byte, bytes, depth: depth_bytes / width }
         } else {
-            let chunks = (0..depth_bytes).step_by(Footprint::CHUNK);
-            self.footprint.set(
-                (first..first + count)
-                    .flat_map(|row| chunks.clone().map(move |byte| descriptor.k_major(row, byte))),
-            );
-        }
+            Walk::KMajor { descriptor, first_row: first, rows: count, bytes: depth_bytes }
+        };
+        self.footprint = walk.footprint();
         let shared = memory.read_shared(access, source.block, source.origin, &self.footprint)?;
         self.footprint.gather(shared, &mut self.bytes);
         self.find_undefined(memory, access, source);

@@ -18,6 +18,10 @@ pub(super) struct WriteMask {
     pub is_whole: bool,
 }
 
+impl WriteMask {
+    pub const ALL: WriteMask = WriteMask { lanes: u32::MAX, is_whole: true };
+}
+
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Registers {
     slots: Vec<Slot>,
@@ -36,7 +40,7 @@ impl Registers {
             taints: Taints::default(),
         };
         for &(reg, value) in &program.constants {
-            registers.fill(reg, WriteMask { lanes: u32::MAX, is_whole: true }, value);
+            registers.fill(reg, WriteMask::ALL, value);
         }
         registers
     }

@@ -1,5 +1,6 @@
 //! `wgmma`. Each warp of the warpgroup computes its own 16 rows, when it issues the instruction.
 
+use fearless_simd::{Level, dispatch, prelude::*, u32x8, u32x16};
 use tilesim_isa::gpu::LANES;
 use tilesim_isa::gpu::descriptor::MatrixDescriptor;
 use tilesim_isa::gpu::wgmma::{
@@ -12,7 +13,7 @@ use super::illegal;
 use super::limits::{warpgroup, warps_per_block};
 use super::operand::Source;
 use super::order::Order;
-use super::registers::Lanes;
+use super::registers::{Registers, WriteMask};
 use super::step::{Context, Flow, Step, Wait};
 use crate::Fault;
 use crate::gpu::access::Route;
@@ -60,7 +61,7 @@ impl Step<'_, '_> {
         tile.resize(ROWS_PER_WARP * mma.n as usize, 0);
         let accumulates = self.agreed(mma.accumulate, "`scale-d`")? != 0;
         if accumulates {
-            self.gather_accumulator(mma, &mut tile)
+            gather_accumulator(self.registers, mma, &mut tile)
         } else {
             tile.fill(0)
         }
@@ -75,7 +76,7 @@ impl Step<'_, '_> {
         );
         let undefined = b.undefined.clone();
         self.follow_wgmma(mma, &undefined, accumulates);
-        self.scatter_accumulator(mma, &tile);
+        scatter_accumulator(self.registers, mma, &tile);
         self.units.accumulator = tile;
         Ok(())
     }
@@ -129,52 +130,55 @@ impl Step<'_, '_> {
             }
         }
     }
-
-    fn gather_accumulator(&self, mma: &Wgmma, tile: &mut [u32]) {
-        let n = mma.n as usize;
-        for pair in 0..n / 4 {
-            let (even, odd): (Lanes, Lanes) = if mma.arithmetic.d == Accumulator::F16 {
-                let words = self.registers.words(mma.c[pair]);
-                (words.map(|word| word & 0xffff), words.map(|word| word >> 16))
-            } else {
-                (*self.registers.words(mma.c[2 * pair]), *self.registers.words(mma.c[2 * pair + 1]))
-            };
-            for quad in (0..LANES).step_by(4) {
-                let cells = &mut tile[quad_start(quad, pair, n)..][..8];
-                for lane in 0..4 {
-                    (cells[2 * lane], cells[2 * lane + 1]) = (even[quad + lane], odd[quad + lane]);
-                }
-            }
-        }
-    }
-
-    fn scatter_accumulator(&mut self, mma: &Wgmma, tile: &[u32]) {
-        let n = mma.n as usize;
-        for pair in 0..n / 4 {
-            let (mut even, mut odd) = ([0; LANES], [0; LANES]);
-            for quad in (0..LANES).step_by(4) {
-                let cells = &tile[quad_start(quad, pair, n)..][..8];
-                for lane in 0..4 {
-                    (even[quad + lane], odd[quad + lane]) = (cells[2 * lane], cells[2 * lane + 1]);
-                }
-            }
-            if mma.arithmetic.d == Accumulator::F16 {
-                self.registers.set_words(
-                    mma.d[pair],
-                    self.mask,
-                    &std::array::from_fn(|lane| even[lane] | (odd[lane] << 16)),
-                );
-            } else {
-                self.registers.set_words(mma.d[2 * pair], self.mask, &even);
-                self.registers.set_words(mma.d[2 * pair + 1], self.mask, &odd);
-            }
-        }
-    }
 }
 
-/// Four lanes' pairs of elements are eight neighbouring cells of a row. This is the first.
+/// The columns that a pair of accumulator elements covers, over the four lanes of a row.
+const BAND: usize = 8;
+
+/// The bands of `tile`'s eight rows that the elements `2 * pair` and `2 * pair + 1` have.
 #[inline(always)]
-fn quad_start(first_lane: usize, pair: usize, n: usize) -> usize {
-    let (row, column) = accumulator_position(first_lane, 2 * pair);
-    row * n + column
+fn bands(pair: usize, n: usize) -> [usize; LANES / 4] {
+    let (row, column) = accumulator_position(0, 2 * pair);
+    std::array::from_fn(|quad| ((row + quad) * n + column) / BAND)
+}
+
+fn gather_accumulator(registers: &Registers, mma: &Wgmma, tile: &mut [u32]) {
+    let (n, tile) = (mma.n as usize, tile.as_chunks_mut::<BAND>().0);
+    dispatch!(Level::new(), simd => for pair in 0..n / 4 {
+        let bands = bands(pair, n);
+        for half in 0..2 {
+            let load = |reg| u32x16::from_slice(simd, &registers.words(reg)[16 * half..][..16]);
+            let (even, odd) = if mma.arithmetic.d == Accumulator::F16 {
+                (load(mma.c[pair]) & 0xffff, load(mma.c[pair]) >> 16)
+            } else {
+                (load(mma.c[2 * pair]), load(mma.c[2 * pair + 1]))
+            };
+            let (low, high) = even.interleave(odd);
+            let ((first, second), (third, fourth)) = (low.split(), high.split());
+            for (quad, cells) in [first, second, third, fourth].into_iter().enumerate() {
+                cells.store_array(&mut tile[bands[4 * half + quad]]);
+            }
+        }
+    })
+}
+
+fn scatter_accumulator(registers: &mut Registers, mma: &Wgmma, tile: &[u32]) {
+    let (n, tile) = (mma.n as usize, tile.as_chunks::<BAND>().0);
+    dispatch!(Level::new(), simd => for pair in 0..n / 4 {
+        let (bands, mut words) = (bands(pair, n), [[0; LANES]; 2]);
+        for half in 0..2 {
+            let load = |quad: usize| u32x8::load_array_ref(simd, &tile[bands[4 * half + quad]]);
+            let (even, odd) = load(0).combine(load(1)).deinterleave(load(2).combine(load(3)));
+            let is_packed = mma.arithmetic.d == Accumulator::F16;
+            let first = if is_packed { even | (odd << 16) } else { even };
+            first.store_slice(&mut words[0][16 * half..][..16]);
+            odd.store_slice(&mut words[1][16 * half..][..16]);
+        }
+        if mma.arithmetic.d == Accumulator::F16 {
+            registers.set_words(mma.d[pair], WriteMask::ALL, &words[0]);
+        } else {
+            registers.set_words(mma.d[2 * pair], WriteMask::ALL, &words[0]);
+            registers.set_words(mma.d[2 * pair + 1], WriteMask::ALL, &words[1]);
+        }
+    })
 }

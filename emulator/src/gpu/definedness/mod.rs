@@ -7,6 +7,7 @@ mod arithmetic;
 mod matrices;
 mod registers;
 mod report;
+mod shared;
 mod tensor;
 mod transfers;
 
@@ -18,6 +19,7 @@ pub(super) use registers::{Taint, Taints};
 pub(super) use report::unwritten_outputs;
 
 use self::report::{Escape, Sink};
+use self::shared::SharedMarks;
 use self::tensor::TensorMarks;
 use super::access::Access;
 use super::memory::{Footprint, Pointer, SharedPointer};
@@ -112,8 +114,8 @@ impl Readings {
 
 /// What one cluster knows of its memories.
 pub(super) struct Definedness {
-    /// By the block's rank, and then by shared address.
-    shared: Vec<Vec<Mark>>,
+    /// By the block's rank.
+    shared: Vec<SharedMarks>,
     tensor: Vec<TensorMarks>,
     readings: Readings,
     /// The undefined bytes stored in global memory, by buffer and offset. They may yet be overwritten.
@@ -126,7 +128,7 @@ pub(super) struct Definedness {
 impl Definedness {
     pub fn new(blocks: usize, shared_bytes: usize) -> Definedness {
         Definedness {
-            shared: vec![vec![Mark::UNWRITTEN; shared_bytes]; blocks],
+            shared: (0..blocks).map(|_| SharedMarks::new(shared_bytes)).collect(),
             tensor: (0..blocks).map(|_| TensorMarks::default()).collect(),
             readings: Readings::default(),
             output: BTreeMap::new(),
@@ -139,7 +141,7 @@ impl Definedness {
     #[inline]
     pub fn define(&mut self, by: Access, to: Pointer, range: Range<usize>) {
         match to {
-            Pointer::Shared(at) => self.shared[at.block][range].fill(Mark::DEFINED),
+            Pointer::Shared(at) => self.shared[at.block].define(range),
             // An atomic update keeps what it finds.
             Pointer::Global { buffer, .. } if !self.output.is_empty() && !by.atomic => {
                 let bytes = (buffer, range.start)..(buffer, range.end);
@@ -151,20 +153,18 @@ impl Definedness {
         }
     }
 
-    pub fn define_chunks(&mut self, block: usize, chunks: &[u32]) {
-        let marks = &mut self.shared[block];
-        for &chunk in chunks {
-            marks[chunk as usize..][..Footprint::CHUNK].fill(Mark::DEFINED);
-        }
+    pub fn define_chunks(&mut self, block: usize, footprint: &Footprint) {
+        self.shared[block].define_chunks(footprint);
     }
 
     /// The marks of bytes that have just been read, unless all are defined.
     #[inline]
     pub fn load(&mut self, by: Access, from: Pointer, count: usize) -> Option<Vec<Mark>> {
         let Pointer::Shared(at) = from else { return None };
-        let marks = &self.shared[at.block][at.offset as usize..][..count];
-        (!all_defined(marks)).then(|| {
-            marks.iter().map(|&mark| self.readings.read(mark, by, Source::Shared(at))).collect()
+        let (shared, bytes) = (&self.shared[at.block], at.offset as usize..at.offset as usize + count);
+        (!shared.is_defined(bytes.clone())).then(|| {
+            let marks = shared.get(bytes).iter();
+            marks.map(|&mark| self.readings.read(mark, by, Source::Shared(at))).collect()
         })
     }
 
@@ -175,11 +175,11 @@ impl Definedness {
         at: SharedPointer,
         footprint: &Footprint,
     ) -> Option<Vec<Mark>> {
-        let marks = &self.shared[at.block];
-        let chunks =
-            footprint.chunks().iter().map(|&chunk| &marks[chunk as usize..][..Footprint::CHUNK]);
-        (!chunks.clone().all(all_defined)).then(|| {
-            chunks.flatten().map(|&mark| self.readings.read(mark, by, Source::Shared(at))).collect()
+        let shared = &mut self.shared[at.block];
+        (!shared.has_defined(footprint)).then(|| {
+            let chunk = |&start: &u32| shared.get(start as usize..start as usize + Footprint::CHUNK);
+            let marks = footprint.chunks().iter().flat_map(chunk);
+            marks.map(|&mark| self.readings.read(mark, by, Source::Shared(at))).collect()
         })
     }
 
@@ -187,10 +187,7 @@ impl Definedness {
     pub fn store(&mut self, by: Access, to: Pointer, marks: &[Mark]) {
         let marks = marks.iter().map(|&mark| if by.atomic { mark.computed() } else { mark });
         match to {
-            Pointer::Shared(at) => {
-                let bytes = &mut self.shared[at.block][at.offset as usize..];
-                bytes.iter_mut().zip(marks).for_each(|(byte, mark)| *byte = mark);
-            }
+            Pointer::Shared(at) => self.shared[at.block].set(at.offset as usize, marks),
             Pointer::Global { buffer, offset } => {
                 for (offset, mark) in (offset as usize..).zip(marks) {
                     let room = MAX_OUTPUT_BYTES << u8::from(mark.is_computed());

@@ -1,6 +1,7 @@
 //! The one way to a cluster's data. Every access says who makes it, through which proxy and from
 //! which line, and is held to the bounds of the buffer that its address came from.
 
+mod footprint;
 mod global;
 mod pointer;
 mod shared;
@@ -13,7 +14,8 @@ use tilesim_isa::gpu::{Address, LANES, Program, SharedId, Space};
 
 pub(super) use global::{Global, Overlay, global_element};
 pub(super) use pointer::{Pointer, SharedPointer};
-pub(super) use shared::{Footprint, shared_element};
+pub(super) use footprint::{Footprint, Walk};
+pub(super) use shared::shared_element;
 pub(super) use tensor::{Allocator, TMEM_STRIDE, tmem_element};
 
 use self::shared::SharedMemory;
@@ -201,7 +203,7 @@ impl<'a> Memory<'a> {
         self.admit_footprint(access, AccessKind::Write, block, origin, footprint)?;
         self.own.version += 1;
         if let Some(definedness) = self.definedness() {
-            definedness.define_chunks(block, footprint.chunks());
+            definedness.define_chunks(block, footprint);
         }
         Ok(self.own.shared[block].bytes_mut(footprint.span(), self.own.version))
     }
@@ -280,7 +282,7 @@ impl<'a> Memory<'a> {
         let at = SharedPointer { block, offset: span.start as u32, origin };
         shared::check_bounds(self.program, at, span.len(), kind)?;
         if let Some(order) = &mut self.own.order {
-            order.shared_chunks(access, kind == AccessKind::Write, at, footprint.chunks());
+            order.shared_chunks(access, kind == AccessKind::Write, at, footprint);
         }
         Ok(())
     }

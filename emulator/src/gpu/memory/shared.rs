@@ -55,49 +55,6 @@ fn pages(bytes: Range<usize>) -> Range<usize> {
     bytes.start / PAGE_BYTES..bytes.end.div_ceil(PAGE_BYTES)
 }
 
-/// The bytes of shared memory that one asynchronous operation touches: 16-byte chunks, in the
-/// order in which it takes them.
-#[derive(Default)]
-pub(in crate::gpu) struct Footprint {
-    chunks: Vec<u32>,
-    span: Range<usize>,
-}
-
-impl Footprint {
-    pub const CHUNK: usize = 16;
-
-    pub fn set(&mut self, chunks: impl Iterator<Item = u32>) {
-        self.chunks.clear();
-        chunks.for_each(|chunk| self.chunks.push(chunk));
-        let (first, last) = self
-            .chunks
-            .iter()
-            .fold((u32::MAX, 0), |(low, high), &chunk| (low.min(chunk), high.max(chunk)));
-        self.span = first.min(last) as usize..last as usize + Self::CHUNK;
-    }
-
-    pub fn chunks(&self) -> &[u32] {
-        &self.chunks
-    }
-
-    pub(super) fn span(&self) -> Range<usize> {
-        self.span.clone()
-    }
-
-    pub fn gather(&self, shared: &[u8], packed: &mut Vec<u8>) {
-        packed.resize(self.chunks.len() * Self::CHUNK, 0);
-        for (chunk, &address) in packed.chunks_exact_mut(Self::CHUNK).zip(&self.chunks) {
-            chunk.copy_from_slice(&shared[address as usize..][..Self::CHUNK]);
-        }
-    }
-
-    pub fn scatter(&self, packed: &[u8], shared: &mut [u8]) {
-        for (chunk, &address) in packed.chunks_exact(Self::CHUNK).zip(&self.chunks) {
-            shared[address as usize..][..Self::CHUNK].copy_from_slice(chunk);
-        }
-    }
-}
-
 #[inline]
 pub(super) fn check_bounds(
     program: &Program,

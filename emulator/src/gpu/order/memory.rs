@@ -7,8 +7,8 @@ use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, TmemAddress};
 use super::{Conflict, Hazard, Order, Own, Place, Side, Stamp, Stream, Streams, Warp, own};
 use crate::gpu::access::{Access, Route};
 use crate::gpu::limits::warpgroup;
-use crate::gpu::memory::SharedPointer;
-use crate::shadow::{GRANULE, History, granules, supersede};
+use crate::gpu::memory::{Footprint, SharedPointer};
+use crate::shadow::{GRANULE, History, PAGE, Shadow, granules, pages, supersede};
 
 /// A memory's number goes above these bits of a granule's.
 const MEMORY_SHIFT: u32 = 40;
@@ -43,6 +43,49 @@ pub(super) struct Record {
     issued: u32,
 }
 
+/// The cells of an access, in a memory that starts at the granule `first`.
+trait Cells {
+    fn update(
+        self,
+        shadow: &mut Shadow<Record>,
+        first: u64,
+        access: Record,
+        advance: impl FnMut(u64, u16, &mut History<Record>),
+    );
+}
+
+/// An offset and a count.
+struct Bytes(u64, usize);
+
+impl Cells for Bytes {
+    #[inline]
+    fn update(
+        self,
+        shadow: &mut Shadow<Record>,
+        first: u64,
+        access: Record,
+        advance: impl FnMut(u64, u16, &mut History<Record>),
+    ) {
+        shadow.update(access, granules(first * GRANULE as u64 + self.0, self.1), advance);
+    }
+}
+
+/// The parts of [`Shadow::update_pages`].
+struct Pages<I>(I);
+
+impl<I: Iterator<Item = (u64, u64, u16)>> Cells for Pages<I> {
+    fn update(
+        self,
+        shadow: &mut Shadow<Record>,
+        first: u64,
+        access: Record,
+        advance: impl FnMut(u64, u16, &mut History<Record>),
+    ) {
+        let parts = self.0.map(|(page, granules, mask)| (first / PAGE as u64 + page, granules, mask));
+        shadow.update_pages(access, parts, advance);
+    }
+}
+
 /// What is known when an access is made.
 struct Judge<'a> {
     new: Record,
@@ -71,13 +114,7 @@ impl Order {
         let place = |granule, cell| {
             Place::Shared(SharedPointer { offset: (granule * GRANULE + cell) as u32, ..at })
         };
-        self.check(
-            access,
-            changed,
-            Memory::Shared(at.block),
-            granules(at.offset.into(), count),
-            place,
-        );
+        self.check(access, changed, Memory::Shared(at.block), Bytes(at.offset.into(), count), place);
     }
 
     /// Whole chunks of 16 bytes, in the block and the buffer of `at`.
@@ -86,13 +123,13 @@ impl Order {
         access: Access,
         writes: bool,
         at: SharedPointer,
-        chunks: &[u32],
+        footprint: &Footprint,
     ) {
         let place = |granule, cell| {
             Place::Shared(SharedPointer { offset: (granule * GRANULE + cell) as u32, ..at })
         };
-        let granules = chunks.iter().map(|&chunk| (u64::from(chunk) / GRANULE as u64, u16::MAX));
-        self.check(access, writes.then_some(true), Memory::Shared(at.block), granules, place);
+        let parts = footprint.pages().iter().map(|&(page, chunks)| (page as u64, chunks, u16::MAX));
+        self.check(access, writes.then_some(true), Memory::Shared(at.block), Pages(parts), place);
     }
 
     pub fn global_bytes(
@@ -107,7 +144,7 @@ impl Order {
             access,
             changed,
             Memory::Global(buffer),
-            granules(bytes.start as u64, bytes.len()),
+            Bytes(bytes.start as u64, bytes.len()),
             place,
         );
         self.touch(access, changed, buffer, bytes);
@@ -130,10 +167,12 @@ impl Order {
             })
         };
         let band = |(band, mask): (u64, u16)| {
-            columns.clone().map(move |column| (band * width as u64 + u64::from(column), mask))
+            let [start, end] =
+                [columns.start, columns.end].map(|column| band * width as u64 + u64::from(column));
+            pages(start..end).map(move |(page, granules)| (page, granules, mask))
         };
-        let granules = granules(lanes.start.into(), lanes.len()).flat_map(band);
-        self.check(access, writes.then_some(true), Memory::Tensor(block), granules, place);
+        let parts = granules(lanes.start.into(), lanes.len()).flat_map(band);
+        self.check(access, writes.then_some(true), Memory::Tensor(block), Pages(parts), place);
     }
 
     /// When an access that is made now will be over.
@@ -151,7 +190,7 @@ impl Order {
         access: Access,
         changed: Option<bool>,
         memory: Memory,
-        granules: impl Iterator<Item = (u64, u16)>,
+        cells: impl Cells,
         place: impl Fn(usize, usize) -> Place,
     ) {
         let (now, side) = (self.now(access.actor), Side::new(access, changed.is_some()));
@@ -176,16 +215,12 @@ impl Order {
             warps_per_block: self.warps_per_block,
         };
         let (first, found) = (memory.first_granule(), &mut self.found);
-        self.shadow.update(
-            new,
-            granules.map(|(granule, mask)| (first + granule, mask)),
-            |granule, mask, history| {
-                judge.advance(history, mask, |hazard, old, cells| {
-                    let place = place((granule - first) as usize, cells.trailing_zeros() as usize);
-                    found.add(Conflict { hazard, place, at: side, other: Some(old.side) });
-                });
-            },
-        );
+        cells.update(&mut self.shadow, first, new, |granule, mask, history| {
+            judge.advance(history, mask, |hazard, old, cells| {
+                let place = place((granule - first) as usize, cells.trailing_zeros() as usize);
+                found.add(Conflict { hazard, place, at: side, other: Some(old.side) });
+            });
+        });
     }
 }
 

@@ -16,12 +16,9 @@ impl Step<'_, '_> {
         descriptor.check_k_major(copy.row_bytes)?;
         let (to, words) = (TmemAddress::from(self.word(copy.address, lane)), copy.row_bytes / 4);
         let access = self.access(Route::TensorCore { lane: lane as u8 });
-        let chunks = (0..copy.row_bytes).step_by(Footprint::CHUNK);
-        let mut footprint = Footprint::default();
-        let rows = (0..TMEM_LANES).map(|lane| copy.spread.row_of(lane));
-        footprint.set(
-            rows.flat_map(|row| chunks.clone().map(move |byte| descriptor.k_major(row, byte))),
-        );
+        let footprint = Footprint::of_lines(TMEM_LANES, copy.row_bytes, |lane, byte| {
+            descriptor.k_major(copy.spread.row_of(lane), byte)
+        });
         for block in self.blocks_of_group(copy.paired)? {
             let Context { memory, units, .. } = &mut **self;
             footprint.gather(

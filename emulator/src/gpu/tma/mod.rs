@@ -5,10 +5,10 @@ mod tile;
 use tilesim_isa::gpu::tma::{
     Completion, Interleave, MAX_RANK, Mode, Reducer, TensorMap, Tile, TmaOp,
 };
-use tilesim_isa::gpu::{Address, Reg};
+use tilesim_isa::gpu::{Address, Reg, Swizzle};
 
 use self::tile::Window;
-use super::memory::{Footprint, Memory, Pointer, SharedPointer};
+use super::memory::{Footprint, Memory, Pointer, SharedPointer, Walk};
 use super::order::Order;
 use super::step::{Context, Flow, Step};
 use super::{illegal, members};
@@ -173,10 +173,8 @@ impl Step<'_, '_> {
             self.mark(access, dst, marks.as_deref());
             return Ok(());
         };
-        let mut footprint = Footprint::default();
-        footprint.set(
-            (0..bytes).step_by(Footprint::CHUNK).map(|offset| dst.offset.wrapping_add(offset)),
-        );
+        let swizzle = Swizzle::None;
+        let footprint = Walk::Rows { start: dst.offset, rows: 1, pitch: 0, bytes, swizzle }.footprint();
         self.deliver(access, dst, &footprint, completion, lane)?;
         // Only a copy from global memory can be multicast, and that has no marks.
         self.mark(access, dst.into(), marks.as_deref());

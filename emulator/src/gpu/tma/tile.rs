@@ -1,6 +1,7 @@
 //! Which bytes a TMA tensor copy moves, as measured on an H100. See `docs/gpu.md`.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use tilesim_isa::gpu::Device;
 use tilesim_isa::gpu::tma::{MAX_RANK, Reduction, TensorMap, TmaType};
@@ -8,7 +9,7 @@ use tilesim_isa::gpu::tma::{MAX_RANK, Reduction, TensorMap, TmaType};
 use crate::gpu::access::Access;
 use crate::gpu::definedness::Mark;
 use crate::gpu::illegal;
-use crate::gpu::memory::{Footprint, Memory, Pointer, SharedPointer};
+use crate::gpu::memory::{Footprint, Memory, Pointer, SharedPointer, Walk};
 use crate::gpu::order::{Conflict, Hazard, Place, Side};
 use crate::{Fault, Kind};
 
@@ -67,15 +68,11 @@ impl Window {
     }
 
     /// Where the box's data lies in shared memory.
-    pub fn footprint(&self, at: SharedPointer) -> Result<Footprint, Fault> {
+    pub fn footprint(&self, at: SharedPointer) -> Result<Arc<Footprint>, Fault> {
         let start = at.aligned(128, "a TMA copy's shared memory")?.offset;
-        let (map, mut footprint) = (&self.map, Footprint::default());
-        let (pitch, chunks) =
-            (map.pitch() as u32, (0..map.row_bytes() as u32).step_by(Footprint::CHUNK));
-        let offsets = (0..self.rows() as u32)
-            .flat_map(|row| chunks.clone().map(move |chunk| row * pitch + chunk));
-        footprint.set(offsets.map(|offset| map.swizzle.apply(start.wrapping_add(offset), 0)));
-        Ok(footprint)
+        let [rows, pitch, bytes] =
+            [self.rows(), self.map.pitch(), self.map.row_bytes()].map(|size| size as u32);
+        Ok(Walk::Rows { start, rows, pitch, bytes, swizzle: self.map.swizzle }.footprint())
     }
 
     /// Elements outside the tensor are filled in.
@@ -185,16 +182,15 @@ impl Window {
         let mut position = self.corner.map(i64::from);
         let walks: [_; MAX_RANK] = std::array::from_fn(|d| self.walk(d));
         let mut picked_rows = self.picked_rows.into_iter().flatten();
+        let first = map.address.wrapping_add_signed(self.first_byte());
         std::iter::repeat_with(move || {
             position[1] = picked_rows.next().map_or(position[1], i64::from);
-            let address = (1..map.rank).try_fold(
-                map.address.wrapping_add_signed(self.first_byte()),
-                |address, d| {
-                    let index = u64::try_from(position[d] + i64::from(self.offsets[d])).ok()?;
-                    (index < map.sizes[d])
-                        .then(|| address.wrapping_add(index.wrapping_mul(map.strides[d])))
-                },
-            );
+            let (mut address, mut is_inside) = (first, true);
+            for d in 1..map.rank {
+                let index = (position[d] + i64::from(self.offsets[d])) as u64;
+                is_inside &= index < map.sizes[d];
+                address = address.wrapping_add(index.wrapping_mul(map.strides[d]));
+            }
             for d in 1..map.rank {
                 position[d] += map.element_strides[d] as i64;
                 if position[d] < walks[d].end {
@@ -202,7 +198,7 @@ impl Window {
                 }
                 position[d] = walks[d].start;
             }
-            address
+            is_inside.then_some(address)
         })
     }
 
