@@ -16,7 +16,8 @@ mod verdict;
 pub use kernel::{Error, Kernel};
 pub use report::render;
 pub use tilesim_emulator::{
-    Actor, Buffers, Checks, Finding, Ignore, Interrupt, Kind, Options, Party, Report, Severity,
+    Actor, Buffers, Checks, Finding, Ignore, Interrupt, Kind, Options, Party, Progress, Report,
+    Severity,
 };
 pub use tilesim_frontend::{Array, Launch, MeshAxis, Scratch, ScratchMemory};
 pub use tilesim_isa::gpu::ElementLayout;

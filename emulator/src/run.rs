@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use tilesim_isa::{Site, Unsupported};
 
@@ -40,6 +40,7 @@ pub struct Options {
     /// How many clusters a GPU holds at once, in place of the number that the target would.
     pub resident_clusters: Option<std::num::NonZeroU32>,
     pub interrupt: Interrupt,
+    pub progress: Progress,
 }
 
 /// Findings of one kind that have either of their sides on one line.
@@ -75,6 +76,28 @@ impl Interrupt {
 
     pub(crate) fn poll(&self) -> Result<(), Stop> {
         if self.is_requested() { Err(Stop::Interrupted) } else { Ok(()) }
+    }
+}
+
+/// Lets another thread follow runs through their clusters or grid steps. Clones share the counts.
+#[derive(Clone, Debug, Default)]
+pub struct Progress(Arc<[AtomicU64; 2]>);
+
+impl Progress {
+    pub fn done(&self) -> u64 {
+        self.0[0].load(Ordering::Relaxed)
+    }
+
+    pub fn total(&self) -> u64 {
+        self.0[1].load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn advance(&self, count: u64) {
+        self.0[0].fetch_add(count, Ordering::Relaxed);
+    }
+
+    pub(crate) fn expect(&self, count: u64) {
+        self.0[1].fetch_add(count, Ordering::Relaxed);
     }
 }
 

@@ -265,7 +265,11 @@ mod tests {
                 supersede(history, value, mask, |old| old % 3 == value % 3);
             };
             one_by_one.update(value, range.clone().map(|granule| (granule, mask)), advance);
-            at_once.update_pages(value, pages(range).map(|(page, bits)| (page, bits, mask)), advance);
+            at_once.update_pages(
+                value,
+                pages(range).map(|(page, bits)| (page, bits, mask)),
+                advance,
+            );
         }
         for granule in 0..300 {
             let [expected, found] = [&mut one_by_one, &mut at_once].map(|shadow| {

@@ -1,6 +1,7 @@
 //! The module `tilesim._native`: the Rust facade, with JSON for records and bytes for arrays.
 
 mod buffers;
+mod progress;
 
 use std::ffi::OsString;
 use std::num::NonZeroU32;
@@ -144,6 +145,7 @@ impl Kernel {
         let mut options = options.0.clone();
         let seed = Some(options.seed);
         options.interrupt = interrupt.get().0.clone();
+        options.progress = Default::default();
 
         let mut report = Report::default();
         let mut run = |buffers: tilesim::Buffers| match device {
@@ -151,7 +153,8 @@ impl Kernel {
             None => self.0.run(buffers, &options, &mut report),
         };
         let result = buffers::lend(&inputs, &outputs, |buffers| {
-            interrupt.py().detach(|| guarded(seed, || run(buffers)))
+            let shown = || progress::shown(self.0.launch(), &options.progress, || run(buffers));
+            interrupt.py().detach(|| guarded(seed, shown))
         });
         let failure = result.map_err(value_error)?.err();
         let findings: Vec<_> =

@@ -59,6 +59,7 @@ pub(super) fn run(
     });
     let grids: Vec<Grid> =
         programs.iter().map(|program| Grid::new(program, options, communicates)).collect();
+    grids.iter().for_each(|grid| options.progress.expect(grid.clusters));
     let residents =
         grids.iter().flat_map(|grid| (0..grid.places).map(|id| Resident::new(grid, id)));
     let mut order = LaunchOrder::new(programs[0].device);

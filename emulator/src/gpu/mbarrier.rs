@@ -3,8 +3,8 @@
 //! An mbarrier's eight bytes are opaque, so its state is kept beside shared memory, by address.
 
 use rustc_hash::FxHashMap;
-use tilesim_isa::gpu::{Address, Program};
 use tilesim_isa::gpu::mbarrier::{MAX_COUNT, Mbarrier, MbarrierOp};
+use tilesim_isa::gpu::{Address, Program};
 
 use super::illegal;
 use super::memory::SharedPointer;
@@ -116,8 +116,14 @@ impl Step<'_, '_> {
     }
 
     /// Makes one arrival of all the lanes' if they are alike and fall in one phase. Returns whether it did.
-    fn arrive_together(&mut self, by: Access, address: &Address, op: &MbarrierOp) -> Result<bool, Fault> {
-        let MbarrierOp::Arrive { state, count, expect_bytes: None, may_complete: true } = *op else {
+    fn arrive_together(
+        &mut self,
+        by: Access,
+        address: &Address,
+        op: &MbarrierOp,
+    ) -> Result<bool, Fault> {
+        let MbarrierOp::Arrive { state, count, expect_bytes: None, may_complete: true } = *op
+        else {
             return Ok(false);
         };
         if !(self.registers.is_uniform(address.base) && self.registers.is_uniform(count)) {

@@ -60,12 +60,12 @@ impl<'a> Resident<'a> {
         backlog: &mut Backlog,
         is_abandoned: &dyn Fn() -> bool,
     ) {
-        let mut cluster = self.start_turn();
+        let (mut cluster, unstarted) = (self.start_turn(), backlog.remaining());
         self.last_turn = cluster.take_turn(self.grid, self.outside(global, backlog), is_abandoned);
         if let Some(order) = cluster.order() {
             self.touches = std::mem::take(order.touches());
         }
-        self.end_turn(cluster);
+        self.end_turn(cluster, unstarted - backlog.remaining());
     }
 
     /// A turn with no other at the same time, for which the cluster's checker borrows the launch's.
@@ -76,7 +76,7 @@ impl<'a> Resident<'a> {
         launch: &mut LaunchOrder,
         may_doze: bool,
     ) {
-        let mut cluster = self.start_turn();
+        let (mut cluster, unstarted) = (self.start_turn(), backlog.remaining());
         if let Some(order) = cluster.order() {
             order.link(self.id(), launch);
         }
@@ -86,7 +86,7 @@ impl<'a> Resident<'a> {
         if let Some(order) = cluster.order() {
             order.unlink(launch, self.last_turn == Ok(Turn::Finished));
         }
-        self.end_turn(cluster);
+        self.end_turn(cluster, unstarted - backlog.remaining());
     }
 
     pub fn note_polled_words(&mut self, global: &Global) {
@@ -117,7 +117,10 @@ impl<'a> Resident<'a> {
         }
     }
 
-    fn end_turn(&mut self, cluster: Box<Cluster>) {
+    /// `cancelled` counts the clusters whose work it has taken over.
+    fn end_turn(&mut self, cluster: Box<Cluster>, cancelled: usize) {
+        let finished = u64::from(self.last_turn == Ok(Turn::Finished));
+        self.grid.options.progress.advance(finished + cancelled as u64);
         let goes_on =
             matches!(self.last_turn, Ok(Turn::Paused | Turn::Signalling | Turn::Spinning));
         self.cluster = goes_on.then_some(cluster);

@@ -9,21 +9,10 @@ use tilesim_isa::number::Float::{self, Bf16, E2m1, E2m3, E3m2, E4m3, E5m2, F16, 
 
 use super::reference::Line;
 use super::*;
+use crate::simd_levels;
 
 const SCALINGS: [Scaling; 4] =
     [Scaling::Mxf8f6f4, Scaling::Mxf4Block32, Scaling::Mxf4Block16, Scaling::Nvf4];
-
-fn levels() -> Vec<Level> {
-    let best = Level::new();
-    let mut levels = vec![best, Level::baseline()];
-    #[cfg(target_arch = "x86_64")]
-    levels.extend(
-        [best.as_avx2().map(Level::Avx2), best.as_sse4_2().map(Level::Sse4_2)]
-            .into_iter()
-            .flatten(),
-    );
-    levels
-}
 
 fn elements() -> Vec<Element> {
     let floats = [F16, Bf16, E4m3, E5m2, E3m2, E2m3, E2m1].map(Element::Float);
@@ -177,7 +166,7 @@ fn compare(
         }
     }
     let (mut a, mut b) = (operand(rng, Side::A, a), operand(rng, Side::B, b));
-    for level in levels() {
+    for level in simd_levels() {
         a.unpack(level);
         b.unpack(level);
         let mut d = c.clone();
@@ -315,7 +304,7 @@ fn a_sum_too_large_for_an_i32_of_units_is_exact() {
         let (mut a, mut b) = (Operand::default(), Operand::default());
         a.decode(Side::A, element, negate, bytes.as_chunks().0);
         b.decode(Side::B, element, false, bytes.as_chunks().0);
-        for level in levels() {
+        for level in simd_levels() {
             let mut d = [F32.encode(sign * 1.875) as u32];
             step(level, arithmetic, &a, &b, &mut d, 1);
             assert_eq!(F32.decode(d[0].into()), sign * (16.0 * almost_two * almost_two + 1.875));

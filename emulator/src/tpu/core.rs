@@ -164,7 +164,7 @@ impl<'p> Core<'p> {
                 }
             }
             match self.body.run(memory, self.pipeline.step())? {
-                Progress::Done => {}
+                Progress::Done => self.context.progress.advance(1),
                 suspended => return Ok(suspended),
             }
         }

@@ -1,12 +1,17 @@
 //! Moves elements between the bytes of an allocation and the lanes of a tile.
 
+use multiversion::multiversion;
 use tilesim_isa::number::low_mask;
 
 use super::view::{Pieces, View};
 
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
 pub(super) fn gather(bytes: &[u8], view: &View, lanes: &mut [u32]) {
+    #[inline(always)]
     fn widen<const N: usize>(row: &[u8], lanes: &mut [u32], read: impl Fn([u8; N]) -> u32) {
-        lanes.iter_mut().zip(row.as_chunks().0).for_each(|(lane, &bytes)| *lane = read(bytes));
+        for (lane, &bytes) in lanes.iter_mut().zip(row.as_chunks().0) {
+            *lane = read(bytes);
+        }
     }
     let rows = lanes.chunks_exact_mut(view.columns().max(1));
     if view.has_plain_rows() {
@@ -30,9 +35,13 @@ pub(super) fn gather(bytes: &[u8], view: &View, lanes: &mut [u32]) {
     }
 }
 
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
 pub(super) fn scatter(bytes: &mut [u8], view: &View, lanes: &[u32], mask: Option<&[u32]>) {
+    #[inline(always)]
     fn narrow<const N: usize>(row: &mut [u8], lanes: &[u32], write: impl Fn(u32) -> [u8; N]) {
-        row.as_chunks_mut().0.iter_mut().zip(lanes).for_each(|(bytes, &lane)| *bytes = write(lane));
+        for (bytes, &lane) in row.as_chunks_mut().0.iter_mut().zip(lanes) {
+            *bytes = write(lane);
+        }
     }
     let columns = view.columns().max(1);
     let rows = lanes.chunks_exact(columns);

@@ -29,12 +29,24 @@ use self::core::Core;
 use self::grid::Grid;
 use self::memory::Memory;
 use self::topology::Topology;
-use crate::{Actor, Buffers, Checks, Fault, Interrupt, Options, Report, Stop, printed};
+use crate::{Actor, Buffers, Checks, Fault, Interrupt, Options, Progress, Report, Stop, printed};
 
 /// Runs `program` on these devices of its mesh: either all, or one that reaches no other.
 ///
 /// `buffers` has the arrays that the launch declares, for one device after the other.
 pub fn run(
+    program: &Program,
+    chip: &Tpu,
+    devices: Range<u32>,
+    buffers: Buffers,
+    options: &Options,
+    report: &mut Report,
+) -> Result<(), Stop> {
+    // On a thread of the pool, a matmul shares out its work without putting itself to sleep.
+    rayon::scope(|_| run_here(program, chip, devices, buffers, options, report))
+}
+
+fn run_here(
     program: &Program,
     chip: &Tpu,
     devices: Range<u32>,
@@ -72,14 +84,18 @@ fn run_cores(
 ) -> Result<(), Stop> {
     let topology = memory.topology;
     let takes_turns = topology.cores() > 1 && !program.body.exposed.is_empty();
+    for grid in grids {
+        options.progress.expect(grid.sizes.iter().fold(1, |all, &size| size.saturating_mul(all)));
+    }
     let mut cores = Vec::new();
     for core in 0..topology.cores() {
         let grid = &grids[topology.device_of(core) as usize];
         let steps = grid.share(topology.within_device(core), topology.cores_per_device);
         // A core with nothing to do still has memory that others may reach.
         if steps.is_some() || takes_turns {
-            let interrupt = &options.interrupt;
-            let context = Context { program, topology, grid, core, takes_turns, interrupt };
+            let Options { interrupt, progress, .. } = options;
+            let context =
+                Context { program, topology, grid, core, takes_turns, interrupt, progress };
             cores.push(Core::new(context, steps, memory)?);
         }
     }
@@ -115,6 +131,7 @@ struct Context<'p> {
     /// Whether other cores may signal its semaphores, so that it gives way to them at each wait.
     takes_turns: bool,
     interrupt: &'p Interrupt,
+    progress: &'p Progress,
 }
 
 impl Context<'_> {

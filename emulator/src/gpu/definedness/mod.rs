@@ -161,7 +161,8 @@ impl Definedness {
     #[inline]
     pub fn load(&mut self, by: Access, from: Pointer, count: usize) -> Option<Vec<Mark>> {
         let Pointer::Shared(at) = from else { return None };
-        let (shared, bytes) = (&self.shared[at.block], at.offset as usize..at.offset as usize + count);
+        let (shared, bytes) =
+            (&self.shared[at.block], at.offset as usize..at.offset as usize + count);
         (!shared.is_defined(bytes.clone())).then(|| {
             let marks = shared.get(bytes).iter();
             marks.map(|&mark| self.readings.read(mark, by, Source::Shared(at))).collect()
@@ -177,7 +178,8 @@ impl Definedness {
     ) -> Option<Vec<Mark>> {
         let shared = &mut self.shared[at.block];
         (!shared.has_defined(footprint)).then(|| {
-            let chunk = |&start: &u32| shared.get(start as usize..start as usize + Footprint::CHUNK);
+            let chunk =
+                |&start: &u32| shared.get(start as usize..start as usize + Footprint::CHUNK);
             let marks = footprint.chunks().iter().flat_map(chunk);
             marks.map(|&mark| self.readings.read(mark, by, Source::Shared(at))).collect()
         })

@@ -66,7 +66,11 @@ impl SharedMarks {
 
     /// Clears the doubt from a footprint's chunks, up to the first that is not `defined`.
     #[inline]
-    fn settle(&mut self, footprint: &Footprint, defined: impl Fn(&mut [Mark; CHUNK]) -> bool) -> bool {
+    fn settle(
+        &mut self,
+        footprint: &Footprint,
+        defined: impl Fn(&mut [Mark; CHUNK]) -> bool,
+    ) -> bool {
         let marks = self.marks.as_chunks_mut().0;
         for &(page, chunks) in footprint.pages() {
             let mut left = self.doubtful[page] & chunks;

@@ -49,10 +49,14 @@ impl Walk {
                 })
             }
             Walk::KMajor { descriptor, first_row, rows, bytes } => {
-                Footprint::of_lines(rows, bytes, |row, byte| descriptor.k_major(first_row + row, byte))
+                Footprint::of_lines(rows, bytes, |row, byte| {
+                    descriptor.k_major(first_row + row, byte)
+                })
             }
             Walk::MnMajor { descriptor, first_byte, bytes, depth } => {
-                Footprint::of_lines(depth, bytes, |k, byte| descriptor.mn_major(first_byte + byte, k))
+                Footprint::of_lines(depth, bytes, |k, byte| {
+                    descriptor.mn_major(first_byte + byte, k)
+                })
             }
         }
     }

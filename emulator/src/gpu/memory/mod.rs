@@ -12,9 +12,9 @@ use std::ops::Range;
 use tilesim_isa::gpu::address::{DYNAMIC_SHARED_START, RANK_SHIFT, Region};
 use tilesim_isa::gpu::{Address, LANES, Program, SharedId, Space};
 
+pub(super) use footprint::{Footprint, Walk};
 pub(super) use global::{Global, Overlay, global_element};
 pub(super) use pointer::{Pointer, SharedPointer};
-pub(super) use footprint::{Footprint, Walk};
 pub(super) use shared::shared_element;
 pub(super) use tensor::{Allocator, TMEM_STRIDE, tmem_element};
 

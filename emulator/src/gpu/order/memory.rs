@@ -81,7 +81,8 @@ impl<I: Iterator<Item = (u64, u64, u16)>> Cells for Pages<I> {
         access: Record,
         advance: impl FnMut(u64, u16, &mut History<Record>),
     ) {
-        let parts = self.0.map(|(page, granules, mask)| (first / PAGE as u64 + page, granules, mask));
+        let parts =
+            self.0.map(|(page, granules, mask)| (first / PAGE as u64 + page, granules, mask));
         shadow.update_pages(access, parts, advance);
     }
 }
@@ -114,7 +115,13 @@ impl Order {
         let place = |granule, cell| {
             Place::Shared(SharedPointer { offset: (granule * GRANULE + cell) as u32, ..at })
         };
-        self.check(access, changed, Memory::Shared(at.block), Bytes(at.offset.into(), count), place);
+        self.check(
+            access,
+            changed,
+            Memory::Shared(at.block),
+            Bytes(at.offset.into(), count),
+            place,
+        );
     }
 
     /// Whole chunks of 16 bytes, in the block and the buffer of `at`.

@@ -174,7 +174,8 @@ impl Step<'_, '_> {
             return Ok(());
         };
         let swizzle = Swizzle::None;
-        let footprint = Walk::Rows { start: dst.offset, rows: 1, pitch: 0, bytes, swizzle }.footprint();
+        let footprint =
+            Walk::Rows { start: dst.offset, rows: 1, pitch: 0, bytes, swizzle }.footprint();
         self.deliver(access, dst, &footprint, completion, lane)?;
         // Only a copy from global memory can be multicast, and that has no marks.
         self.mark(access, dst.into(), marks.as_deref());

@@ -118,6 +118,7 @@ pub(super) fn binary(op: Binary, lanes: &mut [u32], rhs: &[u32]) {
 }
 
 /// Replaces the lanes whose condition is false.
+#[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq", "x86_64+avx2"))]
 pub(super) fn select(lanes: &mut [u32], if_false: &[u32], conditions: &[u32]) {
     for ((lane, other), condition) in lanes.iter_mut().zip(if_false).zip(conditions) {
         *lane = (*lane & condition) | (other & !condition);

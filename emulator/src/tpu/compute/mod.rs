@@ -4,6 +4,7 @@ mod convert;
 mod elementwise;
 mod matmul;
 mod shape;
+mod transpose;
 
 use tilesim_isa::tpu::Compute;
 

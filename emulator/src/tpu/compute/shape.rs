@@ -4,6 +4,10 @@ use tilesim_isa::number::low_mask;
 use tilesim_isa::tpu::{Binary, Dimension};
 
 use super::elementwise::binary;
+use super::transpose::transpose;
+
+/// A reduction of rows turns this many at a time, which keeps them in the nearest cache.
+const TURNED_ROWS: usize = 32;
 
 /// Calls `fill` with each innermost run of `out`, the run's offset and its stride.
 fn for_each_run(
@@ -31,6 +35,11 @@ pub(super) fn iota(out: &mut [u32], dimensions: &[Dimension]) {
 }
 
 pub(super) fn restride(out: &mut [u32], source: &[u32], dimensions: &[Dimension]) {
+    if let [Dimension { size: columns, stride: 1 }, Dimension { size: rows, stride }] = *dimensions
+        && stride == columns
+    {
+        return transpose(out, rows, &source[..rows * columns], columns);
+    }
     for_each_run(out, 0, dimensions, &|run, offset, stride| match stride {
         0 => run.fill(source[offset]),
         1 => run.copy_from_slice(&source[offset..][..run.len()]),
@@ -57,16 +66,22 @@ pub(super) fn reduce(
     Dimension { size, stride }: Dimension,
     scratch: &mut Vec<u32>,
 ) {
-    for (out, slab) in out.chunks_exact_mut(stride).zip(source.chunks_exact(size * stride)) {
-        scratch.clear();
-        scratch.extend_from_slice(slab);
+    let lines = if stride == 1 { TURNED_ROWS } else { stride };
+    scratch.resize(scratch.len().max(size * lines.min(out.len())), 0);
+    for (out, slab) in out.chunks_mut(lines).zip(source.chunks(size * lines)) {
+        let (scratch, lines) = (&mut scratch[..slab.len()], out.len());
+        if stride == 1 {
+            transpose(scratch, lines, slab, size);
+        } else {
+            scratch.copy_from_slice(slab);
+        }
         let mut left = size;
         while left > 1 {
-            let (lower, upper) = scratch[..left * stride].split_at_mut(left.div_ceil(2) * stride);
+            let (lower, upper) = scratch[..left * lines].split_at_mut(left.div_ceil(2) * lines);
             binary(op, &mut lower[..upper.len()], upper);
             left = left.div_ceil(2);
         }
-        out.copy_from_slice(&scratch[..stride]);
+        out.copy_from_slice(&scratch[..lines]);
     }
 }
 

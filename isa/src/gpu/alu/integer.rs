@@ -112,8 +112,9 @@ impl IntOp {
 fn lop3(table: u8, a: u64, b: u64, c: u64) -> u64 {
     let row = |row: u8| u64::from(table >> row & 1).wrapping_neg();
     let pick = |by: u64, if_set: u64, if_clear: u64| (by & if_set) | (!by & if_clear);
-    let of_b_and_c =
-        |first| pick(b, pick(c, row(first + 3), row(first + 2)), pick(c, row(first + 1), row(first)));
+    let of_b_and_c = |first| {
+        pick(b, pick(c, row(first + 3), row(first + 2)), pick(c, row(first + 1), row(first)))
+    };
     pick(a, of_b_and_c(4), of_b_and_c(0))
 }
 
