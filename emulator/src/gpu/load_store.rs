@@ -7,7 +7,7 @@ use tilesim_isa::gpu::{Address, Reg};
 use tilesim_isa::number::Float;
 
 use super::definedness::Taint;
-use super::memory::Pointer;
+use super::memory::{Pointer, Scattered};
 use super::order::Order;
 use super::step::{Flow, Step};
 use crate::Fault;
@@ -74,14 +74,12 @@ impl Step<'_, '_> {
         Ok((old, taint))
     }
 
-    /// The bytes that a lane stores from `src`.
-    #[inline]
-    pub(super) fn bytes_of(&self, src: &[Reg], lane: usize) -> [u8; Transfer::MAX_BYTES] {
-        let mut bytes = [0; Transfer::MAX_BYTES];
-        for (word, &reg) in bytes.as_chunks_mut().0.iter_mut().zip(src) {
-            *word = self.word(reg, lane).to_le_bytes();
+    fn scattered(&self, address: &Address, transfer: Transfer) -> Option<Scattered> {
+        if transfer.ordering != Ordering::Weak {
+            return None;
         }
-        bytes
+        let values = self.registers.wide(address.base);
+        self.memory.scattered(self.block, address, &values, self.mask.lanes, transfer)
     }
 
     fn ordered_access(&self, transfer: Transfer) -> Access {
@@ -123,6 +121,18 @@ impl Step<'_, '_> {
         self.synchronize(address, transfer, Order::acquire_at);
         let is_local = matches!(self.pointer(address, self.first_lane())?, Pointer::Local { .. });
         let is_shared_by_all = self.registers.is_uniform(address.base) && !is_local;
+        if !is_shared_by_all && let Some(from) = self.scattered(address, transfer) {
+            let (memory, registers) = self.memory_and_registers();
+            let put = |lane, bytes: &[u8]| {
+                for (&reg, word) in dst.iter().zip(bytes.chunks(4)) {
+                    let word = word.iter().rfold(0, |word, &byte| (word << 8) | u64::from(byte));
+                    registers.set(reg, lane, word);
+                }
+            };
+            if memory.read_scattered(access, &from, put) {
+                return Ok(());
+            }
+        }
         for lane in self.lanes() {
             let (pointer, mut bytes) = (
                 self.aligned_pointer(address, lane, transfer.alignment)?,
@@ -146,9 +156,16 @@ impl Step<'_, '_> {
 
     fn store(&mut self, src: &[Reg], address: &Address, transfer: Transfer) -> Result<(), Fault> {
         let access = self.ordered_access(transfer);
+        if !self.registers.taints.has_any(src)
+            && let Some(to) = self.scattered(address, transfer)
+        {
+            let (memory, registers) = self.memory_and_registers();
+            memory.write_scattered(access, &to, |lane| registers.bytes(src, lane));
+            return Ok(());
+        }
         for lane in self.lanes() {
             let pointer = self.aligned_pointer(address, lane, transfer.alignment)?;
-            let bytes = self.bytes_of(src, lane);
+            let bytes = self.registers.bytes(src, lane);
             self.memory.write(access, pointer, &bytes[..transfer.bytes.into()])?;
             self.follow_store(src, lane, pointer, transfer.bytes);
         }

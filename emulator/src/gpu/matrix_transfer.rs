@@ -14,6 +14,26 @@ const ROWS_PER_REGISTER: usize = 8;
 /// Up to four registers of every lane, as bytes.
 type Words = [[[u8; 4]; LANES]; 4];
 
+/// Visits each byte of a row where a register holds it.
+#[inline(always)]
+fn for_each_byte(
+    layout: MatrixLayout,
+    row: usize,
+    words: &mut Words,
+    mut visit: impl FnMut(usize, &mut u8),
+) {
+    if layout == MatrixLayout::M8n8 {
+        // The commonest layout keeps a row together, which lets it move as a whole.
+        let (register, lane, _) = layout.holder(row, 0);
+        let held = &mut words[register][lane..].as_flattened_mut()[..ROW_BYTES];
+        return held.iter_mut().enumerate().for_each(|(index, held)| visit(index, held));
+    }
+    for index in 0..ROW_BYTES {
+        let (register, lane, byte) = layout.holder(row, index);
+        visit(index, &mut words[register][lane][byte]);
+    }
+}
+
 impl Step<'_, '_> {
     fn row_pointer(&self, address: &Address, row: usize) -> Result<Pointer, Fault> {
         let pointer = self.shared_pointer(address, row)?;
@@ -34,10 +54,7 @@ impl Step<'_, '_> {
             let (pointer, mut bytes) = (self.row_pointer(address, row)?, [0; ROW_BYTES]);
             self.memory.read(access, pointer, &mut bytes)?;
             self.follow_row_load(dst, row, layout, pointer);
-            for (index, value) in bytes.into_iter().enumerate() {
-                let (register, lane, byte) = layout.holder(row, index);
-                words[register][lane][byte] = value;
-            }
+            for_each_byte(layout, row, &mut words, |index, held| *held = bytes[index]);
         }
         for (&reg, words) in dst.iter().zip(words) {
             self.registers.set_words(reg, self.mask, &words.map(u32::from_le_bytes));
@@ -59,10 +76,8 @@ impl Step<'_, '_> {
             *words = self.registers.words(reg).map(u32::to_le_bytes);
         }
         for row in 0..ROWS_PER_REGISTER * src.len() {
-            let bytes: [u8; ROW_BYTES] = std::array::from_fn(|index| {
-                let (register, lane, byte) = layout.holder(row, index);
-                words[register][lane][byte]
-            });
+            let mut bytes = [0; ROW_BYTES];
+            for_each_byte(layout, row, &mut words, |index, held| bytes[index] = *held);
             let pointer = self.row_pointer(address, row)?;
             self.memory.write(access, pointer, &bytes)?;
             self.follow_row_store(src, row, layout, pointer);

@@ -115,27 +115,30 @@ impl Step<'_, '_> {
         Ok(flow)
     }
 
-    /// Makes one arrival of all the lanes' if they are alike and fall in one phase. Returns whether it did.
+    /// Makes the lanes' arrivals at once, if they fall in one phase of one mbarrier. Returns whether it did.
     fn arrive_together(
         &mut self,
         by: Access,
         address: &Address,
         op: &MbarrierOp,
     ) -> Result<bool, Fault> {
-        let MbarrierOp::Arrive { state, count, expect_bytes: None, may_complete: true } = *op
-        else {
+        let MbarrierOp::Arrive { state, count, expect_bytes, may_complete: true } = *op else {
             return Ok(false);
         };
-        if !(self.registers.is_uniform(address.base) && self.registers.is_uniform(count)) {
-            return Ok(false);
-        }
         let lane = self.first_lane();
-        let at = self.shared_pointer(address, lane)?;
-        let arrivals = self.word(count, lane).saturating_mul(self.mask.lanes.count_ones());
-        if !(1..=self.state(at)?.pending_arrivals).contains(&arrivals) {
+        let base = self.registers.get(address.base, lane);
+        let is_alike =
+            |other| self.registers.get(address.base, other) == base && self.word(count, other) != 0;
+        if !self.lanes().all(is_alike) {
             return Ok(false);
         }
-        let phase = self.update(by, at, arrivals, 0)?;
+        let at = self.shared_pointer(address, lane)?;
+        let sum = |reg| self.lanes().map(|lane| i64::from(self.word(reg, lane))).sum::<i64>();
+        let (arrivals, bytes) = (sum(count), expect_bytes.map_or(0, sum));
+        if arrivals > self.state(at)?.pending_arrivals.into() {
+            return Ok(false);
+        }
+        let phase = self.update(by, at, arrivals as u32, bytes)?;
         self.registers.fill(state, self.mask, phase % 2);
         Ok(true)
     }

@@ -1,5 +1,6 @@
 //! A warp's registers: each slot is one array of 32 lanes.
 
+use tilesim_isa::gpu::memory::Transfer;
 use tilesim_isa::gpu::{LANES, Program, Reg};
 
 use super::definedness::Taints;
@@ -73,6 +74,16 @@ impl Registers {
     pub fn get(&self, reg: Reg, lane: usize) -> u64 {
         let high = if reg.is_wide() { self.slots[reg.slot() + 1].0[lane] } else { 0 };
         u64::from(self.words(reg)[lane]) | (u64::from(high) << 32)
+    }
+
+    /// The bytes that a lane stores from `regs`.
+    #[inline(always)]
+    pub fn bytes(&self, regs: &[Reg], lane: usize) -> [u8; Transfer::MAX_BYTES] {
+        let mut bytes = [0; Transfer::MAX_BYTES];
+        for (word, &reg) in bytes.as_chunks_mut().0.iter_mut().zip(regs) {
+            *word = self.words(reg)[lane].to_le_bytes();
+        }
+        bytes
     }
 
     /// The lanes in which a predicate holds.

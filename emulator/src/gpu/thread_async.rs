@@ -84,7 +84,7 @@ impl Step<'_, '_> {
         }
         let route = Route::Posted { block: mbarrier.block as u8, offset: mbarrier.offset };
         let access = Access { atomic: update.is_some(), ..self.access(route) };
-        let (dst, bytes) = (Pointer::from(dst), self.bytes_of(src, lane));
+        let (dst, bytes) = (Pointer::from(dst), self.registers.bytes(src, lane));
         if let Some(update) = update {
             let value = u64::from_le_bytes(bytes.as_chunks().0[0]);
             let operand = (value, Taint::of_words(&self.registers.taints, src, lane));

@@ -157,6 +157,11 @@ impl Definedness {
         self.shared[block].define_chunks(footprint);
     }
 
+    #[inline]
+    pub fn has_defined(&self, at: SharedPointer, count: usize) -> bool {
+        self.shared[at.block].is_defined(at.offset as usize..at.offset as usize + count)
+    }
+
     /// The marks of bytes that have just been read, unless all are defined.
     #[inline]
     pub fn load(&mut self, by: Access, from: Pointer, count: usize) -> Option<Vec<Mark>> {

@@ -78,7 +78,7 @@ impl Taints {
         of(reg.slot()) | if reg.is_wide() { of(reg.slot() + 1) } else { 0 }
     }
 
-    pub(super) fn has_any(&self, regs: &[Reg]) -> bool {
+    pub fn has_any(&self, regs: &[Reg]) -> bool {
         !self.is_empty() && regs.iter().any(|&reg| self.lanes(reg) != 0)
     }
 

@@ -4,6 +4,7 @@
 mod footprint;
 mod global;
 mod pointer;
+mod scattered;
 mod shared;
 mod tensor;
 
@@ -15,6 +16,7 @@ use tilesim_isa::gpu::{Address, LANES, Program, SharedId, Space};
 pub(super) use footprint::{Footprint, Walk};
 pub(super) use global::{Global, Overlay, global_element};
 pub(super) use pointer::{Pointer, SharedPointer};
+pub(super) use scattered::Scattered;
 pub(super) use shared::shared_element;
 pub(super) use tensor::{Allocator, TMEM_STRIDE, tmem_element};
 
@@ -378,7 +380,21 @@ impl<'a> Memory<'a> {
 /// Returns whether anything changed.
 #[inline]
 fn overwrite(old: &mut [u8], new: &[u8]) -> bool {
-    let changed = old != new;
-    old.copy_from_slice(new);
-    changed
+    #[inline(always)]
+    fn sized<const N: usize>(old: &mut [u8], new: &[u8]) -> bool {
+        let changed = old[..N] != new[..N];
+        old[..N].copy_from_slice(&new[..N]);
+        changed
+    }
+    // A thread's usual sizes need no call to `memcmp` and `memcpy`.
+    match new.len() {
+        4 => sized::<4>(old, new),
+        8 => sized::<8>(old, new),
+        16 => sized::<16>(old, new),
+        _ => {
+            let changed = old != new;
+            old.copy_from_slice(new);
+            changed
+        }
+    }
 }

@@ -1,16 +1,23 @@
 //! A `wgmma`'s result registers are not ready until its group has been awaited.
 
+use tilesim_isa::SiteId;
 use tilesim_isa::gpu::alu::AluOp;
 use tilesim_isa::gpu::wgmma::{Lhs, WgmmaOp};
-use tilesim_isa::gpu::{Instruction, Op, Uses};
+use tilesim_isa::gpu::{Instruction, Op, Reg, Uses};
 
 use super::{Conflict, Hazard, Order, Place, Side, Stamp, Stream};
 use crate::gpu::access::Route;
 
+/// The epoch of the group that will deliver a value, and the instruction's line. Epoch 0 is always over.
+#[derive(Clone, Copy)]
+struct Delivery(u32, SiteId);
+
+const DELIVERED: Delivery = Delivery(0, SiteId::UNKNOWN);
+
 #[derive(Default)]
 pub(super) struct InFlight {
-    /// By slot: the group that will deliver the value, and the instruction's line.
-    slots: Vec<Option<(Stamp, Side)>>,
+    /// By slot.
+    slots: Vec<Delivery>,
     newest: Option<Stamp>,
     has_fenced: bool,
 }
@@ -43,34 +50,35 @@ impl Order {
                     let (hazard, place) = (Hazard::WgmmaFence, Place::Accumulator);
                     self.found.add(Conflict { hazard, place, at, other: None });
                 }
-                (reads, Some((group, at)))
+                (reads, Some(Delivery(group.epoch, instruction.site)))
             }
             _ => (&uses.reads[..], None),
         };
-        let pending = reads.iter().find_map(|reg| {
-            accumulators.slots.get(reg.slot())?.filter(|(group, _)| !group.is_before(clock))
-        });
+        let over = accumulators.newest.map_or(0, |group| clock.get(group.timeline as usize));
+        let delivery = |reg: &Reg| accumulators.slots.get(reg.slot()).copied();
+        let pending = reads.iter().filter_map(delivery).find(|delivery| delivery.0 > over);
         // These only rename registers on a chip.
         let is_copy = matches!(
             instruction.op,
             Op::Alu { op: AluOp::Move | AluOp::Extract { .. } | AluOp::Concat { .. }, .. }
         );
-        if let Some((group, mma)) = pending.filter(|_| !is_copy) {
+        if let Some(Delivery(epoch, site)) = pending.filter(|_| !is_copy) {
             let committed = self.streams.open(Stream::WgmmaCommitted { warp }).timeline;
-            let is_older = clock.get(committed as usize) > group.epoch && !self.strict;
+            let is_older = clock.get(committed as usize) > epoch && !self.strict;
             let hazard = if is_older { Hazard::OlderWgmma } else { Hazard::Unordered };
             self.found.add(Conflict {
                 hazard,
                 place: Place::Accumulator,
                 at: side,
-                other: Some(mma),
+                other: Some(Side { warp, route: Route::Wgmma, writes: true, site }),
             });
         }
+        let delivery = issued.or(pending.filter(|_| is_copy)).unwrap_or(DELIVERED);
         for reg in &uses.writes {
             if accumulators.slots.len() <= reg.slot() {
-                accumulators.slots.resize(reg.slot() + 1, None);
+                accumulators.slots.resize(reg.slot() + 1, DELIVERED);
             }
-            accumulators.slots[reg.slot()] = issued.or(pending.filter(|_| is_copy));
+            accumulators.slots[reg.slot()] = delivery;
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+use tilesim_isa::gpu::LANES;
 use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, TmemAddress};
 
 use super::{Conflict, Hazard, Order, Own, Place, Side, Stamp, Stream, Streams, Warp, own};
@@ -54,10 +56,10 @@ trait Cells {
     );
 }
 
-/// An offset and a count.
-struct Bytes(u64, usize);
+/// The granules of [`Shadow::update`].
+struct Granules<I>(I);
 
-impl Cells for Bytes {
+impl<I: Iterator<Item = (u64, u16)>> Cells for Granules<I> {
     #[inline]
     fn update(
         self,
@@ -66,7 +68,7 @@ impl Cells for Bytes {
         access: Record,
         advance: impl FnMut(u64, u16, &mut History<Record>),
     ) {
-        shadow.update(access, granules(first * GRANULE as u64 + self.0, self.1), advance);
+        shadow.update(access, self.0.map(|(granule, mask)| (first + granule, mask)), advance);
     }
 }
 
@@ -84,6 +86,12 @@ impl<I: Iterator<Item = (u64, u64, u16)>> Cells for Pages<I> {
         let parts =
             self.0.map(|(page, granules, mask)| (first / PAGE as u64 + page, granules, mask));
         shadow.update_pages(access, parts, advance);
+    }
+}
+
+fn shared_place(at: SharedPointer) -> impl Fn(usize, usize) -> Place {
+    move |granule, cell| {
+        Place::Shared(SharedPointer { offset: (granule * GRANULE + cell) as u32, ..at })
     }
 }
 
@@ -112,16 +120,37 @@ impl Order {
             let done = self.end_of(side);
             self.visits.insert((at.block, done.timeline), (done, side, at));
         }
-        let place = |granule, cell| {
-            Place::Shared(SharedPointer { offset: (granule * GRANULE + cell) as u32, ..at })
-        };
+        let place = shared_place(at);
         self.check(
             access,
             changed,
             Memory::Shared(at.block),
-            Bytes(at.offset.into(), count),
+            Granules(granules(at.offset.into(), count)),
             place,
         );
+    }
+
+    /// `count` bytes at each of `offsets`, aligned to their size, in the warp's own block and the buffer of `at`.
+    pub fn shared_scattered(
+        &mut self,
+        access: Access,
+        changed: Option<bool>,
+        at: SharedPointer,
+        offsets: impl Iterator<Item = u32>,
+        count: usize,
+    ) {
+        // Neighbouring lanes mostly share a granule. Silent writes find their twins one by one.
+        let mut merged = SmallVec::<[(u64, u16); 2 * LANES]>::new();
+        for offset in offsets {
+            for (granule, mask) in granules(offset.into(), count) {
+                match merged.last_mut() {
+                    Some(last) if last.0 == granule && changed != Some(false) => last.1 |= mask,
+                    _ => merged.push((granule, mask)),
+                }
+            }
+        }
+        let cells = Granules(merged.iter().copied());
+        self.check(access, changed, Memory::Shared(at.block), cells, shared_place(at));
     }
 
     /// Whole chunks of 16 bytes, in the block and the buffer of `at`.
@@ -132,9 +161,7 @@ impl Order {
         at: SharedPointer,
         footprint: &Footprint,
     ) {
-        let place = |granule, cell| {
-            Place::Shared(SharedPointer { offset: (granule * GRANULE + cell) as u32, ..at })
-        };
+        let place = shared_place(at);
         let parts = footprint.pages().iter().map(|&(page, chunks)| (page as u64, chunks, u16::MAX));
         self.check(access, writes.then_some(true), Memory::Shared(at.block), Pages(parts), place);
     }
@@ -151,7 +178,7 @@ impl Order {
             access,
             changed,
             Memory::Global(buffer),
-            Bytes(bytes.start as u64, bytes.len()),
+            Granules(granules(bytes.start as u64, bytes.len())),
             place,
         );
         self.touch(access, changed, buffer, bytes);
