@@ -186,8 +186,8 @@ impl Window {
         std::iter::repeat_with(move || {
             position[1] = picked_rows.next().map_or(position[1], i64::from);
             let (mut address, mut is_inside) = (first, true);
-            for d in 1..map.rank {
-                let index = (position[d] + i64::from(self.offsets[d])) as u64;
+            for (d, at) in position[..map.rank].iter().enumerate().skip(1) {
+                let index = (at + i64::from(self.offsets[d])) as u64;
                 is_inside &= index < map.sizes[d];
                 address = address.wrapping_add(index.wrapping_mul(map.strides[d]));
             }
