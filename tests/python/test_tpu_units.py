@@ -143,3 +143,51 @@ def test_matmuls_outside_kernels_have_the_tpus_default_precision():
         products = [jnp.dot(a, b, precision=precision)[0, 0] for precision in (None, "highest")]
         assert [*products, jnp.dot(a, b[0])[0]] == [1, a[0, 0], a[0, 0]]
     assert jnp.dot(a, b)[0, 0] == a[0, 0]
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_a_matmul_sums_each_pass_of_128_on_its_own(inside):
+    # Each 1 would be lost beside 2^24 if the later passes did not start from zero.
+    a, b = np.zeros((8, 300), np.float32), np.ones((300, 128), np.float32)
+    a[:, 0], a[:, 128:] = 2**24, 1
+
+    def multiply(a_ref, b_ref, out_ref):
+        out_ref[...] = a_ref[...] @ b_ref[...]
+
+    with tilesim.emulate("tpu-v5e"):
+        out = (pl.pallas_call(multiply, like(TILE)) if inside else jnp.dot)(a, b)
+    np.testing.assert_array_equal(out, 2**24 + 172)
+
+
+def test_a_kernel_on_a_mesh_of_cores_takes_an_operand_in_smem():
+    def call(scale, x):
+        def body(out_ref, scratch):
+            scratch[...] = jnp.full(scratch.shape, scale, jnp.float32)
+            pltpu.sync_copy(scratch, out_ref)
+
+        mesh, scratch = pltpu.TensorCoreMesh(axis_name="core"), [pltpu.VMEM(x.shape, x.dtype)]
+        return pl.kernel(body, like(x), mesh=mesh, scratch_types=scratch)()
+
+    with tilesim.emulate("tpu-v5e"):
+        out = jax.jit(call)(3, TILE)
+    np.testing.assert_array_equal(out, 3)
+
+
+def test_an_output_that_stays_in_vmem_is_not_written_back_under_a_dma():
+    def start(x_ref, kept_ref, semaphore):
+        pltpu.async_copy(x_ref, kept_ref, semaphore)
+
+    def finish(x_ref, kept_ref, semaphore, out_ref):
+        pltpu.make_async_copy(x_ref, kept_ref, semaphore).wait()
+        out_ref[...] = kept_ref[...]
+
+    specs = [pl.BlockSpec(memory_space=at) for at in (pltpu.HBM, pltpu.VMEM, pltpu.SEMAPHORE)]
+    kept = pltpu.VMEM(TILE.shape, TILE.dtype), pltpu.SemaphoreType.DMA
+
+    def call(x):
+        started = pl.pallas_call(start, kept, in_specs=specs[:1], out_specs=specs[1:])(x)
+        return pl.pallas_call(finish, like(x), in_specs=specs)(x, *started)
+
+    with tilesim.emulate("tpu-v5e"):
+        out = jax.jit(call)(TILE)
+    np.testing.assert_array_equal(out, TILE)

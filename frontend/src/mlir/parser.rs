@@ -59,6 +59,23 @@ impl<'t> Parser<'t> {
         Ok(())
     }
 
+    /// The printer makes aliases only of affine maps and other attributes that nest nothing.
+    fn resolve(&self, attribute: &mut Attribute<'t>) {
+        match attribute {
+            Attribute::Dialect { name, body: "" } => {
+                if let Some(aliased @ Attribute::Dialect { .. }) = self.attribute_aliases.get(name)
+                {
+                    *attribute = aliased.clone();
+                }
+            }
+            Attribute::List(items) => items.iter_mut().for_each(|item| self.resolve(item)),
+            Attribute::Dictionary(entries) => {
+                entries.iter_mut().for_each(|(_, value)| self.resolve(value))
+            }
+            _ => {}
+        }
+    }
+
     fn operation(&mut self, text: &mut Cursor<'t>) -> Parsed<Operation<'t>> {
         let names = if text.peek() == b'%' { text.list("=", result_name)? } else { Vec::new() };
         if text.peek() != b'"' {
@@ -79,13 +96,7 @@ impl<'t> Parser<'t> {
         if text.eat("{") {
             attributes.extend(Attribute::parse_entries(text)?);
         }
-        for (_, attribute) in &mut attributes {
-            if let Attribute::Dialect { name, body: "" } = attribute
-                && let Some(aliased) = self.attribute_aliases.get(name)
-            {
-                *attribute = aliased.clone();
-            }
-        }
+        attributes.iter_mut().for_each(|(_, attribute)| self.resolve(attribute));
         text.expect(":")?;
         text.group()?;
         text.expect("->")?;

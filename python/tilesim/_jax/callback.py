@@ -17,6 +17,10 @@ from tilesim._launch import Array, Execute, Launch, MeshAxis, Share, Target
 _BARRIER_SEMAPHORES = Array("int32", (1024,), "the barrier semaphores", None)
 
 
+Pinned = tuple[Sequence[Any], Sequence[Any]]
+"""The memory spaces in which a TPU call has XLA keep its inputs and its outputs."""
+
+
 def describe(
     ctx: Any,
     target: Target,
@@ -26,6 +30,7 @@ def describe(
     settings: Mapping[str, Any],
     *,
     communicates: bool,
+    pinned: Pinned,
 ) -> Launch:
     source, mesh = current_source.get() or Source(), _mesh(ctx)
     params = {key: value for key, value in settings.items() if value is not None}
@@ -36,14 +41,14 @@ def describe(
     names = dict(enumerate(source.output_names))
     if source.outputs is not None:
         names |= {output: "the semaphores" for _, output in aliases if output >= source.outputs}
-    outputs = _arrays(ctx.avals_out, names)
+    outputs = _arrays(ctx.avals_out, names, pinned[1])
     if communicates and target.family == "GPU" and "collective_id" in params:
         outputs += (_BARRIER_SEMAPHORES,)
     return Launch(
         target=target.name,
         name=source.name or name,
         module=module,
-        inputs=_arrays(ctx.avals_in, dict(enumerate(source.input_names))),
+        inputs=_arrays(ctx.avals_in, dict(enumerate(source.input_names)), pinned[0]),
         outputs=outputs,
         aliases=tuple(aliases),
         call_site=call_site(),
@@ -107,11 +112,14 @@ def _has_own_number(ctx: Any) -> bool:
     return math.prod(mesh.values()) > 1 and set(mesh) <= ctx.module_context.axis_context.manual_axes
 
 
-def _arrays(avals: Sequence[Any], names: Mapping[int, str | None]) -> tuple[Array, ...]:
+def _arrays(
+    avals: Sequence[Any], names: Mapping[int, str | None], spaces: Sequence[Any]
+) -> tuple[Array, ...]:
     arrays = []
+    kept = {index: space.name.lower() for index, space in enumerate(spaces) if space is not None}
     for index, aval in enumerate(avals):
         space = aval.memory_space
-        pinned = None if space in (None, jax.memory.Space.Device) else str(space)
+        pinned = kept.get(index) if space in (None, jax.memory.Space.Device) else str(space)
         arrays.append(Array(str(aval.dtype), tuple(aval.shape), names.get(index), pinned))
     return tuple(arrays)
 

@@ -194,7 +194,8 @@ class Hook:
         settings = {key: getattr(config, key, None) for key in _TPU_PARAMS}
         name = params["kernel_name"] or "kernel"
         aliases, communicates = params["input_output_aliases"], config.has_communication
-        return self._emit(ctx, operands, name, module, aliases, settings, communicates)
+        pinned = config.input_memory_spaces or (), config.output_memory_spaces or ()
+        return self._emit(ctx, operands, name, module, aliases, settings, communicates, pinned)
 
     def _emit(
         self,
@@ -204,10 +205,18 @@ class Hook:
         module: str,
         aliases: Sequence[tuple[int, int]],
         settings: Mapping[str, Any],
-        communicates: bool = False,
+        communicates: bool,
+        pinned: callback.Pinned = ((), ()),
     ) -> Any:
         launch = callback.describe(
-            ctx, self._target, name, module, aliases, settings, communicates=communicates
+            ctx,
+            self._target,
+            name,
+            module,
+            aliases,
+            settings,
+            communicates=communicates,
+            pinned=pinned,
         )
         execute = self._prepare(launch)
         self._has_kernels = True

@@ -1,29 +1,37 @@
-"""Gives the matmuls around a TPU kernel the default precision that they have on a TPU.
+"""Makes the matmuls around a TPU kernel round as those inside it do.
 
-Tests compare a kernel with `x @ y`, and on a chip both round their operands to bfloat16.
+Tests compare a kernel with `x @ y`. On a chip both go through the matrix unit, which rounds its
+operands to bfloat16 and takes K one pass at a time.
 """
 
+import functools
 import math
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
+from jax import lax
 
 from tilesim._jax.private import mlir
 
 _BFLOAT16_FIELDS = (8, 7)
-_on_cpu = mlir._platform_specific_lowerings["cpu"][jax.lax.dot_general_p].rule
+_PASS_DEPTH = 128
+_on_cpu = mlir._platform_specific_lowerings["cpu"][lax.dot_general_p].rule
 
 
 def dot_general(ctx: Any, *operands: Any, **params: Any) -> Any:
-    if _takes_one_pass(ctx.avals_in, params):
-        operands = tuple(map(_rounded, (ctx, ctx), ctx.avals_in, operands))
-    return _on_cpu(ctx, *operands, **params)
+    if not _has_default_precision(ctx.avals_in, params):
+        return _on_cpu(ctx, *operands, **params)
+    numbers = params["dimension_numbers"]
+    if _takes_several_passes([*ctx.avals_in, *ctx.avals_out], numbers[0][0]):
+        in_passes = functools.partial(_in_passes, numbers, ctx.avals_out[0].dtype)
+        return mlir.lower_fun(in_passes, multiple_results=False)(ctx, *operands)
+    return _on_cpu(ctx, *map(_rounded, (ctx, ctx), ctx.avals_in, operands), **params)
 
 
-def _takes_one_pass(avals: Any, params: dict[str, Any]) -> bool:
+def _has_default_precision(avals: Any, params: dict[str, Any]) -> bool:
     """XLA makes a product with a vector into multiplications and a sum, in full precision."""
-    default = jax.lax.Precision.DEFAULT
+    default = lax.Precision.DEFAULT
     free_sizes = (
         math.prod(size for axis, size in enumerate(aval.shape) if axis not in (*summed, *batch))
         for aval, summed, batch in zip(avals, *params["dimension_numbers"], strict=True)
@@ -31,10 +39,36 @@ def _takes_one_pass(avals: Any, params: dict[str, Any]) -> bool:
     return params["precision"] in (None, (default, default)) and 1 not in free_sizes
 
 
+def _takes_several_passes(avals: Any, summed: tuple[int, ...]) -> bool:
+    is_plain = all(
+        aval.dtype in (jnp.float32, jnp.bfloat16)
+        and all(isinstance(size, int) for size in aval.shape)
+        and aval.sharding.mesh.empty
+        for aval in avals
+    )
+    return is_plain and len(summed) == 1 and avals[0].shape[summed[0]] > _PASS_DEPTH
+
+
+def _in_passes(numbers: Any, dtype: Any, a: jax.Array, b: jax.Array) -> jax.Array:
+    (a_axis,), (b_axis,) = numbers[0]
+
+    def product(start: int | jax.Array, depth: int = _PASS_DEPTH) -> jax.Array:
+        left = lax.dynamic_slice_in_dim(a, start, depth, a_axis)
+        right = lax.dynamic_slice_in_dim(b, start, depth, b_axis)
+        return lax.dot_general(left, right, numbers, lax.Precision.DEFAULT, jnp.float32)
+
+    whole, rest = divmod(a.shape[a_axis], _PASS_DEPTH)
+    add_pass = lambda index, total: total + product(index * _PASS_DEPTH)
+    total: jax.Array = lax.fori_loop(1, whole, add_pass, product(0))
+    if rest:
+        total += product(whole * _PASS_DEPTH, rest)
+    return total.astype(dtype)
+
+
 def _rounded(ctx: Any, aval: Any, operand: Any) -> Any:
-    if aval.dtype != np.float32:
+    if aval.dtype != jnp.float32:
         return operand
     rule = mlir.lower_fun(
-        lambda x: jax.lax.reduce_precision(x, *_BFLOAT16_FIELDS), multiple_results=False
+        lambda x: lax.reduce_precision(x, *_BFLOAT16_FIELDS), multiple_results=False
     )
     return rule(ctx.replace(avals_in=[aval], avals_out=[aval]), operand)[0]

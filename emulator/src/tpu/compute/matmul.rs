@@ -1,9 +1,10 @@
 //! The matrix unit.
 //!
-//! A float result is one chain of fused multiply-adds along K, so every CPU and every thread count
-//! gives the same bits. A general GEMM library promises neither.
+//! A float result has a fixed order: chains of fused multiply-adds along K, added one after another.
+//! Every CPU and every thread count therefore gives the same bits, which no GEMM library promises.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, f32x16, prelude::*, u32x16};
 use multiversion::multiversion;
@@ -17,6 +18,9 @@ const LANES: usize = 16;
 /// A task has up to this many columns and rows of the result.
 const PANEL: usize = 4 * LANES;
 const BAND: usize = 256;
+
+/// The products in a chain: the depth of one pass through the smallest matrix unit.
+const CHAIN: usize = 128;
 
 /// With fewer multiplications than this, waking another thread costs more than it saves.
 const PARALLEL_WORK: usize = 1 << 22;
@@ -111,21 +115,16 @@ fn sweep<S: Simd, const ROWS: usize, const VECTORS: usize>(
             *row = &lhs[(top + r).min(rows - 1) * depth..][..depth];
         }
         for left in (0..columns.min(PANEL)).step_by(VECTORS * LANES) {
-            let mut sums = [[f32x16::splat(simd, 0.0); VECTORS]; ROWS];
-            for (k, line) in panel.iter().enumerate() {
-                let line = &line[left..][..VECTORS * LANES];
-                for r in 0..ROWS {
-                    let a = f32x16::splat(simd, f32::from_bits(factors[r][k]));
-                    for (sum, b) in sums[r].iter_mut().zip(line.as_chunks().0) {
-                        let b: f32x16<S> = u32x16::load_array_ref(simd, b).bitcast();
-                        *sum = a.mul_add_precise(b, *sum);
-                    }
-                }
-            }
             let mut results = [[[0; LANES]; VECTORS]; ROWS];
-            for r in 0..ROWS {
-                for v in 0..VECTORS {
-                    sums[r][v].bitcast::<u32x16<S>>().store_array(&mut results[r][v]);
+            for start in (0..depth).step_by(CHAIN) {
+                let ks = start..depth.min(start + CHAIN);
+                let sums = chain::<S, ROWS, VECTORS>(simd, &factors, panel, left, ks);
+                for r in 0..ROWS {
+                    for v in 0..VECTORS {
+                        let before = u32x16::load_array_ref(simd, &results[r][v]);
+                        let total = before.bitcast::<f32x16<S>>() + sums[r][v];
+                        total.bitcast::<u32x16<S>>().store_array(&mut results[r][v]);
+                    }
                 }
             }
             let count = (columns - left).min(VECTORS * LANES);
@@ -135,6 +134,28 @@ fn sweep<S: Simd, const ROWS: usize, const VECTORS: usize>(
             }
         }
     }
+}
+
+#[inline(always)]
+fn chain<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    factors: &[&[u32]; ROWS],
+    panel: &[[u32; PANEL]],
+    left: usize,
+    ks: Range<usize>,
+) -> [[f32x16<S>; VECTORS]; ROWS] {
+    let mut sums = [[f32x16::splat(simd, 0.0); VECTORS]; ROWS];
+    for k in ks {
+        let line = &panel[k][left..][..VECTORS * LANES];
+        for r in 0..ROWS {
+            let a = f32x16::splat(simd, f32::from_bits(factors[r][k]));
+            for (sum, b) in sums[r].iter_mut().zip(line.as_chunks().0) {
+                *sum =
+                    a.mul_add_precise(u32x16::load_array_ref(simd, b).bitcast::<f32x16<S>>(), *sum);
+            }
+        }
+    }
+    sums
 }
 
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
@@ -157,7 +178,7 @@ mod tests {
     fn every_vector_path_and_thread_count_gives_the_bits_of_a_plain_loop() {
         let wave = |count| (0..count).map(|at| (at as f32).sin().to_bits()).collect::<Vec<_>>();
         for (m, k, n, rhs_transposed) in
-            [(301, 200, 70, false), (7, 37, 150, true), (5, 3, 1, true)]
+            [(301, 290, 70, false), (7, 37, 150, true), (5, 3, 1, true)]
         {
             let sizes = Matmul { m, k, n, rhs_transposed, integer: false };
             let (lhs, rhs) = (wave(m * k), wave(k * n));
@@ -166,7 +187,8 @@ mod tests {
                     let b = if rhs_transposed { at % n * k + depth } else { depth * n + at % n };
                     f32::from_bits(lhs[at / n * k + depth]).mul_add(f32::from_bits(rhs[b]), sum)
                 };
-                (0..k).fold(0.0, term).to_bits()
+                let chain = |start| (start..k.min(start + CHAIN)).fold(0.0, term);
+                (0..k).step_by(CHAIN).fold(0f32, |sum, start| sum + chain(start)).to_bits()
             };
             let expected: Vec<_> = (0..m * n).map(plain).collect();
             for (level, threads) in crate::simd_levels().into_iter().zip([3, 1].repeat(4)) {
