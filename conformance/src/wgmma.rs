@@ -51,6 +51,7 @@ impl Instruction<'_> {
         let (d, accumulate) = (script.words(c.len()), script.constant(self.accumulate.into()));
         let Instruction { arithmetic, negate, transpose, .. } = *self;
         let mma = Wgmma {
+            chain: Default::default(),
             arithmetic,
             n: self.n as u32,
             d: d.clone(),

@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import select
 import signal
 import subprocess
 import sys
@@ -15,7 +16,7 @@ HERE = pathlib.Path(__file__).parent
 PATIENCE_SECONDS = 120
 
 
-def start(folder, name, code, *command):
+def start(folder, name, code, *command, stderr=subprocess.PIPE):
     (folder / name).write_text("from small_kernels import *\n" + textwrap.dedent(code))
     paths = [HERE, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     return subprocess.Popen(
@@ -23,7 +24,7 @@ def start(folder, name, code, *command):
         cwd=folder,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, paths))},
         stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
+        stderr=stderr,
         text=True,
     )
 
@@ -167,3 +168,22 @@ def test_ctrl_c_stops_a_kernel_on_any_thread(tmp_path, target, is_async, wait):
     time.sleep(0.2)
     process.send_signal(signal.SIGINT)
     assert (announcement, *finish(process)) == ("running\n", 0, "interrupted cpu\n2.0\n", "")
+
+
+@pytest.mark.parametrize(("target", "units"), [("h100", "clusters"), ("tpu-v5e", "grid steps")])
+def test_a_long_launch_shows_its_progress_on_a_terminal(tmp_path, monkeypatch, target, units):
+    monkeypatch.setenv("TERM", "xterm")
+    screen, terminal = os.openpty()
+    code = f"spin({target!r}, TILE, 2**30)"
+    command = "-m", "tilesim", "--target", target, "script.py"
+    process = start(tmp_path, "script.py", code, *command, stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    try:
+        while b" s" not in shown and select.select([screen], [], [], PATIENCE_SECONDS)[0]:
+            shown += os.read(screen, 1000)
+    finally:
+        process.kill()
+        process.communicate()
+        os.close(screen)
+    assert f"tilesim: count: 0 of 1 {units}, " in shown.decode()

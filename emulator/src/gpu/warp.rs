@@ -4,6 +4,7 @@
 //! the others wait for it where control flow joins. They run ahead only when nothing else helps,
 //! which is the independent progress that PTX promises.
 
+use tilesim_isa::gpu::tcgen05::Tcgen05Op;
 use tilesim_isa::gpu::{Guard, LANES, Op, Program};
 
 use super::limits::warps_per_block;
@@ -121,9 +122,13 @@ impl Warp {
                 step.follow_taints(instruction, path.lanes, active);
             }
             if active != 0 {
-                // A chip's warps run side by side and its copies take a while, so the other warps
-                // get to catch up before one starts.
-                if path.pc != start && matches!(instruction.op, Op::Tma(_)) {
+                // A chip's warps run side by side and its units take a while, so the other warps
+                // get to catch up before one starts a copy or signals an MMA's end.
+                let is_slow = match &instruction.op {
+                    Op::Tcgen05(op) => matches!(**op, Tcgen05Op::Commit { .. }),
+                    op => matches!(op, Op::Tma(_)),
+                };
+                if is_slow && path.pc != start {
                     return Ok((Flow::Yield, active));
                 }
                 match step.execute(instruction, active) {

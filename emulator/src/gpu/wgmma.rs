@@ -60,10 +60,10 @@ impl Step<'_, '_> {
         let mut tile = std::mem::take(&mut self.units.accumulator);
         tile.resize(ROWS_PER_WARP * mma.n as usize, 0);
         let accumulates = self.agreed(mma.accumulate, "`scale-d`")? != 0;
-        if accumulates {
-            gather_accumulator(self.registers, mma, &mut tile)
-        } else {
-            tile.fill(0)
+        if !accumulates {
+            tile.fill(0);
+        } else if !mma.chain.from_previous {
+            gather_accumulator(self.registers, mma, &mut tile);
         }
         let Context { memory, units: Units { operands, .. }, .. } = &mut **self;
         let b = operands.kept_b.fetch(memory, access, &b)?;
@@ -76,7 +76,9 @@ impl Step<'_, '_> {
         );
         let undefined = b.undefined.clone();
         self.follow_wgmma(mma, &undefined, accumulates);
-        scatter_accumulator(self.registers, mma, &tile);
+        if !mma.chain.to_next {
+            scatter_accumulator(self.registers, mma, &tile);
+        }
         self.units.accumulator = tile;
         Ok(())
     }

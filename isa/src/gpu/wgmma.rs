@@ -29,6 +29,14 @@ pub struct Wgmma {
     /// For A and B.
     pub negate: [bool; 2],
     pub transpose: [bool; 2],
+    pub chain: Chain,
+}
+
+/// Where an accumulator may stay in the tensor core, as nothing else sees it or runs meanwhile.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Chain {
+    pub from_previous: bool,
+    pub to_next: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

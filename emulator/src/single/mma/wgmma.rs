@@ -90,6 +90,7 @@ fn multiply(
         };
         let mma = wgmma::Wgmma {
             arithmetic,
+            chain: Default::default(),
             n: n as u32,
             d: registers.clone(),
             c: registers.clone(),

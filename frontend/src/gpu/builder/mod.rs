@@ -3,6 +3,7 @@
 mod allocate;
 mod approximate;
 mod bits;
+mod chain;
 mod contract;
 mod dead_code;
 mod simplify;
@@ -104,6 +105,7 @@ impl Builder {
                 *target = self.labels[*target as usize];
             }
         }
+        chain::link(&mut self.instructions, self.definitions.len());
         allocate::assign_slots(self.instructions, &self.definitions)
     }
 

@@ -75,6 +75,7 @@ impl Lowering<'_, '_> {
         self.produce_words(d, words, |d| {
             Op::Wgmma(WgmmaOp::Mma(Box::new(Wgmma {
                 arithmetic,
+                chain: Default::default(),
                 n,
                 d,
                 c,
