@@ -1,6 +1,7 @@
 //! The module `tilesim._native`: the Rust facade, with JSON for records and bytes for arrays.
 
 mod buffers;
+mod product;
 mod progress;
 
 use std::ffi::OsString;
@@ -62,7 +63,7 @@ fn command(py: Python<'_>) -> PyResult<u8> {
 
 #[pyclass(frozen)]
 #[derive(Default)]
-struct Interrupt(tilesim::Interrupt);
+pub(crate) struct Interrupt(tilesim::Interrupt);
 
 #[pymethods]
 impl Interrupt {
@@ -225,5 +226,6 @@ mod _native {
     #[pymodule_export]
     use super::{
         Failure, Interrupt, Kernel, Options, check, command, describe_target, is_known_dtype,
+        product::product,
     };
 }

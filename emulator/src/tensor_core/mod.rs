@@ -9,6 +9,7 @@ mod fp4;
 mod integer;
 mod mma_sync;
 mod operand;
+mod product;
 mod reference;
 mod sweep;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use tilesim_isa::mma::{Accumulator, Arithmetic, Scaling};
 
 pub use mma_sync::mma_sync;
 pub use operand::{Operand, Side};
+pub use product::product;
 
 use sweep::Sweep;
 

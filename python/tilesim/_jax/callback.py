@@ -1,7 +1,7 @@
 """Describes a kernel as a `Launch`, and emits the callback that runs it on XLA's buffers."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -73,25 +73,45 @@ def emit(ctx: Any, operands: Sequence[Any], launch: Launch, execute: Execute) ->
 
     def callback(_: Any, outputs: Sequence[Any], *inputs: Any) -> None:
         device = int(np.asarray(inputs[count])) if is_numbered else None
-        input_bytes = [b"" if i in aliased else _bytes(x) for i, x in enumerate(inputs[:count])]
-        execute(device, Share(input_bytes, [_bytes(x) for x in outputs[:output_count]]))
+        input_bytes = [b"" if i in aliased else as_bytes(x) for i, x in enumerate(inputs[:count])]
+        execute(device, Share(input_bytes, [as_bytes(x) for x in outputs[:output_count]]))
 
+    # Any kernel may print or fail, but XLA cannot partition a call with side effects.
+    has_effects = not _is_partitioned(ctx)
+    results = call_on_buffers(ctx, operands, callback, launch.aliases, has_effects=has_effects)
+    if launch.communicates:
+        meetings.mark(ctx, results[-1].owner)
+    return results[:output_count]
+
+
+def call_on_buffers(
+    ctx: Any,
+    operands: Sequence[Any],
+    callback: Callable[..., None],
+    aliases: Sequence[tuple[int, int]] = (),
+    *,
+    has_effects: bool = False,
+) -> Any:
     results = callbacks._buffer_callback_lowering(
         ctx,
         *operands,
         callback=callback,
         in_tree=jax.tree.structure(((0,) * len(operands), {})),
         out_tree=jax.tree.structure([0] * len(ctx.avals_out)),
-        # Any kernel may print or fail, but XLA cannot partition a call with side effects.
-        has_side_effect=not _is_partitioned(ctx),
-        input_output_aliases=launch.aliases,
+        has_side_effect=has_effects,
+        input_output_aliases=aliases,
         command_buffer_compatible=False,
     )
     # XLA would turn a KeyboardInterrupt that is raised in a callback into its own error.
     shield(ctx.module_context.host_callbacks[-1])
-    if launch.communicates:
-        meetings.mark(ctx, results[-1].owner)
-    return results[:output_count]
+    return results
+
+
+def is_for_one_cpu(ctx: Any) -> bool:
+    """Whether a program will run on one device of this process, so that it can call back freely."""
+    context = ctx.module_context
+    is_here = tuple(context.platforms) == ("cpu",) and not context.lowering_parameters.for_export
+    return is_here and not _mesh(ctx) and not _is_partitioned(ctx)
 
 
 def _mesh(ctx: Any) -> Mapping[Any, int]:
@@ -124,7 +144,7 @@ def _arrays(
     return tuple(arrays)
 
 
-def _bytes(buffer: Any) -> memoryview:
+def as_bytes(buffer: Any) -> memoryview:
     """XLA's own memory. NumPy claims a byte for each element even if they are packed."""
     array = np.asarray(buffer)
     size = math.ceil(array.size * jax.dtypes.itemsize_bits(array.dtype) / 8)

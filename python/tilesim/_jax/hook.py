@@ -5,6 +5,7 @@ it makes, and the custom call that it emits is swapped for a callback.
 """
 
 import contextlib
+import functools
 import threading
 import types
 import warnings
@@ -27,6 +28,7 @@ from tilesim._jax.private import (
     gpu_attention,
     gpu_rules,
     ir,
+    libraries,
     mlir,
     mpmd,
     pallas_call,
@@ -34,7 +36,7 @@ from tilesim._jax.private import (
     tpu,
     tpu_rules,
 )
-from tilesim._jax.row_dots import lower_dot
+from tilesim._jax.tensor_dots import lower_dot
 from tilesim._launch import Execute, Launch, Target
 
 _CUDA_VERSION = 13000
@@ -102,7 +104,9 @@ class Hook:
         if self._target.family == "GPU":
             cuda = types.SimpleNamespace(cuda_runtime_get_version=lambda: _CUDA_VERSION)
             yield mock.patch.object(gpu_attention, "cuda_versions", cuda)
-            yield _on_cpu(jax.lax.dot_general_p, lower_dot)
+            yield mock.patch.object(libraries, "cuda_versions", cuda)
+            is_blackwell = self._target.device["compute_capability"] != "9.0"
+            yield _on_cpu(jax.lax.dot_general_p, functools.partial(lower_dot, is_blackwell))
         else:
             yield _on_cpu(jax.lax.dot_general_p, precision.dot_general)
         yield mock.patch.object(gpu, "_mosaic_gpu_lowering_rule", self._gpu_kernel)

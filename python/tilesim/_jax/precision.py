@@ -20,7 +20,8 @@ _on_cpu = mlir._platform_specific_lowerings["cpu"][lax.dot_general_p].rule
 
 
 def dot_general(ctx: Any, *operands: Any, **params: Any) -> Any:
-    if not _has_default_precision(ctx.avals_in, params):
+    is_default = params["precision"] in (None, (lax.Precision.DEFAULT,) * 2)
+    if not is_default or has_a_vector(ctx.avals_in, params):
         return _on_cpu(ctx, *operands, **params)
     numbers = params["dimension_numbers"]
     if _takes_several_passes([*ctx.avals_in, *ctx.avals_out], numbers[0][0]):
@@ -29,14 +30,12 @@ def dot_general(ctx: Any, *operands: Any, **params: Any) -> Any:
     return _on_cpu(ctx, *map(_rounded, (ctx, ctx), ctx.avals_in, operands), **params)
 
 
-def _has_default_precision(avals: Any, params: dict[str, Any]) -> bool:
+def has_a_vector(avals: Any, params: dict[str, Any]) -> bool:
     """XLA makes a product with a vector into multiplications and a sum, in full precision."""
-    default = lax.Precision.DEFAULT
-    free_sizes = (
+    return 1 in (
         math.prod(size for axis, size in enumerate(aval.shape) if axis not in (*summed, *batch))
         for aval, summed, batch in zip(avals, *params["dimension_numbers"], strict=True)
     )
-    return params["precision"] in (None, (default, default)) and 1 not in free_sizes
 
 
 def _takes_several_passes(avals: Any, summed: tuple[int, ...]) -> bool:

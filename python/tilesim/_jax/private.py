@@ -26,6 +26,7 @@ callbacks = _private("jax._src.buffer_callback", "_buffer_callback_lowering")
 dispatch = _private("jax._src.dispatch", "runtime_tokens")
 hlo = _private("jaxlib.mlir.dialects.stablehlo", "partition_id")
 ir = _private("jaxlib.mlir.ir", "loc_tracebacks", "_globals")
+libraries = _private("jax._src.lib", "cuda_versions")
 mlir = _private(
     "jax._src.interpreters.mlir",
     "_platform_specific_lowerings",

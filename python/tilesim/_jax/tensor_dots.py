@@ -1,0 +1,89 @@
+"""Sends the 16-bit matmuls around a GPU kernel through the tensor core, as XLA does.
+
+Tests hold a kernel to the very bits of `a @ b`, and name algorithms that the CPU backend lacks.
+"""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from tilesim import _native
+from tilesim._ctrl_c import CTRL_C
+from tilesim._float_mode import keeping_subnormals
+from tilesim._jax import row_dots
+from tilesim._jax.callback import as_bytes, call_on_buffers, is_for_one_cpu
+from tilesim._jax.precision import has_a_vector
+from tilesim._jax.private import mlir
+
+_STEP = 16
+"""The elements of K that one instruction takes."""
+_PRESETS = {
+    lax.DotAlgorithmPreset.F16_F16_F32: np.dtype(jnp.float16),
+    lax.DotAlgorithmPreset.BF16_BF16_F32: np.dtype(jnp.bfloat16),
+}
+
+
+def lower_dot(is_blackwell: bool, ctx: Any, *operands: Any, **params: Any) -> Any:
+    if (dtype := _operand_type(ctx, params)) is None:
+        return row_dots.lower_dot(ctx, *operands, **params)
+    sides = list(zip(*params["dimension_numbers"], strict=True))
+
+    def as_rows(a: jax.Array, b: jax.Array) -> list[jax.Array]:
+        return [_as_rows(x.astype(dtype), *axes) for x, axes in zip((a, b), sides, strict=True)]
+
+    rows = _avals(jax.eval_shape(as_rows, *map(_shape, ctx.avals_in)))
+    sums = [jax.core.ShapedArray((*rows[0].shape[:2], rows[1].shape[1]), np.float32)]
+    values = mlir.lower_fun(as_rows)(ctx.replace(avals_out=rows), *operands)
+    multiply = functools.partial(_multiply, is_blackwell)
+    values = call_on_buffers(ctx.replace(avals_in=rows, avals_out=sums), values, multiply)
+    (out,) = ctx.avals_out
+    finish = mlir.lower_fun(lambda sums: [sums.reshape(out.shape).astype(out.dtype)])
+    return finish(ctx.replace(avals_in=sums), *values)
+
+
+def _operand_type(ctx: Any, params: dict[str, Any]) -> np.dtype[Any] | None:
+    """None for what stays with the CPU: other types, products with a vector, and sharded arrays."""
+    avals = [*ctx.avals_in, *ctx.avals_out]
+    is_plain = all(
+        jnp.issubdtype(aval.dtype, jnp.floating)
+        and all(isinstance(size, int) and size for size in aval.shape)
+        and aval.sharding.mesh.empty
+        for aval in avals
+    )
+    if not is_plain or not is_for_one_cpu(ctx):
+        return None
+    if isinstance(params["precision"], lax.DotAlgorithm | lax.DotAlgorithmPreset):
+        return _PRESETS.get(params["precision"])  # type: ignore[arg-type]
+    a, b = ctx.avals_in
+    is_narrow = a.dtype == b.dtype and a.dtype in _PRESETS.values()
+    return a.dtype if is_narrow and not has_a_vector(ctx.avals_in, params) else None
+
+
+def _shape(aval: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype)
+
+
+def _avals(shapes: list[Any]) -> list[Any]:
+    return [jax.core.ShapedArray(x.shape, x.dtype) for x in shapes]
+
+
+def _as_rows(x: jax.Array, summed: tuple[int, ...], batch: tuple[int, ...]) -> jax.Array:
+    """As [batch, row, k], with zeros up to a whole step."""
+    free = tuple(axis for axis in range(x.ndim) if axis not in (*summed, *batch))
+    sizes = [math.prod(x.shape[axis] for axis in axes) for axes in (batch, free, summed)]
+    rows = x.transpose(*batch, *free, *summed).reshape(sizes)
+    return jnp.pad(rows, ((0, 0), (0, 0), (0, -sizes[2] % _STEP)))
+
+
+@keeping_subnormals()
+def _multiply(is_blackwell: bool, _: Any, outputs: Any, *inputs: Any) -> None:
+    for out, a, b in zip(*map(np.asarray, (*outputs, *inputs)), strict=True):
+        operands = as_bytes(a), as_bytes(b)
+        _native.product(
+            is_blackwell, a.dtype.name, operands, a[0].nbytes, as_bytes(out), CTRL_C.interrupt
+        )
