@@ -8,6 +8,9 @@ use super::builder::{Builder, Tile};
 use super::types::{Element, TileType, integer_lists, is_addressable};
 use crate::mlir::{Attribute, Operation};
 
+/// Bounds the panel that the matrix unit lays out, however few columns the product has.
+const MAX_DEPTH: usize = 1 << 20;
+
 /// The roles of one operand's axes.
 struct Axes {
     batch: Vec<usize>,
@@ -102,6 +105,9 @@ impl Builder<'_, '_> {
         operands: [(Slot, Element); 2],
         lanes: usize,
     ) -> Lowered<Slot> {
+        if matmul.k > MAX_DEPTH {
+            return Err(self.unsupported(format!("a matmul that sums over {} terms", matmul.k)));
+        }
         let multiply = |builder: &mut Self, a: Slot, b: Slot| {
             builder.compute(Compute::Matmul(matmul), &[a, b], lanes)
         };

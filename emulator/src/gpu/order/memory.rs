@@ -115,7 +115,8 @@ impl Order {
         at: SharedPointer,
         count: usize,
     ) {
-        if self.block_of(access.actor) != at.block {
+        let may_go_unawaited = matches!(access.route, Route::Counted { .. }) && !self.strict;
+        if self.block_of(access.actor) != at.block && !may_go_unawaited {
             let side = Side::new(access, changed.is_some());
             let done = self.end_of(side);
             self.visits.insert((at.block, done.timeline), (done, side, at));
