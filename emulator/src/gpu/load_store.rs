@@ -7,7 +7,7 @@ use tilesim_isa::gpu::{Address, Reg};
 use tilesim_isa::number::Float;
 
 use super::definedness::Taint;
-use super::memory::{Pointer, Scattered};
+use super::memory::{Pointer, Scattered, WARP_BYTES};
 use super::order::Order;
 use super::step::{Flow, Step};
 use crate::Fault;
@@ -82,6 +82,22 @@ impl Step<'_, '_> {
         self.memory.scattered(self.block, address, &values, self.mask.lanes, transfer)
     }
 
+    /// Where the first lane points, if the lanes are neighbours and so are their plain accesses to
+    /// global memory, all within bounds.
+    fn coalesced(&self, address: &Address, transfer: Transfer) -> Option<Pointer> {
+        let (first, count) = (self.first_lane(), self.mask.lanes.count_ones() as usize);
+        let start = self.aligned_pointer(address, first, transfer.alignment).ok()?;
+        let size = u64::from(transfer.bytes);
+        let is_possible = transfer.ordering == Ordering::Weak
+            && transfer.bytes.is_multiple_of(transfer.alignment)
+            && (self.mask.lanes >> first).trailing_ones() as usize == count
+            && self.memory.bytes_after(start) >= count as u64 * size
+            && matches!(start, Pointer::Global { offset: 0.., .. });
+        let values = is_possible.then(|| self.registers.wide(address.base))?;
+        let pairs = values[first..][..count].windows(2);
+        pairs.fold(true, |all, pair| all & (pair[1].wrapping_sub(pair[0]) == size)).then_some(start)
+    }
+
     fn ordered_access(&self, transfer: Transfer) -> Access {
         Access { atomic: transfer.ordering != Ordering::Weak, ..self.access(Route::Generic) }
     }
@@ -121,14 +137,22 @@ impl Step<'_, '_> {
         self.synchronize(address, transfer, Order::acquire_at);
         let is_local = matches!(self.pointer(address, self.first_lane())?, Pointer::Local { .. });
         let is_shared_by_all = self.registers.is_uniform(address.base) && !is_local;
+        if !is_shared_by_all && let Some(from) = self.coalesced(address, transfer) {
+            let (size, mut bytes) = (usize::from(transfer.bytes), [0; WARP_BYTES]);
+            let bytes = &mut bytes[..size * self.mask.lanes.count_ones() as usize];
+            self.memory.read(access, from, bytes)?;
+            let is_defined = self.marks(access, from, bytes.len()).is_none();
+            for (lane, bytes) in self.lanes().zip(bytes.chunks_exact(size)) {
+                if !is_defined {
+                    self.follow_load(dst, 1 << lane, self.pointer(address, lane)?, transfer.bytes);
+                }
+                self.registers.set_bytes(dst, lane, bytes);
+            }
+            return Ok(());
+        }
         if !is_shared_by_all && let Some(from) = self.scattered(address, transfer) {
             let (memory, registers) = self.memory_and_registers();
-            let put = |lane, bytes: &[u8]| {
-                for (&reg, word) in dst.iter().zip(bytes.chunks(4)) {
-                    let word = word.iter().rfold(0, |word, &byte| (word << 8) | u64::from(byte));
-                    registers.set(reg, lane, word);
-                }
-            };
+            let put = |lane, bytes: &[u8]| registers.set_bytes(dst, lane, bytes);
             if memory.read_scattered(access, &from, put) {
                 return Ok(());
             }
@@ -156,9 +180,17 @@ impl Step<'_, '_> {
 
     fn store(&mut self, src: &[Reg], address: &Address, transfer: Transfer) -> Result<(), Fault> {
         let access = self.ordered_access(transfer);
-        if !self.registers.taints.has_any(src)
-            && let Some(to) = self.scattered(address, transfer)
-        {
+        let is_defined = !self.registers.taints.has_any(src);
+        if is_defined && let Some(to) = self.coalesced(address, transfer) {
+            let (size, mut end, mut bytes) = (usize::from(transfer.bytes), 0, [0; WARP_BYTES]);
+            for lane in self.lanes() {
+                let own = self.registers.bytes(src, lane);
+                bytes[end..][..own.len()].copy_from_slice(&own);
+                end += size;
+            }
+            return self.memory.write_lanes(access, to, &bytes[..end], size);
+        }
+        if is_defined && let Some(to) = self.scattered(address, transfer) {
             let (memory, registers) = self.memory_and_registers();
             memory.write_scattered(access, &to, |lane| registers.bytes(src, lane));
             return Ok(());

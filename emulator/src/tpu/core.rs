@@ -87,6 +87,9 @@ impl<'p> Core<'p> {
                     if is_exposed {
                         self.pipeline.newest_buffers().for_each(|buffer| memory.expose(buffer));
                     }
+                    if let Some(isolation) = memory.isolation.as_mut().filter(|_| window.fetches) {
+                        self.pipeline.newest_buffers().for_each(|view| isolation.add_input(view));
+                    }
                     let index_map = index_map.as_ref().map(|map| Machine::new(context, map));
                     let mut index_map = index_map.transpose()?;
                     if let Some(machine) = &mut index_map {
@@ -99,6 +102,11 @@ impl<'p> Core<'p> {
             };
             if is_exposed {
                 memory.expose(&view);
+            }
+            match (&mut memory.isolation, parameter) {
+                (Some(isolation), Parameter::Scratch(_)) => isolation.add_scratch(&view),
+                (Some(isolation), _) => isolation.add_input(&view),
+                (None, _) => {}
             }
             self.body.bind(number, &view);
         }
@@ -147,7 +155,7 @@ impl<'p> Core<'p> {
     pub fn run(&mut self, memory: &mut Memory) -> Result<Progress, Stop> {
         memory.check(|checker| checker.switch_to(self.context.core));
         loop {
-            self.context.interrupt.poll()?;
+            self.context.poll()?;
             if !self.body.is_suspended() {
                 let ports = &mut self.ports;
                 let index_map =

@@ -25,6 +25,17 @@ pub(super) fn gather(bytes: &[u8], view: &View, lanes: &mut [u32]) {
         return;
     }
     let fields = Fields::of(view);
+    // This is how kernels part interleaved rows, such as the keys and values of a cache.
+    if (fields.piece_bits, fields.column_stride, fields.pieces.count) == (16, 16, 2) {
+        for (lanes, start) in rows.zip(view.rows()) {
+            let [low, high] = [start, start + fields.pieces.stride]
+                .map(|bit| bytes[bit as usize / 8..][..2 * lanes.len()].as_chunks::<2>().0);
+            for ((lane, low), high) in lanes.iter_mut().zip(low).zip(high) {
+                *lane = u32::from_le_bytes([low[0], low[1], high[0], high[1]]);
+            }
+        }
+        return;
+    }
     for (lanes, start) in rows.zip(view.rows()) {
         for (column, lane) in lanes.iter_mut().enumerate() {
             *lane = 0;
@@ -45,12 +56,26 @@ pub(super) fn scatter(bytes: &mut [u8], view: &View, lanes: &[u32], mask: Option
     }
     let columns = view.columns().max(1);
     let rows = lanes.chunks_exact(columns);
-    if view.has_plain_rows() && mask.is_none() {
-        for (lanes, row) in rows.zip(view.row_bytes()) {
-            match view.element_bits {
-                8 => narrow(&mut bytes[row], lanes, |lane| [lane as u8]),
-                16 => narrow(&mut bytes[row], lanes, |lane| (lane as u16).to_le_bytes()),
-                _ => narrow(&mut bytes[row], lanes, u32::to_le_bytes),
+    if view.has_plain_rows() {
+        let width = view.element_bits as usize / 8;
+        for (row, (lanes, start)) in rows.zip(view.rows()).enumerate() {
+            let mut column = 0;
+            while column < columns {
+                // A lane that the mask disables may lie outside the allocation.
+                let (count, is_enabled) = mask.map_or((columns, true), |mask| {
+                    let rest = &mask[row * columns..][column..columns];
+                    (rest.iter().take_while(|&&lane| lane == rest[0]).count(), rest[0] != 0)
+                });
+                if is_enabled {
+                    let first = (start >> 3).wrapping_add((column * width) as i64) as usize;
+                    let (run, lanes) = (&mut bytes[first..][..count * width], &lanes[column..]);
+                    match width {
+                        1 => narrow(run, lanes, |lane| [lane as u8]),
+                        2 => narrow(run, lanes, |lane| (lane as u16).to_le_bytes()),
+                        _ => narrow(run, lanes, u32::to_le_bytes),
+                    }
+                }
+                column += count;
             }
         }
         return;
@@ -65,6 +90,26 @@ pub(super) fn scatter(bytes: &mut [u8], view: &View, lanes: &[u32], mask: Option
                 });
             }
         }
+    }
+}
+
+/// Between views of one shape and element width.
+pub(super) fn copy(from: &[u8], source: &View, to: &mut [u8], target: &View) {
+    if source.has_plain_rows() && target.has_plain_rows() && source.columns() == target.columns() {
+        if let (Some(read), Some(written)) = (source.dense_bits(), target.dense_bits())
+            && !read.is_empty()
+        {
+            let [read, written] =
+                [read, written].map(|bits| (bits.start / 8) as usize..(bits.end / 8) as usize);
+            return to[written].copy_from_slice(&from[read]);
+        }
+        for (read, written) in source.row_bytes().zip(target.row_bytes()) {
+            to[written].copy_from_slice(&from[read]);
+        }
+    } else {
+        let mut lanes = vec![0; source.elements() as usize];
+        gather(from, source, &mut lanes);
+        scatter(to, target, &lanes, None);
     }
 }
 

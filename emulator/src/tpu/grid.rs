@@ -77,6 +77,23 @@ impl Steps {
         Steps(Vec::new())
     }
 
+    /// Up to `count` boxes that follow one another, cut along the first axis that has several steps.
+    pub fn split(self, count: usize) -> impl Iterator<Item = Steps> {
+        let length = |range: &Range<u64>| range.end - range.start;
+        let axis = self.0.iter().position(|range| length(range) > 1);
+        let count = axis.map_or(1, |axis| length(&self.0[axis]).min(count as u64));
+        (0..count).map(move |part| {
+            let mut ranges = self.0.clone();
+            if let Some(range) = axis.map(|axis| &mut ranges[axis]) {
+                let boundary = |part: u64| {
+                    (u128::from(length(range)) * u128::from(part) / count as u128) as u64
+                };
+                *range = range.start + boundary(part)..range.start + boundary(part + 1);
+            }
+            Steps(ranges)
+        })
+    }
+
     pub fn first(&self) -> Vec<u64> {
         self.0.iter().map(|range| range.start).collect()
     }

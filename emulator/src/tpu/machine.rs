@@ -89,7 +89,7 @@ impl<'p> Machine<'p> {
         }
         let mut at = self.suspended_at.take().unwrap_or(0);
         while let Some(instruction) = self.function.code.get(at) {
-            self.context.interrupt.poll()?;
+            self.context.poll()?;
             memory.check(|checker| self.marks.before(checker, instruction, &self.tiles));
             let flow = self.execute(at, instruction, memory, step);
             // An undefined address is the cause of whatever fault it leads to.

@@ -9,13 +9,14 @@ use tilesim_isa::tpu::{Buffer, Operand, Space};
 
 use super::check::Checker;
 use super::dma::Transfer;
-use super::fields::{gather, scatter};
+use super::fields::{copy, gather, scatter};
+use super::parts::Isolation;
 use super::topology::Topology;
 use super::view::View;
 use crate::{Access, AccessKind, Buffers, Fault, Kind, Proxy, Stop};
 
 /// What unwritten memory holds: a NaN in every float format that has one, and -1 as an integer.
-const POISON: u8 = 0xff;
+pub(super) const POISON: u8 = 0xff;
 
 /// The most host memory that a core's scratch in HBM, or one function's tiles, may take.
 pub(super) const HOST_LIMIT_BYTES: u64 = 2 << 30;
@@ -89,6 +90,8 @@ pub(super) struct Memory<'a> {
     in_use: FxHashMap<(u32, Space), u64>,
     /// Absent if checks are off.
     pub checker: Option<Checker<'a>>,
+    /// Present if other parts of the grid run at the same time, in memories of their own.
+    pub isolation: Option<Isolation<'a>>,
 }
 
 impl<'a> Memory<'a> {
@@ -126,7 +129,21 @@ impl<'a> Memory<'a> {
             released: Vec::new(),
             in_use: FxHashMap::default(),
             checker: None,
+            isolation: None,
         }
+    }
+
+    /// For a part of the grid, which reaches its `outputs` outputs through `isolation`.
+    pub fn isolated(
+        chip: &'a Tpu,
+        topology: Topology,
+        inputs: &[&'a [u8]],
+        outputs: usize,
+        isolation: Isolation<'a>,
+    ) -> Self {
+        let outputs = std::iter::repeat_with(Default::default).take(outputs).collect();
+        let buffers = Buffers { inputs: inputs.to_vec(), outputs };
+        Memory { isolation: Some(isolation), ..Memory::new(chip, topology, buffers, &[]) }
     }
 
     /// Tells the checker, if there is one.
@@ -304,7 +321,8 @@ impl<'a> Memory<'a> {
     ) -> Result<(), Fault> {
         self.version += u64::from(kind == AccessKind::Write);
         let route = if access.proxy == Proxy::Async { "a DMA's" } else { "a" };
-        self.check_bounds(view, mask, format_args!("{route} {kind}"))
+        self.check_bounds(view, mask, format_args!("{route} {kind}"))?;
+        self.isolation.as_mut().map_or(Ok(()), |part| part.admit(access, kind, view, mask))
     }
 
     /// Reads the encoding of each element into a lane.
@@ -332,21 +350,18 @@ impl<'a> Memory<'a> {
         self.admit(access, AccessKind::Read, source, None)?;
         self.admit(access, AccessKind::Write, target, None)?;
         let (from, to) = (source.allocation.0, target.allocation.0);
-        let by_rows = source.has_plain_rows()
-            && target.has_plain_rows()
-            && source.columns() == target.columns();
-        match self.allocations.get_disjoint_mut([from, to]) {
-            Ok([from, to]) if by_rows => {
-                let (from, to) = (from.bytes(), to.bytes_mut());
-                for (read, written) in source.row_bytes().zip(target.row_bytes()) {
-                    to[written].copy_from_slice(&from[read]);
-                }
-            }
-            _ => {
-                let mut lanes = vec![0; source.elements() as usize];
-                gather(self.allocations[from].bytes(), source, &mut lanes);
-                scatter(self.allocations[to].bytes_mut(), target, &lanes, None);
-            }
+        let outputs = self.isolation.as_ref().map(Isolation::outputs);
+        let read = self.allocations[from].bytes();
+        let mut write = |bytes: &mut [u8]| copy(read, source, bytes, target);
+        if outputs.is_some_and(|outputs| outputs.write(target.allocation, &mut write)) {
+            return Ok(());
+        }
+        if let Ok([from, to]) = self.allocations.get_disjoint_mut([from, to]) {
+            copy(from.bytes(), source, to.bytes_mut(), target);
+        } else {
+            let mut lanes = vec![0; source.elements() as usize];
+            gather(self.allocations[from].bytes(), source, &mut lanes);
+            scatter(self.allocations[to].bytes_mut(), target, &lanes, None);
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ pub(crate) mod hosted;
 mod machine;
 mod memory;
 mod mxu;
+mod parts;
 mod pipeline;
 mod print;
 mod scheduler;
@@ -50,7 +51,7 @@ fn run_here(
     program: &Program,
     chip: &Tpu,
     devices: Range<u32>,
-    buffers: Buffers,
+    mut buffers: Buffers,
     options: &Options,
     report: &mut Report,
 ) -> Result<(), Stop> {
@@ -63,6 +64,12 @@ fn run_here(
     let grids: Vec<_> = (0..devices.len())
         .map(|device| Grid::new(&program.grid, &buffers.inputs[device * inputs..][..inputs]))
         .collect();
+    for grid in &grids {
+        options.progress.expect(grid.sizes.iter().fold(1, |all, &size| size.saturating_mul(all)));
+    }
+    if parts::attempt(program, chip, topology, &grids[0], &mut buffers, options)? {
+        return Ok(());
+    }
     let mut memory = Memory::new(chip, topology, buffers, &program.aliases);
     if options.checks != Checks::Off {
         let mut checker = Checker::new(program, topology, &grids, options, report);
@@ -84,9 +91,6 @@ fn run_cores(
 ) -> Result<(), Stop> {
     let topology = memory.topology;
     let takes_turns = topology.cores() > 1 && !program.body.exposed.is_empty();
-    for grid in grids {
-        options.progress.expect(grid.sizes.iter().fold(1, |all, &size| size.saturating_mul(all)));
-    }
     let mut cores = Vec::new();
     for core in 0..topology.cores() {
         let grid = &grids[topology.device_of(core) as usize];
@@ -94,8 +98,9 @@ fn run_cores(
         // A core with nothing to do still has memory that others may reach.
         if steps.is_some() || takes_turns {
             let Options { interrupt, progress, .. } = options;
+            let interrupts = [interrupt; 2];
             let context =
-                Context { program, topology, grid, core, takes_turns, interrupt, progress };
+                Context { program, topology, grid, core, takes_turns, interrupts, progress };
             cores.push(Core::new(context, steps, memory)?);
         }
     }
@@ -130,11 +135,16 @@ struct Context<'p> {
     core: u32,
     /// Whether other cores may signal its semaphores, so that it gives way to them at each wait.
     takes_turns: bool,
-    interrupt: &'p Interrupt,
+    /// The caller's, and that of the other parts of the grid.
+    interrupts: [&'p Interrupt; 2],
     progress: &'p Progress,
 }
 
 impl Context<'_> {
+    fn poll(&self) -> Result<(), Stop> {
+        self.interrupts.into_iter().try_for_each(Interrupt::poll)
+    }
+
     fn device(&self) -> u32 {
         self.topology.device_of(self.core)
     }

@@ -214,6 +214,9 @@ impl Stream<'_> {
         let (stage, mut started) = (self.following(), None);
         if !self.window.fetches {
             if let Some(index) = &self.next_index {
+                if let Some(isolation) = &memory.isolation {
+                    isolation.outputs().claim(self.array.allocation, index)?;
+                }
                 memory.check(|checker| {
                     checker.enter_output_block(self.window.site, &self.array, index)
                 });

@@ -16,7 +16,7 @@ use tilesim_isa::gpu::{Address, LANES, Program, SharedId, Space};
 pub(super) use footprint::{Footprint, Walk};
 pub(super) use global::{Global, Overlay, global_element};
 pub(super) use pointer::{Pointer, SharedPointer};
-pub(super) use scattered::Scattered;
+pub(super) use scattered::{Scattered, WARP_BYTES};
 pub(super) use shared::shared_element;
 pub(super) use tensor::{Allocator, TMEM_STRIDE, tmem_element};
 

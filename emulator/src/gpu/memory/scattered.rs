@@ -1,4 +1,4 @@
-//! A plain load or store of shared memory, made for all the lanes of a warp at once.
+//! A plain load or store made for all the lanes of a warp at once.
 //!
 //! Only the common case goes here. Whatever might be a fault is left to the lane-by-lane path.
 
@@ -7,10 +7,13 @@ use tilesim_isa::gpu::memory::Transfer;
 use tilesim_isa::gpu::{Address, LANES};
 
 use super::{Memory, Pointer, SharedPointer, shared};
-use crate::AccessKind;
 use crate::gpu::access::Access;
 use crate::gpu::members;
 use crate::gpu::registers::Lanes;
+use crate::{AccessKind, Fault};
+
+/// The most that a warp moves with one load or store.
+pub(in crate::gpu) const WARP_BYTES: usize = LANES * Transfer::MAX_BYTES;
 
 /// Aligned places within the bounds of one buffer of one block.
 pub(in crate::gpu) struct Scattered {
@@ -27,6 +30,29 @@ impl Scattered {
 }
 
 impl Memory<'_> {
+    /// Writes neighbouring lanes of `size` bytes each to global memory, within its bounds.
+    pub fn write_lanes(
+        &mut self,
+        access: Access,
+        to: Pointer,
+        bytes: &[u8],
+        size: usize,
+    ) -> Result<(), Fault> {
+        let Pointer::Global { buffer, offset } = to else { return self.write(access, to, bytes) };
+        let (mut old, mut start) = ([0; WARP_BYTES], 0);
+        self.unpublished.read(self.global, buffer, offset as usize, &mut old[..bytes.len()]);
+        // The checker excuses a lane that changes nothing, so those are written apart.
+        let changes = |at: usize| bytes[at..][..size].iter().zip(&old[at..]).any(|(a, b)| a != b);
+        while start < bytes.len() {
+            let (first, mut later) = (changes(start), (start + size..bytes.len()).step_by(size));
+            let end = later.find(|&at| changes(at) != first).unwrap_or(bytes.len());
+            let to = Pointer::Global { buffer, offset: offset + start as i64 };
+            self.write(access, to, &bytes[start..end])?;
+            start = end;
+        }
+        Ok(())
+    }
+
     /// Where `lanes` point with their `values` of `address`, if all point into the memory of `block`.
     pub fn scattered(
         &self,

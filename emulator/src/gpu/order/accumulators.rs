@@ -50,6 +50,10 @@ impl Order {
                     let (hazard, place) = (Hazard::WgmmaFence, Place::Accumulator);
                     self.found.add(Conflict { hazard, place, at, other: None });
                 }
+                // Only the next `wgmma` reads what stays in the tensor core.
+                if mma.chain.to_next && reads.is_empty() {
+                    return;
+                }
                 (reads, Some(Delivery(group.epoch, instruction.site)))
             }
             _ => (&uses.reads[..], None),

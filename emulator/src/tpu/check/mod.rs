@@ -8,6 +8,7 @@ mod ranges;
 mod registers;
 mod runs;
 mod semaphores;
+mod written;
 
 use rustc_hash::FxHashMap;
 use tilesim_isa::SiteId;
@@ -20,6 +21,7 @@ use self::races::{Touches, Watched};
 use self::ranges::Ranges;
 pub(super) use self::registers::Registers;
 use self::semaphores::Semaphores;
+pub(super) use self::written::Written;
 use super::grid::Grid;
 use super::memory::AllocationId;
 use super::topology::Topology;
@@ -157,6 +159,13 @@ impl<'a> Checker<'a> {
             }
         };
         self.records[id.0].watched = if can_race { Watched::AllDmas } else { Watched::Nothing };
+    }
+
+    /// For a part of a grid: the blocks that it does not write are the business of the others.
+    pub fn trust_outputs(&mut self) {
+        for &(_, _, id, _) in &self.outputs {
+            self.records[id.0].marks = Ranges::all(DEFINED);
+        }
     }
 
     pub fn allocate(&mut self, view: &View, buffer: &Buffer) {

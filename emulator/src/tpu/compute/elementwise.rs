@@ -9,6 +9,9 @@ use tilesim_isa::tpu::{Binary, Relation, Unary};
 
 use super::convert::{decode, encode, reduce_precision, round_stochastically, round_to_bf16};
 
+/// Adding this rounds to an integer, and leaves it in the low bits.
+const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
+
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq", "x86_64+avx2"))]
 pub(super) fn unary(op: Unary, lanes: &mut [u32]) {
     let float = f32::from_bits;
@@ -79,6 +82,15 @@ pub(super) fn binary(op: Binary, lanes: &mut [u32], rhs: &[u32]) {
         }
         Binary::MulHighUnsigned => {
             zip(lanes, rhs, |a, b| ((u64::from(a) * u64::from(b)) >> 32) as u32)
+        }
+        // No CPU divides vectors of integers, but the quotient of two `f64`s has the same whole part.
+        Binary::DivSigned | Binary::RemSigned
+            if rhs.iter().fold(true, |all, &b| all & (b as i32 > 0)) =>
+        {
+            match op {
+                Binary::DivSigned => zip_signed(lanes, rhs, quotient),
+                _ => zip_signed(lanes, rhs, |a, b| a.wrapping_sub(quotient(a, b).wrapping_mul(b))),
+            }
         }
         Binary::DivSigned => {
             zip_signed(lanes, rhs, |a, b| if b == 0 { -1 } else { a.wrapping_div(b) })
@@ -154,6 +166,12 @@ fn zip_floats(lanes: &mut [u32], rhs: &[u32], f: impl Fn(f32, f32) -> f32) {
     zip(lanes, rhs, |a, b| f(f32::from_bits(a), f32::from_bits(b)).to_bits());
 }
 
+/// For a positive `b`.
+#[inline(always)]
+fn quotient(a: i32, b: i32) -> i32 {
+    ((f64::from(a) / f64::from(b)).trunc() + ROUNDER).to_bits() as i32
+}
+
 #[inline(always)]
 fn mask(condition: bool) -> u32 {
     u32::from(condition).wrapping_neg()
@@ -175,8 +193,6 @@ fn maximum(a: f32, b: f32) -> f32 {
 /// Good to about 10^-11 over the range of `f32`, and free of branches and tables.
 #[inline(always)]
 fn exp2(x: f64) -> f64 {
-    /// Adding this rounds to an integer, and leaves it in the low bits.
-    const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
     let x = x.clamp(-200.0, 200.0);
     let whole = x + ROUNDER;
     let rest = (x - (whole - ROUNDER)) * std::f64::consts::LN_2;
@@ -201,6 +217,22 @@ mod tests {
             let exact = libm::exp(x.into()) as f32;
             assert_eq!(f32::from_bits(lane).is_nan(), x.is_nan());
             assert!(x.is_nan() || lane.abs_diff(exact.to_bits()) <= 1, "exp({x})");
+        }
+    }
+
+    #[test]
+    fn division_through_floats_is_exact() {
+        let edges = [1, 2, 3, 7, 65535, 65536, 46341, i32::MAX - 1, i32::MAX];
+        let dividends = edges.map(|a| [a, -a, !a]).concat();
+        for b in edges {
+            for (op, exact) in [
+                (Binary::DivSigned, i32::wrapping_div as fn(_, _) -> _),
+                (Binary::RemSigned, i32::wrapping_rem),
+            ] {
+                let mut lanes: Vec<u32> = dividends.iter().map(|&a| a as u32).collect();
+                binary(op, &mut lanes, &vec![b as u32; dividends.len()]);
+                assert!(lanes.iter().zip(&dividends).all(|(&got, &a)| got as i32 == exact(a, b)));
+            }
         }
     }
 

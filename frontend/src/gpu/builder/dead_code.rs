@@ -3,8 +3,7 @@
 use tilesim_isa::gpu::{Instruction, Role};
 
 /// `labels` are positions in `instructions`, and move with them.
-pub(super) fn remove(instructions: &mut Vec<Instruction>, labels: &mut [u32], registers: usize) {
-    let live = find_live(instructions, registers);
+pub(super) fn retain(instructions: &mut Vec<Instruction>, labels: &mut [u32], live: Vec<bool>) {
     let mut new_positions = vec![0];
     for &is_live in &live {
         new_positions.push(new_positions[new_positions.len() - 1] + u32::from(is_live));

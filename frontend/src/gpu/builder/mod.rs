@@ -4,6 +4,7 @@ mod allocate;
 mod approximate;
 mod bits;
 mod chain;
+mod coalesce;
 mod contract;
 mod dead_code;
 mod simplify;
@@ -99,13 +100,17 @@ impl Builder {
     }
 
     pub fn finish(mut self) -> Code {
-        dead_code::remove(&mut self.instructions, &mut self.labels, self.definitions.len());
+        let registers = self.definitions.len();
+        let live = dead_code::find_live(&mut self.instructions, registers);
+        dead_code::retain(&mut self.instructions, &mut self.labels, live);
+        let needed = coalesce::rename(&mut self.instructions, &self.labels, registers);
+        dead_code::retain(&mut self.instructions, &mut self.labels, needed);
         for instruction in &mut self.instructions {
             if let Op::Branch { target } = &mut instruction.op {
                 *target = self.labels[*target as usize];
             }
         }
-        chain::link(&mut self.instructions, self.definitions.len());
+        chain::link(&mut self.instructions, registers);
         allocate::assign_slots(self.instructions, &self.definitions)
     }
 
