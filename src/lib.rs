@@ -10,6 +10,7 @@
 pub mod cli;
 mod kernel;
 mod read;
+mod replace;
 mod report;
 mod verdict;
 

@@ -1,5 +1,5 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    tilesim::cli::main(std::env::args_os()).into()
+    tilesim::cli::main(std::env::args_os(), None).into()
 }

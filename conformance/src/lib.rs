@@ -3,12 +3,14 @@
 mod case;
 mod encode_tiled;
 mod family;
+pub mod fuzz;
 pub mod generate;
 mod kernel;
 mod mma;
 mod mma_sync;
 mod published;
 mod records;
+pub mod reference;
 mod runner;
 mod scalar;
 mod tma;

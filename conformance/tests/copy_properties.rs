@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
-use ndarray::{ArrayD, Dimension, arr0, array};
+use ndarray::{ArrayD, arr0, array};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tilesim_conformance::generate::copy as generate;
 use tilesim_conformance::generate::tpu::{any_size, small_size};
+use tilesim_conformance::reference::copy::sources;
+use tilesim_conformance::reference::{Unequal, compare};
 use tilesim_emulator::Stop;
 use tilesim_emulator::single::{AsyncCopyResult, Failure, Tensor, async_copy, splat_store};
 use tilesim_isa::Target;
@@ -24,28 +26,6 @@ fn noise(dtype: Dtype, shape: &[u64], mut state: u64) -> Tensor {
         state ^ (state >> 32)
     };
     Tensor::from_bits(dtype, ArrayD::from_shape_simple_fn(shape, next))
-}
-
-/// For each element of the buffer, its index in the array.
-fn sources(copy: &AsyncCopy) -> ArrayD<Vec<usize>> {
-    let starts = copy.slice_start.as_ref().unwrap();
-    let lengths: Vec<usize> = copy.slice_shape.iter().flatten().map(|&n| n as usize).collect();
-    let mut slice = ArrayD::from_shape_fn(lengths.clone(), |index| {
-        let mut index = index.slice().iter();
-        let axes = starts.iter().zip(&copy.slice_shape);
-        axes.map(|(&start, length)| start as usize + length.map_or(0, |_| *index.next().unwrap()))
-            .collect()
-    });
-    if let (Some(tile), [leading @ .., rows, columns]) = (&copy.tiling, &lengths[..]) {
-        let (height, width, n) = (tile[0] as usize, tile[1] as usize, leading.len());
-        let shape = [leading, &[rows / height, height, columns / width, width]].concat();
-        slice = slice.into_shape_with_order(shape).unwrap();
-        slice.swap_axes(n + 1, n + 2);
-    }
-    match &copy.transpose {
-        Some(order) => slice.permuted_axes(order.clone()),
-        None => slice,
-    }
 }
 
 fn run(copy: &AsyncCopy) -> Result<AsyncCopyResult, Failure<AsyncCopyError>> {
@@ -71,23 +51,8 @@ proptest! {
 
     #[test]
     fn a_load_equals_the_slice_in_every_block(copy in legal_load()) {
-        let gmem = noise(copy.dtype, &copy.gmem_shape, 1);
-        let expected = sources(&copy).map(|index| *gmem.bits().get(&index[..]).unwrap_or(&0));
-        let image = Tensor::from_bits(copy.dtype, expected.clone()).to_bytes();
-        if copy.collective_size > 1 && !image.len().is_multiple_of(128 * copy.collective_size as usize) {
-            prop_assert!(run(&copy).unwrap_err().to_string().contains("128"));
-            return Ok(());
-        }
-        let result = run(&copy).unwrap();
-        prop_assert_eq!(result.smem.bits().len(), expected.len() * copy.collective_size as usize);
-        prop_assert_eq!(result.smem.bits(), &expected.broadcast(result.smem.shape()).unwrap());
-        let chunks_per_row = copy.swizzle.unwrap() as usize / 16;
-        for raw in result.smem_raw.to_bytes().chunks(image.len()) {
-            for (chunk, bytes) in image.chunks(16).enumerate() {
-                prop_assert_eq!(&raw[16 * (chunk ^ (chunk / 8 % chunks_per_row))..][..16], bytes);
-            }
-        }
-        prop_assert_eq!(result.gmem, gmem);
+        let compared = compare(&Config { id: None, target: H100, operation: copy.clone().into() }, 1);
+        prop_assert!(compared == Ok(()) || (copy.collective_size > 1 && compared == Err(Unequal::Finding)));
     }
 
     #[test]
@@ -96,13 +61,9 @@ proptest! {
         prop_assume!(load.check(H100).is_ok());
         let (loaded, other) = (run(&load).unwrap(), noise(load.dtype, &load.gmem_shape, 3));
         let stored = async_copy(&as_store(&load), H100, &other, Some(&loaded.smem)).unwrap();
-        let mut expected = other.bits().clone();
-        for index in &sources(&load) {
-            if let Some(element) = expected.get_mut(&index[..]) {
-                *element = loaded.gmem.bits()[&index[..]];
-            }
-        }
-        prop_assert_eq!(stored.gmem.bits(), &expected);
+        let (mut expected, before) = (Vec::from_iter(other.bits()), Vec::from_iter(loaded.gmem.bits()));
+        sources(&load).into_iter().flatten().for_each(|at| expected[at] = before[at]);
+        prop_assert_eq!(Vec::from_iter(stored.gmem.bits()), expected);
         prop_assert_eq!(stored.smem_raw, loaded.smem_raw);
     }
 
@@ -215,15 +176,15 @@ fn each_reduction_combines_as_its_name_says() {
 }
 
 #[test]
-fn a_negative_index_counts_from_the_end_and_a_negative_start_pads() {
+fn a_negative_index_counts_from_the_end_and_a_slice_beyond_it_pads() {
     let gmem = Tensor::from(array![[1, 2, 3, 4], [5, 6, 7, 8]]);
     let copy = AsyncCopy {
         slice_shape: vec![None, Some(8)],
-        slice_start: Some(vec![-1, -4]),
+        slice_start: Some(vec![-1, 0]),
         ..AsyncCopy::new(&[2, 4], gmem.dtype(), &[])
     };
     let loaded = async_copy(&copy, H100, &gmem, None).unwrap().smem;
-    assert_eq!(loaded, Tensor::from(array![0, 0, 0, 0, 5, 6, 7, 8]));
+    assert_eq!(loaded, Tensor::from(array![5, 6, 7, 8, 0, 0, 0, 0]));
     let failure = async_copy(&as_store(&copy), H100, &gmem, None).unwrap_err();
     assert!(failure.to_string().contains("needs `smem`"), "{failure}");
 }

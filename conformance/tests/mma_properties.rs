@@ -1,10 +1,11 @@
 //! Single MMAs against plain arithmetic, and against themselves under another storage.
 
-use ndarray::{Array2, ArrayD, IxDyn};
+use ndarray::ArrayD;
 use proptest::prelude::*;
-use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
+use proptest::test_runner::RngSeed;
+use tilesim_conformance::reference::mma::{exact_inputs, matrix, plain_product};
 use tilesim_emulator::single::{
-    Failure, MmaInputs, Tensor, tcgen05_mma, tcgen05_mma_inputs, tcgen05_mma_unchecked, wgmma,
+    Failure, MmaInputs, Tensor, tcgen05_mma, tcgen05_mma_unchecked, wgmma,
 };
 use tilesim_isa::config::Check;
 use tilesim_isa::config::mma::{MemorySpace, Tcgen05Mma, Wgmma};
@@ -22,64 +23,17 @@ fn dtype(name: &str) -> Dtype {
     name.parse().unwrap()
 }
 
-/// Small integers and powers of two, so that every sum is exact; or else values of all sizes.
+/// Inputs for which every sum is exact, or else with floats of all sizes.
 fn inputs(op: &Tcgen05Mma, seed: u64, exact: bool) -> MmaInputs {
-    let mut rng = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed.to_le_bytes(); 4].concat());
-    let expected = tcgen05_mma_inputs(op);
-    let mut make = |name: &str| {
-        let (_, dtype, shape) = expected.iter().find(|input| input.0 == name)?;
-        let shape: Vec<usize> = shape.iter().map(|&size| size as usize).collect();
-        let mut pair = [0, 0];
-        let mut value = |index: IxDyn| match name {
-            "metadata" => {
-                let pairs: &[[u8; 2]] = match op.operands.lhs_dtype.bits() {
-                    32 => &[[0, 1], [2, 3]],
-                    _ => &[[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]],
-                };
-                if index[1].is_multiple_of(2) {
-                    pair = pairs[rng.random_range(0..pairs.len())];
-                }
-                f64::from(pair[index[1] % 2])
-            }
-            "lhs_scale" | "rhs_scale" => 2f64.powi(rng.random_range(-1..2)),
-            _ if matches!(dtype, Dtype::Uint(_)) => f64::from(rng.random_range(0..3)),
-            _ if exact || !matches!(dtype, Dtype::Float(_)) => f64::from(rng.random_range(-2..3)),
-            _ => rng.random_range(-1.0..1.0) * 2f64.powi(rng.random_range(-3..3)),
-        };
-        Some(Tensor::from_values(*dtype, &ArrayD::from_shape_fn(shape, &mut value)))
-    };
-    let inputs = MmaInputs::from_named(&mut make).unwrap();
-    MmaInputs { acc: inputs.acc.clone().filter(|_| seed.is_multiple_of(2)), ..inputs }
-}
-
-fn matrix(tensor: &Tensor) -> Array2<f64> {
-    tensor.values().into_dimensionality().unwrap()
-}
-
-fn plain_product(op: &Tcgen05Mma, inputs: &MmaInputs) -> Array2<f64> {
-    let (mut lhs, mut rhs) = (matrix(&inputs.lhs), matrix(&inputs.rhs));
-    if let Some(metadata) = inputs.metadata.as_ref().map(matrix) {
-        let mut dense = Array2::zeros((lhs.nrows(), rhs.nrows()));
-        for ((row, kept), &value) in lhs.indexed_iter() {
-            let column = match metadata.ncols() * 2 / lhs.ncols() {
-                4 => 2 * kept + metadata[(row, 2 * kept)] as usize / 2,
-                2 => kept / 2 * 4 + metadata[(row, kept)] as usize,
-                _ => kept / 4 * 8 + 2 * metadata[(row, kept / 2)] as usize + kept % 2,
-            };
-            dense[(row, column)] = value;
-        }
-        lhs = dense;
+    let random = &mut fastrand::Rng::with_seed(seed);
+    let mut inputs = exact_inputs(op, random);
+    let arrays = [&mut inputs.lhs, &mut inputs.rhs].into_iter().chain(&mut inputs.acc);
+    for array in arrays.filter(|array| !exact && matches!(array.dtype(), Dtype::Float(_))) {
+        let value = || (2.0 * random.f64() - 1.0) * 2f64.powi(random.i32(-3..3));
+        let values = ArrayD::from_shape_simple_fn(array.shape(), value);
+        *array = Tensor::from_values(array.dtype(), &values);
     }
-    if let Some([lhs_scale, rhs_scale]) =
-        inputs.scales.as_ref().map(|scales| scales.each_ref().map(matrix))
-    {
-        let block = op.scale_block as usize;
-        lhs.indexed_iter_mut().for_each(|((row, k), value)| *value *= lhs_scale[(row, k / block)]);
-        rhs.indexed_iter_mut()
-            .for_each(|((k, column), value)| *value *= rhs_scale[(column, k / block)]);
-    }
-    let product = lhs.dot(&rhs);
-    inputs.acc.as_ref().map_or(product.clone(), |acc| product + matrix(acc))
+    inputs
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -201,13 +155,13 @@ proptest! {
     #[test]
     fn tcgen05_equals_the_plain_product(op in blackwell_op(), storage in storage(), seed: u64) {
         let inputs = inputs(&op, seed, true);
-        prop_assert_eq!(matrix(&run_on_blackwell(&op, storage, &inputs)), plain_product(&op, &inputs));
+        prop_assert_eq!(matrix(&run_on_blackwell(&op, storage, &inputs)), plain_product(&inputs));
     }
 
     #[test]
     fn wgmma_equals_the_plain_product(op in hopper_op(), storage in storage(), seed: u64) {
         let inputs = inputs(&op.clone().into(), seed, true);
-        prop_assert_eq!(matrix(&run_on_hopper(&op, storage, &inputs)), plain_product(&op.into(), &inputs));
+        prop_assert_eq!(matrix(&run_on_hopper(&op, storage, &inputs)), plain_product(&inputs));
     }
 }
 
@@ -247,7 +201,7 @@ fn accepted_verdicts_equal_the_plain_product() {
                 tcgen05_mma(&op, target, &inputs)
             };
             let result = result.unwrap_or_else(|error| panic!("{line}: {error}"));
-            assert!(matrix(&result) == plain_product(&op, &inputs), "{line}");
+            assert!(matrix(&result) == plain_product(&inputs), "{line}");
             ran += 1;
         }
     }
@@ -293,7 +247,7 @@ fn the_top_bit_of_a_ue4m3_scale_is_ignored() {
     let operands = Wgmma { rhs_transpose: true, ..Wgmma::new(128, 64, 256, dtype("e2m1")) };
     let op = Tcgen05Mma { scale_dtype: Some(dtype("e4m3")), scale_block: 16, ..operands.into() };
     let mut inputs = inputs(&op, 1, true);
-    let expected = plain_product(&op, &inputs);
+    let expected = plain_product(&inputs);
     let lhs_scale = &mut inputs.scales.as_mut().unwrap()[0];
     *lhs_scale = Tensor::from_bits(dtype("e4m3"), lhs_scale.bits() | 0x80);
     assert_eq!(matrix(&tcgen05_mma(&op, "b200".parse().unwrap(), &inputs).unwrap()), expected);

@@ -1,13 +1,14 @@
-//! Running TMEM references, against a reference that follows the tilings of JAX's `TMEMLayout`s.
+//! Running TMEM references, against the reference.
 
-use ndarray::{Array2, ArrayD, IxDyn, s};
+use ndarray::{ArrayD, IxDyn};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tilesim_conformance::generate::tmem_ref::{legal_tmem_ref, near_tmem_ref};
+use tilesim_conformance::reference;
 use tilesim_emulator::single::{Failure, Tensor, TmemResult, tmem_ref, tmem_ref_inputs};
 use tilesim_isa::Target;
-use tilesim_isa::config::Check;
 use tilesim_isa::config::tmem_ref::TmemRef;
+use tilesim_isa::config::{Check, Config};
 use tilesim_isa::number::Dtype;
 
 fn b200() -> Target {
@@ -31,54 +32,9 @@ fn run(op: &TmemRef, inputs: &[Tensor]) -> TmemResult {
     tmem_ref(op, b200(), &inputs[0], inputs.get(1)).unwrap()
 }
 
-/// Lanes by cells: splits the array into tiles, and brings the warp and lane dimensions to the front.
-fn image(tensor: &Tensor, packed: bool, collective: bool) -> Array2<u32> {
-    let &[.., rows, columns] = tensor.shape() else { panic!("not a matrix") };
-    let matrices = tensor.bits().len() / rows / columns;
-    let (tiled, order) = match (rows, collective) {
-        (128, _) => ([matrices, 4, 32, 1, columns], [1, 3, 2, 0, 4]),
-        (_, false) => ([matrices, 4, 16, 2, columns / 2], [1, 3, 2, 0, 4]),
-        (_, true) => ([matrices, 2, 32, 2, columns / 2], [3, 1, 2, 0, 4]),
-    };
-    let tiles = tensor.bits().to_shape(tiled).unwrap().permuted_axes(order);
-    let (elements, bits) = (Vec::from_iter(tiles.iter().copied()), tensor.dtype().bits());
-    let cells = elements.chunks(if packed { 32 / bits as usize } else { 1 });
-    let cells: Vec<u32> =
-        cells.map(|cell| cell.iter().rfold(0, |word, part| word << bits | part) as u32).collect();
-    Array2::from_shape_vec((128, cells.len() / 128), cells).unwrap()
-}
-
 fn agrees_with_the_reference(op: &TmemRef) {
-    let inputs = inputs(op);
-    let result = run(op, &inputs);
-    let own = image(&inputs[0], op.packed == Some(true), op.collective);
-    assert_eq!(result.columns, 0..own.ncols() as u64);
-
-    let mut raw = Array2::zeros((128, 512));
-    let other = inputs.get(1).map(|other| {
-        let cells = image(other, false, op.collective);
-        let first = if op.aliased { 0 } else { own.ncols().next_multiple_of(4) };
-        let columns = first..first + cells.ncols();
-        raw.slice_mut(s![.., columns.clone()]).assign(&cells);
-        columns
-    });
-    raw.slice_mut(s![.., ..own.ncols()]).assign(&own);
-    let end = own.ncols().max(other.as_ref().map_or(0, |columns| columns.end));
-    assert_eq!(result.raw, raw.slice(s![.., ..end.next_power_of_two().max(32)]));
-
-    assert_eq!(
-        result.other_columns,
-        other.clone().map(|range| range.start as u64..range.end as u64)
-    );
-    let seen = result.other.map(|other| image(&other, false, op.collective));
-    assert_eq!(seen, other.map(|columns| raw.slice(s![.., columns]).to_owned()));
-
-    let loaded = op.access.map(|_| {
-        let [start, size] = op.column_slice.unwrap_or([0, op.shape[1]]).map(|size| size as usize);
-        let bits = inputs[0].bits().slice(s![.., start..start + size]);
-        Tensor::from_bits(op.dtype, bits.to_owned().into_dyn())
-    });
-    assert_eq!(result.loaded, loaded);
+    let config = Config { id: None, target: b200(), operation: op.clone().into() };
+    assert_eq!(reference::compare(&config, 1), Ok(()));
 }
 
 proptest! {

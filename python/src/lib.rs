@@ -58,7 +58,8 @@ fn command(py: Python<'_>) -> PyResult<u8> {
     let signal = py.import("_signal")?;
     signal.call_method1("signal", (signal.getattr("SIGINT")?, signal.getattr("SIG_DFL")?))?;
     let arguments: Vec<OsString> = py.import("sys")?.getattr("argv")?.extract()?;
-    Ok(py.detach(|| tilesim::cli::main(arguments)))
+    let python = py.import("sys")?.getattr("executable")?.extract()?;
+    Ok(py.detach(|| tilesim::cli::main(arguments, python)))
 }
 
 #[pyclass(frozen)]

@@ -9,11 +9,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tilesim._check import Verdict, check
     from tilesim._findings import Finding, KernelError, KernelWarning, Party, Unsupported
+    from tilesim._fuzz import FuzzCase, FuzzError, FuzzFailure, FuzzReport, fuzz
     from tilesim._launch import Launch
     from tilesim._run import Run, emulate
 
 __all__ = [
     "Finding",
+    "FuzzCase",
+    "FuzzError",
+    "FuzzFailure",
+    "FuzzReport",
     "KernelError",
     "KernelWarning",
     "Launch",
@@ -23,6 +28,7 @@ __all__ = [
     "Verdict",
     "check",
     "emulate",
+    "fuzz",
 ]
 
 if not TYPE_CHECKING:
@@ -30,10 +36,11 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'tilesim' has no attribute {name!r}")
-        from tilesim import _check, _findings, _launch, _run
+        import importlib
 
-        modules = (_check, _findings, _launch, _run)
-        globals()[name] = next(vars(module)[name] for module in modules if name in vars(module))
+        homes = ("_check", "_findings", "_launch", "_run", "_fuzz")
+        modules = (vars(importlib.import_module(f"tilesim.{home}")) for home in homes)
+        globals()[name] = next(module[name] for module in modules if name in module)
         return globals()[name]
 
     def __dir__() -> list[str]:

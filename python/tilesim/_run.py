@@ -56,9 +56,9 @@ def emulate(
     chip = Target.named(target)
     if checks not in get_args(Checks):
         raise ValueError(f"checks must be 'raise', 'warn' or 'off', not {checks!r}")
-    seed = _integer("seed", seed, range(2**64))
+    seed = whole_number("seed", seed, range(2**64))
     if resident_clusters is not None:
-        resident_clusters = _integer("resident_clusters", resident_clusters, range(1, 2**32))
+        resident_clusters = whole_number("resident_clusters", resident_clusters, range(1, 2**32))
         if chip.family != "GPU":
             raise ValueError(f"resident_clusters is for GPUs, and {chip.name} is a {chip.family}")
     if not isinstance(strict, bool):
@@ -79,7 +79,7 @@ def _ignored(entry: object) -> tuple[str, str, int]:
     raise TypeError(f"ignore must be a list of pairs such as {_IGNORE_EXAMPLE}, not of {entry!r}")
 
 
-def _integer(name: str, value: object, allowed: range) -> int:
+def whole_number(name: str, value: object, allowed: range) -> int:
     if isinstance(value, bool) or not isinstance(value, SupportsIndex):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if (number := operator.index(value)) not in allowed:

@@ -3,6 +3,7 @@
 mod arrays;
 mod check;
 mod conform;
+mod fuzz;
 mod inputs;
 mod operations;
 mod run;
@@ -36,6 +37,8 @@ enum Command {
     Run(run::Arguments),
     /// Replays golden cases
     Conform(conform::Arguments),
+    /// Draws configs, holds their runs against independent references, and shrinks failures
+    Fuzz(fuzz::Arguments),
 }
 
 /// The exit status. Of several, the greatest counts.
@@ -45,6 +48,7 @@ enum Status {
     Fault = 1,
     BadInput = 2,
     Unsupported = 3,
+    Interrupted = 130,
 }
 
 /// What ends a command early.
@@ -68,7 +72,8 @@ impl From<io::Error> for Stop {
 }
 
 /// Runs the command, whose own name comes first in `arguments`, and returns its exit status.
-pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+/// `python` is the interpreter that it runs in, if any.
+pub fn main(arguments: impl IntoIterator<Item = OsString>, python: Option<OsString>) -> u8 {
     let command = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments.command,
         Err(usage) => {
@@ -81,6 +86,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Check(arguments) => check::check(&arguments, out),
         Command::Run(arguments) => run::run(&arguments, out),
         Command::Conform(arguments) => conform::conform(&arguments, out),
+        Command::Fuzz(arguments) => fuzz::fuzz(&arguments, python, out),
     };
     match out.flush().map_err(Stop::from).and(result) {
         Ok(status) => status as u8,

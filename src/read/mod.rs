@@ -6,12 +6,16 @@
 mod decode;
 mod json;
 mod record;
+mod space;
 mod toml;
 
 use std::borrow::Cow;
 
 use tilesim_isa::Target;
 use tilesim_isa::config::Config;
+
+pub(crate) use self::record::VERSION;
+pub(crate) use self::space::Space;
 
 /// A config's own values nest four deep. The bound keeps recursion off the end of the stack.
 const MAX_DEPTH: usize = 32;
@@ -108,12 +112,25 @@ impl ConfigFile {
         &self,
         target: Option<Target>,
     ) -> impl Iterator<Item = Result<Record, ReadError>> {
+        self.nodes().map(move |node| record::read(node?, target))
+    }
+
+    pub(crate) fn space(&self) -> Result<Space, ReadError> {
+        let mut nodes = self.nodes();
+        let first = nodes.next().expect("there is a record or an error")?;
+        match nodes.next().transpose()? {
+            Some(second) => Err(ReadError::new(second.line, "a file holds only one space")),
+            None => Space::read(first),
+        }
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = Result<Node, ReadError>> {
         let mut nodes: Box<dyn Iterator<Item = _>> = match self.syntax {
             Syntax::Json => Box::new(json::records(&self.text, &self.lines)),
             Syntax::Toml => Box::new(toml::records(&self.text, &self.lines).into_iter()),
         };
         let first = nodes.next().unwrap_or_else(|| Err(ReadError::new(1, "there is no config")));
-        std::iter::once(first).chain(nodes).map(move |node| record::read(node?, target))
+        std::iter::once(first).chain(nodes)
     }
 }
 

@@ -12,7 +12,7 @@ use super::decode::{Error, Field, check_keys};
 use super::{Node, ReadError, Record, Value};
 
 /// The newest version of the format.
-const VERSION: u64 = 1;
+pub(crate) const VERSION: u64 = 1;
 
 /// The fields that every operation has. `expect` is for the conformance runner.
 const COMMON: [&str; 5] = ["id", "version", "op", "target", "expect"];

@@ -105,6 +105,21 @@ pub fn async_copy(size: BoxedStrategy<u64>) -> impl Strategy<Value = AsyncCopy> 
     )
 }
 
+/// An [`aligned_load`], or the same slice as a store, perhaps with a reduction that suits its type.
+pub fn aligned_copy() -> impl Strategy<Value = AsyncCopy> {
+    (aligned_load(), 0..4u8, reduction_op()).prop_map(|(load, kind, op)| {
+        let reduction_op = match (kind, load.dtype) {
+            (0 | 1, _) => return load,
+            (2, _) => None,
+            (_, Dtype::Float(_)) => {
+                Some([ReductionOp::Add, ReductionOp::Min, ReductionOp::Max][op as usize % 3])
+            }
+            _ => Some(op),
+        };
+        AsyncCopy { direction: Direction::SmemToGmem, collective_size: 1, reduction_op, ..load }
+    })
+}
+
 pub fn splat_store(size: BoxedStrategy<u64>) -> impl Strategy<Value = SplatStore> {
     (vec(size, 0..3), any_dtype()).prop_map(|(shape, dtype)| SplatStore { shape, dtype })
 }

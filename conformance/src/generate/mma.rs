@@ -173,6 +173,8 @@ fn nudge() -> impl Strategy<Value = Nudge> {
         2 => (0..3usize, any_dtype()).prop_map(|(which, dtype)| Nudge::Dtypes(which, dtype)),
         2 => (0..3usize, swizzle).prop_map(|(which, bytes)| Nudge::Swizzle(which, bytes)),
         1 => (any::<bool>(), [any_size(), any_size()]).prop_map(|(lhs, t)| Nudge::Tiling(lhs, t)),
+        1 => (any::<bool>(), select(&[16, 32, 64]), select(&[16, 32, 64, 128]))
+            .prop_map(|(lhs, rows, columns)| Nudge::Tiling(lhs, [rows, columns])),
         1 => (prop::bool::weighted(0.8), space).prop_map(|(lhs, space)| Nudge::Space(lhs, space)),
         1 => option::of(select(&[E8M0, E4M3, E5M2, F32])).prop_map(Nudge::Scales),
         3 => (0..6usize).prop_map(Nudge::Flip),

@@ -20,6 +20,11 @@ pub fn small_size() -> BoxedStrategy<u64> {
     prop_oneof![3 => select(&[1, 8, 16, 128, 256][..]), 1 => 1..300u64].boxed()
 }
 
+/// Sizes of a few tiles at most.
+pub fn tiny_size() -> BoxedStrategy<u64> {
+    prop_oneof![3 => select(&[1, 2, 8, 16, 128][..]), 2 => 1..20u64, 1 => 120..270u64].boxed()
+}
+
 /// Sizes up to those that fill VMEM.
 pub fn large_size() -> BoxedStrategy<u64> {
     prop_oneof![small_size(), 1..20_000u64, (8..15u32).prop_map(|shift| 1 << shift)].boxed()
@@ -32,8 +37,10 @@ pub fn any_size() -> BoxedStrategy<u64> {
 }
 
 fn dtype() -> impl Strategy<Value = Dtype> {
-    let floats = [Float::F64, Float::F32, Float::Bf16, Float::E4m3, Float::E3m2].map(Dtype::Float);
-    select([&floats[..], &[Dtype::Bool, Dtype::Int(2), Dtype::Int(4), Dtype::Uint(16)]].concat())
+    let floats = [Float::F32, Float::Bf16, Float::E4m3].map(Dtype::Float);
+    let usual = [&floats[..], &[Dtype::Bool, Dtype::Int(2), Dtype::Int(4), Dtype::Uint(16)]];
+    let odd = [Float::F64, Float::E3m2].map(Dtype::Float);
+    prop_oneof![30 => select(usual.concat()), 1 => select(odd.to_vec())]
 }
 
 /// An array's shape and a block's, mostly of the same rank.

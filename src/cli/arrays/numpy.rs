@@ -1,6 +1,7 @@
 //! Reads `.npy` and `.npz` files, and writes `.npz`.
 
 use std::error::Error;
+use std::fs::File;
 use std::io::{BufWriter, Cursor, Read, Write};
 use std::path::Path;
 
@@ -79,14 +80,11 @@ pub fn read_npz(bytes: &[u8]) -> Result<Vec<(String, Stored)>, String> {
 ///
 /// A type that NumPy lacks is widened exactly, and its bits are kept beside it as `NAME_bits`.
 pub fn write_npz(path: &Path, arrays: &[(String, Tensor)]) -> Result<(), Box<dyn Error>> {
-    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-        return Err("it is not a regular file".into());
-    }
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    let file = builder.tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
-    let mut archive = ZipWriter::new(BufWriter::new(file.as_file()));
+    crate::replace::replace(path, |file| write_archive(file, arrays))
+}
+
+fn write_archive(file: &File, arrays: &[(String, Tensor)]) -> Result<(), Box<dyn Error>> {
+    let mut archive = ZipWriter::new(BufWriter::new(file));
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
     let mut add = |name: &str, tensor: &Tensor| -> Result<(), Box<dyn Error>> {
         archive.start_file(format!("{name}.npy"), options)?;
@@ -109,10 +107,7 @@ pub fn write_npz(path: &Path, arrays: &[(String, Tensor)]) -> Result<(), Box<dyn
             add(name, tensor)?;
         }
     }
-    archive.finish()?.flush()?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+    Ok(archive.finish()?.flush()?)
 }
 
 fn write_npy(tensor: &Tensor, out: &mut impl Write) -> Result<(), Box<dyn Error>> {

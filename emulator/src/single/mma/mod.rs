@@ -133,6 +133,11 @@ pub fn tcgen05_mma_unchecked(
     tcgen05::run(op, arithmetic(&op.operands, Unit::Tcgen05)?, gpu(target)?, inputs)
 }
 
+/// An lhs outside shared memory has none, whatever the config says.
+fn stored_lhs_swizzle(op: &Wgmma) -> Option<u32> {
+    op.lhs_swizzle.filter(|_| op.lhs_memory_space == tilesim_isa::config::mma::MemorySpace::Smem)
+}
+
 fn unfit<T>(why: impl Into<String>) -> Outcome<T> {
     Err(Failure::Inputs(why.into()))
 }

@@ -57,7 +57,7 @@ pub(super) fn run(
             (lhs.slice(s![rows, ..]), rhs.slice(s![.., block * half..(block + 1) * half]));
         let (mut image, operands) = (Vec::new(), &op.operands);
         let (lhs_swizzle, rhs_swizzle) =
-            (swizzle_of(operands.lhs_swizzle)?, swizzle_of(operands.rhs_swizzle)?);
+            (swizzle_of(super::stored_lhs_swizzle(operands))?, swizzle_of(operands.rhs_swizzle)?);
         let b = Stored::append(
             &mut image,
             own_rhs.t(),
@@ -112,7 +112,10 @@ pub(super) fn run(
 fn scaling(op: &Tcgen05Mma, arithmetic: Arithmetic) -> Outcome<Option<Scaling>> {
     let Some(dtype) = op.scale_dtype else { return Ok(None) };
     let is_fp4 = Scaling::Nvf4.accepts(arithmetic.a, arithmetic.b);
-    match (dtype, op.scale_block >> u32::from(op.sparse), is_fp4) {
+    // JAX sees only how many scales there are.
+    let count = op.operands.k.checked_div(op.scale_block).unwrap_or(0);
+    let block = op.operands.k.checked_div(count).unwrap_or(0);
+    match (dtype, block >> u32::from(op.sparse), is_fp4) {
         (Dtype::Float(Float::E8m0), 32, false)
             if Scaling::Mxf8f6f4.accepts(arithmetic.a, arithmetic.b) =>
         {

@@ -12,6 +12,8 @@ pub enum AsyncCopyError {
     Target(&'static str),
     #[error("`{field}` {requirement}")]
     Malformed { field: &'static str, requirement: &'static str },
+    #[error("base must be non-negative, got {0}")]
+    NegativeStart(i64),
     #[error(
         "Mosaic GPU kernel exceeds available shared memory: smem_bytes={bytes} > max_smem_bytes={limit}"
     )]
@@ -86,6 +88,7 @@ impl Rule for AsyncCopyError {
         match self {
             Self::Target(_) => "copy-target",
             Self::Malformed { .. } => "copy-malformed",
+            Self::NegativeStart(_) => "negative-start",
             Self::SmemLimit { .. } => "copy-smem-limit",
             Self::ReductionType { .. } => "reduction-type",
             Self::CollectiveStore => "collective-store",
@@ -110,6 +113,9 @@ impl Rule for AsyncCopyError {
         match self {
             Self::Target(_) => "The TMA unit, which makes the copy, is part of NVIDIA's GPUs.",
             Self::Malformed { .. } => "The fields must describe one slice of one array.",
+            Self::NegativeStart(_) => {
+                "JAX takes a constant negative start for a slip. One that is computed at run time pads a load with zeros."
+            }
             Self::SmemLimit { .. } => {
                 "The buffer and the copy's 8-byte barrier must fit in one block's shared memory."
             }

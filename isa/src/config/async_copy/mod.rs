@@ -22,7 +22,7 @@ pub struct AsyncCopy {
     pub dtype: Dtype,
     /// `None` indexes a dimension, which then is not in shared memory.
     pub slice_shape: Vec<Option<u64>>,
-    /// Zeros by default. The slice may reach outside the array.
+    /// Zeros by default. The slice may reach beyond the array.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slice_start: Option<Vec<i64>>,
     /// In bytes. 16 means none.

@@ -83,6 +83,10 @@ impl AsyncCopy {
         if bytes > limit.into() {
             return Err(Error::SmemLimit { bytes, limit });
         }
+        let mut starts = self.slice_start.iter().flatten().zip(&self.slice_shape);
+        if let Some((&start, _)) = starts.find(|(start, length)| **start < 0 && length.is_some()) {
+            return Err(Error::NegativeStart(start));
+        }
         if let Some(op) = self.reduction_op.filter(|op| !op.takes(dtype)) {
             return Err(Error::ReductionType { op, dtype });
         }
@@ -135,9 +139,8 @@ impl AsyncCopy {
         let (rank, sliced) = (self.gmem_shape.len(), self.slice_shape.iter().flatten().count());
         let starts = self.slice_start.as_ref().map_or(0, Vec::len);
         let (tiling, order) = (self.tiles(), self.permutation());
-        if self.dtype == Dtype::Bool || !matches!(self.dtype.bits(), 2 | 4 | 8 | 16 | 32 | 64) {
-            return Err(Error::Dtype(self.dtype));
-        }
+        let is_number = self.dtype != Dtype::Bool && self.dtype.bits().is_power_of_two();
+        require(is_number, "dtype", "must be a number type whose width is a power of 2")?;
         require((1..=64).contains(&rank), "gmem_shape", "must have 1 to 64 dimensions")?;
         require(!self.gmem_shape.contains(&0), "gmem_shape", positive)?;
         let fits = self.dtype.bytes(&self.gmem_shape).is_some();
@@ -164,9 +167,8 @@ impl AsyncCopy {
             stride /= size;
             let start = self.slice_start.as_ref().and_then(|s| s.get(axis).copied()).unwrap_or(0);
             let (indexed, length) = (length.is_none(), length.unwrap_or(1));
-            // A negative index counts from the end, and a negative start does not.
-            let start =
-                if indexed && start < 0 { start.saturating_add_unsigned(size) } else { start };
+            // A negative index counts from the end.
+            let start = if start < 0 { start.saturating_add_unsigned(size) } else { start };
             dimensions.push(Dimension { size, stride, length, start, parts: 1, indexed });
         }
         dimensions.sort_by_key(|dimension| !dimension.indexed);

@@ -16,6 +16,11 @@ impl AsyncCopy {
         match *error {
             Error::Target(_) => Vec::new(),
             Error::Malformed { field, .. } => vec![self.well_formed(field)],
+            Error::NegativeStart(_) => {
+                let starts = self.slice_start.iter().flatten().zip(&self.slice_shape);
+                let starts = starts.map(|(&start, length)| length.map_or(start, |_| start.max(0)));
+                vec![AsyncCopy { slice_start: Some(starts.collect()), ..self.clone() }]
+            }
             Error::SmemLimit { bytes, limit } => {
                 let excess = bytes.div_ceil(limit.into());
                 let natural = self.with(|c| c.smem_shape = None);
@@ -133,6 +138,7 @@ impl AsyncCopy {
                     *length = length.map(|length| if length == 0 { size } else { length });
                 }
             }
+            "dtype" => c.dtype = Dtype::Uint(8),
             "slice_start" => c.slice_start = None,
             "tiling" => c.tiling = None,
             "transpose" => c.transpose = None,

@@ -153,7 +153,7 @@ rule_table! {
         "{target} has no tcgen05_mma. It needs a Blackwell GPU, such as b200.",
         "Only Blackwell has tcgen05 instructions. Hopper has wgmma.";
     Tcgen05LhsSpace => "tcgen05-lhs-space", ValueError,
-        "The lhs of a tcgen05_mma must be in SMEM or in TMEM.",
+        "LHS must be a TMEM/SMEM Ref.",
         "One thread issues the MMA, and the tensor core cannot read the other threads' registers.";
     LhsRows { acc: Sizes, lhs: Sizes } => "tcgen05-lhs-rows", ValueError,
         "Accumulator and LHS have incompatible shapes. Expected LHS to have shape (m, k) and \

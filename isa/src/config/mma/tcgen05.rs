@@ -48,7 +48,6 @@ impl Tcgen05Mma {
             _ => return Err(E::Tcgen05Target { target: target.name }),
         };
         let (operands, collective) = (&self.operands, self.collective);
-        require!(operands.lhs_memory_space != MemorySpace::Registers, E::Tcgen05LhsSpace);
         let lhs = operands.lhs(operands.k >> u32::from(self.sparse));
         let rhs = operands.rhs(operands.n >> u32::from(collective));
         lhs.check_sizes("lhs")?;
@@ -64,10 +63,11 @@ impl Tcgen05Mma {
         let acc_layout = in_tmem(self.acc_memory_space, acc, operands.acc_dtype, false)?;
         let lhs_layout =
             in_tmem(operands.lhs_memory_space, lhs.stored_shape(), lhs.dtype, self.lhs_packed)?;
-        let shared_lhs = lhs_layout.is_none().then_some(lhs);
+        let shared_lhs = (operands.lhs_memory_space == MemorySpace::Smem).then_some(lhs);
         check_declarations(shared_lhs, rhs)?;
         self.check_shapes(acc, lhs.shape, rhs.shape)?;
         let acc_layout = acc_layout.ok_or(E::AccumulatorSpace)?;
+        require!(operands.lhs_memory_space != MemorySpace::Registers, E::Tcgen05LhsSpace);
 
         let columns = acc_layout.allocated_columns()
             + lhs_layout.map_or(0, TmemLayout::allocated_columns)

@@ -40,7 +40,7 @@ impl Wgmma {
         );
         check_capacity(gpu, shared_lhs, rhs, 0)?;
         require!(
-            !matches!(self.acc_dtype, Dtype::Uint(_)),
+            !matches!(self.acc_dtype, Dtype::Uint(_) | Dtype::Bool),
             E::UnsignedAccumulator { acc: self.acc_dtype }
         );
 

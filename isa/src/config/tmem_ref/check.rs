@@ -26,9 +26,10 @@ impl TmemRef {
         let [start, size] = self.column_slice.unwrap_or([0, columns]);
         let shape = Sizes([rows, size]);
         let whole_tiles = start.is_multiple_of(tile[1]) && size.is_multiple_of(tile[1]);
-        require!(lane || whole_tiles, E::SliceLayout);
-        require!(start.is_multiple_of(tile[1]), E::SliceStart);
-        require!(size.is_multiple_of(tile[1]), E::PartialTile { shape, tile: Sizes(tile) });
+        if lane {
+            require!(start.is_multiple_of(tile[1]), E::SliceStart);
+            require!(whole_tiles, E::PartialTile { shape, tile: Sizes(tile) });
+        }
         match self.view {
             Some(View::Reshape) => {
                 return Err(E::ReshapedLoad { shape: Sizes([rows / 2, size * 2]) });
@@ -36,6 +37,7 @@ impl TmemRef {
             Some(_) => return Err(E::TransposedLoad),
             None => {}
         }
+        require!(whole_tiles, E::SliceLayout);
         // Under warpgroup semantics, the uses of the value choose its register layout.
         if lane && self.dtype.bits() < 16 {
             require!(layout.packing() > 1, E::UnpackedLoad { layout });
@@ -55,7 +57,7 @@ impl Check for TmemRef {
         let (layout, other) = (self.layout()?, self.other_layout()?);
         let mixed = other.is_some() && self.collective != self.other_collective;
         require!(!(mixed && self.aliased), E::AliasCollective);
-        let reordered_or_loaded = self.view.is_some() || self.access == Some(Access::AsyncLoad);
+        let reordered_or_loaded = self.view.is_some() || self.access.is_some();
         let is_used = reordered_or_loaded || self.sliced || self.column_slice.is_some();
         require!(self.shape.len() == 2 || !is_used, E::Batch { shape: Sizes(self.shape.clone()) });
         if let Some([start, size]) = self.column_slice {

@@ -22,7 +22,7 @@ rule_table! {
         "{target} has no tensor memory (TMEM). It needs a Blackwell GPU, such as b200.",
         "Tensor memory came with Blackwell's tensor core.";
     ElementWidth { dtype: Dtype } => "tmem-element-width", ValueError,
-        "TMEM cannot hold {dtype}: the width of its elements must divide 32 bits.",
+        "TMEM cannot hold {dtype}: the width of its elements must divide 32 bits, and only numbers are packed.",
         "A TMEM cell has 32 bits, and no element spans two cells.";
     PackingUnstated => "tmem-packing-unstated", ValueError,
         "dtypes narrower than 32-bit require either the packed argument or an explicit TMEM layout",

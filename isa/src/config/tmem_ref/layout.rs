@@ -55,7 +55,8 @@ impl TmemLayout {
         collective: bool,
     ) -> Result<TmemLayout, E> {
         let bits = u64::from(dtype.bits());
-        require!(bits.is_power_of_two() && bits <= 32, E::ElementWidth { dtype });
+        let packs_bits = dtype == Dtype::Bool && packed == Some(true);
+        require!(bits.is_power_of_two() && bits <= 32 && !packs_bits, E::ElementWidth { dtype });
         require!(packed.is_some() || bits == 32, E::PackingUnstated);
         let &[ref batch @ .., rows, columns] = shape else {
             return Err(E::Rank { shape: Sizes(shape.to_vec()) });

@@ -1,0 +1,6 @@
+"""Fuzzes a user's kernel over a space of configs. `docs/fuzz.md` is its manual."""
+
+from tilesim._fuzz.campaign import fuzz
+from tilesim._fuzz.report import FuzzCase, FuzzError, FuzzFailure, FuzzReport
+
+__all__ = ["FuzzCase", "FuzzError", "FuzzFailure", "FuzzReport", "fuzz"]
