@@ -109,6 +109,13 @@ impl Kernel {
         &self.launch
     }
 
+    pub(crate) fn sites(&self) -> &tilesim_isa::Sites {
+        match &self.program {
+            Program::Gpu(programs) => &programs[0].sites,
+            Program::Tpu(program, _) => &program.sites,
+        }
+    }
+
     /// Runs the kernel. `report` is filled in even if the run ends early.
     ///
     /// If [`Launch::devices`] run it together, `buffers` has the inputs of one device after the

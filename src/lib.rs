@@ -8,6 +8,8 @@
 
 #[doc(hidden)]
 pub mod cli;
+#[doc(hidden)]
+pub mod inspect;
 mod kernel;
 mod read;
 mod replace;

@@ -12,6 +12,15 @@ const MAX_SOURCE_BYTES: u64 = 16 << 20;
 /// The report of `finding`, which reads the source files that it names. A side whose line cannot
 /// be read is given by its place alone. `seed` is that of the run, if the kernel got to run.
 pub fn render(finding: &Finding, seed: Option<u64>) -> String {
+    render_over(finding, seed, read)
+}
+
+/// As [`render`], with the text of each file from `read`.
+pub(crate) fn render_over(
+    finding: &Finding,
+    seed: Option<u64>,
+    read: impl Fn(&str) -> Option<String>,
+) -> String {
     let level = match finding.severity {
         Severity::Warning => Level::WARNING,
         Severity::Error => Level::ERROR,
@@ -37,28 +46,33 @@ pub fn render(finding: &Finding, seed: Option<u64>) -> String {
         }
     }
 
-    if let (Some(buffer), Some(index)) = (&finding.buffer, &finding.index) {
-        notes.push(if buffer.contains(' ') {
-            format!("the element is {index:?} of {buffer}")
-        } else if index.is_empty() {
-            format!("the element is `{buffer}[...]`")
-        } else {
-            format!("the element is `{buffer}{index:?}`")
-        });
-    }
-    notes.extend(finding.notes.iter().cloned());
+    notes.extend(all_notes(finding));
     let notes = notes.into_iter().map(|note| Level::NOTE.message(note));
     let help = finding.help.as_ref().map(|help| Level::HELP.message(help));
     let replay = seed.map(|seed| Level::NOTE.message(format!("`seed={seed}` replays this run")));
     Renderer::plain().render(&[report.elements(notes.chain(help).chain(replay))])
 }
 
-fn label(Party { actor, action, .. }: &Party) -> String {
+/// The finding's element, and then its own notes.
+pub(crate) fn all_notes(finding: &Finding) -> impl Iterator<Item = String> {
+    let element = finding.buffer.as_ref().zip(finding.index.as_ref()).map(|(buffer, index)| {
+        if buffer.contains(' ') {
+            format!("the element is {index:?} of {buffer}")
+        } else if index.is_empty() {
+            format!("the element is `{buffer}[...]`")
+        } else {
+            format!("the element is `{buffer}{index:?}`")
+        }
+    });
+    element.into_iter().chain(finding.notes.iter().cloned())
+}
+
+pub(crate) fn label(Party { actor, action, .. }: &Party) -> String {
     if action.is_empty() { format!("in {actor}") } else { format!("{actor} {action}") }
 }
 
 /// Only a regular file: reading a pipe or a terminal could block.
-fn read(path: &str) -> Option<String> {
+pub(crate) fn read(path: &str) -> Option<String> {
     let file = fs::metadata(path).ok()?;
     (file.is_file() && file.len() <= MAX_SOURCE_BYTES).then(|| fs::read_to_string(path).ok())?
 }

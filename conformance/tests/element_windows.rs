@@ -23,7 +23,13 @@ fn function(first: i32, lanes: &[usize], ops: impl IntoIterator<Item = Op>) -> F
 fn window(size: u64, indexing: Indexing, is_input: bool) -> Window {
     Window {
         array_shape: vec![size],
-        block: Buffer { name: "x".into(), space: Space::Vmem, shape: vec![3], element_bits: 8 },
+        block: Buffer {
+            name: "x".into(),
+            space: Space::Vmem,
+            shape: vec![3],
+            element_bits: 8,
+            dtype: None,
+        },
         indexing,
         double_buffered: false,
         fetches: is_input,

@@ -27,6 +27,14 @@ pub enum Actor {
 }
 
 impl Actor {
+    /// Its device, if that is named, and what it is there.
+    pub fn split(&self) -> (Option<usize>, &Actor) {
+        match self {
+            Actor::OnDevice { device, actor } => (Some(*device), actor),
+            _ => (None, self),
+        }
+    }
+
     /// Names the device, unless that has been done.
     pub(crate) fn place_on(&mut self, device: usize) {
         if !matches!(self, Actor::OnDevice { .. }) {

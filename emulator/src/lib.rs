@@ -7,6 +7,7 @@ mod clock;
 mod finding;
 pub mod gpu;
 mod printed;
+pub mod probe;
 mod random;
 mod run;
 mod shadow;

@@ -1,11 +1,12 @@
 //! What goes into a run of either executor, and what comes out.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use serde::{Deserialize, Serialize};
 use tilesim_isa::{Site, Unsupported};
 
+use crate::probe::Probe;
 use crate::{Actor, Fault, Finding, Kind, Party, Severity};
 
 /// A launch's arrays: dense, row-major, little-endian, and packed if narrower than a byte.
@@ -19,7 +20,8 @@ pub struct Buffers<'a> {
 }
 
 /// What a finding does to a run that could go on. One that cannot, such as a deadlock, always stops.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Checks {
     #[default]
     Raise,
@@ -41,10 +43,19 @@ pub struct Options {
     pub resident_clusters: Option<std::num::NonZeroU32>,
     pub interrupt: Interrupt,
     pub progress: Progress,
+    #[doc(hidden)]
+    pub probe: Option<Arc<Probe>>,
+}
+
+impl Options {
+    pub(crate) fn ignores(&self, finding: &Finding) -> bool {
+        self.ignore.iter().any(|ignore| ignore.covers(finding))
+    }
 }
 
 /// Findings of one kind that have either of their sides on one line.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Ignore {
     pub kind: Kind,
     /// The file's path, or its last components.
@@ -54,9 +65,7 @@ pub struct Ignore {
 
 impl Ignore {
     fn covers(&self, finding: &Finding) -> bool {
-        let is_here = |party: &Party| {
-            party.site.line == self.line && Path::new(&party.site.file).ends_with(&self.file)
-        };
+        let is_here = |party: &Party| party.site.is_at(&self.file, self.line);
         finding.kind == self.kind && std::iter::once(&finding.at).chain(&finding.other).any(is_here)
     }
 }
@@ -125,11 +134,10 @@ pub struct Report {
 impl Report {
     /// Takes a finding after which the kernel could go on, and says whether it does.
     pub(crate) fn add(&mut self, finding: Finding, options: &Options) -> Result<(), Stop> {
-        if options.checks == Checks::Off
-            || options.ignore.iter().any(|ignore| ignore.covers(&finding))
-        {
+        if options.checks == Checks::Off || options.ignores(&finding) {
             return Ok(());
         }
+        options.probe.iter().for_each(|probe| probe.note_finding(&finding));
         if options.checks == Checks::Raise && finding.severity == Severity::Error {
             return Err(Stop::Finding(Box::new(finding)));
         }

@@ -93,6 +93,12 @@ impl Launch {
         self.communicates && self.compiler_params.contains_key("collective_id")
     }
 
+    /// Whether the kernel finds something in output number `output` when it starts.
+    pub fn starts_defined(&self, output: usize) -> bool {
+        self.aliases.iter().any(|pair| pair.1 == output)
+            || (self.has_barrier_semaphores() && output + 1 == self.outputs.len())
+    }
+
     /// The output that shares the memory of input number `input`.
     pub fn alias_of(&self, input: usize) -> Option<usize> {
         self.aliases.iter().find(|pair| pair.0 == input).map(|pair| pair.1)

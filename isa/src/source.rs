@@ -21,6 +21,11 @@ impl Site {
     pub fn is_known(&self) -> bool {
         !self.file.is_empty()
     }
+
+    /// `file` is a whole path, or its last components.
+    pub fn is_at(&self, file: &str, line: u32) -> bool {
+        self.line == line && std::path::Path::new(&self.file).ends_with(file)
+    }
 }
 
 impl fmt::Display for Site {
@@ -55,6 +60,10 @@ impl Sites {
     pub fn push(&mut self, site: Site) -> SiteId {
         self.0.push(site);
         SiteId(self.0.len() as u32 - 1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Site> {
+        self.0.iter()
     }
 }
 

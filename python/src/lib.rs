@@ -1,11 +1,11 @@
 //! The module `tilesim._native`: the Rust facade, with JSON for records and bytes for arrays.
 
 mod buffers;
+mod inspect;
 mod product;
 mod progress;
 
 use std::ffi::OsString;
-use std::num::NonZeroU32;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pyo3::buffer::PyBuffer;
@@ -13,7 +13,9 @@ use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 use tilesim::config::{ConfigFile, Syntax, Verdict};
-use tilesim::{Checks, Chip, Dtype, Error, Finding, Ignore, Report, Target};
+use tilesim::inspect::Settings;
+use tilesim::{Chip, Dtype, Error, Finding, Kind, Report, Target, render};
+use tilesim_emulator::probe::{Probe, Watch};
 
 pyo3::create_exception!(_native, Failure, PyException, "Holds the JSON of a failed lowering.");
 
@@ -83,34 +85,26 @@ impl Interrupt {
 }
 
 #[pyclass(frozen)]
-struct Options(tilesim::Options);
+struct Options {
+    settings: Settings,
+    watches: Vec<Watch>,
+}
 
 #[pymethods]
 impl Options {
-    /// Each of `ignore` is a kind, a file and a line.
+    /// Both are JSON.
     #[new]
-    fn new(
-        checks: &str,
-        strict: bool,
-        ignore: Vec<(String, String, u32)>,
-        seed: u64,
-        resident_clusters: Option<NonZeroU32>,
-    ) -> PyResult<Self> {
-        let mut options = tilesim::Options::default();
-        options.checks = match checks {
-            "raise" => Checks::Raise,
-            "warn" => Checks::Warn,
-            "off" => Checks::Off,
-            other => return Err(value_error(format!("unknown checks {other:?}"))),
-        };
-        options.strict = strict;
-        for (kind, file, line) in ignore {
-            options.ignore.push(Ignore { kind: kind.parse().map_err(value_error)?, file, line });
-        }
-        options.seed = seed;
-        options.resident_clusters = resident_clusters;
-        Ok(Options(options))
+    fn new(settings: &str, watches: &str) -> PyResult<Self> {
+        Ok(Options {
+            settings: serde_json::from_str(settings).map_err(value_error)?,
+            watches: serde_json::from_str(watches).map_err(value_error)?,
+        })
     }
+}
+
+#[pyfunction]
+fn check_kind(kind: &str) -> PyResult<()> {
+    kind.parse::<Kind>().map(drop).map_err(value_error)
 }
 
 #[pyclass(frozen)]
@@ -130,7 +124,8 @@ impl Kernel {
 
     /// Fails if the chip's compiler would refuse the kernel, and `options` make that an error.
     fn check(&self, options: &Options) -> PyResult<()> {
-        let verdict = guarded(None, || self.0.check(&options.0, &mut Report::default()));
+        let options = options.settings.options(Probe::default());
+        let verdict = guarded(None, || self.0.check(&options, &mut Report::default()));
         verdict.map_err(|failure| Failure::new_err(failure.to_string()))
     }
 
@@ -143,11 +138,12 @@ impl Kernel {
         options: &Options,
         interrupt: &Bound<'_, Interrupt>,
         device: Option<usize>,
+        on_hit: Py<PyAny>,
     ) -> PyResult<String> {
-        let mut options = options.0.clone();
+        let has_stops = !options.watches.is_empty();
+        let mut options = options.settings.options(inspect::probe(&options.watches, on_hit));
         let seed = Some(options.seed);
         options.interrupt = interrupt.get().0.clone();
-        options.progress = Default::default();
 
         let mut report = Report::default();
         let mut run = |buffers: tilesim::Buffers| match device {
@@ -155,12 +151,16 @@ impl Kernel {
             None => self.0.run(buffers, &options, &mut report),
         };
         let result = buffers::lend(&inputs, &outputs, |buffers| {
-            let shown = || progress::shown(self.0.launch(), &options.progress, || run(buffers));
+            // The line would overwrite a debugger's prompt.
+            let shown = || match has_stops {
+                true => run(buffers),
+                false => progress::shown(self.0.launch(), &options.progress, || run(buffers)),
+            };
             interrupt.py().detach(|| guarded(seed, shown))
         });
         let failure = result.map_err(value_error)?.err();
         let findings: Vec<_> =
-            report.findings.iter().map(|finding| finding_json(finding, seed)).collect();
+            report.findings.iter().map(|it| finding_json(it, seed, render(it, seed))).collect();
         let outcome =
             json!({ "findings": findings, "printed": report.printed, "failure": failure });
         Ok(outcome.to_string())
@@ -168,7 +168,7 @@ impl Kernel {
 
     /// The failure, as JSON, of a launch that only the `present` devices have reached.
     fn absence(&self, present: Vec<usize>, options: &Options) -> String {
-        error_json(&self.0.absence(&present), Some(options.0.seed)).to_string()
+        error_json(&self.0.absence(&present), Some(options.settings.seed)).to_string()
     }
 }
 
@@ -188,7 +188,7 @@ fn error_json(error: &Error, seed: Option<u64>) -> Value {
     let text = error.to_string();
     match error {
         Error::Finding(finding) => {
-            json!({ "type": "finding", "finding": finding_json(finding, seed) })
+            json!({ "type": "finding", "finding": finding_json(finding, seed, render(finding, seed)) })
         }
         Error::Unsupported(cause) => {
             json!({ "type": "unsupported", "text": text, "site": cause.site })
@@ -198,7 +198,7 @@ fn error_json(error: &Error, seed: Option<u64>) -> Value {
     }
 }
 
-fn finding_json(finding: &Finding, seed: Option<u64>) -> Value {
+fn finding_json(finding: &Finding, seed: Option<u64>, report: String) -> Value {
     let party = |party: &tilesim::Party| {
         let (site, actor) = (&party.site, party.actor.to_string());
         json!({ "file": site.file, "line": site.line, "where": actor, "action": party.action })
@@ -212,9 +212,9 @@ fn finding_json(finding: &Finding, seed: Option<u64>) -> Value {
         "buffer": finding.buffer,
         "index": finding.index,
         "notes": finding.notes,
-    "help": finding.help,
-    "seed": seed,
-    "report": tilesim::render(finding, seed),
+        "help": finding.help,
+        "seed": seed,
+        "report": report,
     })
 }
 
@@ -226,7 +226,9 @@ fn value_error(cause: impl ToString) -> PyErr {
 mod _native {
     #[pymodule_export]
     use super::{
-        Failure, Interrupt, Kernel, Options, check, command, describe_target, is_known_dtype,
+        Failure, Interrupt, Kernel, Options, check, check_kind, command, describe_target,
+        inspect::{Capture, Replay, Snapshot},
+        is_known_dtype,
         product::product,
     };
 }

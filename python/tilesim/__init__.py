@@ -10,25 +10,36 @@ if TYPE_CHECKING:
     from tilesim._check import Verdict, check
     from tilesim._findings import Finding, KernelError, KernelWarning, Party, Unsupported
     from tilesim._fuzz import FuzzCase, FuzzError, FuzzFailure, FuzzReport, fuzz
+    from tilesim._inspect import Inspection
     from tilesim._launch import Launch
+    from tilesim._memory import Barrier, Buffer, Memory
     from tilesim._run import Run, emulate
+    from tilesim._stops import Stop, Watch, at_line, on_write
 
 __all__ = [
+    "Barrier",
+    "Buffer",
     "Finding",
     "FuzzCase",
     "FuzzError",
     "FuzzFailure",
     "FuzzReport",
+    "Inspection",
     "KernelError",
     "KernelWarning",
     "Launch",
+    "Memory",
     "Party",
     "Run",
+    "Stop",
     "Unsupported",
     "Verdict",
+    "Watch",
+    "at_line",
     "check",
     "emulate",
     "fuzz",
+    "on_write",
 ]
 
 if not TYPE_CHECKING:
@@ -38,9 +49,10 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'tilesim' has no attribute {name!r}")
         import importlib
 
-        homes = ("_check", "_findings", "_launch", "_run", "_fuzz")
+        homes = ("_check", "_findings", "_launch", "_run", "_stops", "_memory", "_inspect", "_fuzz")
         modules = (vars(importlib.import_module(f"tilesim.{home}")) for home in homes)
-        globals()[name] = next(module[name] for module in modules if name in module)
+        found = (module[name] for module in modules if name in module)
+        globals()[name] = next(one for one in found if one.__module__.startswith("tilesim."))
         return globals()[name]
 
     def __dir__() -> list[str]:

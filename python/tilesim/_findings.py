@@ -1,11 +1,15 @@
 """What tilesim reports, built from the records of the native module."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from tilesim._launch import Site
+from tilesim._launch import Launch, Site
+
+if TYPE_CHECKING:
+    from tilesim._memory import Memory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +72,15 @@ class KernelError(Exception):
         self.kind = finding.kind
         self.file = finding.file
         self.line = finding.line
+        self.launch: Launch | None = None
+        """The launch that it ended; `None` if the kernel was refused before it ran."""
+
+    @functools.cached_property
+    def memory(self) -> "Memory":
+        """The buffers and barriers where the kernel stopped. The launch runs again for this."""
+        if self.launch is None:
+            raise AttributeError("the kernel was refused before it ran, so it has no memory")
+        return self.launch.inspect().memory
 
 
 class KernelWarning(UserWarning):

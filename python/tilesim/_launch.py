@@ -3,10 +3,14 @@
 import dataclasses
 import json
 import math
+import os
 from collections.abc import Buffer, Callable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tilesim import _native
+
+if TYPE_CHECKING:
+    from tilesim._inspect import Inspection
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +55,7 @@ class ElementLayout:
     element_bits: int
     tile: tuple[int, ...]
     swizzle: int
+    dtype: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +65,16 @@ class Scratch:
     start: int
     size: int
     layout: ElementLayout | None
+
+
+@dataclasses.dataclass
+class Kept:
+    """What it takes to repeat one run of a launch."""
+
+    settings: str = "{}"
+    device: int | None = None
+    buffers: tuple[list[bytes], list[bytes]] | None = None
+    """The inputs and the outputs of all devices that ran together, as they were at the start."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +95,25 @@ class Launch:
     communicates: bool
     """Whether the devices of the mesh reach one another, and so run together."""
     scratch: tuple[Scratch, ...]
+    _kept: Kept | None = dataclasses.field(default=None, repr=False, compare=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a capture, which `tilesim run` replays. It holds the inputs and some source."""
+        from tilesim._inspect import capture
+
+        capture(self).save(path)
+
+    def inspect(self) -> "Inspection":
+        """Runs it again, and keeps its memory and its timeline."""
+        from tilesim._inspect import Inspection
+
+        return Inspection(self)
+
+    def _starts_defined(self, output: int) -> bool:
+        """Whether the kernel finds something there: an aliased input, or barrier semaphores."""
+        lasts = self.communicates and "collective_id" in self.compiler_params
+        is_aliased = any(output == pair[1] for pair in self.aliases)
+        return is_aliased or (lasts and output == len(self.outputs) - 1)
 
     @property
     def devices(self) -> int:
@@ -88,7 +122,9 @@ class Launch:
 
     def to_json(self) -> str:
         """The form that the Rust crate's `Launch` deserialises."""
-        return json.dumps(dataclasses.asdict(self))
+        record = dataclasses.asdict(dataclasses.replace(self, _kept=None))
+        del record["_kept"]
+        return json.dumps(record)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +133,7 @@ class Share:
 
     inputs: Sequence[Buffer]
     outputs: Sequence[Buffer]
+    kept: Kept = dataclasses.field(default_factory=Kept)
 
 
 type Execute = Callable[[int | None, Share], None]

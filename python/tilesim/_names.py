@@ -75,7 +75,7 @@ class Names:
         for allocation in self._allocations:
             old = allocation.layout
             if old and (allocation.memory, allocation.start) == ("shared", start):
-                new = element_layout(shape, old.element_bits, transforms)
+                new = element_layout(shape, old.element_bits, old.dtype, transforms)
                 is_plain = not old.tile and old.swizzle == _NO_SWIZZLE
                 if old.shape == tuple(shape):
                     allocation.layout = new if is_plain or new == old else None
@@ -93,16 +93,18 @@ class Names:
 
 
 def shared_allocation(
-    start: int, shape: Sequence[int], bits: int, transforms: object
+    start: int, shape: Sequence[int], bits: int, dtype: str | None, transforms: object
 ) -> Allocation:
     """`transforms` is a tuple only if `shape` is the one that the user wrote."""
-    layout = element_layout(shape, bits, transforms) if isinstance(transforms, tuple) else None
+    layout = None
+    if isinstance(transforms, tuple):
+        layout = element_layout(shape, bits, dtype, transforms)
     may_be_union = layout is None and len(shape) == 1 and bits == 8
     return Allocation("shared", start, math.prod(shape) * bits // 8, layout, may_be_union)
 
 
 def element_layout(
-    shape: Sequence[int], bits: int, transforms: Iterable[Any] = ()
+    shape: Sequence[int], bits: int, dtype: str | None, transforms: Iterable[Any] = ()
 ) -> ElementLayout | None:
     """Understands one tiling and one swizzle, as Pallas's objects or as Mosaic's attributes."""
     tile: tuple[int, ...] = ()
@@ -114,4 +116,4 @@ def element_layout(
             swizzle = int(transform.swizzle)
         else:
             return None
-    return ElementLayout(tuple(shape), bits, tile, swizzle)
+    return ElementLayout(tuple(shape), bits, tile, swizzle, dtype)

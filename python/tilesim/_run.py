@@ -1,18 +1,17 @@
 """The `emulate` block: runs the kernels that JAX lowers, and keeps what they report."""
 
 import contextlib
+import dataclasses
 import functools
 import json
-import operator
-import os
-import re
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from types import TracebackType
-from typing import Literal, Self, SupportsIndex, get_args
+from typing import Literal, Self, get_args
 
 from tilesim import _native
+from tilesim._arguments import file_and_line, whole_number
 from tilesim._ctrl_c import CTRL_C, shield
 from tilesim._findings import (
     Finding,
@@ -24,7 +23,9 @@ from tilesim._findings import (
     unsupported,
 )
 from tilesim._float_mode import keeping_subnormals
+from tilesim._keeper import Keeper
 from tilesim._launch import Execute, Launch, Share, Target
+from tilesim._stops import Stops, Watch
 from tilesim._world import Meeting, World
 
 Checks = Literal["raise", "warn", "off"]
@@ -39,6 +40,9 @@ def emulate(
     strict: bool = False,
     ignore: Iterable[tuple[str, str]] = (),
     resident_clusters: int | None = None,
+    stops: Iterable[Watch] = (),
+    stop_at_nan: bool = False,
+    keep_inputs: bool | None = None,
 ) -> "Run":
     """Returns a context manager in which JAX's Mosaic kernels run on an emulated `target`.
 
@@ -50,6 +54,10 @@ def emulate(
       ignore: Findings to drop, such as `[("race", "kernel.py:12")]`: a kind, and the line of
         either side. The file is a whole path or its last components.
       resident_clusters: How many clusters a GPU holds at once; by default, as many as fit.
+      stops: Callbacks, from `at_line` and `on_write`.
+      stop_at_nan: Makes a finding of the first NaN or infinity that comes from finite inputs.
+      keep_inputs: Whether launches keep their inputs, for `save` and `inspect`. By default the
+        first 64 MiB are kept, and those of launches with findings.
     """
     if not isinstance(target, str):
         raise TypeError(f"target must be a name such as 'b200', not {target!r}")
@@ -61,42 +69,42 @@ def emulate(
         resident_clusters = whole_number("resident_clusters", resident_clusters, range(1, 2**32))
         if chip.family != "GPU":
             raise ValueError(f"resident_clusters is for GPUs, and {chip.name} is a {chip.family}")
-    if not isinstance(strict, bool):
-        raise TypeError(f"strict must be True or False, not {strict!r}")
+    switches = {"strict": strict, "stop_at_nan": stop_at_nan}
+    for name, value in (switches | {"keep_inputs": keep_inputs is None or keep_inputs}).items():
+        if not isinstance(value, bool):
+            raise TypeError(f"{name} must be True or False, not {value!r}")
     if isinstance(ignore, str) or not isinstance(ignore, Iterable):
         raise TypeError(f"ignore must be a list such as [{_IGNORE_EXAMPLE}], not {ignore!r}")
-    ignored = [_ignored(entry) for entry in ignore]
-    return Run(chip, _native.Options(checks, strict, ignored, seed, resident_clusters))
+    settings = {
+        "checks": checks,
+        "ignore": [_ignored(entry) for entry in ignore],
+        "seed": seed,
+        "resident_clusters": resident_clusters,
+    }
+    return Run(chip, json.dumps(settings | switches), Stops(stops, chip), keep_inputs)
 
 
-def _ignored(entry: object) -> tuple[str, str, int]:
+def _ignored(entry: object) -> dict[str, object]:
     match entry:
         case (str(kind), str(place)):
-            if not (parts := re.fullmatch(r"(.+):([1-9][0-9]{0,8})", place)):
-                raise ValueError(f"ignore needs a place such as 'kernel.py:12', not {place!r}")
-            file = os.path.normpath(parts[1])
-            return kind, os.path.abspath(file) if file.startswith("..") else file, int(parts[2])
+            file, line = file_and_line("ignore", place)
+            _native.check_kind(kind)
+            return {"kind": kind, "file": file, "line": line}
     raise TypeError(f"ignore must be a list of pairs such as {_IGNORE_EXAMPLE}, not of {entry!r}")
-
-
-def whole_number(name: str, value: object, allowed: range) -> int:
-    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if (number := operator.index(value)) not in allowed:
-        raise ValueError(f"{name} must be from {allowed[0]} to {allowed[-1]}, not {number}")
-    return number
 
 
 class Run:
     """One `emulate` block. JAX runs asynchronously, so its lists are complete once it has ended."""
 
-    def __init__(self, target: Target, options: _native.Options) -> None:
+    def __init__(self, target: Target, settings: str, stops: Stops, keeps: bool | None) -> None:
         self.target = target.name
         self.findings: list[Finding] = []
         self.launches: list[Launch] = []
         """One entry for each time that a kernel ran."""
         self._target = target
-        self._options = options
+        self._options = _native.Options(settings, stops.to_json())
+        self._stops = stops
+        self._keeper = Keeper(keeps, settings)
         self._kernels: dict[str, _native.Kernel] = {}
         self._errors: list[Exception] = []
         self._world = World(has_failed=lambda: bool(self._errors))
@@ -130,6 +138,9 @@ class Run:
             self._state = "ended"
             self._kernels.clear()
         self._report(raised)
+        if raised is None:
+            for complaint in self._stops.complaints():
+                warnings.warn(complaint, stacklevel=2)
 
     @shield
     def _settle(self, raised: BaseException | None) -> None:
@@ -169,7 +180,7 @@ class Run:
 
             error = self._read_failure(json.loads(str(failure)))
             raise (refusal(error.finding) if isinstance(error, KernelError) else error) from None
-        run = functools.partial(self._run, kernel)
+        run = functools.partial(self._run, kernel, launch)
         meeting = Meeting(launch.devices, run, functools.partial(self._give_up, kernel))
 
         def execute(device: int | None, share: Share) -> None:
@@ -177,7 +188,9 @@ class Run:
                 raise RuntimeError(
                     f"{launch.name} was compiled in a tilesim.emulate block that ended"
                 )
-            self.launches.append(launch)
+            kept = self._keeper.new(None if launch.communicates else device)
+            share = dataclasses.replace(share, kept=kept)
+            self.launches.append(dataclasses.replace(launch, _kept=kept))
             if device is None or not launch.communicates:
                 run([share], device)
             else:
@@ -190,12 +203,24 @@ class Run:
     def _run(
         self,
         kernel: _native.Kernel,
+        launch: Launch,
         shares: Sequence[Share],
         device: int | None = None,
     ) -> None:
         inputs = [buffer for share in shares for buffer in share.inputs]
         outputs = [buffer for share in shares for buffer in share.outputs]
-        outcome = json.loads(kernel.run(inputs, outputs, self._options, CTRL_C.interrupt, device))
+        raised: list[Exception] = []
+
+        def on_hit(hit: str, snapshot: _native.Snapshot) -> bool:
+            try:
+                self._stops.call(hit, snapshot, device)
+            except Exception as error:
+                raised.append(error)
+            return not raised
+
+        self._keeper.before_run(launch, shares)
+        interrupt, known = CTRL_C.interrupt, len(self.findings)
+        outcome = json.loads(kernel.run(inputs, outputs, self._options, interrupt, device, on_hit))
         if outcome["printed"]:
             # A device's runtime writes to the file descriptor, whatever `sys.stdout` is.
             sys.stdout.flush()
@@ -205,8 +230,13 @@ class Run:
             if not any(repeats(finding, earlier) for earlier in self.findings):
                 self.findings.append(finding)
                 self._unannounced.append(finding)
-        if outcome["failure"] is not None:
-            error = self._read_failure(outcome["failure"])
+        failure = outcome["failure"]
+        error = raised[0] if raised else failure and self._read_failure(failure)
+        if len(self.findings) > known:
+            self._keeper.after_finding(launch, shares)
+        if isinstance(error, KernelError):
+            error.launch = dataclasses.replace(launch, _kept=shares[0].kept)
+        if error is not None:
             if not isinstance(error, InterruptedError):
                 self._errors.append(error)
             raise error

@@ -61,7 +61,7 @@ class World:
             key = (array, launch.compiler_params["collective_id"], launch.devices, device)
             size = math.prod(array.shape) * np.dtype(array.dtype).itemsize
             outputs.append(self._lasting.setdefault(key, bytearray(size)))
-        return Share(share.inputs, outputs)
+        return dataclasses.replace(share, outputs=outputs)
 
     def attend(self, meeting: Meeting, device: int, share: Share) -> None:
         """Returns once the kernel has run on all devices. Its error is raised on each of them."""

@@ -2,16 +2,20 @@
 
 mod arrays;
 mod check;
+mod choice;
 mod conform;
+mod explain;
 mod fuzz;
 mod inputs;
 mod operations;
+mod replay;
 mod run;
 mod source;
 
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 
 use clap::{Parser, Subcommand};
 
@@ -26,15 +30,17 @@ struct Arguments {
     command: Command,
 }
 
-const STATUSES: &str = "Exit status: 0 all is well, 1 a config or case is at fault, \
+const STATUSES: &str = "Exit status: 0 all is well, 1 a kernel, config or case is at fault, \
                         2 bad usage or unreadable input, 3 unsupported.";
 
 #[derive(Subcommand)]
 enum Command {
     /// Says whether each config is legal, and if not, why and what would be
     Check(check::Arguments),
-    /// Runs one config on seeded inputs, or on arrays from files
+    /// Runs one config, or replays a captured launch
     Run(run::Arguments),
+    /// Draws a config's swizzle, TMEM layout or block schedule
+    Explain(explain::Arguments),
     /// Replays golden cases
     Conform(conform::Arguments),
     /// Draws configs, holds their runs against independent references, and shrinks failures
@@ -63,6 +69,10 @@ impl Stop {
     fn bad_input(cause: impl Display) -> Stop {
         Stop::Report(Status::BadInput, format!("error: {cause}"))
     }
+
+    fn cannot_write(path: &Path, cause: impl Display) -> Stop {
+        Stop::bad_input(format!("cannot write {}: {cause}", path.display()))
+    }
 }
 
 impl From<io::Error> for Stop {
@@ -85,6 +95,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, python: Option<OsStri
     let result = match command {
         Command::Check(arguments) => check::check(&arguments, out),
         Command::Run(arguments) => run::run(&arguments, out),
+        Command::Explain(arguments) => explain::explain(&arguments, out),
         Command::Conform(arguments) => conform::conform(&arguments, out),
         Command::Fuzz(arguments) => fuzz::fuzz(&arguments, python, out),
     };

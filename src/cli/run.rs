@@ -3,11 +3,10 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::check::{describe, locate};
 use super::inputs::Inputs;
 use super::source::Source;
-use super::{Status, Stop, arrays, operations};
-use crate::config::{Record, Verdict};
+use super::{Status, Stop, arrays, choice, operations, replay};
+use crate::inspect::{Capture, MAGIC};
 use crate::single::Tensor;
 use crate::{Dtype, Target};
 
@@ -15,8 +14,11 @@ use crate::{Dtype, Target};
 const SHOWN: usize = 4;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tilesim run matmul.toml --output out.npz
+  tilesim run bug.tilesim --show acc --page report.html")]
 pub struct Arguments {
-    /// One config in JSON or TOML; `-` is standard input
+    /// One config in JSON or TOML, or a capture; `-` is standard input
     file: PathBuf,
     /// Run the config with this `id`, if the file has several
     #[arg(long)]
@@ -24,25 +26,51 @@ pub struct Arguments {
     /// Use this target instead of the config's own
     #[arg(long)]
     target: Option<Target>,
-    /// Seeds the inputs that no file gives
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
-    /// Take inputs from a .npy, .npz or safetensors file; may be repeated
+    /// Seeds the inputs that no file gives, or picks a launch's schedule
+    #[arg(long)]
+    seed: Option<u64>,
+    /// Take a config's inputs from a .npy, .npz or safetensors file; may be repeated
     #[arg(long = "input", short, value_name = "[NAME=]FILE")]
     inputs: Vec<PathBuf>,
     /// Write the inputs and the results here
     #[arg(long, short, value_name = "OUT.npz")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    launch: replay::Arguments,
 }
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<Status, Stop> {
     let source = Source(&arguments.file);
-    let record = choose_record(source, arguments)?;
-    let (config, verdict) = (&record.config, Verdict::of(&record.config));
-    if !verdict.ok {
-        return Err(Stop::Report(Status::Fault, describe(&verdict, &record, source)));
+    let bytes = source.runnable().map_err(Stop::bad_input)?;
+    if !bytes.starts_with(MAGIC) {
+        return run_config(arguments, &bytes, out);
     }
-    let mut inputs = Inputs::open(&arguments.inputs, arguments.seed)?;
+    if arguments.id.is_some() || !arguments.inputs.is_empty() {
+        return Err(Stop::bad_input("--id and --input are for configs; a capture has its inputs"));
+    }
+    let mut capture =
+        Capture::read(&bytes).map_err(|cause| Stop::bad_input(format!("{source}: {cause}")))?;
+    drop(bytes);
+    if let Some(target) = arguments.target.filter(|&target| target != capture.launch.target) {
+        let own = capture.launch.target;
+        return Err(Stop::bad_input(format!(
+            "{source}: JAX lowered this for {own}, not for {target}"
+        )));
+    }
+    capture.settings.seed = arguments.seed.unwrap_or(capture.settings.seed);
+    replay::replay(capture, &arguments.launch, arguments.output.as_deref(), out)
+}
+
+fn run_config(arguments: &Arguments, bytes: &[u8], out: &mut impl Write) -> Result<Status, Stop> {
+    let source = Source(&arguments.file);
+    let file = source.configs_in(bytes);
+    let config = &choice::legal_config(source, &file, arguments.id.as_deref(), arguments.target)?;
+    if arguments.launch != replay::Arguments::default() {
+        return Err(Stop::bad_input(format!(
+            "{source} is a config, and some of these options are for launches; `tilesim explain` draws a config"
+        )));
+    }
+    let mut inputs = Inputs::open(&arguments.inputs, arguments.seed.unwrap_or_default())?;
     let results = operations::run(config, &mut inputs)?;
 
     let mut summary = vec![format!("{} on {}", config.operation.name(), config.target)];
@@ -57,36 +85,15 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<Status, Stop> 
     }
     summary.extend(results.notes);
     if let Some(path) = &arguments.output {
-        arrays::write_npz(path, &all).map_err(|cause| {
-            Stop::bad_input(format!("cannot write {}: {cause}", path.display()))
-        })?;
+        arrays::write_npz(path, &all).map_err(|cause| Stop::cannot_write(path, cause))?;
         summary.push(format!("wrote {}", path.display()));
     }
     writeln!(out, "{}", summary.join("\n"))?;
     Ok(Status::Well)
 }
 
-fn choose_record(source: Source, arguments: &Arguments) -> Result<Record, Stop> {
-    let file = source.configs().map_err(Stop::bad_input)?;
-    let mut records = file.records(arguments.target).filter(|record| {
-        let id = record.as_ref().map_or_else(|error| &error.id, |record| &record.config.id);
-        arguments.id.is_none() || *id == arguments.id
-    });
-    let id = arguments.id.as_deref().unwrap_or_default();
-    let first = records.next();
-    let first =
-        first.ok_or_else(|| Stop::bad_input(format!("{source}: no config has the id {id:?}")))?;
-    let located = |error| Stop::bad_input(locate(&error, source));
-    match (first.map_err(located)?, records.next().transpose().map_err(located)?) {
-        (only, None) => Ok(only),
-        (_, Some(Record { line, .. })) => Err(Stop::bad_input(format!(
-            "{source}:{line}: this is a second config; choose one with --id and an `id` of its own"
-        ))),
-    }
-}
-
 /// Such as `float32[64, 128] = 0.5, -1, 0.25, 0, ... (from -1 to 1)`.
-fn summarize(tensor: &Tensor) -> String {
+pub fn summarize(tensor: &Tensor) -> String {
     let show = |value: f64| match tensor.dtype() {
         Dtype::Float(_) if value != 0.0 && !(1e-3..1e6).contains(&value.abs()) => {
             format!("{value:.3e}")

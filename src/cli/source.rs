@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::config::{ConfigFile, Syntax};
+use crate::inspect::{MAGIC, MAX_MIB};
 
 const MAX_CONFIG_FILE_MIB: u64 = 256;
 
@@ -19,11 +20,24 @@ impl Source<'_> {
 
     /// The error names the file.
     pub fn bytes(self, limit_mib: u64) -> Result<Vec<u8>, String> {
+        self.bytes_up_to(|_| limit_mib)
+    }
+
+    /// Those of a capture, or of configs.
+    pub fn runnable(self) -> Result<Vec<u8>, String> {
+        self.bytes_up_to(|start| if start == MAGIC { MAX_MIB } else { MAX_CONFIG_FILE_MIB })
+    }
+
+    /// `limit_mib` gets the file's first bytes.
+    fn bytes_up_to(self, limit_mib: impl Fn(&[u8]) -> u64) -> Result<Vec<u8>, String> {
         let read = || {
-            let input: Box<dyn Read> =
+            let mut input: Box<dyn Read> =
                 if self.is_stdin() { Box::new(io::stdin()) } else { Box::new(File::open(self.0)?) };
             let mut bytes = Vec::new();
-            if input.take((limit_mib << 20) + 1).read_to_end(&mut bytes)? as u64 > limit_mib << 20 {
+            input.by_ref().take(MAGIC.len() as u64).read_to_end(&mut bytes)?;
+            let limit_mib = limit_mib(&bytes);
+            input.take(limit_mib << 20).read_to_end(&mut bytes)?;
+            if bytes.len() as u64 > limit_mib << 20 {
                 return Err(io::Error::other(format!("it is larger than {limit_mib} MiB")));
             }
             Ok(bytes)
@@ -32,13 +46,17 @@ impl Source<'_> {
     }
 
     pub fn configs(self) -> Result<ConfigFile, String> {
+        Ok(self.configs_in(&self.bytes(MAX_CONFIG_FILE_MIB)?))
+    }
+
+    pub fn configs_in(self, bytes: &[u8]) -> ConfigFile {
         let extension = self.0.extension().unwrap_or_default().to_ascii_lowercase();
         let syntax = match extension.to_str() {
             Some("toml") => Some(Syntax::Toml),
             Some("json" | "jsonl" | "ndjson") => Some(Syntax::Json),
             _ => None,
         };
-        Ok(ConfigFile::new(&self.bytes(MAX_CONFIG_FILE_MIB)?, syntax))
+        ConfigFile::new(bytes, syntax)
     }
 }
 

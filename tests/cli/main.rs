@@ -2,6 +2,7 @@
 
 mod check;
 mod conform;
+mod explain;
 mod fuzz;
 mod reading;
 mod run;

@@ -214,6 +214,9 @@ impl Step<'_, '_> {
     }
 
     fn tell_arrival(&mut self, barrier: Barrier, will_wait: bool, is_complete: bool) {
+        if let Some(probed) = self.memory.probed() {
+            probed.note_arrival(barrier, is_complete);
+        }
         self.tell(|order, warp| {
             order.arrive(warp, barrier, will_wait);
             if is_complete {

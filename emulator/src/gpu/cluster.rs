@@ -12,11 +12,13 @@ use super::mbarrier::Mbarriers;
 use super::memory::{ClusterMemory, Memory};
 use super::operand::Operands;
 use super::order::Order;
+use super::probed::Probed;
 use super::signals::HeldSignals;
 use super::step::Context;
 use super::warp::Warp;
 use super::{deadlock, launch_control};
 use crate::gpu::access::Access;
+use crate::probe::{Moment, Track};
 use crate::random::Random;
 use crate::{Checks, Report, Stop};
 
@@ -97,8 +99,10 @@ impl Cluster {
         let warps: Vec<Warp> = (0..blocks).flat_map(block).collect();
         let order = (options.checks != Checks::Off)
             .then(|| Order::new(blocks as usize, warps_per_block, options.strict));
+        let mut memory = ClusterMemory::new(program, warps.len(), order);
+        memory.probed = Probed::new(program, options, &warps);
         Cluster {
-            memory: ClusterMemory::new(program, warps.len(), order),
+            memory,
             units: Units {
                 mbarriers: Mbarriers::default(),
                 barriers: Barriers::new(blocks as usize, warps_per_block),
@@ -133,6 +137,7 @@ impl Cluster {
             self.report_conflicts(grid, outside.report)?;
             self.report_unwritten_values(grid, outside.report)?;
             let moved = moved?;
+            self.show_probe(grid.program, None);
             if self.warps.iter().all(Warp::has_exited) {
                 return self.check_exit(grid.program).map(|()| Turn::Finished);
             }
@@ -241,6 +246,29 @@ impl Cluster {
     /// `None` if checks are off.
     pub fn order(&mut self) -> Option<&mut Order> {
         self.memory.order.as_mut()
+    }
+
+    /// Lets a probe keep what there is to see of a turn that has ended so, or has not yet ended.
+    pub fn show_probe(&self, program: &Program, turn: Option<Result<Turn, &Stop>>) {
+        let Some(probed) = &self.memory.probed else { return };
+        let moment = match turn {
+            Some(Err(_)) => Some(Moment::Failure),
+            Some(Ok(Turn::Finished)) => Some(Moment::End),
+            _ => None,
+        };
+        let culprit = match turn {
+            Some(Err(Stop::Finding(finding))) => {
+                Track::of(&finding.at.actor).and_then(|it| it.block)
+            }
+            _ => None,
+        };
+        if moment == Some(Moment::Failure) {
+            probed.record_waiters(program, &self.warps);
+        }
+        let first = self.warps.iter().find(|warp| Some(warp.block_id) == culprit);
+        probed.probe.offer_memory(moment, || {
+            self.memory.snapshot(program, &self.units.mbarriers, first.map_or(0, |warp| warp.block))
+        });
     }
 
     fn check_exit(&self, program: &Program) -> Result<(), Stop> {

@@ -85,7 +85,10 @@ fn run_in_parallel(
     let mut backlogs: Vec<Backlog> = backlogs.collect();
     while !residents.is_empty() {
         let version = global.version();
-        take_turns_in_parallel(&mut residents, &mut backlogs, global);
+        match grids[0].options.probe {
+            Some(_) => take_turns_here(&mut residents, &mut backlogs, global),
+            None => take_turns_in_parallel(&mut residents, &mut backlogs, global),
+        }
         residents.iter_mut().try_for_each(|it| it.publish(grids, global, order, report))?;
         check_progress(&residents, &backlogs, global, version)?;
         let pairs = residents.into_iter().zip(backlogs);
@@ -127,8 +130,10 @@ pub(super) fn check_progress(
     }
     let mut residents: Vec<&Resident> = residents.iter().collect();
     residents.sort_by_key(|resident| resident.id());
-    let stuck: Vec<_> = residents.into_iter().filter_map(Resident::stuck).collect();
-    Err(deadlock::report(&stuck, global, backlogs.iter().map(Backlog::remaining).sum()))
+    let stuck: Vec<_> = residents.iter().filter_map(|resident| resident.stuck()).collect();
+    let stop = deadlock::report(&stuck, global, backlogs.iter().map(Backlog::remaining).sum());
+    residents.iter().for_each(|resident| resident.show_failure(&stop));
+    Err(stop)
 }
 
 /// The first failure in the order of the clusters is reported, so those after it can give up.
@@ -141,4 +146,13 @@ fn take_turns_in_parallel(residents: &mut [Resident], backlogs: &mut [Backlog], 
             first_failure.fetch_min(position, Ordering::Relaxed);
         }
     });
+}
+
+fn take_turns_here(residents: &mut [Resident], backlogs: &mut [Backlog], global: &Global) {
+    for (resident, backlog) in residents.iter_mut().zip(backlogs) {
+        resident.take_turn(global, backlog, &|| false);
+        if resident.last_turn.is_err() {
+            break;
+        }
+    }
 }

@@ -47,6 +47,16 @@ impl Mbarriers {
         self.states.get(&(at.block, at.offset)).copied()
     }
 
+    /// In the order of their addresses.
+    pub fn of_block(&self, block: usize) -> Vec<(SharedPointer, State)> {
+        let own = self.states.iter().filter(|(place, _)| place.0 == block);
+        let mut own: Vec<_> = own
+            .map(|(&(_, offset), &state)| (SharedPointer { block, offset, origin: None }, state))
+            .collect();
+        own.sort_by_key(|entry| entry.0.offset);
+        own
+    }
+
     fn set(&mut self, at: SharedPointer, state: Option<State>) {
         self.version += 1;
         match state {
@@ -220,6 +230,9 @@ impl Context<'_> {
         if let Some(order) = self.memory.order() {
             order.signal_mbarrier(by, at, new.phase != old.phase);
         }
+        if let Some(probed) = self.memory.probed() {
+            probed.note_signal(at, new.phase != old.phase);
+        }
         Ok(old.phase)
     }
 
@@ -244,5 +257,17 @@ pub(super) fn describe(program: &Program, at: SharedPointer) -> String {
             )
         }
         None => format!("the mbarrier at shared address {:#x}", at.offset),
+    }
+}
+
+/// As the kernel would write it, where that is known.
+pub(super) fn name(program: &Program, at: SharedPointer) -> String {
+    let around = program.shared_buffers.iter().filter(|buffer| {
+        at.offset.wrapping_sub(buffer.start) < buffer.bytes && !buffer.name.contains(' ')
+    });
+    match around.min_by_key(|buffer| buffer.bytes) {
+        Some(buffer) if buffer.bytes == 8 => buffer.name.clone(),
+        Some(buffer) => format!("{}[{}]", buffer.name, (at.offset - buffer.start) / 8),
+        None => format!("the mbarrier at {:#x}", at.offset),
     }
 }

@@ -8,7 +8,9 @@ use tilesim_isa::mma::{DEPTH_BYTES, Element};
 use tilesim_isa::number::{Float, sign_extend};
 
 use super::illegal;
+use super::probed::first_overflow;
 use super::step::{Flow, Step};
+use crate::tensor_core::{Operand, Side};
 use crate::{Fault, tensor_core};
 
 /// The elements of C or D in each lane.
@@ -42,7 +44,15 @@ impl Step<'_, '_> {
                 tile[cell(lane, element)] = (word >> (element % packing * 16)) & mask;
             }
         }
-        let tile = multiply(mma, &a, &b, tile);
+        let (before, tile) = (tile, multiply(mma, &a, &b, tile));
+        if let (true, Product::Step(arithmetic)) = (self.memory.stops_at_nan(), mma.product) {
+            let (mut rows, mut columns) = (Operand::default(), Operand::default());
+            rows.decode(Side::A, arithmetic.a, false, &a.map(bytes));
+            columns.decode(Side::B, arithmetic.b, false, &b.map(bytes));
+            let [before, after] = &[before, tile].map(|tile| tile.map(|cell| cell as u32));
+            let made = first_overflow(arithmetic.d, [&rows, &columns], [before, after], COLUMNS);
+            self.memory.note_overflow(made);
+        }
         for (index, &reg) in mma.d.iter().enumerate() {
             let words = std::array::from_fn(|lane| {
                 let part = |part| tile[cell(lane, index * packing + part)] << (part * 16);
@@ -76,9 +86,6 @@ fn multiply(mma: &MmaSync, a: &[Line; ROWS], b: &[Line; COLUMNS], c: Tile) -> Ti
     let pairs = |cell: usize| a[cell / COLUMNS][..depth].iter().zip(&b[cell % COLUMNS]);
     match mma.product {
         Product::Step(arithmetic) => {
-            let bytes = |line: Line| -> [u8; DEPTH_BYTES] {
-                std::array::from_fn(|byte| (line[byte / 4] >> (8 * (byte % 4))) as u8)
-            };
             let mut tile = c.map(|cell| cell as u32);
             tensor_core::mma_sync(arithmetic, &a.map(bytes), &b.map(bytes), &mut tile);
             tile.map(u64::from)
@@ -101,4 +108,8 @@ fn multiply(mma: &MmaSync, a: &[Line; ROWS], b: &[Line; COLUMNS], c: Tile) -> Ti
             pairs(cell).fold(c[cell], |sum, (&a, &b)| fma.eval(a, b, sum))
         }),
     }
+}
+
+fn bytes(line: Line) -> [u8; DEPTH_BYTES] {
+    std::array::from_fn(|byte| (line[byte / 4] >> (8 * (byte % 4))) as u8)
 }

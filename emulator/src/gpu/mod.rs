@@ -21,6 +21,7 @@ mod mma_sync;
 mod operand;
 mod order;
 mod print;
+mod probed;
 mod registers;
 mod resident;
 mod signals;
@@ -44,6 +45,7 @@ pub fn run(
     report: &mut Report,
 ) -> Result<(), Stop> {
     programs.iter().try_for_each(limits::check)?;
+    options.probe.iter().for_each(|probe| probe.begin(&programs[0].sites));
     grid::run(programs, memory::Global::new(&programs[0], buffers), options, report)
 }
 

@@ -47,6 +47,10 @@ impl<'a> Resident<'a> {
         Some(self.cluster.as_ref()?.stuck(self.grid.program))
     }
 
+    pub fn show_failure(&self, stop: &Stop) {
+        self.cluster.iter().for_each(|it| it.show_probe(self.grid.program, Some(Err(stop))));
+    }
+
     /// Gives a finished cluster's place to the next one. Returns whether the place is still in use.
     pub fn stays_or_is_replaced(&mut self, backlog: &mut Backlog) -> bool {
         self.last_turn != Ok(Turn::Finished)
@@ -119,6 +123,7 @@ impl<'a> Resident<'a> {
 
     /// `cancelled` counts the clusters whose work it has taken over.
     fn end_turn(&mut self, cluster: Box<Cluster>, cancelled: usize) {
+        cluster.show_probe(self.grid.program, Some(self.last_turn.as_ref().copied()));
         let finished = u64::from(self.last_turn == Ok(Turn::Finished));
         self.grid.options.progress.advance(finished + cancelled as u64);
         let goes_on =

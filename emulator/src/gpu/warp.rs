@@ -99,6 +99,7 @@ impl Warp {
         context: &mut Context,
     ) -> Result<(Flow, u32), Stop> {
         let (program, actor, start) = (context.program, self.actor(), path.pc);
+        let is_probed = context.memory.probed().is_some();
         let mut step = Step::new(
             context,
             &mut self.registers,
@@ -131,7 +132,14 @@ impl Warp {
                 if is_slow && path.pc != start {
                     return Ok((Flow::Yield, active));
                 }
-                match step.execute(instruction, active) {
+                if is_probed {
+                    step.before_probed(instruction, active)?;
+                }
+                let ended = step.execute(instruction, active);
+                if is_probed {
+                    step.after_probed(instruction.site, &ended)?;
+                }
+                match ended {
                     Ok(Flow::Next) => step.retire(path.pc, instruction),
                     Ok(Flow::Polled(wait)) => path.wait = Some(wait),
                     Ok(flow) => return Ok((flow, active)),

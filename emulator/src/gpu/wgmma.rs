@@ -17,7 +17,8 @@ use super::registers::{Registers, WriteMask};
 use super::step::{Context, Flow, Step, Wait};
 use crate::Fault;
 use crate::gpu::access::Route;
-use crate::tensor_core::{Side, multiply_accumulate};
+use crate::gpu::probed::multiply_watched;
+use crate::tensor_core::Side;
 
 const WARPGROUP_THREADS: u32 = 128;
 
@@ -66,14 +67,11 @@ impl Step<'_, '_> {
             gather_accumulator(self.registers, mma, &mut tile);
         }
         let Context { memory, units: Units { operands, .. }, .. } = &mut **self;
+        let watches = memory.stops_at_nan();
         let b = operands.kept_b.fetch(memory, access, &b)?;
-        multiply_accumulate(
-            mma.arithmetic,
-            &operands.a.operand,
-            &b.operand,
-            &mut tile,
-            mma.n as usize,
-        );
+        let sides = [&operands.a.operand, &b.operand];
+        let made = multiply_watched(watches, mma.arithmetic, sides, &mut tile, mma.n as usize);
+        memory.note_overflow(made);
         let undefined = b.undefined.clone();
         self.follow_wgmma(mma, &undefined, accumulates);
         if !mma.chain.to_next {

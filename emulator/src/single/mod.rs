@@ -20,8 +20,8 @@ pub use mma::{
     MmaInputs, tcgen05_mma, tcgen05_mma_inputs, tcgen05_mma_unchecked, wgmma, wgmma_inputs,
 };
 pub use pipeline::{
-    BlockPipeline, BlockSpecResult, Blocks, Event, PipelineResult, Window, block_spec,
-    block_spec_inputs, tpu_pipeline, tpu_pipeline_inputs,
+    BlockPipeline, BlockSpecResult, Blocks, Event, PipelineResult, Walk, Window, block_spec,
+    block_spec_inputs, schedule, tpu_pipeline, tpu_pipeline_inputs,
 };
 pub use script::Script;
 pub use splat_store::{SplatStoreResult, splat_store, splat_store_inputs};

@@ -2,7 +2,7 @@
 
 use fearless_simd::{Level, dispatch, f32x16, i16x32, i32x16, prelude::*};
 use tilesim_isa::mma::{DEPTH_BYTES, Element};
-use tilesim_isa::number::Float;
+use tilesim_isa::number::{Float, low_mask};
 
 use super::format::{Format, SPECIAL};
 use super::reference::{ABSENT, Line};
@@ -92,6 +92,26 @@ impl Operand {
             _ => self.fill_from_runs::<4>(bytes),
         });
         self.unpack(Level::new());
+    }
+
+    /// How many rows of A or columns of B it has.
+    pub fn lines(&self) -> usize {
+        self.count
+    }
+
+    pub fn is_finite(&self, line: usize) -> bool {
+        let format = match self.element {
+            Element::Float(format) => format,
+            Element::Tf32 => Float::F32,
+            Element::S8 | Element::U8 => return true,
+        };
+        let width = 8 * self.element.bytes();
+        self.words[line / LANES].iter().all(|words| {
+            let word = u64::from(words.0[line % LANES] as u32);
+            let mut fields =
+                (0..32).step_by(width).map(|at| (word >> at) & low_mask(format.bits()));
+            fields.all(|bits| format.decode(bits).is_finite())
+        })
     }
 
     fn reset(&mut self, side: Side, element: Element, packed: bool, negate: bool, count: usize) {

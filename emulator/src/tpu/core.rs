@@ -77,13 +77,18 @@ impl<'p> Core<'p> {
                     semaphores
                 }
                 Parameter::Whole { operand, buffer } => {
-                    memory.operand(device, *operand, buffer, &buffer.shape)
+                    let array = memory.operand(device, *operand, buffer, &buffer.shape);
+                    memory.show(|probed| probed.add_operand(core, array.allocation, buffer));
+                    array
                 }
                 Parameter::Scratch(buffer) => memory.allocate(core, buffer)?,
                 Parameter::Block { operand, window, index_map } => {
                     let array =
                         memory.operand(device, *operand, &window.block, &window.array_shape);
                     self.pipeline.add_window(memory, window, array)?;
+                    for buffer in self.pipeline.newest_buffers() {
+                        memory.show(|probed| probed.set_spare(buffer.allocation, true));
+                    }
                     if is_exposed {
                         self.pipeline.newest_buffers().for_each(|buffer| memory.expose(buffer));
                     }
@@ -156,6 +161,7 @@ impl<'p> Core<'p> {
         memory.check(|checker| checker.switch_to(self.context.core));
         loop {
             self.context.poll()?;
+            memory.show(|probed| probed.switch_to(self.context.core));
             if !self.body.is_suspended() {
                 let ports = &mut self.ports;
                 let index_map =
@@ -169,6 +175,9 @@ impl<'p> Core<'p> {
                 }
                 for (port, block) in self.ports.iter().zip(self.pipeline.blocks()) {
                     self.body.bind(port.parameter, block);
+                }
+                if memory.probed.is_some() {
+                    memory.enter_probed_step(&self.pipeline)?;
                 }
             }
             match self.body.run(memory, self.pipeline.step())? {
@@ -212,6 +221,13 @@ impl<'p> Core<'p> {
             });
         }
         Some(self.context.stop(fault, wait.site, self.pipeline.step()))
+    }
+
+    /// For a run that ends early.
+    pub fn show_wait(&self, memory: &mut Memory) {
+        if let Some(wait) = self.body.wait() {
+            memory.show(|probed| probed.record_stuck(self.context.core, wait));
+        }
     }
 
     /// What the core is doing, for a finding about another.

@@ -41,6 +41,9 @@ pub(super) fn start(memory: &mut Memory, core: u32, transfer: Transfer) -> Resul
     for semaphore in send_semaphore.into_iter().chain([semaphore]) {
         memory.add_to_count(semaphore, amount)?;
     }
+    if memory.probed.is_some() {
+        memory.record_dma(core, &Transfer { source, target, ..transfer });
+    }
     memory.check_dma(&Transfer { source, target, ..transfer });
     copy(memory, Access { actor: core, proxy: Proxy::Async, site }, source, target)
 }
@@ -68,6 +71,7 @@ pub(super) fn signal(
     amount: i64,
 ) -> Result<(), Fault> {
     memory.add_to_count(semaphore, amount)?;
+    memory.show(|probed| probed.record_signal(site, semaphore, amount));
     memory.check(|checker| checker.signal(site, semaphore, amount));
     Ok(())
 }
@@ -77,6 +81,7 @@ pub(super) fn try_wait(memory: &mut Memory, semaphore: &View, amount: i64) -> Re
     let passes = memory.count(semaphore)? >= amount;
     if passes {
         memory.add_to_count(semaphore, -amount)?;
+        memory.show(|probed| probed.record_wait(semaphore, amount));
         memory.check(|checker| checker.wait(semaphore, amount));
     }
     Ok(passes)

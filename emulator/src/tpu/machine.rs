@@ -91,7 +91,14 @@ impl<'p> Machine<'p> {
         while let Some(instruction) = self.function.code.get(at) {
             self.context.poll()?;
             memory.check(|checker| self.marks.before(checker, instruction, &self.tiles));
+            let is_probed = memory.probed.is_some();
+            if is_probed {
+                memory.before_probed(instruction, &self.tiles, step)?;
+            }
             let flow = self.execute(at, instruction, memory, step);
+            if is_probed {
+                memory.after_probed(instruction, &self.tiles, &self.references, step)?;
+            }
             // An undefined address is the cause of whatever fault it leads to.
             memory.verdict()?;
             match flow {

@@ -11,6 +11,7 @@ use super::check::Checker;
 use super::dma::Transfer;
 use super::fields::{copy, gather, scatter};
 use super::parts::Isolation;
+use super::probed::Probed;
 use super::topology::Topology;
 use super::view::View;
 use crate::{Access, AccessKind, Buffers, Fault, Kind, Proxy, Stop};
@@ -92,6 +93,7 @@ pub(super) struct Memory<'a> {
     pub checker: Option<Checker<'a>>,
     /// Present if other parts of the grid run at the same time, in memories of their own.
     pub isolation: Option<Isolation<'a>>,
+    pub probed: Option<Box<Probed>>,
 }
 
 impl<'a> Memory<'a> {
@@ -130,6 +132,7 @@ impl<'a> Memory<'a> {
             in_use: FxHashMap::default(),
             checker: None,
             isolation: None,
+            probed: None,
         }
     }
 
@@ -152,6 +155,19 @@ impl<'a> Memory<'a> {
         if let Some(checker) = &mut self.checker {
             event(checker);
         }
+    }
+
+    /// Tells the probe, if there is one.
+    #[inline]
+    pub fn show(&mut self, event: impl FnOnce(&mut Probed)) {
+        if let Some(probed) = &mut self.probed {
+            event(probed);
+        }
+    }
+
+    /// For a probe, which is no party to the run.
+    pub fn peek(&self, id: AllocationId) -> &[u8] {
+        self.allocations[id.0].bytes()
     }
 
     /// Ends the run if the checker has found a reason to.
@@ -230,7 +246,7 @@ impl<'a> Memory<'a> {
 
     /// Semaphores start at zero, and everything else poisoned.
     pub fn allocate_scoped(&mut self, core: u32, buffer: &Buffer) -> Result<View, Fault> {
-        let Buffer { name, space, shape, element_bits } = buffer;
+        let Buffer { name, space, shape, element_bits, .. } = buffer;
         let (capacity, holder) = match space {
             Space::Vmem => (self.chip.vmem_bytes, "a core has"),
             Space::Smem => (self.chip.smem_bytes, "a core has"),
@@ -264,6 +280,7 @@ impl<'a> Memory<'a> {
             Space::Smem | Space::Semaphore => View::dense(id, shape, *element_bits),
         };
         self.check(|checker| checker.allocate(&view, buffer));
+        self.show(|probed| probed.allocate(core, id, buffer));
         Ok(view)
     }
 
@@ -274,6 +291,7 @@ impl<'a> Memory<'a> {
         }
         allocation.storage = Storage::Private(Cow::Borrowed(&[]));
         self.released.push(view.allocation);
+        self.show(|probed| probed.release(view.allocation));
     }
 
     /// Makes a whole allocation unwritten again, unless another core may have written ahead.
@@ -283,6 +301,7 @@ impl<'a> Memory<'a> {
         }
         self.allocations[view.allocation.0].bytes_mut().fill(POISON);
         self.check(|checker| checker.forget(view));
+        self.show(|probed| probed.forget(view.allocation));
     }
 
     /// Overwrites the elements of `view` with values that nobody wrote.
@@ -322,6 +341,9 @@ impl<'a> Memory<'a> {
         self.version += u64::from(kind == AccessKind::Write);
         let route = if access.proxy == Proxy::Async { "a DMA's" } else { "a" };
         self.check_bounds(view, mask, format_args!("{route} {kind}"))?;
+        if kind == AccessKind::Write {
+            self.show(|probed| probed.note_write(access.site, view, mask));
+        }
         self.isolation.as_mut().map_or(Ok(()), |part| part.admit(access, kind, view, mask))
     }
 

@@ -14,6 +14,7 @@ mod mxu;
 mod parts;
 mod pipeline;
 mod print;
+mod probed;
 mod scheduler;
 mod topology;
 mod view;
@@ -29,7 +30,9 @@ use self::check::Checker;
 use self::core::Core;
 use self::grid::Grid;
 use self::memory::Memory;
+use self::probed::Probed;
 use self::topology::Topology;
+use crate::probe::Moment;
 use crate::{Actor, Buffers, Checks, Fault, Interrupt, Options, Progress, Report, Stop, printed};
 
 /// Runs `program` on these devices of its mesh: either all, or one that reaches no other.
@@ -43,6 +46,10 @@ pub fn run(
     options: &Options,
     report: &mut Report,
 ) -> Result<(), Stop> {
+    if let Some(probe) = &options.probe {
+        probe.begin(&program.sites);
+        return run_here(program, chip, devices, buffers, options, report);
+    }
     // On a thread of the pool, a matmul shares out its work without putting itself to sleep.
     rayon::scope(|_| run_here(program, chip, devices, buffers, options, report))
 }
@@ -67,16 +74,20 @@ fn run_here(
     for grid in &grids {
         options.progress.expect(grid.sizes.iter().fold(1, |all, &size| size.saturating_mul(all)));
     }
-    if parts::attempt(program, chip, topology, &grids[0], &mut buffers, options)? {
+    if options.probe.is_none()
+        && parts::attempt(program, chip, topology, &grids[0], &mut buffers, options)?
+    {
         return Ok(());
     }
     let mut memory = Memory::new(chip, topology, buffers, &program.aliases);
+    memory.probed = Probed::new(program, topology, options);
     if options.checks != Checks::Off {
         let mut checker = Checker::new(program, topology, &grids, options, report);
         (0..topology.devices).for_each(|at| add_operands(&mut checker, program, &mut memory, at));
         memory.checker = Some(checker);
     }
     let result = run_cores(program, &grids, options, &mut memory);
+    memory.offer_to_probe(Some(if result.is_ok() { Moment::End } else { Moment::Failure }));
     let printed = std::mem::take(&mut memory.printed);
     drop(memory);
     printed::append(&mut report.printed, &printed);

@@ -113,6 +113,14 @@ impl<'p> Pipeline<'p> {
         self.windows.iter().map(|stream| &stream.stages[stream.active].buffer)
     }
 
+    /// For each window: its buffers, which of them the body sees, and the block in that one.
+    pub fn slots(&self) -> impl Iterator<Item = (Vec<AllocationId>, usize, &[i64])> {
+        self.windows.iter().map(|stream| {
+            let buffers = stream.stages.iter().map(|stage| stage.buffer.allocation);
+            (buffers.collect(), stream.active, stream.index.as_deref().unwrap_or_default())
+        })
+    }
+
     /// Ends the present step and readies the next, or returns false when all is written back.
     ///
     /// `index_map` gives a window's block index at a step. It is asked one step ahead.

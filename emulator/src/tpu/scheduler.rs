@@ -31,7 +31,8 @@ pub(super) fn run(cores: &mut [Core], memory: &mut Memory, seed: u64) -> Result<
 }
 
 /// Adds what the other cores were doing when the run stopped, if they have to do with each other.
-fn with_the_others(mut stop: Stop, cores: &[Core], culprit: usize, memory: &Memory) -> Stop {
+fn with_the_others(mut stop: Stop, cores: &[Core], culprit: usize, memory: &mut Memory) -> Stop {
+    cores.iter().for_each(|core| core.show_wait(memory));
     if let Stop::Finding(finding) = &mut stop {
         let others = cores.iter().enumerate().filter(|other| other.0 != culprit);
         finding.notes.extend(others.filter_map(|(_, core)| core.describe(memory)));

@@ -20,8 +20,9 @@ mod synchronization;
 mod tests;
 mod types;
 
+use tilesim_isa::number::Dtype;
 use tilesim_isa::target::Tpu;
-use tilesim_isa::tpu::Program;
+use tilesim_isa::tpu::{Operand, Parameter, Program};
 
 pub use self::refusals::Refusal;
 use crate::mlir::Module;
@@ -32,7 +33,28 @@ type Lowered<T = ()> = Result<T, Error>;
 /// The program, and the reasons why `chip`'s compiler would refuse it.
 pub fn lower(launch: &Launch, chip: &Tpu) -> Result<(Program, Vec<Refusal>), Error> {
     let module = Module::parse(&launch.module, &launch.call_site)?;
-    let program = signature::program(launch, &module)?;
+    let mut program = signature::program(launch, &module)?;
+    program.parameters.iter_mut().for_each(|parameter| restore_signedness(launch, parameter));
     let refusals = refusals::find(&module, &program, chip);
     Ok((program, refusals))
+}
+
+/// The module's integers have no sign, but the launch's arrays do.
+fn restore_signedness(launch: &Launch, parameter: &mut Parameter) {
+    let (operand, buffer) = match parameter {
+        Parameter::Scalars { operand, buffer } | Parameter::Whole { operand, buffer } => {
+            (*operand, buffer)
+        }
+        Parameter::Block { operand, window, .. } => (*operand, &mut window.block),
+        Parameter::Semaphores { .. } | Parameter::Scratch(_) => return,
+    };
+    let array = match operand {
+        Operand::Input(input) => launch.inputs.get(input),
+        Operand::Output(output) => launch.outputs.get(output),
+    };
+    if let Some(Dtype::Uint(bits)) = array.map(|array| array.dtype)
+        && buffer.dtype == Some(Dtype::Int(bits))
+    {
+        buffer.dtype = Some(Dtype::Uint(bits));
+    }
 }

@@ -1,7 +1,7 @@
 //! The types that a TPU's registers and memories hold.
 
 use tilesim_isa::SiteId;
-use tilesim_isa::number::{Float, sign_extend};
+use tilesim_isa::number::{Dtype, Float, sign_extend};
 use tilesim_isa::tpu::{Buffer, Dimension, Space, Unary};
 
 use super::Lowered;
@@ -176,6 +176,11 @@ pub(super) fn buffer(module: &Module, value: Value, name: &str, site: SiteId) ->
         space: ty.space,
         shape: ty.static_shape().ok_or_else(dynamic)?,
         element_bits: ty.element_bits(),
+        dtype: ty.element.and_then(|element| match element {
+            Element::BOOL => None,
+            Element::Int(bits) => Some(Dtype::Int(bits as u8)),
+            Element::Float(format) => Some(Dtype::Float(format)),
+        }),
     })
 }
 

@@ -80,7 +80,8 @@ pub struct SharedBuffer {
     pub layout: Option<ElementLayout>,
 }
 
-/// A part of tensor memory that the kernel has a name for. It serves only to word findings.
+/// A part of tensor memory that the kernel has a name for. It serves only to word findings and
+/// to show its contents.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TmemBuffer {
     pub name: String,

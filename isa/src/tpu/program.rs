@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Function, Op};
+use crate::number::Dtype;
 use crate::{SiteId, Sites};
 
 #[derive(Clone, Debug)]
@@ -104,6 +105,8 @@ pub struct Buffer {
     pub space: Space,
     pub shape: Vec<u64>,
     pub element_bits: u32,
+    /// Only for showing its contents. Absent for semaphores and masks.
+    pub dtype: Option<Dtype>,
 }
 
 impl Buffer {
@@ -112,7 +115,7 @@ impl Buffer {
 
     pub fn semaphore(name: String) -> Buffer {
         let element_bits = Buffer::SEMAPHORE_BITS;
-        Buffer { name, space: Space::Semaphore, shape: Vec::new(), element_bits }
+        Buffer { name, space: Space::Semaphore, shape: Vec::new(), element_bits, dtype: None }
     }
 
     /// Without tile padding, and saturating.

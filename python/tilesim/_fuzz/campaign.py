@@ -14,12 +14,13 @@ import time
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, cast
 
+from tilesim._arguments import whole_number
 from tilesim._fuzz import sandbox
 from tilesim._fuzz.report import FAILING, FuzzCase, FuzzError, FuzzFailure, FuzzReport, Outcome
 from tilesim._fuzz.space import Config, Product, Space, label
 from tilesim._fuzz.store import REPLAY_VARIABLE, Store, current_test, read_case
 from tilesim._fuzz.trial import BROKEN, End, Job
-from tilesim._run import emulate, whole_number
+from tilesim._run import emulate
 
 _USUAL_CASES = 100
 _TIMED_STRATEGY_CASES = 2000

@@ -1,15 +1,19 @@
 """Finds the user's names for a kernel's buffers, which its module lacks."""
 
 import contextlib
+import dataclasses
 import inspect
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
 
 import jax
 
+from tilesim import _native
 from tilesim._jax.lines import Source, argument_names, current_source
 from tilesim._jax.private import gpu_dialect, gpu_launch, gpu_lowering, helpers, ir, tpu_lowering
+from tilesim._launch import ElementLayout
 from tilesim._names import Allocation, Names, element_layout, shared_allocation
 
 _GPU_KERNEL_WRAPPER = ("jax._src.pallas.mosaic_gpu.core", "kernel_body")
@@ -84,7 +88,8 @@ def _lower_gpu_jaxpr_with_names(
 @contextlib.contextmanager
 def _noted_scratch_view(module: Any, struct: Any, **options: Any) -> Iterator[Any]:
     start, bits = module.smem_used_bytes, jax.dtypes.itemsize_bits(struct.dtype)
-    allocation = shared_allocation(start, struct.shape, bits, options.get("transforms"))
+    transforms = options.get("transforms")
+    allocation = shared_allocation(start, struct.shape, bits, _dtype(struct), transforms)
     with _scratch_view(module, struct, **options) as ref, _names().scope(ref, allocation):
         yield ref
 
@@ -95,15 +100,32 @@ def _noted_tmem(module: Any, struct: Any, **options: Any) -> Iterator[Any]:
     with _alloc_tmem(module, struct, **options) as ref:
         # Pallas allocates once, so its columns count from the first.
         allocation = Allocation("tensor", start, module.tmem_used_cols - start)
-        packing = options["layout"].vector_length
-        if (
-            options.get("transforms") == ()
-            and options["layout"] == gpu_lowering.tcgen05.tmem_default_layout(packing)
-            and struct.shape == (gpu_lowering.tcgen05.TMEM_ROWS, allocation.size * packing)
-        ):
-            allocation.layout = element_layout(struct.shape, 32 // packing)
+        if options.get("transforms") == ():
+            allocation.layout = _tmem_layout(struct, options["layout"], allocation.size)
         with _names().scope(ref, allocation):
             yield ref
+
+
+def _tmem_layout(struct: Any, layout: Any, size: int) -> ElementLayout | None:
+    """A matrix of 64 rows lies as tiles of half its columns, which follow one another in lanes."""
+    tcgen05, packing = gpu_lowering.tcgen05, layout.vector_length
+    if len(struct.shape) != 2 or math.prod(struct.shape) != tcgen05.TMEM_ROWS * size * packing:
+        return None
+    dense, columns = element_layout(struct.shape, 32 // packing, _dtype(struct)), struct.shape[1]
+    if dense is None or layout == tcgen05.tmem_default_layout(packing):
+        return dense
+    for rows, folded in (
+        (16, tcgen05.tmem_half_lane_layout),
+        (64, tcgen05.tmem_m64_collective_layout),
+    ):
+        with contextlib.suppress(ValueError):
+            if struct.shape[0] == 64 and layout == folded(columns, packing):
+                return dataclasses.replace(dense, tile=(rows, columns // 2))
+    return None
+
+
+def _dtype(struct: Any) -> str | None:
+    return str(struct.dtype) if _native.is_known_dtype(str(struct.dtype)) else None
 
 
 @contextlib.contextmanager
@@ -114,7 +136,7 @@ def _noted_barrier(module: Any, barrier: Any) -> Iterator[Any]:
         while op is not None and (start := _view_start(op)) is None:
             op = _definition(op.operands[0]) if len(op.operands) else None
         if op is not None and start is not None:
-            allocation = shared_allocation(start, (barrier.num_barriers,), 64, ())
+            allocation = shared_allocation(start, (barrier.num_barriers,), 64, None, ())
             stack.enter_context(_names().scope(ref, allocation))
         yield ref
 

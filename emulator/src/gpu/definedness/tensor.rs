@@ -57,6 +57,15 @@ impl Definedness {
         cells[indices(&columns)].fill(unwritten);
     }
 
+    /// For any cell, allocated or not.
+    pub fn defined_bytes(&self, block: usize, lane: u32, column: u32) -> [bool; 4] {
+        let TensorMarks { undefined, cells } = &self.tensor[block];
+        match undefined.get(column as usize).is_some_and(|lanes| lanes >> lane & 1 != 0) {
+            true => cells[column as usize][lane as usize].map(Mark::is_defined),
+            false => [true; 4],
+        }
+    }
+
     fn read_cell(&mut self, by: Access, block: usize, lane: u32, column: u32) -> Cell {
         let marks = &self.tensor[block];
         if marks.undefined[column as usize] >> lane & 1 == 0 {

@@ -6,6 +6,7 @@ mod global;
 mod pointer;
 mod scattered;
 mod shared;
+mod snapshot;
 mod tensor;
 
 use std::ops::Range;
@@ -23,8 +24,11 @@ pub(super) use tensor::{Allocator, TMEM_STRIDE, tmem_element};
 use self::shared::SharedMemory;
 use self::tensor::TensorMemory;
 use super::definedness::Definedness;
+use super::mbarrier::Mbarriers;
 use super::order::Order;
+use super::probed::{Probed, Space as Written, Writers};
 use crate::gpu::access::Access;
+use crate::probe::Snapshot;
 use crate::{AccessKind, Fault, Kind};
 
 /// What memory holds before it is written: a NaN in every float format that has one.
@@ -43,6 +47,7 @@ pub(super) struct ClusterMemory {
     pub order: Option<Order>,
     /// `None` if checks are off.
     pub definedness: Option<Definedness>,
+    pub probed: Option<Box<Probed>>,
     /// The warp, buffer and bytes of the latest synchronising reads of global memory, one for each
     /// warp, which say what a spinning warp waits for.
     pub polls: Vec<(u32, usize, Range<usize>)>,
@@ -59,6 +64,7 @@ impl ClusterMemory {
             local: vec![POISON; warps * LANES * program.local_bytes as usize],
             version: 0,
             polls: Vec::new(),
+            probed: None,
             order,
         }
     }
@@ -103,6 +109,20 @@ impl<'a> Memory<'a> {
     #[inline]
     pub fn definedness(&mut self) -> Option<&mut Definedness> {
         self.own.definedness.as_mut()
+    }
+
+    #[inline]
+    pub fn probed(&mut self) -> Option<&mut Probed> {
+        self.own.probed.as_deref_mut()
+    }
+
+    #[inline]
+    pub fn stops_at_nan(&self) -> bool {
+        self.own.probed.as_ref().is_some_and(|probed| probed.probe.stops_at_nan)
+    }
+
+    pub fn snapshot(&self, mbarriers: &Mbarriers, first: usize) -> Snapshot {
+        self.own.snapshot(self.program, mbarriers, first)
     }
 
     #[inline]
@@ -167,6 +187,9 @@ impl<'a> Memory<'a> {
                 self.unpublished.write(self.global, buffer, range.start, bytes)
             }
             Pointer::Shared(SharedPointer { block, .. }) => {
+                if let Some(probed) = self.probed() {
+                    probed.writers.note(block, Written::Shared, range.clone(), access.site);
+                }
                 self.own.shared[block].write(range.clone(), bytes, self.own.version + 1)
             }
             Pointer::Local { .. } => overwrite(&mut self.own.local[range.clone()], bytes),
@@ -206,6 +229,12 @@ impl<'a> Memory<'a> {
         self.own.version += 1;
         if let Some(definedness) = self.definedness() {
             definedness.define_chunks(block, footprint);
+        }
+        if let Some(probed) = self.probed() {
+            for start in footprint.chunks().iter().map(|&chunk| chunk as usize) {
+                let chunk = start..start + Footprint::CHUNK;
+                probed.writers.note(block, Written::Shared, chunk, access.site);
+            }
         }
         Ok(self.own.shared[block].bytes_mut(footprint.span(), self.own.version))
     }
@@ -263,6 +292,12 @@ impl<'a> Memory<'a> {
             memory.check_bounds(kind, &lanes, columns)?;
             if let Some(order) = &mut self.own.order {
                 order.tmem(access, writes, block, lanes.clone(), columns.clone());
+            }
+            if let Some(probed) = self.own.probed.as_mut().filter(|_| writes) {
+                for start in lanes.clone().map(|lane| Writers::cell(lane, columns.start)) {
+                    let cells = start..start + columns.len();
+                    probed.writers.note(block, Written::Tensor, cells, access.site);
+                }
             }
         }
         Ok(memory.cells_from(lanes.start, parts.first().map_or(0, |columns| columns.start)))

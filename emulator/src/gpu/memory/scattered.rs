@@ -9,6 +9,7 @@ use tilesim_isa::gpu::{Address, LANES};
 use super::{Memory, Pointer, SharedPointer, shared};
 use crate::gpu::access::Access;
 use crate::gpu::members;
+use crate::gpu::probed::Space;
 use crate::gpu::registers::Lanes;
 use crate::{AccessKind, Fault};
 
@@ -125,6 +126,11 @@ impl Memory<'_> {
             }
         }
         own.version += u64::from(changed != 0);
+        if let Some(probed) = &mut own.probed {
+            for start in to.offsets(lanes).map(|offset| offset as usize) {
+                probed.writers.note(lowest.block, Space::Shared, start..start + bytes, access.site);
+            }
+        }
         for (lanes, changed) in [(changed, true), (lanes & !changed, false)] {
             if let Some(order) = own.order.as_mut().filter(|_| lanes != 0) {
                 order.shared_scattered(access, Some(changed), lowest, to.offsets(lanes), bytes);

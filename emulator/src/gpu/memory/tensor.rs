@@ -39,6 +39,11 @@ impl TensorMemory {
         Ok(())
     }
 
+    pub fn cell(&self, lane: u32, column: u32) -> u32 {
+        let cell = self.cells.get(lane as usize * TMEM_STRIDE + column as usize);
+        cell.copied().unwrap_or(u32::from_ne_bytes([POISON; 4]))
+    }
+
     pub fn cells_from(&mut self, lane: u32, column: u32) -> &mut [u32] {
         self.cells.resize(TMEM_LANES as usize * TMEM_STRIDE, u32::from_ne_bytes([POISON; 4]));
         &mut self.cells[lane as usize * TMEM_STRIDE + column as usize..]

@@ -15,8 +15,9 @@ use crate::gpu::access::{Access, Route};
 use crate::gpu::illegal;
 use crate::gpu::memory::TMEM_STRIDE;
 use crate::gpu::operand::Source;
+use crate::gpu::probed::multiply_watched;
 use crate::gpu::step::{Context, Step};
-use crate::tensor_core::{Side, multiply_accumulate};
+use crate::tensor_core::Side;
 use crate::{AccessKind, Fault};
 
 /// The columns of tensor memory that hold one instruction's depth of A.
@@ -117,9 +118,12 @@ impl Context<'_> {
         }
         let operands = &self.units.operands;
         let (a, b) = (&operands.a, &operands.b[band.b_half]);
+        let (watches, sides, mut made) =
+            (self.memory.stops_at_nan(), [&a.operand, &b.operand], None);
         issued.update(&mut self.memory, block, band, |cells| {
-            multiply_accumulate(issued.shape.arithmetic, &a.operand, &b.operand, cells, TMEM_STRIDE)
+            made = multiply_watched(watches, issued.shape.arithmetic, sides, cells, TMEM_STRIDE);
         })?;
+        self.memory.note_overflow(made);
         issued.follow(&mut self.memory, block, band, 0..band.rows, [&a.undefined, &b.undefined]);
         Ok(())
     }

@@ -45,7 +45,8 @@ fn multiply(
     let arithmetic = arithmetic(&signless(op), Unit::Wgmma)?;
     let packing = Packing { bits: op.lhs_dtype.bits(), padded: false };
     let mut image = Vec::new();
-    let (lhs_swizzle, rhs_swizzle) = (swizzle_of(super::stored_lhs_swizzle(op))?, swizzle_of(op.rhs_swizzle)?);
+    let (lhs_swizzle, rhs_swizzle) =
+        (swizzle_of(super::stored_lhs_swizzle(op))?, swizzle_of(op.rhs_swizzle)?);
     let b = Stored::append(&mut image, columns, op.rhs_transpose, rhs_swizzle, packing);
     let is_stored = op.lhs_memory_space != MemorySpace::Registers;
     let a =

@@ -71,10 +71,7 @@ pub fn block_spec(
             return Ok(BlockSpecResult { blocks, schedule, vmem_bytes: 0 });
         }
     };
-    let window = Window::squeezed(&block, |step| match spec.index_map {
-        IndexMap::Grid => step.to_vec(),
-        IndexMap::Zeros => vec![0; step.len()],
-    });
+    let window = Window::squeezed(&block, |step| block_index(spec.index_map, step));
     let pipeline = BlockPipeline { space, ..BlockPipeline::new(&grid).input(array, window) };
     let mut seen = Vec::new();
     let PipelineResult { schedule, vmem_bytes, .. } =
@@ -113,6 +110,56 @@ pub fn tpu_pipeline(
         space: Space::Vmem,
     };
     session::run(&pipeline, target, add_inputs)
+}
+
+/// The schedule of a config, without moving its data.
+///
+/// The check of the config that `windows` come from must have passed.
+pub fn schedule(
+    windows: &TpuPipeline,
+    walk: Walk,
+    target: Target,
+) -> Result<Vec<Event>, Failure<TpuPipelineError>> {
+    // An array with one element for each block has the same schedule.
+    let miniature = |operand: &Operand| Operand {
+        array_shape: block_counts(&operand.array_shape, &operand.block_shape),
+        block_shape: vec![Some(1); operand.block_shape.len()],
+        ..operand.clone()
+    };
+    let [inputs, outputs] =
+        [&windows.inputs, &windows.outputs].map(|all| all.iter().map(miniature).collect());
+    let config = TpuPipeline::new(inputs, outputs);
+    let mut arrays = Vec::new();
+    for input in &config.inputs {
+        check_elements(product(input.array_shape.iter().copied()))?;
+        arrays.push(Tensor::from_bits(input.dtype, ArrayD::zeros(dims(&input.array_shape))));
+    }
+    let (grid, index_maps) = match walk {
+        Walk::Diagonal => (vec![STEPS], config.operands().map(|(_, it)| diagonal(it)).collect()),
+        Walk::Blocks(map) => {
+            let grid = config.inputs.first().map(|input| input.array_shape.clone());
+            let index_map: super::IndexMap = Box::new(move |step| block_index(map, step));
+            (grid.unwrap_or_default(), vec![index_map])
+        }
+    };
+    let inputs = arrays.iter().collect();
+    let pipeline = BlockPipeline { grid, config, inputs, index_maps, space: Space::Smem };
+    Ok(session::run(&pipeline, target, |_| {})?.schedule)
+}
+
+#[derive(Clone, Copy)]
+pub enum Walk {
+    /// As [`block_spec`] walks its one window.
+    Blocks(IndexMap),
+    /// As [`tpu_pipeline`] does.
+    Diagonal,
+}
+
+fn block_index(map: IndexMap, step: &[i64]) -> Vec<i64> {
+    match map {
+        IndexMap::Grid => step.to_vec(),
+        IndexMap::Zeros => vec![0; step.len()],
+    }
 }
 
 fn block_counts(array: &[u64], block: &[Option<u64>]) -> Vec<u64> {

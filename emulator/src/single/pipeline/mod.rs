@@ -14,7 +14,8 @@ use tilesim_isa::number::Dtype;
 use tilesim_isa::tpu::Space;
 
 pub use configs::{
-    BlockSpecResult, block_spec, block_spec_inputs, tpu_pipeline, tpu_pipeline_inputs,
+    BlockSpecResult, Walk, block_spec, block_spec_inputs, schedule, tpu_pipeline,
+    tpu_pipeline_inputs,
 };
 
 use super::{Failure, Tensor};

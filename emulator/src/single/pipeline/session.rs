@@ -108,7 +108,13 @@ fn window(origin: Origin, operand: &Operand, space: Space) -> (tpu::Operand, tpu
     let (shape, element_bits) = (operand.block_sizes().collect(), operand.dtype.bits());
     let window = tpu::Window {
         array_shape: operand.array_shape.clone(),
-        block: Buffer { name: name(origin), space, shape, element_bits },
+        block: Buffer {
+            name: name(origin),
+            space,
+            shape,
+            element_bits,
+            dtype: Some(operand.dtype),
+        },
         indexing: Indexing::Blocked,
         double_buffered: operand.buffer_count == 2
             && !vmem::covers(&operand.array_shape, operand.block_sizes()),

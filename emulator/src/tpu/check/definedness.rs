@@ -8,6 +8,7 @@ use super::ranges::Ranges;
 use super::runs::for_each_run;
 use super::{Checker, Stamp, element};
 use crate::tpu::dma::Transfer;
+use crate::tpu::memory::AllocationId;
 use crate::tpu::view::View;
 use crate::{AccessKind, Fault, Kind, Severity};
 
@@ -89,6 +90,14 @@ impl Checker<'_> {
         let whole = 0..record.bits();
         record.marks.set(whole.clone(), self.origins.unwritten(&record.name));
         record.writers.set(whole, None);
+    }
+
+    /// Visits each stretch of an allocation with its first bit, and whether it is defined.
+    pub fn for_each_stretch(&self, id: AllocationId, mut visit: impl FnMut(u64, bool)) {
+        let record = &self.records[id.0];
+        record
+            .marks
+            .for_each(&(0..record.bits()), |bits, &mark| visit(bits.start, mark == DEFINED));
     }
 
     /// Makes a whole allocation defined.

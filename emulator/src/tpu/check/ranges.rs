@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// Each entry holds up to the next. The first is at 0, and no two neighbours are equal.
-pub(super) struct Ranges<T>(BTreeMap<u64, T>);
+pub(in crate::tpu) struct Ranges<T>(BTreeMap<u64, T>);
 
 impl<T: Clone + PartialEq + Default> Default for Ranges<T> {
     fn default() -> Self {

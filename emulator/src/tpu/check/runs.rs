@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::tpu::view::{Pieces, View};
 
 /// Neighbouring lanes, or one piece of each, that are also neighbours in memory.
-pub(super) struct Run {
+pub(in crate::tpu) struct Run {
     pub bits: Range<u64>,
     first_lane: usize,
     lane_bits: u64,
@@ -34,7 +34,7 @@ impl Run {
 }
 
 /// Visits the lanes that `mask` enables. They must be within the view's bounds.
-pub(super) fn for_each_run(view: &View, mask: Option<&[u32]>, mut visit: impl FnMut(&Run)) {
+pub(in crate::tpu) fn for_each_run(view: &View, mask: Option<&[u32]>, mut visit: impl FnMut(&Run)) {
     if mask.is_none()
         && let Some(bits) = view.dense_bits()
     {

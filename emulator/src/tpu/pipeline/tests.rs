@@ -19,6 +19,7 @@ fn window(array: [u64; 2], block: [u64; 2], buffers: u32, is_input: bool) -> Win
             space: Space::Vmem,
             shape: block.into(),
             element_bits: 8,
+            dtype: None,
         },
         indexing: Indexing::Blocked,
         double_buffered: buffers == 2,

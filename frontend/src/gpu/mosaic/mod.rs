@@ -95,14 +95,12 @@ fn global_buffers(launch: &Launch) -> Vec<GlobalBuffer> {
         shape: array.shape.clone(),
         starts_defined,
     };
-    let has_contents = |output| {
-        launch.aliases.iter().any(|pair| pair.1 == output)
-            || (launch.has_barrier_semaphores() && output + 1 == launch.outputs.len())
-    };
     let inputs =
         launch.inputs.iter().enumerate().map(|(at, array)| buffer("input", at, array, true));
     let outputs = launch.outputs.iter().enumerate();
-    inputs.chain(outputs.map(|(at, array)| buffer("output", at, array, has_contents(at)))).collect()
+    inputs
+        .chain(outputs.map(|(at, array)| buffer("output", at, array, launch.starts_defined(at))))
+        .collect()
 }
 
 fn tmem_buffers(launch: &Launch) -> Vec<TmemBuffer> {

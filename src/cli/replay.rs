@@ -1,0 +1,175 @@
+//! `tilesim run` on a whole launch.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use tilesim_emulator::probe::{Buffer, Probe, Snapshot};
+
+use super::run::summarize;
+use super::{Status, Stop, arrays, complain};
+use crate::inspect::{Capture, Replay};
+use crate::single::Tensor;
+use crate::{Array, Checks, Dtype, Error, Severity};
+
+type Named = Vec<(String, Tensor)>;
+
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Options for a launch")]
+#[group(skip)]
+pub struct Arguments {
+    /// What a finding does to a kernel that could go on
+    #[arg(long, value_parser = ["raise", "warn", "off"])]
+    checks: Option<String>,
+    /// Stop at the first NaN or infinity that is made from finite inputs
+    #[arg(long)]
+    stop_at_nan: bool,
+    /// Describe this buffer, barrier or semaphore as the run left it; may be repeated
+    #[arg(long, value_name = "NAME")]
+    show: Vec<String>,
+    /// Write the order of events as a Perfetto trace
+    #[arg(long, value_name = "OUT.json")]
+    timeline: Option<PathBuf>,
+    /// Write the report page
+    #[arg(long, value_name = "OUT.html")]
+    page: Option<PathBuf>,
+}
+
+pub fn replay(
+    mut capture: Capture,
+    arguments: &Arguments,
+    output: Option<&Path>,
+    out: &mut impl Write,
+) -> Result<Status, Stop> {
+    let Arguments { checks, stop_at_nan, show, timeline, page } = arguments;
+    capture.settings.stop_at_nan |= stop_at_nan;
+    capture.settings.checks = match checks.as_deref() {
+        None => capture.settings.checks,
+        Some("raise") => Checks::Raise,
+        Some("warn") => Checks::Warn,
+        Some(_) => Checks::Off,
+    };
+    let records = !show.is_empty() || timeline.is_some() || page.is_some();
+    let probe = if records { Probe::recording() } else { Probe::default() };
+    let replay = capture.replay(&capture.settings.options(probe));
+
+    write!(out, "{}", replay.report.printed)?;
+    out.flush()?;
+    let status = report(&replay);
+    writeln!(out, "{} on {}", capture.launch.name, capture.launch.target)?;
+    let mut all = Named::new();
+    if replay.failure.is_none() {
+        all = results(&capture, &replay, output.is_some())?;
+        for (name, tensor) in &all {
+            writeln!(out, "{name}: {}", summarize(tensor))?;
+        }
+    }
+    let nothing = Snapshot::default();
+    let memory = replay.history.memory.as_ref().map_or(&nothing, |kept| &*kept.1);
+    for name in show {
+        all.extend(describe(memory, name, out)?);
+    }
+    let mut save = |path: Option<&Path>, write: &dyn Fn(&Path) -> Result<(), String>| {
+        let Some(path) = path else { return Ok::<_, Stop>(()) };
+        write(path).map_err(|cause| Stop::cannot_write(path, cause))?;
+        Ok(writeln!(out, "wrote {}", path.display())?)
+    };
+    let output = output.filter(|_| !all.is_empty() || replay.failure.is_none());
+    save(output, &|path| arrays::write_npz(path, &all).map_err(|it| it.to_string()))?;
+    save(timeline.as_deref(), &|path| replay.save_timeline(path).map_err(|it| it.to_string()))?;
+    save(page.as_deref(), &|path| replay.save_page(path).map_err(|it| it.to_string()))?;
+    Ok(status)
+}
+
+fn report(replay: &Replay) -> Status {
+    replay.findings().for_each(|finding| complain(replay.render(finding)));
+    let status = match &replay.failure {
+        None | Some(Error::Finding(_)) => {
+            let is_faulty = replay.findings().any(|finding| finding.severity == Severity::Error);
+            return if is_faulty { Status::Fault } else { Status::Well };
+        }
+        Some(Error::Unsupported(_)) => Status::Unsupported,
+        Some(_) => Status::BadInput,
+    };
+    replay.failure.iter().for_each(|error| complain(format_args!("error: {error}")));
+    status
+}
+
+/// The outputs, after the inputs if those are wanted.
+fn results(capture: &Capture, replay: &Replay, with_inputs: bool) -> Result<Named, Stop> {
+    let (launch, mut all, mut elements) = (&capture.launch, Named::new(), 0);
+    let inputs = if with_inputs { &capture.inputs[..] } else { &[] };
+    for (role, arrays, buffers) in
+        [("input", &launch.inputs, inputs), ("output", &launch.outputs, &replay.outputs)]
+    {
+        for (at, mut bytes) in buffers.iter().enumerate() {
+            let (device, index) = (at / arrays.len(), at % arrays.len());
+            if let Some(output) = launch.alias_of(index).filter(|_| role == "input") {
+                bytes = &capture.outputs[device * launch.outputs.len() + output];
+            }
+            let Array { dtype, shape, .. } = &arrays[index];
+            elements += arrays::count_elements(shape).unwrap_or(arrays::MAX_ELEMENTS + 1);
+            match (elements > arrays::MAX_ELEMENTS, with_inputs) {
+                (true, true) => {
+                    let most = arrays::MAX_ELEMENTS;
+                    return Err(Stop::bad_input(format!(
+                        "--output can hold {most} elements, and the launch has more"
+                    )));
+                }
+                (true, false) => return Ok(all),
+                (false, _) => {}
+            }
+            let shape: Vec<_> = shape.iter().map(|&size| size as usize).collect();
+            let suffix =
+                if launch.devices() > 1 { format!("_device{device}") } else { String::new() };
+            all.extend(
+                Tensor::from_bytes(*dtype, &shape, bytes)
+                    .map(|it| (format!("{role}{index}{suffix}"), it)),
+            );
+        }
+    }
+    Ok(all)
+}
+
+/// Returns a buffer's arrays, for `--output`.
+fn describe(memory: &Snapshot, name: &str, out: &mut impl Write) -> Result<Named, Stop> {
+    if let Some(at) = memory.position(name) {
+        return describe_buffer(&memory.buffers[at], name, out);
+    }
+    let is_asked = |own: &str| own == name || own.split('[').next() == Some(name);
+    let mut barriers = memory.barriers.iter().filter(|barrier| is_asked(&barrier.name)).peekable();
+    if barriers.peek().is_none() {
+        return Err(Stop::bad_input(memory.missing(name)));
+    }
+    for barrier in barriers {
+        writeln!(out, "{} of {}: {}", barrier.name, barrier.owner, barrier.state())?;
+    }
+    Ok(Named::new())
+}
+
+fn describe_buffer(buffer: &Buffer, name: &str, out: &mut impl Write) -> Result<Named, Stop> {
+    let Buffer { name: label, space, owner, is_logical, .. } = buffer;
+    let values = buffer.tensor(buffer.dtype(), |element| element.bits);
+    let raw = if *is_logical { "" } else { ", raw" };
+    writeln!(out, "{label} ({space} of {owner}{raw}): {}", summarize(&values))?;
+    let mut counts = BTreeMap::<_, u64>::new();
+    for element in buffer.elements() {
+        let writer = element.writer.map(|site| (&site.file, site.line));
+        *counts.entry((writer, element.is_defined)).or_default() += 1;
+    }
+    for ((writer, is_defined), count) in counts {
+        let state = if is_defined { "" } else { " undefined" };
+        match writer {
+            Some((file, line)) => {
+                writeln!(out, "  {count}{state} elements last written at {file}:{line}")?
+            }
+            None => writeln!(out, "  {count}{state} elements never written")?,
+        }
+    }
+    let lines = buffer.tensor(Dtype::Uint(32), |it| it.writer.map_or(0, |site| site.line.into()));
+    Ok(vec![
+        (name.to_owned(), values),
+        (format!("{name}_defined"), buffer.tensor(Dtype::Bool, |it| it.is_defined.into())),
+        (format!("{name}_lines"), lines),
+    ])
+}

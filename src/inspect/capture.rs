@@ -1,0 +1,121 @@
+//! A launch with all that it takes to run it again.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tilesim_emulator::probe::{History, Probe};
+
+use super::sources::Sources;
+use crate::report::render_over;
+use crate::{Buffers, Checks, Error, Finding, Ignore, Kernel, Launch, Options, Report};
+
+/// The options that decide a run's outcome.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub checks: Checks,
+    pub strict: bool,
+    pub ignore: Vec<Ignore>,
+    pub seed: u64,
+    pub resident_clusters: Option<NonZeroU32>,
+    pub stop_at_nan: bool,
+}
+
+impl Settings {
+    /// The probe is left out if it has nothing to do.
+    pub fn options(&self, mut probe: Probe) -> Options {
+        let mut options = Options::default();
+        (options.checks, options.strict, options.seed) = (self.checks, self.strict, self.seed);
+        (options.ignore, options.resident_clusters) = (self.ignore.clone(), self.resident_clusters);
+        probe.stops_at_nan = self.stop_at_nan;
+        options.probe = probe.has_work().then(|| Arc::new(probe));
+        options
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Capture {
+    pub(super) version: u32,
+    pub launch: Launch,
+    pub settings: Settings,
+    /// The one of several devices that ran the launch on its own.
+    pub(super) device: Option<usize>,
+    pub(super) sources: Sources,
+    /// As [`Buffers`] has them. An aliased input is empty, and so is an output that starts unwritten.
+    #[serde(skip)]
+    pub(crate) inputs: Vec<Vec<u8>>,
+    #[serde(skip)]
+    pub(crate) outputs: Vec<Vec<u8>>,
+}
+
+pub struct Replay {
+    pub outputs: Vec<Vec<u8>>,
+    pub report: Report,
+    pub failure: Option<Error>,
+    /// Empty unless the options had a recording probe.
+    pub history: History,
+    pub(super) launch: Launch,
+    pub(super) seed: u64,
+    pub(super) sources: Sources,
+}
+
+impl Capture {
+    pub(super) const VERSION: u32 = 1;
+
+    /// `inputs` and `outputs` are as they were before the run. `read` gives a source file's text.
+    pub fn new(
+        launch: Launch,
+        settings: Settings,
+        device: Option<usize>,
+        [inputs, outputs]: [Vec<Vec<u8>>; 2],
+        read: impl FnMut(&str) -> Option<String>,
+    ) -> Capture {
+        let kernel = Kernel::lower(launch.clone());
+        let sites = kernel.iter().flat_map(|kernel| kernel.sites().iter());
+        let sources = Sources::around(sites.chain([&launch.call_site]), read);
+        Capture { version: Capture::VERSION, launch, settings, device, sources, inputs, outputs }
+    }
+
+    /// `options` are those of [`Settings::options`].
+    pub fn replay(&self, options: &Options) -> Replay {
+        let (mut outputs, mut report) = (self.outputs.clone(), Report::default());
+        for (bytes, array) in outputs.iter_mut().zip(self.launch.outputs.iter().cycle()) {
+            bytes.resize(array.dtype.bytes(&array.shape).unwrap_or_default() as usize, 0);
+        }
+        let buffers = Buffers {
+            inputs: self.inputs.iter().map(Vec::as_slice).collect(),
+            outputs: outputs.iter_mut().map(Vec::as_mut_slice).collect(),
+        };
+        let result = Kernel::lower(self.launch.clone()).and_then(|kernel| match self.device {
+            Some(device) => kernel.run_on(device, buffers, options, &mut report),
+            None => kernel.run(buffers, options, &mut report),
+        });
+        Replay {
+            outputs,
+            report,
+            failure: result.err(),
+            history: options.probe.as_ref().map(|probe| probe.take_history()).unwrap_or_default(),
+            launch: self.launch.clone(),
+            seed: options.seed,
+            sources: self.sources.clone(),
+        }
+    }
+}
+
+impl Replay {
+    /// The one that ended the run comes last.
+    pub fn findings(&self) -> impl DoubleEndedIterator<Item = &Finding> {
+        let last = match &self.failure {
+            Some(Error::Finding(finding)) => Some(&**finding),
+            _ => None,
+        };
+        self.report.findings.iter().chain(last)
+    }
+
+    /// A finding's report, over the source that the capture holds.
+    pub fn render(&self, finding: &Finding) -> String {
+        render_over(finding, Some(self.seed), |file| self.sources.text(file))
+    }
+}
