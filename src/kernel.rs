@@ -52,6 +52,10 @@ impl From<tilesim_frontend::Error> for Error {
                 }
                 fault.at(&site, Actor::Launch).into()
             }
+            tilesim_frontend::Error::Refused { cause, by, site } => {
+                let fault = Fault::new(Kind::IllegalInstruction, cause);
+                fault.with_note(format!("{by} would refuse this")).at(&site, Actor::Launch).into()
+            }
             other => Error::Invalid(other.to_string()),
         }
     }
@@ -79,6 +83,12 @@ impl Kernel {
         let (program, refusals) = match launch.target.chip {
             Chip::Gpu(chip) => {
                 (Program::Gpu(tilesim_frontend::gpu::lower(&launch, chip)?), Vec::new())
+            }
+            Chip::Tpu(_) if launch.ptx.is_some() => {
+                return Err(Error::Invalid(format!(
+                    "PTX runs on a GPU, and {} is none",
+                    launch.target
+                )));
             }
             Chip::Tpu(chip) => {
                 let (program, refusals) = tilesim_frontend::tpu::lower(&launch, chip)?;

@@ -4,6 +4,30 @@
 //! and [`Kernel::run`] executes it on plain byte buffers. What is wrong with it comes back as a
 //! [`Finding`], which serde can serialise and [`render`] lays out for people.
 //!
+//! A PTX kernel takes the same way, from [`Launch::of_ptx`]:
+//!
+//! ```
+//! use tilesim::{Buffers, Kernel, Launch, Options, Param, PtxCall, Report};
+//!
+//! let module = "
+//!     .version 8.0 .target sm_90 .address_size 64
+//!     .entry count(.param .u64 out) {
+//!         .reg .b32 thread; .reg .b64 place;
+//!         mov.u32 thread, %tid.x;
+//!         ld.param.u64 place, [out];
+//!         mad.wide.u32 place, thread, 1, place;
+//!         st.global.u8 [place], thread;
+//!     }";
+//! let call = PtxCall::new("count", &[1], &[4], vec![Param::buffer("out", "uint8".parse()?, &[4])]);
+//! let kernel = Kernel::lower(Launch::of_ptx("h100".parse()?, module.into(), call))?;
+//!
+//! let mut out = [0; 4];
+//! let buffers = Buffers { inputs: vec![], outputs: vec![&mut out] };
+//! kernel.run(buffers, &Options::default(), &mut Report::default())?;
+//! assert_eq!(out, [0, 1, 2, 3]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
 //! For one copy, MMA or block pipeline, [`config`] says whether it is legal and [`single`] runs it.
 
 #[doc(hidden)]
@@ -22,7 +46,9 @@ pub use tilesim_emulator::{
     Actor, Buffers, Checks, Finding, Ignore, Interrupt, Kind, Options, Party, Progress, Report,
     Severity,
 };
-pub use tilesim_frontend::{Array, Launch, MeshAxis, Scratch, ScratchMemory};
+pub use tilesim_frontend::{
+    Array, Launch, MeshAxis, Param, Pointer, PtxCall, Scratch, ScratchMemory, TensorMapParam,
+};
 pub use tilesim_isa::gpu::ElementLayout;
 pub use tilesim_isa::number::{Dtype, Float};
 pub use tilesim_isa::target::Chip;

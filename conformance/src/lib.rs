@@ -6,6 +6,7 @@ mod family;
 pub mod fuzz;
 pub mod generate;
 mod kernel;
+mod launch;
 mod mma;
 mod mma_sync;
 mod published;

@@ -25,6 +25,12 @@ pub fn run(path: &Path, mut report: impl FnMut(Case)) -> Result<(), ReadError> {
     for path in families {
         let is_lone = path.extension().is_some_and(|extension| extension == "npz");
         match family::name(&path) {
+            _ if path.extension().is_some_and(|extension| extension == "ptx") => report(Case {
+                outcome: crate::launch::replay(&path),
+                id: None,
+                line: 1,
+                file: path.clone(),
+            }),
             scalar::SAMPLES if is_lone => scalar::replay_samples(&path, &mut report),
             _ if is_lone => published::replay(&path, &mut report),
             name => family::replay(&path, replay_of(name).unwrap_or(other), &mut report),
@@ -75,6 +81,10 @@ fn find_families(
     fs::symlink_metadata(path).map_err(unreadable)?;
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("jsonl") => families.insert(path.into()),
+        Some("ptx") if path.with_extension("json").is_file() => families.insert(path.into()),
+        Some("json") if path.with_extension("ptx").is_file() => {
+            families.insert(path.with_extension("ptx"))
+        }
         Some("npz") if published::is_family(family::name(path)) => families.insert(path.into()),
         Some("npz") if family::name(path) == scalar::SAMPLES => families.insert(path.into()),
         // Arrays that have lost their lines must not go unnoticed.

@@ -41,6 +41,8 @@ pub struct Options {
     pub seed: u64,
     /// How many clusters a GPU holds at once, in place of the number that the target would.
     pub resident_clusters: Option<std::num::NonZeroU32>,
+    /// How many instructions a GPU's cluster, or one grid step of a TPU, may run. By default, 250 million.
+    pub step_limit: Option<std::num::NonZeroU64>,
     pub interrupt: Interrupt,
     pub progress: Progress,
     #[doc(hidden)]
@@ -48,6 +50,21 @@ pub struct Options {
 }
 
 impl Options {
+    pub(crate) fn step_limit(&self) -> u64 {
+        self.step_limit.map_or(250_000_000, u64::from)
+    }
+
+    /// `who` has reached the step limit.
+    pub(crate) fn overrun(&self, who: &str) -> Fault {
+        let message = format!(
+            "{who} has not ended within the step limit of {} instructions",
+            self.step_limit()
+        );
+        Fault::new(Kind::ResourceLimit, message).with_help(
+            "if this loop does end, raise `step_limit`, or `--step-limit` on the command line",
+        )
+    }
+
     pub(crate) fn ignores(&self, finding: &Finding) -> bool {
         self.ignore.iter().any(|ignore| ignore.covers(finding))
     }

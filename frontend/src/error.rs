@@ -14,6 +14,14 @@ pub enum Error {
     /// The module is well formed, but the driver would refuse one of its tensor maps.
     #[error("{cause}, at {site}")]
     TensorMap { cause: TensorMapError, site: Site },
+    #[error("{file}:{line}:{column}: malformed PTX: {cause}")]
+    Ptx { file: String, line: usize, column: usize, cause: String },
+    /// The call does not fit its PTX entry.
+    #[error("{0}")]
+    Call(String),
+    /// The PTX is well formed, but the assembler or the driver would not let it start.
+    #[error("{cause}, at {site}")]
+    Refused { cause: String, by: &'static str, site: Site },
     #[error(transparent)]
     Unsupported(#[from] Unsupported),
 }

@@ -7,13 +7,13 @@ use tilesim_isa::gpu::ElementLayout;
 use tilesim_isa::number::Dtype;
 use tilesim_isa::{Site, Target};
 
-/// What JAX would have handed to the device compiler.
+/// What JAX would have handed to the device compiler, or a PTX module with a call of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Launch {
     pub target: Target,
     pub name: String,
-    /// The Mosaic module in MLIR's generic form, with locations.
+    /// The Mosaic module in MLIR's generic form, with locations; or the PTX.
     pub module: String,
     /// The call's operands in order. On a TPU, dynamic grid bounds come first.
     pub inputs: Vec<Array>,
@@ -39,6 +39,9 @@ pub struct Launch {
     /// What findings call a GPU kernel's scratch buffers, which have no names in the module.
     #[serde(default)]
     pub scratch: Vec<Scratch>,
+    /// Present if the module is PTX. Its buffers are then the `outputs`, and there are no `inputs`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ptx: Option<crate::PtxCall>,
 }
 
 /// A dense, row-major operand or result.
@@ -95,7 +98,8 @@ impl Launch {
 
     /// Whether the kernel finds something in output number `output` when it starts.
     pub fn starts_defined(&self, output: usize) -> bool {
-        self.aliases.iter().any(|pair| pair.1 == output)
+        self.ptx.is_some()
+            || self.aliases.iter().any(|pair| pair.1 == output)
             || (self.has_barrier_semaphores() && output + 1 == self.outputs.len())
     }
 

@@ -7,7 +7,9 @@ pub mod gpu;
 mod launch;
 pub mod mlir;
 mod ptx;
+mod ptx_call;
 pub mod tpu;
 
 pub use error::Error;
 pub use launch::{Array, Launch, MeshAxis, Scratch, ScratchMemory};
+pub use ptx_call::{Param, Pointer, PtxCall, TensorMapParam};

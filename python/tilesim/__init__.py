@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tilesim._inspect import Inspection
     from tilesim._launch import Launch
     from tilesim._memory import Barrier, Buffer, Memory
+    from tilesim._ptx import TensorMap, run_ptx
     from tilesim._run import Run, emulate
     from tilesim._stops import Stop, Watch, at_line, on_write
 
@@ -32,6 +33,7 @@ __all__ = [
     "Party",
     "Run",
     "Stop",
+    "TensorMap",
     "Unsupported",
     "Verdict",
     "Watch",
@@ -40,6 +42,7 @@ __all__ = [
     "emulate",
     "fuzz",
     "on_write",
+    "run_ptx",
 ]
 
 if not TYPE_CHECKING:
@@ -49,7 +52,17 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'tilesim' has no attribute {name!r}")
         import importlib
 
-        homes = ("_check", "_findings", "_launch", "_run", "_stops", "_memory", "_inspect", "_fuzz")
+        homes = (
+            "_check",
+            "_findings",
+            "_launch",
+            "_run",
+            "_stops",
+            "_memory",
+            "_inspect",
+            "_ptx",
+            "_fuzz",
+        )
         modules = (vars(importlib.import_module(f"tilesim.{home}")) for home in homes)
         found = (module[name] for module in modules if name in module)
         globals()[name] = next(one for one in found if one.__module__.startswith("tilesim."))

@@ -84,7 +84,7 @@ class Launch:
     target: str
     name: str
     module: str = dataclasses.field(repr=False)
-    """The Mosaic module, in MLIR's generic form."""
+    """The Mosaic module, in MLIR's generic form; or the PTX."""
     inputs: tuple[Array, ...]
     outputs: tuple[Array, ...]
     aliases: tuple[tuple[int, int], ...]
@@ -95,6 +95,8 @@ class Launch:
     communicates: bool
     """Whether the devices of the mesh reach one another, and so run together."""
     scratch: tuple[Scratch, ...]
+    ptx: Mapping[str, Any] | None = None
+    """If the module is PTX: its entry, grid, block and parameters. Its buffers are the outputs."""
     _kept: Kept | None = dataclasses.field(default=None, repr=False, compare=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -113,7 +115,7 @@ class Launch:
         """Whether the kernel finds something there: an aliased input, or barrier semaphores."""
         lasts = self.communicates and "collective_id" in self.compiler_params
         is_aliased = any(output == pair[1] for pair in self.aliases)
-        return is_aliased or (lasts and output == len(self.outputs) - 1)
+        return self.ptx is not None or is_aliased or (lasts and output == len(self.outputs) - 1)
 
     @property
     def devices(self) -> int:

@@ -62,7 +62,8 @@ class Buffer:
     @property
     def lines(self) -> npt.NDArray[np.uint32]:
         """The number of the line that last wrote each element, or 0."""
-        return np.array([line for _, line in self._elements[1]], np.uint32)[self._field(2, "<u4")]
+        numbers = np.array([line for _, line in self._elements[1]], np.uint32)
+        return np.asarray(numbers[self._field(2, "<u4")])
 
     @property
     def raw(self) -> npt.NDArray[np.uint8]:

@@ -43,8 +43,9 @@ def emulate(
     stops: Iterable[Watch] = (),
     stop_at_nan: bool = False,
     keep_inputs: bool | None = None,
+    step_limit: int | None = None,
 ) -> "Run":
-    """Returns a context manager in which JAX's Mosaic kernels run on an emulated `target`.
+    """Returns a context manager in which Mosaic and Triton kernels run on an emulated `target`.
 
     Args:
       target: A chip, such as "h100", "b200" or "tpu-v5e", in any letter case.
@@ -58,6 +59,7 @@ def emulate(
       stop_at_nan: Makes a finding of the first NaN or infinity that comes from finite inputs.
       keep_inputs: Whether launches keep their inputs, for `save` and `inspect`. By default the
         first 64 MiB are kept, and those of launches with findings.
+      step_limit: How many instructions a cluster or a grid step may run; by default, 250 million.
     """
     if not isinstance(target, str):
         raise TypeError(f"target must be a name such as 'b200', not {target!r}")
@@ -69,6 +71,8 @@ def emulate(
         resident_clusters = whole_number("resident_clusters", resident_clusters, range(1, 2**32))
         if chip.family != "GPU":
             raise ValueError(f"resident_clusters is for GPUs, and {chip.name} is a {chip.family}")
+    if step_limit is not None:
+        step_limit = whole_number("step_limit", step_limit, range(1, 2**64))
     switches = {"strict": strict, "stop_at_nan": stop_at_nan}
     for name, value in (switches | {"keep_inputs": keep_inputs is None or keep_inputs}).items():
         if not isinstance(value, bool):
@@ -80,6 +84,7 @@ def emulate(
         "ignore": [_ignored(entry) for entry in ignore],
         "seed": seed,
         "resident_clusters": resident_clusters,
+        "step_limit": step_limit,
     }
     return Run(chip, json.dumps(settings | switches), Stops(stops, chip), keep_inputs)
 
@@ -114,12 +119,13 @@ class Run:
     def __enter__(self) -> Self:
         if self._state != "new":
             raise RuntimeError("this block has been entered before; call tilesim.emulate again")
-        from tilesim import _jax
+        from tilesim import _jax, _triton
 
         self._hook = _jax.Hook(self._target, self._prepare)
         with contextlib.ExitStack() as stack:
             stack.enter_context(CTRL_C.listening())
             stack.enter_context(self._hook.installed())
+            stack.enter_context(_triton.installed(self._target, self._launch_at_once))
             self._undo = stack.pop_all()
         self._state = "open"
         return self
@@ -163,6 +169,24 @@ class Run:
         if errors:
             raise errors[0].with_traceback(None)
 
+    def _launch_alone(self, launch: Launch, share: Share) -> None:
+        """The whole of a block that has one launch, and needs no hooks."""
+        self._state = "open"
+        try:
+            with CTRL_C.listening():
+                self._launch_at_once(launch, share)
+        finally:
+            self._state = "ended"
+        self._report(None)
+
+    def _launch_at_once(self, launch: Launch, share: Share) -> None:
+        """With no XLA in between, an error reaches the caller itself, and so only once."""
+        try:
+            self._prepare(launch)(None, share)
+        except Exception as error:
+            self._errors = [other for other in self._errors if other is not error]
+            raise
+
     def _prepare(self, launch: Launch) -> Execute:
         for array in launch.inputs + launch.outputs:
             if not _native.is_known_dtype(array.dtype):
@@ -170,9 +194,12 @@ class Run:
         record = launch.to_json()
         if (kernel := self._kernels.get(record)) is None:
             try:
-                kernel = self._kernels[record] = _native.Kernel(record)
+                kernel = _native.Kernel(record)
             except _native.Failure as failure:
                 raise self._read_failure(json.loads(str(failure))) from None
+        # A PTX launch holds its arguments' values, so there is no end to how many there are.
+        if launch.ptx is None:
+            self._kernels[record] = kernel
         try:
             kernel.check(self._options)
         except _native.Failure as failure:

@@ -128,7 +128,9 @@ class Stops:
     def call(self, hit: str, snapshot: _native.Snapshot, own_device: int | None) -> None:
         from tilesim._memory import Memory
 
-        record = {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(hit).items()}
+        record: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(hit).items()
+        }
         watch = self._watches[number := record.pop("watch")]
         record["device"] = record["device"] or own_device or 0
         if watch._record["device"] in (None, record["device"]):

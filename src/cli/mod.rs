@@ -8,6 +8,7 @@ mod explain;
 mod fuzz;
 mod inputs;
 mod operations;
+mod ptx;
 mod replay;
 mod run;
 mod source;
@@ -37,7 +38,7 @@ const STATUSES: &str = "Exit status: 0 all is well, 1 a kernel, config or case i
 enum Command {
     /// Says whether each config is legal, and if not, why and what would be
     Check(check::Arguments),
-    /// Runs one config, or replays a captured launch
+    /// Runs one config, a PTX launch or a captured launch
     Run(run::Arguments),
     /// Draws a config's swizzle, TMEM layout or block schedule
     Explain(explain::Arguments),

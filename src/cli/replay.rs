@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use tilesim_emulator::probe::{Buffer, Probe, Snapshot};
@@ -13,6 +14,8 @@ use crate::single::Tensor;
 use crate::{Array, Checks, Dtype, Error, Severity};
 
 type Named = Vec<(String, Tensor)>;
+/// The type and shape in which `--output` has each buffer of a PTX launch, if not its own.
+pub type Forms = BTreeMap<String, (Dtype, Vec<usize>)>;
 
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Options for a launch")]
@@ -24,6 +27,12 @@ pub struct Arguments {
     /// Stop at the first NaN or infinity that is made from finite inputs
     #[arg(long)]
     stop_at_nan: bool,
+    /// How many instructions a cluster or a grid step may run [default: 250000000]
+    #[arg(long, value_name = "N")]
+    step_limit: Option<NonZeroU64>,
+    /// Hold the kernel to the letter of the manual
+    #[arg(long)]
+    strict: bool,
     /// Describe this buffer, barrier or semaphore as the run left it; may be repeated
     #[arg(long, value_name = "NAME")]
     show: Vec<String>,
@@ -39,10 +48,13 @@ pub fn replay(
     mut capture: Capture,
     arguments: &Arguments,
     output: Option<&Path>,
+    forms: &Forms,
     out: &mut impl Write,
 ) -> Result<Status, Stop> {
-    let Arguments { checks, stop_at_nan, show, timeline, page } = arguments;
+    let Arguments { checks, stop_at_nan, step_limit, strict, show, timeline, page } = arguments;
     capture.settings.stop_at_nan |= stop_at_nan;
+    capture.settings.strict |= strict;
+    capture.settings.step_limit = step_limit.or(capture.settings.step_limit);
     capture.settings.checks = match checks.as_deref() {
         None => capture.settings.checks,
         Some("raise") => Checks::Raise,
@@ -60,8 +72,14 @@ pub fn replay(
     let mut all = Named::new();
     if replay.failure.is_none() {
         all = results(&capture, &replay, output.is_some())?;
-        for (name, tensor) in &all {
+        for (name, tensor) in &mut all {
             writeln!(out, "{name}: {}", summarize(tensor))?;
+            let form = forms.get(name).filter(|_| output.is_some());
+            if let Some(stored) = form
+                .and_then(|(dtype, shape)| Tensor::from_bytes(*dtype, shape, &tensor.to_bytes()))
+            {
+                *tensor = stored;
+            }
         }
     }
     let nothing = Snapshot::default();
@@ -107,7 +125,7 @@ fn results(capture: &Capture, replay: &Replay, with_inputs: bool) -> Result<Name
             if let Some(output) = launch.alias_of(index).filter(|_| role == "input") {
                 bytes = &capture.outputs[device * launch.outputs.len() + output];
             }
-            let Array { dtype, shape, .. } = &arrays[index];
+            let Array { dtype, shape, name, .. } = &arrays[index];
             elements += arrays::count_elements(shape).unwrap_or(arrays::MAX_ELEMENTS + 1);
             match (elements > arrays::MAX_ELEMENTS, with_inputs) {
                 (true, true) => {
@@ -122,10 +140,9 @@ fn results(capture: &Capture, replay: &Replay, with_inputs: bool) -> Result<Name
             let shape: Vec<_> = shape.iter().map(|&size| size as usize).collect();
             let suffix =
                 if launch.devices() > 1 { format!("_device{device}") } else { String::new() };
-            all.extend(
-                Tensor::from_bytes(*dtype, &shape, bytes)
-                    .map(|it| (format!("{role}{index}{suffix}"), it)),
-            );
+            let own = name.clone().filter(|_| launch.ptx.is_some());
+            let name = own.unwrap_or_else(|| format!("{role}{index}{suffix}"));
+            all.extend(Tensor::from_bytes(*dtype, &shape, bytes).map(|it| (name, it)));
         }
     }
     Ok(all)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::inputs::Inputs;
 use super::source::Source;
-use super::{Status, Stop, arrays, choice, operations, replay};
+use super::{Status, Stop, arrays, choice, operations, ptx, replay};
 use crate::inspect::{Capture, MAGIC};
 use crate::single::Tensor;
 use crate::{Dtype, Target};
@@ -16,14 +16,15 @@ const SHOWN: usize = 4;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tilesim run matmul.toml --output out.npz
+  tilesim run softmax.json --target h100 --output out.npz
   tilesim run bug.tilesim --show acc --page report.html")]
 pub struct Arguments {
-    /// One config in JSON or TOML, or a capture; `-` is standard input
+    /// One config in JSON or TOML, a PTX launch in JSON, or a capture; `-` is standard input
     file: PathBuf,
     /// Run the config with this `id`, if the file has several
     #[arg(long)]
     id: Option<String>,
-    /// Use this target instead of the config's own
+    /// The target of a PTX launch, or one to use instead of a config's own
     #[arg(long)]
     target: Option<Target>,
     /// Seeds the inputs that no file gives, or picks a launch's schedule
@@ -42,23 +43,31 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<Status, Stop> {
     let source = Source(&arguments.file);
     let bytes = source.runnable().map_err(Stop::bad_input)?;
-    if !bytes.starts_with(MAGIC) {
+    let text = std::str::from_utf8(&bytes).unwrap_or_default().trim_start_matches('\u{feff}');
+    let is_capture = bytes.starts_with(MAGIC);
+    if !is_capture && !ptx::is_launch(&arguments.file, text) {
         return run_config(arguments, &bytes, out);
     }
     if arguments.id.is_some() || !arguments.inputs.is_empty() {
-        return Err(Stop::bad_input("--id and --input are for configs; a capture has its inputs"));
+        return Err(Stop::bad_input(
+            "--id and --input are for configs; a launch has its own inputs",
+        ));
     }
-    let mut capture =
-        Capture::read(&bytes).map_err(|cause| Stop::bad_input(format!("{source}: {cause}")))?;
+    let (mut capture, forms) = if is_capture {
+        let capture = Capture::read(&bytes).map_err(|cause| format!("{source}: {cause}"));
+        (capture.map_err(Stop::bad_input)?, replay::Forms::new())
+    } else {
+        ptx::read(&arguments.file, text, arguments.target)?
+    };
     drop(bytes);
     if let Some(target) = arguments.target.filter(|&target| target != capture.launch.target) {
         let own = capture.launch.target;
         return Err(Stop::bad_input(format!(
-            "{source}: JAX lowered this for {own}, not for {target}"
+            "{source}: this was captured on {own}, not on {target}"
         )));
     }
     capture.settings.seed = arguments.seed.unwrap_or(capture.settings.seed);
-    replay::replay(capture, &arguments.launch, arguments.output.as_deref(), out)
+    replay::replay(capture, &arguments.launch, arguments.output.as_deref(), &forms, out)
 }
 
 fn run_config(arguments: &Arguments, bytes: &[u8], out: &mut impl Write) -> Result<Status, Stop> {

@@ -1,6 +1,6 @@
 //! A launch with all that it takes to run it again.
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,8 @@ pub struct Settings {
     pub seed: u64,
     pub resident_clusters: Option<NonZeroU32>,
     pub stop_at_nan: bool,
+    #[serde(default)]
+    pub step_limit: Option<NonZeroU64>,
 }
 
 impl Settings {
@@ -28,6 +30,7 @@ impl Settings {
         let mut options = Options::default();
         (options.checks, options.strict, options.seed) = (self.checks, self.strict, self.seed);
         (options.ignore, options.resident_clusters) = (self.ignore.clone(), self.resident_clusters);
+        options.step_limit = self.step_limit;
         probe.stops_at_nan = self.stop_at_nan;
         options.probe = probe.has_work().then(|| Arc::new(probe));
         options
@@ -70,10 +73,15 @@ impl Capture {
         settings: Settings,
         device: Option<usize>,
         [inputs, outputs]: [Vec<Vec<u8>>; 2],
-        read: impl FnMut(&str) -> Option<String>,
+        mut read: impl FnMut(&str) -> Option<String>,
     ) -> Capture {
         let kernel = Kernel::lower(launch.clone());
-        let sites = kernel.iter().flat_map(|kernel| kernel.sites().iter());
+        let refused = match &kernel {
+            Err(Error::Finding(finding)) => Some(&finding.at.site),
+            _ => None,
+        };
+        let sites = kernel.iter().flat_map(|kernel| kernel.sites().iter()).chain(refused);
+        let read = |file: &str| launch.own_text(file).map(str::to_owned).or_else(|| read(file));
         let sources = Sources::around(sites.chain([&launch.call_site]), read);
         Capture { version: Capture::VERSION, launch, settings, device, sources, inputs, outputs }
     }

@@ -4,6 +4,7 @@ mod check;
 mod conform;
 mod explain;
 mod fuzz;
+mod ptx;
 mod reading;
 mod run;
 

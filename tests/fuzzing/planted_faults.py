@@ -50,7 +50,8 @@ def main():
             either = f"(if {is_planted} {{ {wrong} }} else {{ {right} }})"
             (copy / file).write_text(source.replace(right, either))
         target = os.environ.get("CARGO_TARGET_DIR", ROOT / "target" / "planted")
-        subprocess.run(["cargo", "build", "--quiet", "--target-dir", target], cwd=copy, check=True)
+        build = ["cargo", "build", "--quiet", "--target-dir", target]
+        subprocess.run(build, cwd=copy, env={**os.environ, "RUSTFLAGS": "-Awarnings"}, check=True)
         for number, name in enumerate(FAULTS):
             start, command = time.monotonic(), [f"{target}/debug/tilesim", "fuzz", "--json"]
             environment = {**os.environ, f"FAULT_{number}": "1"}

@@ -65,6 +65,7 @@ impl Ptx {
         let count = (self.blocks * self.threads * self.output_words_per_thread) as usize;
         let kernel = Kernel::lower(Launch {
             scratch: Vec::new(),
+            ptx: None,
             target: self.target.parse().unwrap(),
             name: "kernel".into(),
             module: self.module(),

@@ -28,9 +28,9 @@ def test_a_race_leaves_its_operands_in_their_logical_shapes():
     # Under the 128-byte swizzle, row 1 has its first two chunks exchanged.
     raw = memory["a"].raw.view(np.float16)
     np.testing.assert_array_equal(raw[64:80], a[1, [*range(136, 144), *range(128, 136)]])
-    with pytest.raises(KeyError, match="the names are.*acc"):
+    with pytest.raises(KeyError, match=r"the names are.*acc"):
         memory["nothing"]
-    with pytest.raises(KeyError, match="memory.barrier"):
+    with pytest.raises(KeyError, match=r"memory\.barrier"):
         memory["full"]
 
 

@@ -50,7 +50,8 @@ def ask(inspection, folder, question, dark=False):
 def test_a_race(tmp_path, dark):
     question = """{
       marked: all("pre .marked").map((line) => line.textContent.match(/plgpu.(\\w+)/)[1]),
-      sides: [0, 1].map((at) => (point(all(`rect.side${at}`)[0], 1, 1), all(".readout")[0].textContent)),
+      sides: [0, 1].map((at) =>
+        (point(all(`rect.side${at}`)[0], 1, 1), all(".readout")[0].textContent)),
       element: (point(all("canvas")[2], 6, 2), all("figure .readout")[2].textContent),
       requests: performance.getEntriesByType("resource").length,
       colours: ["backgroundColor", "color"].map((name) => getComputedStyle(document.body)[name]),

@@ -133,7 +133,7 @@ def root_of(target, x):
 
 @pytest.mark.parametrize("target", ["h100", "tpu-v5e"])
 def test_only_a_new_nan_stops_a_run(target):
-    with pytest.raises(tilesim.KernelError, match="makes NaN from -1.0") as raised:  # noqa: SIM117
+    with pytest.raises(tilesim.KernelError, match="makes NaN from -1") as raised:  # noqa: SIM117
         with tilesim.emulate(target, stop_at_nan=True, checks="off"):
             root_of(target, TILE)
     assert (raised.value.kind, raised.value.line) == ("assertion", line_of("root", __file__))

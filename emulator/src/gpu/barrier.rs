@@ -66,6 +66,11 @@ impl Barriers {
         )
     }
 
+    /// The warps of a block that have not exited.
+    pub fn live_warps(&self, block: usize) -> u32 {
+        self.blocks[block].live
+    }
+
     pub fn missing_at_cluster_barrier(&self) -> u32 {
         self.blocks
             .iter()
@@ -106,7 +111,7 @@ impl Step<'_, '_> {
         }
         let (block, warp) = (self.block, 1 << self.warp);
         match *op {
-            BarrierOp::Named { id, threads, waits, count } => {
+            BarrierOp::Named { id, threads, waits, count, .. } => {
                 let id = self.agreed(id, "a barrier's number")?;
                 let threads = threads
                     .map(|threads| self.agreed(threads, "a barrier's thread count"))

@@ -6,10 +6,11 @@ use tilesim_isa::gpu::Program;
 
 use super::barrier::Barriers;
 use super::grid::{Grid, Outside};
+use super::lanes::LaneChecker;
 use super::launch_control::Response;
 use super::limits::warps_per_block;
 use super::mbarrier::Mbarriers;
-use super::memory::{ClusterMemory, Memory};
+use super::memory::{ClusterMemory, Global, Memory};
 use super::operand::Operands;
 use super::order::Order;
 use super::probed::Probed;
@@ -57,6 +58,10 @@ pub(super) struct Units {
     /// Oldest first.
     pub responses: VecDeque<Response>,
     pub signals: HeldSignals,
+    /// How many instructions the warps have run or tried.
+    pub steps: u64,
+    /// Present for a PTX kernel, unless checks are off.
+    pub lanes: Option<Box<LaneChecker>>,
     /// Space for one instruction's data on its way.
     pub staging: Vec<u8>,
     pub accumulator: Vec<u32>,
@@ -111,6 +116,9 @@ impl Cluster {
                 clock: 0,
                 responses: VecDeque::new(),
                 signals: HeldSignals::default(),
+                steps: 0,
+                lanes: (program.is_ptx && options.checks != Checks::Off)
+                    .then(|| Box::new(LaneChecker::new(warps.len(), options.strict))),
                 staging: Vec::new(),
                 accumulator: Vec::new(),
             },
@@ -134,12 +142,20 @@ impl Cluster {
             let runs_ahead = self.watch.quiet_rounds >= QUIET_BEFORE_RUNNING_AHEAD;
             let moved = self.round(grid, &mut outside, runs_ahead);
             // What the checker saw came before whatever stopped the round, and may be its cause.
+            for hazard in self.units.lanes.iter_mut().flat_map(|lanes| lanes.take_hazards()) {
+                let finding =
+                    hazard.into_finding(grid.program, |warp| self.warps[warp as usize].actor());
+                outside.report.add(finding, grid.options)?;
+            }
             self.report_conflicts(grid, outside.report)?;
             self.report_unwritten_values(grid, outside.report)?;
             let moved = moved?;
             self.show_probe(grid.program, None);
             if self.warps.iter().all(Warp::has_exited) {
                 return self.check_exit(grid.program).map(|()| Turn::Finished);
+            }
+            if self.units.steps > grid.options.step_limit() {
+                return Err(self.overrun(grid, outside.global));
             }
             let is_signalling = std::mem::take(&mut self.units.signals.is_any_new);
             if self.broke_off.is_some() {
@@ -269,6 +285,25 @@ impl Cluster {
         probed.probe.offer_memory(moment, || {
             self.memory.snapshot(program, &self.units.mbarriers, first.map_or(0, |warp| warp.block))
         });
+    }
+
+    /// Warps that poll an mbarrier while they read a clock never repeat a state, but are stuck all the same.
+    fn overrun(&self, grid: &Grid, global: &Global) -> Stop {
+        let mut paths =
+            self.warps.iter().flat_map(|warp| warp.paths.iter().map(move |path| (warp, path)));
+        let is_quiet = self.watch.quiet_rounds >= QUIET_BEFORE_WATCHING;
+        match paths
+            .clone()
+            .find(|(_, path)| path.wait.is_none())
+            .or_else(|| paths.next().filter(|_| !is_quiet))
+        {
+            Some((warp, path)) => {
+                let next = grid.program.instructions.get(path.pc);
+                let site = &grid.program.sites[next.map_or(grid.program.site, |next| next.site)];
+                grid.options.overrun("a cluster").at(site, warp.actor())
+            }
+            None => deadlock::report(&[self.stuck(grid.program)], global, 0),
+        }
     }
 
     fn check_exit(&self, program: &Program) -> Result<(), Stop> {

@@ -11,6 +11,7 @@ mod deadlock;
 mod definedness;
 mod exchange;
 mod grid;
+mod lanes;
 mod launch_control;
 mod limits;
 mod load_store;

@@ -68,6 +68,8 @@ pub(super) struct Step<'s, 'a> {
     pub actor: u32,
     /// The lanes that have not exited.
     pub live: u32,
+    /// Those that wait at another instruction, which meets this one.
+    pub partners: u32,
     /// The lanes that execute the instruction.
     pub mask: WriteMask,
     site: SiteId,
@@ -98,7 +100,18 @@ impl<'s, 'a> Step<'s, 'a> {
     ) -> Self {
         let mask = WriteMask { lanes: live, is_whole: true };
         let actor = (block * warps_per_block(&context.program.shape) + warp) as u32;
-        Step { actor, context, registers, block, block_id, warp, live, mask, site: SiteId::UNKNOWN }
+        Step {
+            actor,
+            context,
+            registers,
+            block,
+            block_id,
+            warp,
+            live,
+            partners: 0,
+            mask,
+            site: SiteId::UNKNOWN,
+        }
     }
 
     /// Lets the checker follow an instruction that has been executed.
@@ -120,6 +133,9 @@ impl<'s, 'a> Step<'s, 'a> {
             Op::Exit => return Ok(Flow::Exit),
             Op::Trap { message } => return Err(Fault::new(Kind::Assertion, message.to_string())),
             Op::Print { format, arguments } => self.print(format, arguments)?,
+            Op::PrintFromMemory(operands) => self.print_from_memory(*operands)?,
+            Op::FailAssertion(operands) => return Err(self.failed_assertion(*operands)?),
+            Op::Unsupported { what } => return Err(Fault::unsupported(&**what)),
             // Every access takes effect at once, so only the checker cares about a fence.
             Op::Fence(fence) => self.tell(|order, warp| {
                 order.fence(warp, *fence);
@@ -160,6 +176,7 @@ impl<'s, 'a> Step<'s, 'a> {
             Special::BlockId(axis) => self.block_id[usize::from(axis)],
             Special::LaneId => lane as u32,
             Special::ClusterRank => self.block as u32,
+            Special::ActiveLanes => self.mask.lanes,
         });
         self.set_result(dst, words);
     }
@@ -191,7 +208,7 @@ impl<'s, 'a> Step<'s, 'a> {
 
     /// For an instruction that `lanes` must execute together: how it ends while some are missing.
     pub fn await_lanes(&self, lanes: u32) -> Option<Flow> {
-        let missing = lanes & self.live & !self.mask.lanes;
+        let missing = lanes & self.live & !(self.mask.lanes | self.partners);
         (missing != 0).then_some(Flow::Blocked(Wait::Lanes(missing)))
     }
 

@@ -4,13 +4,17 @@
 //! the others wait for it where control flow joins. They run ahead only when nothing else helps,
 //! which is the independent progress that PTX promises.
 
+use std::mem::discriminant;
+
+use tilesim_isa::gpu::barrier::BarrierOp;
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
-use tilesim_isa::gpu::{Guard, LANES, Op, Program};
+use tilesim_isa::gpu::warp::WarpOp;
+use tilesim_isa::gpu::{Guard, Instruction, LANES, Op, Program};
 
 use super::limits::warps_per_block;
 use super::registers::Registers;
 use super::step::{Context, Flow, Step, Wait};
-use crate::{Actor, Stop};
+use crate::{Actor, Fault, Stop};
 
 /// A path gives way after this many jumps backwards, so that a loop cannot starve other warps.
 /// One that polls global memory gives way at the first.
@@ -63,8 +67,17 @@ impl Warp {
             let mut path = self.paths.remove(at);
             let (start, others) =
                 (path.pc, self.paths.iter().fold(0, |lanes, other| lanes | other.lanes));
-            let meeting = self.paths.get(at).map_or(usize::MAX, |next| next.pc);
-            let (flow, active) = self.run(&mut path, others, meeting, context)?;
+            let partners = self.partners(context.program, &path)?;
+            let next = self.paths.get(at).map_or(usize::MAX, |next| next.pc);
+            let meeting = if partners == 0 { next } else { start + 1 };
+            let (flow, active) = self.run(&mut path, [others, partners], meeting, context)?;
+            context.units.steps += (path.pc - start) as u64 + 1;
+            if partners != 0 && path.pc != start {
+                let met: Vec<_> =
+                    self.paths.extract_if(.., |other| other.lanes & partners != 0).collect();
+                met.into_iter()
+                    .for_each(|other| self.add(Path { pc: other.pc + 1, wait: None, ..other }));
+            }
             moved |= path.pc != start || !matches!(flow, Flow::Blocked(_));
             match flow {
                 Flow::Blocked(wait) => self.add(Path { wait: Some(wait), rests: true, ..path }),
@@ -89,12 +102,56 @@ impl Warp {
         Ok(moved)
     }
 
+    /// The lanes of other paths that `path` meets without sharing its instruction: `bar.warp.sync`
+    /// and an unaligned barrier let each branch have its own.
+    #[inline]
+    fn partners(&self, program: &Program, path: &Path) -> Result<u32, Stop> {
+        if self.paths.is_empty() || !program.is_ptx {
+            return Ok(0);
+        }
+        let meeting = |path: &Path| {
+            let instruction = program.instructions.get(path.pc).filter(|it| it.guard.is_none())?;
+            let value = |reg| self.registers.get(reg, path.lanes.trailing_zeros() as usize);
+            match &instruction.op {
+                Op::Warp(op) => Some((
+                    Some(discriminant(op)),
+                    value(op.members()),
+                    matches!(op, WarpOp::Sync { .. }),
+                )),
+                &Op::Barrier(BarrierOp::Named {
+                    id, waits: true, count, aligned: false, ..
+                }) => Some((None, value(id), count.is_none())),
+                _ => None,
+            }
+        };
+        let Some(own @ (kind, members, has_no_result)) = meeting(path) else { return Ok(0) };
+        let members = if kind.is_some() { members as u32 } else { u32::MAX };
+        let met = self
+            .paths
+            .iter()
+            .filter(|other| other.lanes & !members == 0 && meeting(other) == Some(own));
+        let lanes = met.fold(0, |lanes, other| lanes | other.lanes);
+        // Otherwise they would wait for each other, which looks like the kernel's fault.
+        let is_stuck = self.paths.iter().all(|other| {
+            other.lanes & members & !lanes == 0
+                && (other.lanes & lanes == 0 || other.wait.is_some())
+        });
+        match (has_no_result, lanes != 0 && is_stuck) {
+            (true, _) => Ok(lanes),
+            (false, false) => Ok(0),
+            (false, true) => {
+                Err(Fault::unsupported("lanes that exchange values from different instructions")
+                    .at(&program.sites[program.instructions[path.pc].site], self.actor()))
+            }
+        }
+    }
+
     /// Runs straight on, up to `meeting` or an instruction that ends otherwise than by the next.
     /// Returns how that one ended, and for which lanes.
     fn run(
         &mut self,
         path: &mut Path,
-        others: u32,
+        [others, partners]: [u32; 2],
         meeting: usize,
         context: &mut Context,
     ) -> Result<(Flow, u32), Stop> {
@@ -108,6 +165,8 @@ impl Warp {
             self.index,
             path.lanes | others,
         );
+        step.partners = partners;
+        let is_watched = is_probed || step.units.lanes.is_some();
         while path.pc < meeting {
             let Some(instruction) = program.instructions.get(path.pc) else {
                 return Ok((Flow::Exit, path.lanes));
@@ -132,12 +191,12 @@ impl Warp {
                 if is_slow && path.pc != start {
                     return Ok((Flow::Yield, active));
                 }
-                if is_probed {
-                    step.before_probed(instruction, active)?;
+                if is_watched {
+                    step.before_watched(path.pc, instruction, active)?;
                 }
                 let ended = step.execute(instruction, active);
-                if is_probed {
-                    step.after_probed(instruction.site, &ended)?;
+                if is_watched {
+                    step.after_watched(path.pc, instruction, &ended)?;
                 }
                 match ended {
                     Ok(Flow::Next) => step.retire(path.pc, instruction),
@@ -156,6 +215,42 @@ impl Warp {
             _ if path.lanes == 0 => {}
             Ok(at) => self.paths[at] = Path { lanes: self.paths[at].lanes | path.lanes, ..path },
             Err(at) => self.paths.insert(at, path),
+        }
+    }
+}
+
+impl Step<'_, '_> {
+    #[inline(never)]
+    fn before_watched(
+        &mut self,
+        pc: usize,
+        instruction: &Instruction,
+        active: u32,
+    ) -> Result<(), Stop> {
+        if let Op::Memory(op) = &instruction.op {
+            self.check_lanes(pc, op, active);
+        }
+        if self.memory.probed().is_some() {
+            self.before_probed(instruction, active)
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline(never)]
+    fn after_watched(
+        &mut self,
+        pc: usize,
+        instruction: &Instruction,
+        ended: &Result<Flow, Fault>,
+    ) -> Result<(), Stop> {
+        if matches!(ended, Ok(Flow::Next)) && !matches!(instruction.op, Op::Alu { .. }) {
+            self.order_lanes(pc, &instruction.op);
+        }
+        if self.memory.probed().is_some() {
+            self.after_probed(instruction.site, ended)
+        } else {
+            Ok(())
         }
     }
 }

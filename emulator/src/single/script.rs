@@ -46,6 +46,8 @@ impl Script {
             local_bytes: 0,
             parameters: Vec::new(),
             global_buffers: Vec::new(),
+            statics: Vec::new(),
+            is_ptx: false,
             shared_buffers: Vec::new(),
             tmem_buffers: Vec::new(),
             sites: Sites::default(),

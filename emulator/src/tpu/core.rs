@@ -181,7 +181,7 @@ impl<'p> Core<'p> {
                 }
             }
             match self.body.run(memory, self.pipeline.step())? {
-                Progress::Done => self.context.progress.advance(1),
+                Progress::Done => self.context.options.progress.advance(1),
                 suspended => return Ok(suspended),
             }
         }

@@ -39,6 +39,8 @@ pub(super) struct Machine<'p> {
     /// Room for an operation's intermediate lanes.
     scratch: Vec<u32>,
     suspended_at: Option<usize>,
+    /// How many instructions it has run since its start.
+    steps: u64,
     /// What it is suspended for, until the instruction has been tried again.
     wait: Option<Box<Wait>>,
     polling: Polling,
@@ -63,6 +65,7 @@ impl<'p> Machine<'p> {
             marks: Registers::new(function),
             scratch: Vec::new(),
             suspended_at: None,
+            steps: 0,
             wait: None,
             polling: Polling::default(),
             random: Random::seeded([context.core]),
@@ -86,10 +89,16 @@ impl<'p> Machine<'p> {
     pub fn run(&mut self, memory: &mut Memory, step: &[u64]) -> Result<Progress, Stop> {
         if !self.is_suspended() {
             self.polling.forget();
+            self.steps = 0;
         }
         let mut at = self.suspended_at.take().unwrap_or(0);
         while let Some(instruction) = self.function.code.get(at) {
             self.context.poll()?;
+            self.steps += 1;
+            if self.steps > self.context.options.step_limit() {
+                let fault = self.context.options.overrun("a grid step");
+                return Err(self.context.stop(fault, instruction.site, step));
+            }
             memory.check(|checker| self.marks.before(checker, instruction, &self.tiles));
             let is_probed = memory.probed.is_some();
             if is_probed {

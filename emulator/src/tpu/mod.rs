@@ -33,7 +33,7 @@ use self::memory::Memory;
 use self::probed::Probed;
 use self::topology::Topology;
 use crate::probe::Moment;
-use crate::{Actor, Buffers, Checks, Fault, Interrupt, Options, Progress, Report, Stop, printed};
+use crate::{Actor, Buffers, Checks, Fault, Interrupt, Options, Report, Stop, printed};
 
 /// Runs `program` on these devices of its mesh: either all, or one that reaches no other.
 ///
@@ -108,10 +108,9 @@ fn run_cores(
         let steps = grid.share(topology.within_device(core), topology.cores_per_device);
         // A core with nothing to do still has memory that others may reach.
         if steps.is_some() || takes_turns {
-            let Options { interrupt, progress, .. } = options;
-            let interrupts = [interrupt; 2];
+            let interrupts = [&options.interrupt; 2];
             let context =
-                Context { program, topology, grid, core, takes_turns, interrupts, progress };
+                Context { program, topology, grid, core, takes_turns, interrupts, options };
             cores.push(Core::new(context, steps, memory)?);
         }
     }
@@ -148,7 +147,7 @@ struct Context<'p> {
     takes_turns: bool,
     /// The caller's, and that of the other parts of the grid.
     interrupts: [&'p Interrupt; 2],
-    progress: &'p Progress,
+    options: &'p Options,
 }
 
 impl Context<'_> {

@@ -132,7 +132,7 @@ pub(super) fn attempt(
         core: 0,
         takes_turns: false,
         interrupts: [&options.interrupt, &abandoned],
-        progress,
+        options,
     };
     parts.into_par_iter().with_max_len(1).for_each(|(core, steps)| {
         let isolation = Isolation { outputs: &outputs, lasting: FxHashMap::default() };

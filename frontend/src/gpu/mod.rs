@@ -1,4 +1,4 @@
-//! Lowers a Mosaic GPU module to the GPU instruction set.
+//! Lowers a Mosaic GPU module or a PTX module to the GPU instruction set.
 //!
 //! `mosaic` walks the MLIR. It hands every hardware operation, whether it is spelt as inline
 //! assembly, an `nvvm` operation or an intrinsic, to `ptx`. Both emit through `builder`.
@@ -7,7 +7,36 @@ mod builder;
 mod mosaic;
 mod ptx;
 
-pub use mosaic::lower;
+use tilesim_isa::gpu::{GlobalBuffer, Program};
+use tilesim_isa::target::Gpu;
+
+use crate::{Array, Error, Launch};
+
+/// Far beyond any kernel that a device compiler would finish.
+const MAX_INSTRUCTIONS: usize = 1 << 22;
+
+/// A program for each of the devices that run the launch together.
+pub fn lower(launch: &Launch, chip: &'static Gpu) -> Result<Vec<Program>, Error> {
+    match &launch.ptx {
+        Some(call) => Ok(vec![ptx::lower_module(launch, call, chip)?]),
+        None => mosaic::lower(launch, chip),
+    }
+}
+
+fn global_buffers(launch: &Launch) -> Vec<GlobalBuffer> {
+    let buffer = |role: &str, index: usize, array: &Array, starts_defined| GlobalBuffer {
+        name: array.name.clone().unwrap_or_else(|| format!("{role} {index}")),
+        element_bits: array.dtype.bits(),
+        shape: array.shape.clone(),
+        starts_defined,
+    };
+    let inputs =
+        launch.inputs.iter().enumerate().map(|(at, array)| buffer("input", at, array, true));
+    let outputs = launch.outputs.iter().enumerate();
+    inputs
+        .chain(outputs.map(|(at, array)| buffer("output", at, array, launch.starts_defined(at))))
+        .collect()
+}
 
 /// Why one operation cannot be lowered. The walk over the module adds its line.
 #[derive(Debug)]

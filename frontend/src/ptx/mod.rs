@@ -1,8 +1,10 @@
-//! The syntax of PTX statements. What an instruction means is `crate::gpu`'s business.
+//! The syntax of PTX. What an instruction means is `crate::gpu`'s business.
 
+mod module;
 mod parser;
 mod token;
 
+pub use module::{Function, Module, Variable, parse_module};
 pub use parser::parse_statements;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +18,11 @@ pub enum Statement {
     },
     Label(String),
     Instruction(Instruction),
+    Variables(Vec<Variable>),
+    /// `.loc`, and the place that it was inlined at. Each is a file's number, a line and a column.
+    Location([u32; 3], Option<[u32; 3]>),
+    /// `name: .branchtargets a, b;`
+    BranchTargets(String, Vec<String>),
     /// Any other directive, by name.
     Directive(String),
 }
@@ -26,6 +33,43 @@ pub struct Instruction {
     /// With all its modifiers, such as `ld.shared.v2.b32`.
     pub opcode: String,
     pub operands: Vec<Operand>,
+    pub at: Position,
+}
+
+/// Both count from 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
+impl Position {
+    pub fn error(self, cause: impl Into<String>) -> SyntaxError {
+        SyntaxError { line: self.line, column: self.column, cause: cause.into() }
+    }
+}
+
+impl Instruction {
+    /// Without its modifiers.
+    pub fn mnemonic(&self) -> &str {
+        self.opcode.split('.').next().unwrap_or_default()
+    }
+}
+
+impl Operand {
+    pub fn for_each_name<'o>(&'o self, visit: &mut impl FnMut(&'o str)) {
+        match self {
+            Operand::Name(name) => visit(name),
+            Operand::Not(inner) => inner.for_each_name(visit),
+            Operand::Sum(a, b) | Operand::Pair(a, b) => {
+                [a, b].iter().for_each(|it| it.for_each_name(visit))
+            }
+            Operand::Vector(all) | Operand::Address(all) => {
+                all.iter().for_each(|it| it.for_each_name(visit))
+            }
+            _ => {}
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,7 +92,7 @@ pub enum Operand {
     Sum(Box<Operand>, Box<Operand>),
     /// `d|p`
     Pair(Box<Operand>, Box<Operand>),
-    /// `{a, b}`
+    /// `{a, b}`, or the `(a, b)` of a call
     Vector(Vec<Operand>),
     /// `[a]`, or `[map, {x, y}]`
     Address(Vec<Operand>),

@@ -3,16 +3,15 @@
 use logos::{Lexer, Logos};
 
 use super::token::Token;
-use super::{Instruction, Operand, Statement, SyntaxError};
+use super::{Instruction, Operand, Position, Statement, SyntaxError};
 
 const MAX_NESTING: u32 = 32;
 
-type Parsed<T> = Result<T, SyntaxError>;
+pub(super) type Parsed<T> = Result<T, SyntaxError>;
 
 /// Parses a sequence of statements, such as the text of an inline assembly.
 pub fn parse_statements(text: &str) -> Parsed<Vec<Statement>> {
-    let mut parser = Parser { lexer: Token::lexer(text), token: None, depth: 0 };
-    parser.advance()?;
+    let mut parser = Parser::new(text)?;
     let mut statements = Vec::new();
     while parser.token.is_some() {
         statements.extend(parser.statement()?);
@@ -20,39 +19,49 @@ pub fn parse_statements(text: &str) -> Parsed<Vec<Statement>> {
     Ok(statements)
 }
 
-struct Parser<'t> {
+pub(super) struct Parser<'t> {
     lexer: Lexer<'t, Token<'t>>,
     /// `None` at the end of the text.
-    token: Option<Token<'t>>,
+    pub token: Option<Token<'t>>,
+    /// The token's place, and its first byte.
+    pub at: Position,
+    offset: usize,
     depth: u32,
 }
 
 impl<'t> Parser<'t> {
-    fn error(&self, cause: String) -> SyntaxError {
-        let before = &self.lexer.source()[..self.lexer.span().start];
-        let line = before.rsplit('\n').next().unwrap_or_default();
-        SyntaxError {
-            line: before.matches('\n').count() + 1,
-            column: line.chars().count() + 1,
-            cause,
-        }
+    pub fn new(text: &'t str) -> Parsed<Self> {
+        let at = Position { line: 1, column: 1 };
+        let mut parser = Parser { lexer: Token::lexer(text), token: None, at, offset: 0, depth: 0 };
+        parser.advance().map(|()| parser)
     }
 
-    fn expected(&self, what: &str) -> SyntaxError {
+    fn error(&self, cause: String) -> SyntaxError {
+        self.at.error(cause)
+    }
+
+    pub fn expected(&self, what: &str) -> SyntaxError {
         self.error(match self.token {
             Some(_) => format!("expected {what}, found `{}`", self.lexer.slice()),
             None => format!("expected {what}, found the end of the text"),
         })
     }
 
-    fn advance(&mut self) -> Parsed<()> {
+    pub fn advance(&mut self) -> Parsed<()> {
         let next = self.lexer.next().transpose();
+        let passed = std::mem::replace(&mut self.offset, self.lexer.span().start)..self.offset;
+        for letter in self.lexer.source()[passed].chars() {
+            self.at = match letter {
+                '\n' => Position { line: self.at.line + 1, column: 1 },
+                _ => Position { column: self.at.column + 1, ..self.at },
+            };
+        }
         self.token =
             next.map_err(|()| self.error(format!("unexpected `{}`", self.lexer.slice())))?;
         Ok(())
     }
 
-    fn eat(&mut self, mark: u8) -> Parsed<bool> {
+    pub fn eat(&mut self, mark: u8) -> Parsed<bool> {
         let found = self.token == Some(Token::Mark(mark));
         if found {
             self.advance()?;
@@ -60,7 +69,7 @@ impl<'t> Parser<'t> {
         Ok(found)
     }
 
-    fn expect(&mut self, mark: u8) -> Parsed<()> {
+    pub fn expect(&mut self, mark: u8) -> Parsed<()> {
         if self.eat(mark)? {
             Ok(())
         } else {
@@ -68,12 +77,12 @@ impl<'t> Parser<'t> {
         }
     }
 
-    fn word(&mut self, what: &str) -> Parsed<&'t str> {
+    pub fn word(&mut self, what: &str) -> Parsed<&'t str> {
         let Some(Token::Word(word)) = self.token else { return Err(self.expected(what)) };
         self.advance().map(|()| word)
     }
 
-    fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+    pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         if self.depth == MAX_NESTING {
             return Err(self.error(format!("nested more than {MAX_NESTING} deep")));
         }
@@ -84,7 +93,7 @@ impl<'t> Parser<'t> {
     }
 
     /// Comma-separated items up to and including `close`.
-    fn list<T>(&mut self, close: u8, item: fn(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+    pub fn list<T>(&mut self, close: u8, item: fn(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
         let mut items = Vec::new();
         while !self.eat(close)? {
             if !items.is_empty() && !self.eat(b',')? {
@@ -95,32 +104,86 @@ impl<'t> Parser<'t> {
         Ok(items)
     }
 
+    /// The statements up to and including a `}`.
+    pub fn body(&mut self) -> Parsed<Vec<Statement>> {
+        let mut body = Vec::new();
+        while !self.eat(b'}')? {
+            body.extend(self.nested(Self::statement)?);
+        }
+        Ok(body)
+    }
+
+    pub fn number<T: TryFrom<u64>>(&mut self, what: &str) -> Parsed<T> {
+        let number = match self.token {
+            Some(Token::Number(text)) => literal(text),
+            _ => None,
+        };
+        let Some(Operand::Integer(number)) = number else { return Err(self.expected(what)) };
+        let number = T::try_from(number).map_err(|_| self.expected(what))?;
+        self.advance().map(|()| number)
+    }
+
     /// `None` for an empty statement.
     fn statement(&mut self) -> Parsed<Option<Statement>> {
         if self.eat(b';')? {
             return Ok(None);
         }
         if self.eat(b'{')? {
-            let mut body = Vec::new();
-            while !self.eat(b'}')? {
-                body.extend(self.nested(Self::statement)?);
-            }
-            return Ok(Some(Statement::Scope(body)));
+            return self.body().map(Statement::Scope).map(Some);
         }
         if let Some(Token::Directive(name)) = self.token {
-            self.advance()?;
             return self.directive(name).map(Some);
         }
+        let at = self.at;
         let guard = if self.eat(b'@')? { Some(self.term()?) } else { None };
         let opcode = self.word("an instruction")?.to_owned();
         if guard.is_none() && self.eat(b':')? {
-            return Ok(Some(Statement::Label(opcode)));
+            if self.token != Some(Token::Directive(".branchtargets")) {
+                return Ok(Some(Statement::Label(opcode)));
+            }
+            self.advance()?;
+            let labels = self.list(b';', |parser| parser.word("a label").map(str::to_owned))?;
+            return Ok(Some(Statement::BranchTargets(opcode, labels)));
         }
-        let operands = self.list(b';', Self::operand)?;
-        Ok(Some(Statement::Instruction(Instruction { guard, opcode, operands })))
+        let is_call = opcode.split('.').next() == Some("call");
+        let operands = self.list(b';', if is_call { Self::call_operand } else { Self::operand })?;
+        Ok(Some(Statement::Instruction(Instruction { guard, opcode, operands, at })))
+    }
+
+    fn call_operand(&mut self) -> Parsed<Operand> {
+        if self.eat(b'(')? {
+            self.list(b')', Self::operand).map(Operand::Vector)
+        } else {
+            self.term()
+        }
+    }
+
+    fn location(&mut self) -> Parsed<Statement> {
+        let place = |parser: &mut Self| -> Parsed<[u32; 3]> {
+            Ok([
+                parser.number("a file's number")?,
+                parser.number("a line")?,
+                parser.number("a column")?,
+            ])
+        };
+        let (own, mut outer) = (place(self)?, None);
+        while self.eat(b',')? {
+            match self.word("`function_name` or `inlined_at`")? {
+                "inlined_at" => outer = Some(place(self)?),
+                _ => _ = self.operand()?,
+            }
+        }
+        Ok(Statement::Location(own, outer))
     }
 
     fn directive(&mut self, name: &str) -> Parsed<Statement> {
+        if matches!(name, ".shared" | ".local" | ".param" | ".global" | ".const") {
+            return self.variables(false).map(Statement::Variables);
+        }
+        self.advance()?;
+        if name == ".loc" {
+            return self.location();
+        }
         if name != ".reg" {
             while self.token.is_some() && !self.eat(b';')? {
                 self.advance()?;
@@ -146,13 +209,12 @@ impl<'t> Parser<'t> {
         if !self.eat(b'<')? {
             return Ok((name, None));
         }
-        let count = self.lexer.slice().parse().map_err(|_| self.expected("a count"))?;
-        self.advance()?;
+        let count = self.number("a count")?;
         self.expect(b'>')?;
         Ok((name, Some(count)))
     }
 
-    fn operand(&mut self) -> Parsed<Operand> {
+    pub fn operand(&mut self) -> Parsed<Operand> {
         let first = self.term()?;
         if let Operand::Integer(value) = first {
             self.rest_of_expression(value, 0).map(Operand::Integer)
@@ -271,6 +333,7 @@ mod tests {
                 guard: Some(Not(Box::new(Name("p".into())))),
                 opcode: "mbarrier.inval.shared::cta.b64".into(),
                 operands: vec![Address(vec![Argument(0)])],
+                at: Position { line: 2, column: 9 },
             }),
         ];
         assert_eq!(parse_statements(text).unwrap(), [Statement::Scope(body)]);

@@ -3,7 +3,7 @@
 use logos::Logos;
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq)]
-#[logos(skip r"[ \t\r\n]+")]
+#[logos(skip r"[ \t\r\n\x00\x0c\u{feff}]+")]
 #[logos(skip(r"//[^\n]*", allow_greedy = true))]
 #[logos(skip r"/\*[^*]*\*+([^*/][^*]*\*+)*/")]
 pub(super) enum Token<'t> {
@@ -13,8 +13,8 @@ pub(super) enum Token<'t> {
     Directive(&'t str),
     #[regex(r"[0-9][0-9a-zA-Z]*(\.[0-9]*([eE][+-]?[0-9]+)?)?")]
     Number(&'t str),
-    #[regex(r#""[^"]*""#)]
-    String,
+    #[regex(r#""([^"\\\n]|\\.)*""#)]
+    String(&'t str),
     #[token("<<")]
     ShiftLeft,
     #[regex(r"[{}\[\]()<>,;:@!|+=&^~*-]", |lexer| lexer.slice().as_bytes()[0])]

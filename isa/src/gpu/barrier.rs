@@ -9,7 +9,8 @@ pub const NAMED_BARRIERS: usize = 16;
 #[derive(Clone, Debug, PartialEq)]
 pub enum BarrierOp {
     /// `bar.sync` and `bar.arrive` (9.7.13.1). Without `threads`, the whole block takes part.
-    Named { id: Reg, threads: Option<Reg>, waits: bool, count: Option<Count> },
+    /// If it is `aligned`, a warp's lanes must all come to this very instruction.
+    Named { id: Reg, threads: Option<Reg>, waits: bool, count: Option<Count>, aligned: bool },
     /// `barrier.cluster.arrive` (9.7.13.3).
     ClusterArrive { relaxed: bool },
     /// `barrier.cluster.wait`

@@ -67,11 +67,19 @@ pub enum Op {
     Trap {
         message: Box<str>,
     },
+    /// Stands for what tilesim cannot run, on a path that a kernel may never take.
+    Unsupported {
+        what: Box<str>,
+    },
     /// C's `printf`. Floats are passed as f64.
     Print {
         format: Box<str>,
         arguments: Box<[Reg]>,
     },
+    /// CUDA's `vprintf`: the generic addresses of a format, and of its packed arguments.
+    PrintFromMemory([Reg; 2]),
+    /// CUDA's `__assertfail`: the addresses of a condition's text and of a file's name, and a line.
+    FailAssertion([Reg; 3]),
     Fence(Fence),
     Memory(MemoryOp),
     Warp(WarpOp),
@@ -98,6 +106,8 @@ pub enum Special {
     BlockId(u8),
     LaneId,
     ClusterRank,
+    /// `activemask`: the lanes that execute the instruction.
+    ActiveLanes,
     /// `%smid`. Blocks are dealt out to the multiprocessors in turn.
     Multiprocessor,
     /// Stands in for every clock and timer: it counts how often the cluster has read one.
@@ -148,8 +158,14 @@ impl Instruction {
         match &mut self.op {
             Op::Alu { dst, src, .. } => v.reads(src).writes([dst]),
             Op::Special { dst, .. } => v.writes([dst]),
-            Op::Branch { .. } | Op::Exit | Op::Trap { .. } | Op::Fence(_) => v,
+            Op::Branch { .. }
+            | Op::Exit
+            | Op::Trap { .. }
+            | Op::Unsupported { .. }
+            | Op::Fence(_) => v,
             Op::Print { arguments, .. } => v.reads(arguments),
+            Op::PrintFromMemory(operands) => v.reads(operands),
+            Op::FailAssertion(operands) => v.reads(operands),
             Op::Memory(op) => op.visit(v),
             Op::Warp(op) => op.visit(v),
             Op::Barrier(op) => op.visit(v),

@@ -23,6 +23,10 @@ pub struct Program {
     pub parameters: Vec<u8>,
     /// For each device of the launch, its inputs and then its outputs.
     pub global_buffers: Vec<GlobalBuffer>,
+    /// What the last of `global_buffers` hold at the start. Those are the program's own.
+    pub statics: Vec<Vec<u8>>,
+    /// Whether its author deals in threads, as in CUDA and Triton, and not in Mosaic's warpgroups.
+    pub is_ptx: bool,
     pub shared_buffers: Vec<SharedBuffer>,
     pub tmem_buffers: Vec<TmemBuffer>,
     pub sites: Sites,

@@ -72,6 +72,12 @@ impl Stored {
         Ok(Stored { tensor, is_opaque: false })
     }
 
+    /// Its bytes, if it is a vector of them.
+    pub fn flat_bytes(&self) -> Option<Vec<u8>> {
+        let Stored { tensor, .. } = self;
+        (tensor.dtype() == Dtype::Uint(8) && tensor.shape().len() == 1).then(|| tensor.to_bytes())
+    }
+
     /// Floats are rounded to `dtype`, and integers must fit it. For a float type that NumPy lacks,
     /// unsigned integers of its width are its bits.
     pub fn into_tensor(self, dtype: Dtype, shape: &[u64]) -> Result<Tensor, String> {

@@ -194,7 +194,10 @@ impl Step<'_, '_> {
             | Op::Branch { .. }
             | Op::Exit
             | Op::Trap { .. }
+            | Op::Unsupported { .. }
             | Op::Print { .. }
+            | Op::PrintFromMemory(_)
+            | Op::FailAssertion(_)
             | Op::Fence(_) => {}
         }
     }

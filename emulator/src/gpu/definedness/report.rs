@@ -58,8 +58,11 @@ impl Escape {
             (Source::Output(_), _) => {
                 "an output does not start as zeros: write it first, or alias it to an input"
             }
-            (Source::Tensor, Route::TensorCore { .. }) => {
+            (Source::Tensor, Route::TensorCore { .. }) if !program.is_ptx => {
                 "tensor memory does not start as zeros: pass `accumulate=False` to the first `plgpu.tcgen05_mma`, and write its operands first"
+            }
+            _ if program.is_ptx => {
+                "write these elements before reading them; multiplying by zero does not mask a NaN"
             }
             _ => {
                 "write these elements before reading them, or mask them with `jnp.where`; multiplying by zero does not mask a NaN"

@@ -10,6 +10,9 @@ use crate::{AccessKind, Buffers, Fault, Kind};
 
 const PAGE_BYTES: usize = 128;
 
+/// Where Linux puts a process's heap and mappings.
+const HOST_ADDRESSES: std::ops::Range<u64> = 0x5500_0000_0000..1 << 47;
+
 enum Buffer<'a> {
     /// A kernel that writes to an input writes to a copy.
     Input(Cow<'a, [u8]>),
@@ -40,6 +43,7 @@ impl<'a> Global<'a> {
                 buffers.push(Buffer::Output(bytes));
             }
         }
+        buffers.extend(program.statics.iter().map(|bytes| Buffer::Input(bytes.clone().into())));
         let pages = |(buffer, declared): (&Buffer, &GlobalBuffer)| match buffer {
             Buffer::Output(bytes) if !declared.starts_defined => {
                 split(0, bytes.len()).map(|(_, in_page, _)| mask(&in_page)).collect()
@@ -243,6 +247,11 @@ pub(super) fn out_of_bounds(
 pub(super) fn unmapped(program: &Program, address: u64) -> Fault {
     if program.device.is_multicast(address) {
         return crate::gpu::illegal("only `multimem` and bulk stores can use a multimem address");
+    }
+    if program.is_ptx && HOST_ADDRESSES.contains(&address) {
+        return Fault::unsupported(format!(
+            "pointers that no parameter gave, such as one kept in an array: {address:#x} looks like the host's"
+        ));
     }
     let message = format!("the address {address:#x} lies in none of the kernel's buffers");
     let fault = Fault::new(Kind::OutOfBounds, message);

@@ -325,7 +325,7 @@ impl Judge<'_> {
         }
         let crosses = old.side.route.is_in_generic_proxy()
             && !new.side.route.is_in_generic_proxy()
-            && (old.side.writes || self.strict);
+            && ((old.side.writes && old.side.route != Route::ThreadCopy) || self.strict);
         let fenced =
             if let Memory::Shared(_) = self.memory { Own::SharedFenced } else { Own::GlobalFenced };
         (crosses && !has_reached(fenced)).then_some(Hazard::ProxyFence)

@@ -1,4 +1,4 @@
-//! Puts a conflict into words, with the likely fix in Pallas's terms.
+//! Puts a conflict into words, with the likely fix in Pallas's terms, or else in PTX's.
 
 use tilesim_isa::gpu::Program;
 
@@ -116,6 +116,8 @@ impl Conflict {
                 "pad the rows to a multiple of 16 bytes",
             ),
         };
+        let help =
+            program.is_ptx.then(|| ptx_help(hazard, earlier, place)).flatten().unwrap_or(help);
         let party = |side: Side, actor, is_first| Party {
             site: program.sites[side.site].clone(),
             actor,
@@ -290,4 +292,45 @@ fn unordered(later: Side, earlier: Side, place: Place) -> (&'static str, &'stati
             "have the earlier side call `plgpu.barrier_arrive` when it is done, and `plgpu.barrier_wait` for that first",
         ),
     }
+}
+
+/// `None` where Pallas's wording names nothing of Pallas's.
+fn ptx_help(hazard: Hazard, earlier: Side, place: Place) -> Option<&'static str> {
+    Some(match (hazard, earlier.route) {
+        (Hazard::Unordered, Route::Counted { .. } | Route::Posted { .. }) => {
+            "wait on its mbarrier first, with `mbarrier.try_wait` or `cuda::barrier::wait`"
+        }
+        (Hazard::Unordered, Route::ThreadCopy) => {
+            "wait with `cp.async.wait_group`, and then synchronise the threads"
+        }
+        (Hazard::Unordered, Route::Bulk { .. }) => {
+            "have the thread that started it run `cp.async.bulk.commit_group` and `wait_group`, and then synchronise the threads"
+        }
+        (Hazard::Unordered | Hazard::OlderWgmma, Route::Wgmma)
+            if matches!(place, Place::Accumulator) =>
+        {
+            "wait with `wgmma.wait_group` first"
+        }
+        (Hazard::Unordered | Hazard::OlderWgmma, Route::Wgmma) => {
+            "wait with `wgmma.wait_group`, and then synchronise the threads"
+        }
+        (Hazard::Unordered, Route::TensorCore { .. }) => {
+            "`tcgen05.commit` it to an mbarrier, and wait on that first"
+        }
+        (Hazard::Unordered, _) => {
+            "put `__syncthreads()`, or in Triton `tl.debug_barrier()`, between the two"
+        }
+        (Hazard::OtherCluster, _) => {
+            "give each block its own part of the array, or order them with atomics"
+        }
+        (Hazard::ProxyFence, _) => {
+            "put `fence.proxy.async` after the write, and before the barrier that follows it"
+        }
+        (Hazard::TmemWait, _) => "put `tcgen05.wait::ld` or `tcgen05.wait::st` after it",
+        (Hazard::TmemHandover, _) => {
+            "put `tcgen05.fence::before_thread_sync` before the barrier, and `after_thread_sync` after it"
+        }
+        (Hazard::ExitedBlock, _) => "end the kernel with `cluster.sync()`",
+        _ => return None,
+    })
 }

@@ -40,7 +40,7 @@ impl Variable {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Label(u32);
 
 /// What is known of a virtual register.
@@ -61,6 +61,8 @@ pub struct Builder {
     /// The line of the instructions that are emitted next.
     pub site: SiteId,
     pub shape: Shape,
+    /// How much of the shape's shared memory is not dynamic.
+    pub static_shared_bytes: u32,
     pub device: tilesim_isa::gpu::Device,
     pub chip: &'static Gpu,
     instructions: Vec<Instruction>,
@@ -89,6 +91,7 @@ impl Builder {
             site: SiteId::UNKNOWN,
             device: tilesim_isa::gpu::Device::ALONE,
             shape: Shape { grid: [1; 3], cluster: [1; 3], block: [1; 3], shared_bytes: 0 },
+            static_shared_bytes: 0,
             instructions: Vec::new(),
             definitions: Vec::new(),
             constants: FxHashMap::default(),

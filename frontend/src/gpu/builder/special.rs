@@ -15,7 +15,15 @@ impl Builder {
                 "laneid" => self.index(Special::LaneId, 32),
                 "cluster_ctarank" => self.cluster_rank(),
                 "cluster_nctarank" => self.constant(shape.blocks_per_cluster().into(), 32),
-                "dynamic_smem_size" => self.constant(shape.shared_bytes.into(), 32),
+                "dynamic_smem_size" => {
+                    self.constant((shape.shared_bytes - self.static_shared_bytes).into(), 32)
+                }
+                "total_smem_size" => self.constant(shape.shared_bytes.into(), 32),
+                "is_explicit_cluster" => self.constant((shape.blocks_per_cluster() > 1).into(), 1),
+                "nsmid" => self.constant(self.chip.multiprocessors.into(), 32),
+                "nwarpid" => self.constant((self.chip.threads_per_multiprocessor / 32).into(), 32),
+                "warpid" => self.warp_in_block()?,
+                _ if name.starts_with("lanemask_") => self.lane_mask(&name["lanemask_".len()..])?,
                 "clock" | "globaltimer_lo" => self.clock(32),
                 "clock64" | "globaltimer" => self.clock(64),
                 "clock_hi" | "globaltimer_hi" => self.constant(0, 32),
@@ -47,6 +55,29 @@ impl Builder {
         let rank = self.cluster_rank();
         let window = self.int_with(IntOp::ShiftLeft, rank, RANK_SHIFT.into());
         self.int_with(IntOp::Add, window, DYNAMIC_SHARED_START.into())
+    }
+
+    /// Any numbering is legal, as long as the warps of a block differ.
+    fn warp_in_block(&mut self) -> Option<Scalar> {
+        let mut thread = self.special("tid.z")?;
+        for (axis, name) in [(1, "tid.y"), (0, "tid.x")] {
+            let before = self.int_with(IntOp::Mul, thread, self.shape.block[axis].into());
+            let own = self.special(name)?;
+            thread = self.int(IntOp::Add, before, own);
+        }
+        Some(self.int_with(IntOp::DivUnsigned, thread, 32))
+    }
+
+    fn lane_mask(&mut self, relation: &str) -> Option<Scalar> {
+        let (first_lanes, is_inverted) = match relation {
+            "eq" => (1, false),
+            "ge" | "lt" => (u32::MAX, relation == "lt"),
+            "gt" | "le" => (u32::MAX - 1, relation == "le"),
+            _ => return None,
+        };
+        let (mask, lane) = (self.constant(first_lanes.into(), 32), self.index(Special::LaneId, 32));
+        let mask = self.int(IntOp::ShiftLeft, mask, lane);
+        Some(if is_inverted { self.not(mask) } else { mask })
     }
 
     /// Every reading is a new one.

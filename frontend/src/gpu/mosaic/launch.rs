@@ -19,6 +19,7 @@ impl<'m, 't> Lowering<'m, 't> {
             "barrier" if op.operands.is_empty() => {
                 let id = self.builder.constant(0, 32).reg;
                 self.builder.emit(Op::Barrier(BarrierOp::Named {
+                    aligned: true,
                     id,
                     threads: None,
                     waits: true,

@@ -22,18 +22,14 @@ mod vector;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use tilesim_isa::gpu::{Device, GlobalBuffer, Program, SharedBuffer, TmemBuffer};
+use tilesim_isa::gpu::{Device, Program, SharedBuffer, TmemBuffer};
 use tilesim_isa::target::Gpu;
 
 use super::builder::{Builder, Scalar, Variable};
-use super::{Lowered, Refusal, exactly, invalid, unsupported};
+use super::{Lowered, MAX_INSTRUCTIONS, Refusal, exactly, global_buffers, invalid, unsupported};
 use crate::mlir::{Attribute, Module, Operation, Region, Type, Value};
-use crate::{Array, Error, Launch, Scratch, ScratchMemory, ptx};
+use crate::{Error, Launch, Scratch, ScratchMemory, ptx};
 
-/// Far beyond any kernel that a device compiler would finish.
-const MAX_INSTRUCTIONS: usize = 1 << 22;
-
-/// A program for each of the devices that run the launch together.
 pub fn lower(launch: &Launch, chip: &'static Gpu) -> Result<Vec<Program>, Error> {
     let module = Module::parse(&launch.module, &launch.call_site)?;
     let (count, buffers) = (launch.devices(), launch.inputs.len() + launch.outputs.len());
@@ -81,26 +77,13 @@ fn lower_for(
         local_bytes,
         parameters: host.parameters,
         global_buffers: (0..device.count).flat_map(|_| global_buffers(launch)).collect(),
+        statics: Vec::new(),
+        is_ptx: false,
         shared_buffers,
         tmem_buffers: tmem_buffers(launch),
         site: module.root.site,
         sites: module.sites.clone(),
     })
-}
-
-fn global_buffers(launch: &Launch) -> Vec<GlobalBuffer> {
-    let buffer = |role: &str, index: usize, array: &Array, starts_defined| GlobalBuffer {
-        name: array.name.clone().unwrap_or_else(|| format!("{role} {index}")),
-        element_bits: array.dtype.bits(),
-        shape: array.shape.clone(),
-        starts_defined,
-    };
-    let inputs =
-        launch.inputs.iter().enumerate().map(|(at, array)| buffer("input", at, array, true));
-    let outputs = launch.outputs.iter().enumerate();
-    inputs
-        .chain(outputs.map(|(at, array)| buffer("output", at, array, launch.starts_defined(at))))
-        .collect()
 }
 
 fn tmem_buffers(launch: &Launch) -> Vec<TmemBuffer> {

@@ -1,7 +1,7 @@
 //! Loads, stores and address conversions (9.7.9, 9.7.14.5).
 
-use tilesim_isa::gpu::address::{LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW};
-use tilesim_isa::gpu::alu::IntOp;
+use tilesim_isa::gpu::address::{LOCAL_WINDOW, PARAMETERS, RANK_SHIFT, SHARED_WINDOW};
+use tilesim_isa::gpu::alu::{Comparison, IntOp};
 use tilesim_isa::gpu::memory::{MatrixLayout, MemoryOp, Ordering, Transfer};
 use tilesim_isa::gpu::{Address, Op, Space};
 
@@ -16,9 +16,14 @@ impl Lowering<'_, '_> {
         m: &mut Modifiers,
         operands: &[Operand],
     ) -> Lowered {
-        let (space, ordering) = (m.space(), m.ordering().unwrap_or(Ordering::Weak));
+        let space = match m.take_any(&["param", "param::entry", "param::func"]) {
+            Some("param::func") => Space::Local,
+            Some("param") if self.is_in_a_call() => Space::Local,
+            _ => m.space(),
+        };
+        let ordering = m.ordering().unwrap_or(Ordering::Weak);
         let operands = m.without_cache_hints(operands);
-        m.allow(&["ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc"]);
+        m.allow(&["ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio"]);
         let (count, ty) = (m.count('v').unwrap_or(1), m.ty()?);
         let [first, second] = operands_of(operands)?;
         let (data, address) = if loads { (first, second) } else { (second, first) };
@@ -73,6 +78,7 @@ impl Lowering<'_, '_> {
 
     pub(super) fn cvta(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
         let (from_generic, space) = (m.take("to"), m.space());
+        m.allow(&["param", "param::entry"]);
         m.require(&[("u64", ())])?;
         let [dst, src] = operands_of(operands)?;
         let address = self.read(src, 64)?;
@@ -80,6 +86,36 @@ impl Lowering<'_, '_> {
             if from_generic { (Space::Generic, space) } else { (space, Space::Generic) };
         let converted = self.builder.change_space(address, from, to);
         self.write(dst, converted)
+    }
+
+    pub(super) fn isspacep(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+        let [dst, address] = operands_of(operands)?;
+        let address = self.read(address, 64)?;
+        let (start, length) = match m.verb() {
+            "shared::cluster" => (self.builder.constant(SHARED_WINDOW, 64), 1 << 32),
+            "shared" | "shared::cta" => {
+                let own = self.builder.dynamic_shared_memory();
+                (
+                    self.builder.change_space(own, Space::Shared, Space::Generic),
+                    self.builder.shape.shared_bytes.into(),
+                )
+            }
+            "local" => (self.builder.constant(LOCAL_WINDOW, 64), 1 << 32),
+            // A kernel's parameters lie within the window of global memory (6.4.1.1).
+            "global" => (self.builder.constant(PARAMETERS, 64), u64::MAX - PARAMETERS),
+            _ => return unknown_form(),
+        };
+        let offset = self.builder.int(IntOp::Sub, address, start);
+        let is_inside = self.builder.compare_with(Comparison::LessUnsigned, offset, length);
+        self.write(dst, is_inside)
+    }
+
+    pub(super) fn getctarank(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+        m.allow(&["shared::cluster", "u32", "u64"]);
+        let [dst, address] = operands_of(operands)?;
+        let address = self.read(address, 32)?;
+        let rank = self.builder.int_with(IntOp::ShiftRightUnsigned, address, RANK_SHIFT.into());
+        self.write(dst, Scalar { origin: None, ..rank })
     }
 
     pub(super) fn mapa(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod atomic;
 mod bit_fields;
+mod carry;
 mod compare;
 mod convert;
 mod exchange;
@@ -11,24 +12,29 @@ mod mbarrier;
 mod memory;
 mod mma_sync;
 mod modifiers;
+mod module;
 mod multimem;
 mod operands;
+mod scopes;
 mod sync;
 mod tcgen05;
+mod tensor_map;
 mod thread_async;
 mod tma;
 mod wgmma;
 
-use rustc_hash::FxHashMap;
-use tilesim_isa::gpu::Op;
+use tilesim_isa::gpu::{Op, Special};
 
 use self::modifiers::{Modifiers, PtxType};
+use self::module::Linkage;
+pub(super) use self::module::lower_module;
+use self::scopes::{Scopes, Symbol};
 use super::builder::{Builder, Label, Scalar, Variable};
 use super::{Lowered, Refusal, exactly, invalid, unsupported};
 use crate::ptx::{Instruction, Operand, Statement};
 
-/// More than any compiler declares in one statement of inline assembly.
-const MAX_DECLARED_REGISTERS: u32 = 1 << 12;
+/// More than any compiler declares, in one inline assembly and in a whole kernel.
+const MAX_DECLARED_REGISTERS: [usize; 2] = [1 << 12, 1 << 21];
 
 /// One operand of an inline assembly, in the order of `$0`, `$1` and so on.
 #[derive(Clone, Copy)]
@@ -47,16 +53,8 @@ pub fn lower_inline(
     statements: &[Statement],
     arguments: &[Argument],
 ) -> Lowered<Vec<Scalar>> {
-    let outer_scope = builder.open_scope();
-    let branches = has_labels(statements);
-    let mut lowering = Lowering {
-        builder,
-        registers: Vec::new(),
-        scopes: Vec::new(),
-        branches,
-        outer_scope,
-        guard: None,
-    };
+    let mut lowering = Lowering::new(builder, None);
+    (lowering.branches, lowering.arguments) = (has_labels(statements), arguments.len());
     for argument in arguments {
         match *argument {
             Argument::Input(value) | Argument::Tied(value) => {
@@ -65,7 +63,8 @@ pub fn lower_inline(
             Argument::Output { bits } => lowering.declare(bits, None),
         };
     }
-    lowering.scope(statements, arguments.len())?;
+    let outer_scope = lowering.builder.open_scope();
+    lowering.inline_scope(statements, outer_scope)?;
     let outputs = arguments
         .iter()
         .enumerate()
@@ -84,32 +83,52 @@ fn has_labels(statements: &[Statement]) -> bool {
 /// other value. Code with branches needs real variables.
 #[derive(Clone, Copy)]
 enum Register {
-    Renamed { bits: u32, value: Option<Scalar> },
+    Renamed {
+        bits: u32,
+        value: Option<Scalar>,
+    },
     Variable(Variable),
-}
-
-#[derive(Default)]
-struct Scope<'p> {
-    /// How many arguments the inline assembly has.
-    arguments: usize,
-    /// A name's index into the registers, and its declared width. 128 bits take two registers.
-    registers: FxHashMap<String, (usize, u32)>,
-    labels: FxHashMap<&'p str, Label>,
+    /// In a function: renamed within each basic block, and kept in `home` between them.
+    Carried {
+        home: Variable,
+        value: Option<Scalar>,
+        is_changed: bool,
+    },
 }
 
 struct Lowering<'b, 'p> {
     builder: &'b mut Builder,
-    /// The arguments come first.
+    /// An inline assembly's arguments come first.
     registers: Vec<Register>,
-    scopes: Vec<Scope<'p>>,
+    arguments: usize,
+    scopes: Scopes<'p>,
+    /// Whether it is an inline assembly with labels.
     branches: bool,
-    /// The builder's scope at the start, to which every label returns.
-    outer_scope: usize,
+    /// Absent in an inline assembly.
+    linkage: Option<&'b mut Linkage<'p>>,
+    /// The carried registers that have a value in this basic block.
+    held: Vec<usize>,
+    /// The flag that `add.cc` has set in this basic block.
+    carry: Option<Scalar>,
     /// The predicate of the instruction being lowered.
     guard: Option<Scalar>,
 }
 
-impl<'p> Lowering<'_, 'p> {
+impl<'b, 'p> Lowering<'b, 'p> {
+    fn new(builder: &'b mut Builder, linkage: Option<&'b mut Linkage<'p>>) -> Self {
+        Lowering {
+            builder,
+            registers: Vec::new(),
+            arguments: 0,
+            scopes: Scopes::default(),
+            branches: false,
+            linkage,
+            held: Vec::new(),
+            carry: None,
+            guard: None,
+        }
+    }
+
     fn declare(&mut self, bits: u32, value: Option<Scalar>) -> usize {
         let register = if self.branches {
             let value = value.unwrap_or_else(|| self.builder.constant(0, bits));
@@ -122,67 +141,74 @@ impl<'p> Lowering<'_, 'p> {
     }
 
     /// Declarations and labels are taken first, since a branch may cross them.
-    fn scope(&mut self, statements: &'p [Statement], arguments: usize) -> Lowered {
-        let mut scope = Scope { arguments, ..Scope::default() };
+    fn open_scope(&mut self, statements: &'p [Statement]) -> Lowered {
+        self.scopes.open();
         for statement in statements {
             match statement {
-                Statement::Label(name) => _ = scope.labels.insert(name, self.builder.label()),
-                Statement::Registers { ty, names } => self.declare_names(&mut scope, ty, names)?,
+                Statement::Label(name) => {
+                    self.scopes.declare(name, Symbol::Label(self.builder.label()))
+                }
+                Statement::BranchTargets(name, labels) => {
+                    self.scopes.declare(name, Symbol::Targets(labels))
+                }
+                Statement::Registers { ty, names } => {
+                    for (name, count) in names {
+                        self.declare_registers(ty, name, *count)?;
+                    }
+                }
+                Statement::Variables(variables) => {
+                    variables.iter().try_for_each(|variable| self.declare_variable(variable))?
+                }
                 _ => {}
             }
         }
-        self.scopes.push(scope);
+        Ok(())
+    }
+
+    /// Every label returns to the builder's `outer_scope`.
+    fn inline_scope(&mut self, statements: &'p [Statement], outer_scope: usize) -> Lowered {
+        self.open_scope(statements)?;
         for statement in statements {
             match statement {
-                Statement::Scope(body) => self.scope(body, arguments)?,
+                Statement::Scope(body) => self.inline_scope(body, outer_scope)?,
                 Statement::Label(name) => {
                     let label = self.label(name)?;
-                    self.builder.close_scope(self.outer_scope);
+                    self.builder.close_scope(outer_scope);
                     self.builder.bind(label);
+                    self.carry = None;
                 }
                 Statement::Instruction(instruction) => self.instruction(instruction)?,
                 Statement::Directive(name) if name != ".pragma" => {
                     return unsupported(format!("the PTX directive `{name}` in inline assembly"));
                 }
-                Statement::Directive(_) | Statement::Registers { .. } => {}
+                _ => {}
             }
         }
-        self.scopes.pop();
+        self.scopes.close();
         Ok(())
     }
 
-    fn declare_names(
-        &mut self,
-        scope: &mut Scope,
-        ty: &str,
-        names: &[(String, Option<u32>)],
-    ) -> Lowered {
+    /// `name`, or with a `count`, `name0` and so on.
+    fn declare_registers(&mut self, ty: &str, name: &'p str, count: Option<u32>) -> Lowered {
         let Some(bits) = PtxType::named(ty).map(PtxType::bits) else {
             return unsupported(format!("PTX registers of type `.{ty}`"));
         };
-        for (name, count) in names {
-            if self.registers.len() as u64 + u64::from(count.unwrap_or(1))
-                > MAX_DECLARED_REGISTERS.into()
-            {
-                return unsupported(format!(
-                    "more than {MAX_DECLARED_REGISTERS} registers in one inline assembly"
-                ));
-            }
-            for number in 0..count.unwrap_or(1) {
-                let index = self.declare(bits.min(64), None);
-                if bits == 128 {
-                    self.declare(64, None);
-                }
-                let name = if count.is_some() { format!("{name}{number}") } else { name.clone() };
-                scope.registers.insert(name, (index, bits));
-            }
+        let (index, most) =
+            (self.registers.len(), MAX_DECLARED_REGISTERS[usize::from(self.linkage.is_some())]);
+        let slots = count.unwrap_or(1) as usize * bits.div_ceil(64) as usize;
+        if index + slots > most {
+            return unsupported(format!("more than {most} PTX registers"));
         }
+        (0..slots).for_each(|_| _ = self.declare(bits.min(64), None));
+        self.scopes.declare_registers(name, count, index, bits);
         Ok(())
     }
 
     fn label(&self, name: &str) -> Lowered<Label> {
-        let found = self.scopes.iter().rev().find_map(|scope| scope.labels.get(name));
-        found.copied().map_or_else(|| invalid(format!("label `{name}` is not defined")), Ok)
+        match self.scopes.find(name) {
+            Some(Symbol::Label(label)) => Ok(label),
+            _ => invalid(format!("label `{name}` is not defined")),
+        }
     }
 
     fn emit(&mut self, op: Op) -> Lowered {
@@ -191,7 +217,7 @@ impl<'p> Lowering<'_, 'p> {
     }
 
     fn instruction(&mut self, instruction: &Instruction) -> Lowered {
-        let Instruction { guard, opcode, operands } = instruction;
+        let Instruction { guard, opcode, operands, .. } = instruction;
         self.guard = guard.as_ref().map(|guard| self.read(guard, 1)).transpose()?;
         let (name, mut modifiers) = Modifiers::split(opcode);
         match self.dispatch(name, &mut modifiers, operands) {
@@ -199,6 +225,7 @@ impl<'p> Lowering<'_, 'p> {
                 invalid(format!("`{opcode}`: {cause}"))
             }
             Err(Refusal::Unsupported(what)) if !what.is_empty() => unsupported(what),
+            Err(located @ Refusal::Located(_)) => Err(located),
             Ok(()) if modifiers.are_all_taken() => Ok(()),
             // A modifier that nothing took could change the meaning, the operands' too.
             _ => unsupported(format!("the PTX instruction `{opcode}`")),
@@ -216,7 +243,24 @@ impl<'p> Lowering<'_, 'p> {
             "redux" => self.redux(m, operands),
             "match" => self.match_lanes(m, operands),
             "movmatrix" => self.movmatrix(m, operands),
-            "ld" | "st" => self.load_or_store(name == "ld", m, operands),
+            "ld" | "ldu" | "st" => self.load_or_store(name != "st", m, operands),
+            "addc" | "subc" | "madc" => self.with_carry(name, m, operands),
+            "add" | "sub" | "mad" if m.has("cc") => self.with_carry(name, m, operands),
+            "isspacep" => self.isspacep(m, operands),
+            "getctarank" => self.getctarank(m, operands),
+            "tensormap" => self.tensor_map(m, operands),
+            "activemask" => {
+                m.take("b32");
+                let lanes = self.builder.fresh(32);
+                self.emit(Op::Special { dst: lanes.reg, which: Special::ActiveLanes })?;
+                self.write(&operands_of::<1>(operands)?[0], lanes)
+            }
+            // A policy is only ever a hint to the caches.
+            "createpolicy" => {
+                m.take_all();
+                let policy = self.builder.constant(0, 64);
+                operands.iter().take(1).try_for_each(|dst| self.write(dst, policy))
+            }
             "atom" | "red" => self.atomic(name == "atom", m, operands),
             "ldmatrix" | "stmatrix" => self.matrix_transfer(name == "ldmatrix", m, operands),
             "multimem" => self.multimem(m, operands),
@@ -238,13 +282,23 @@ impl<'p> Lowering<'_, 'p> {
                 m.take("uni");
                 let [Operand::Name(target)] = operands else { return invalid("expected a label") };
                 let label = self.label(target)?;
+                self.store_carried();
                 self.builder.branch_if(self.guard, label);
                 Ok(())
             }
+            "brx" if m.take("idx") => self.indexed_branch(m, operands),
+            "call" if self.linkage.is_some() => self.call(m, operands),
+            "ret" if self.linkage.is_some() => {
+                m.take("uni");
+                self.leave()
+            }
             "exit" => self.emit(Op::Exit),
-            "trap" => self.emit(Op::Trap { message: "the kernel executed `trap`".into() }),
+            "trap" | "brkpt" => {
+                self.emit(Op::Trap { message: format!("the kernel executed `{name}`").into() })
+            }
             // These affect only speed, or the order of whole launches, which never overlap here.
-            "prefetch" | "prefetchu" | "nanosleep" | "setmaxnreg" | "griddepcontrol" => {
+            "prefetch" | "prefetchu" | "nanosleep" | "setmaxnreg" | "griddepcontrol"
+            | "applypriority" | "pmevent" => {
                 m.take_all();
                 Ok(())
             }

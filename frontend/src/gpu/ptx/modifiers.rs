@@ -38,6 +38,10 @@ impl<'p> Modifiers<'p> {
         Some(parsed)
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains(&name)
+    }
+
     pub fn take(&mut self, name: &str) -> bool {
         self.take_any(&[name]).is_some()
     }
@@ -76,7 +80,7 @@ impl<'p> Modifiers<'p> {
     pub fn space(&mut self) -> Space {
         let space = self.take_with(|part| match part {
             "shared" | "shared::cta" | "shared::cluster" => Some(Space::Shared),
-            "global" => Some(Space::Generic),
+            "global" | "const" => Some(Space::Generic),
             "local" => Some(Space::Local),
             _ => None,
         });

@@ -2,37 +2,38 @@
 
 use tilesim_isa::gpu::alu::{IntOp, Number};
 use tilesim_isa::gpu::wgmma::Descriptor;
-use tilesim_isa::gpu::{Address, Op, Reg, Space};
+use tilesim_isa::gpu::{Address, LANES, Op, Reg, Space};
 use tilesim_isa::number::{Float, sign_extend};
 
+use super::scopes::{Place, Symbol};
 use super::{Lowered, Lowering, PtxType, Register, Scalar, invalid, unknown_form, unsupported};
 use crate::ptx::Operand;
+
+/// How the names of the special registers that tilesim lacks start.
+const RARE_SPECIALS: [&str; 7] =
+    ["%pm", "%envreg", "%gridid", "%reserved_smem", "%aggr_smem", "%current_graph", "%perctamem"];
 
 impl Lowering<'_, '_> {
     /// A register's index and its declared width.
     fn register(&self, operand: &Operand) -> Lowered<(usize, u32)> {
         match operand {
-            Operand::Argument(index)
-                if self.scopes.iter().any(|scope| *index < scope.arguments) =>
-            {
-                Ok((
-                    *index,
-                    match self.registers[*index] {
-                        Register::Renamed { bits, .. } => bits,
-                        Register::Variable(variable) => variable.unchanging().bits,
-                    },
-                ))
-            }
-            Operand::Argument(index) => invalid(format!("the assembly has no operand ${index}")),
-            Operand::Name(name) => {
-                match self.scopes.iter().rev().find_map(|scope| scope.registers.get(name)) {
-                    Some(found) => Ok(*found),
-                    None if name.starts_with('%') => {
-                        unsupported(format!("the special register `{name}`"))
+            Operand::Argument(index) if *index < self.arguments => Ok((
+                *index,
+                match self.registers[*index] {
+                    Register::Renamed { bits, .. } => bits,
+                    Register::Variable(home) | Register::Carried { home, .. } => {
+                        home.unchanging().bits
                     }
-                    None => invalid(format!("register `{name}` is not declared")),
+                },
+            )),
+            Operand::Argument(index) => invalid(format!("the assembly has no operand ${index}")),
+            Operand::Name(name) => match self.scopes.find(name) {
+                Some(Symbol::Register { index, bits }) => Ok((index, bits)),
+                None if RARE_SPECIALS.iter().any(|start| name.starts_with(start)) => {
+                    unsupported(format!("the special register `{name}`"))
                 }
-            }
+                _ => invalid(format!("register `{name}` is not declared")),
+            },
             _ => invalid("expected a register"),
         }
     }
@@ -47,12 +48,78 @@ impl Lowering<'_, '_> {
                 value.unwrap_or_else(|| self.builder.constant(0, bits))
             }
             Register::Variable(variable) => self.builder.snapshot(variable),
+            Register::Carried { value: Some(value), .. } => value,
+            Register::Carried { home, .. } => {
+                let value = self.builder.snapshot(home);
+                self.registers[index] =
+                    Register::Carried { home, value: Some(value), is_changed: false };
+                self.held.push(index);
+                value
+            }
         }
     }
 
-    fn set(&mut self, index: usize, new: Scalar) {
+    /// Ends a basic block.
+    pub(super) fn store_carried(&mut self) {
+        for index in self.held.drain(..) {
+            if let Register::Carried { home, value: Some(value), is_changed } =
+                self.registers[index]
+            {
+                if is_changed {
+                    self.builder.assign(None, home, value);
+                }
+                self.registers[index] = Register::Carried { home, value: None, is_changed: false };
+            }
+        }
+        self.carry = None;
+    }
+
+    /// The address of a variable in its own state space, or a special register.
+    fn named_value(&mut self, name: &str) -> Option<Scalar> {
+        Some(match self.scopes.find(name) {
+            Some(Symbol::Variable(Place::Generic(address))) => self.builder.constant(address, 64),
+            Some(Symbol::Variable(Place::Local(offset))) => {
+                self.builder.constant(offset.into(), 32)
+            }
+            Some(Symbol::Variable(Place::Shared(offset, id))) => {
+                let start = self.builder.dynamic_shared_memory();
+                Scalar {
+                    origin: Some(id),
+                    ..self.builder.int_with(IntOp::Add, start, offset.into())
+                }
+            }
+            _ if name == "WARP_SZ" => self.builder.constant(LANES as u64, 32),
+            _ => self.builder.special(name.strip_prefix('%')?)?,
+        })
+    }
+
+    /// The state space of the variable that an address starts from, if it does.
+    pub(super) fn space_named_by(&self, address: &Operand) -> Option<Space> {
+        match address {
+            Operand::Sum(base, _) => self.space_named_by(base),
+            Operand::Name(name) => match self.scopes.find(name)? {
+                Symbol::Variable(Place::Generic(_)) => Some(Space::Generic),
+                Symbol::Variable(Place::Shared(..)) => Some(Space::Shared),
+                Symbol::Variable(Place::Local(_)) => Some(Space::Local),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    pub(super) fn set(&mut self, index: usize, new: Scalar) {
         match self.registers[index] {
             Register::Variable(variable) => self.builder.assign(self.guard, variable, new),
+            Register::Carried { home, .. } => {
+                let mut value = self.builder.resize(new, home.unchanging().bits);
+                if let Some(guard) = self.guard {
+                    let old = self.value_of(index);
+                    value = self.builder.select(guard, value, old);
+                }
+                self.registers[index] =
+                    Register::Carried { home, value: Some(value), is_changed: true };
+                self.held.push(index);
+            }
             Register::Renamed { bits, value: old } => {
                 let mut value = self.builder.resize(new, bits);
                 if let (Some(guard), Some(old)) = (self.guard, old) {
@@ -81,10 +148,7 @@ impl Lowering<'_, '_> {
             }
             _ => match (self.register(operand), operand) {
                 (Ok((index, _)), _) => self.value_of(index),
-                (Err(refusal), Operand::Name(name)) => name
-                    .strip_prefix('%')
-                    .and_then(|name| self.builder.special(name))
-                    .ok_or(refusal)?,
+                (Err(refusal), Operand::Name(name)) => self.named_value(name).ok_or(refusal)?,
                 (Err(refusal), _) => return Err(refusal),
             },
         };
@@ -213,6 +277,7 @@ impl Lowering<'_, '_> {
 
     /// An address that stands without brackets.
     pub(super) fn address_at(&mut self, operand: &Operand, space: Space) -> Lowered<Address> {
+        let space = self.space_named_by(operand).unwrap_or(space);
         let Scalar { reg, origin, .. } =
             self.read(operand, if space == Space::Generic { 64 } else { 32 })?;
         Ok(Address { space, base: reg, origin })

@@ -97,7 +97,8 @@ impl Lowering<'_, '_> {
         m: &mut Modifiers,
         operands: &[Operand],
     ) -> Lowered {
-        m.allow(&["aligned", "cta"]);
+        m.take("cta");
+        let aligned = m.take("aligned") || is_bar;
         match m.verb() {
             "warp" if is_bar && m.take("sync") => {
                 let members = self.reg(&operands_of::<1>(operands)?[0], 32)?;
@@ -116,6 +117,7 @@ impl Lowering<'_, '_> {
                     threads,
                     waits: verb == "sync",
                     count: None,
+                    aligned,
                 }))
             }
             "red" => {
@@ -127,7 +129,7 @@ impl Lowering<'_, '_> {
                 let (id, threads) = self.named_barrier(barrier)?;
                 self.poll(dst, predicate, mode, |result, predicate| {
                     let count = Some(Count { dst: result.reg, predicate: predicate.reg });
-                    Op::Barrier(BarrierOp::Named { id, threads, waits: true, count })
+                    Op::Barrier(BarrierOp::Named { id, threads, waits: true, count, aligned })
                 })
             }
             _ => unknown_form(),
@@ -150,7 +152,8 @@ impl Lowering<'_, '_> {
             Fence::MbarrierInit
         } else if m.take("proxy") {
             // It orders a multimem address with the plain ones, which are one and the same here.
-            if m.take("alias") {
+            // Likewise, a copy always reads its tensor map afresh.
+            if m.take("alias") || m.take("tensormap::generic") {
                 return Ok(());
             }
             m.require(&[("async", ()), ("async::generic", ())])?;

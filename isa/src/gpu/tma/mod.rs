@@ -5,7 +5,7 @@ mod tensor_map;
 
 pub use reduction::{Reducer, Reduction};
 pub use tensor_map::{
-    Im2col, Interleave, MAX_BOX_SIZE, MAX_RANK, TensorMap, TensorMapError, TmaType,
+    Field, Im2col, Interleave, MAX_BOX_SIZE, MAX_RANK, TensorMap, TensorMapError, TmaType,
 };
 
 use super::instruction::Visitor;

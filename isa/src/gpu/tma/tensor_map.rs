@@ -126,9 +126,40 @@ pub enum TensorMapError {
     NotATensorMap,
 }
 
+/// A part of a map that `tensormap.replace` sets (9.7.9.26). Some have a dimension.
+#[derive(Clone, Copy)]
+pub enum Field {
+    Address,
+    Type,
+    Rank,
+    Swizzle,
+    Fill,
+    Interleave,
+    Size(usize),
+    BoxSize(usize),
+    ElementStride(usize),
+    Stride(usize),
+}
+
+impl Field {
+    /// Its first byte in [`TensorMap::encode`], and its length. Enumerations are the driver's.
+    pub const fn place(self) -> (usize, u8) {
+        match self {
+            Field::Address => (8, 8),
+            Field::Type => (16, 1),
+            Field::Rank => (17, 1),
+            Field::Swizzle => (18, 1),
+            Field::Fill => (19, 1),
+            Field::Interleave => (20, 1),
+            Field::Size(d) => (8 * (3 + d), 5),
+            Field::BoxSize(d) => (8 * (3 + d) + 5, 2),
+            Field::ElementStride(d) => (8 * (3 + d) + 7, 1),
+            Field::Stride(d) => (8 * (3 + MAX_RANK + d), 8),
+        }
+    }
+}
+
 const MAX_BOX_BYTES: u64 = 228 << 10;
-/// The chip's encoding is opaque. Ours starts with this word.
-const MAGIC: u64 = u64::from_le_bytes(*b"tensrmap");
 /// After three words of header, and two for each dimension.
 const IM2COL_WORD: usize = 3 + 2 * MAX_RANK;
 
@@ -136,6 +167,8 @@ impl TensorMap {
     /// The size of a `CUtensorMap`.
     pub const BYTES: usize = 128;
     pub const ALIGNMENT: u64 = 64;
+    /// The chip's encoding is opaque. Ours starts with this word.
+    pub const MAGIC: u64 = u64::from_le_bytes(*b"tensrmap");
 
     /// A tiled map with sizes of 1, and no swizzle.
     pub fn new(dtype: TmaType, rank: usize, address: u64) -> TensorMap {
@@ -282,7 +315,7 @@ impl TensorMap {
             0,
         ];
         let mut words = [0; Self::BYTES / 8];
-        words[..3].copy_from_slice(&[MAGIC, self.address, u64::from_le_bytes(flags)]);
+        words[..3].copy_from_slice(&[Self::MAGIC, self.address, u64::from_le_bytes(flags)]);
         for d in 0..self.rank {
             words[3 + d] =
                 self.sizes[d] | (self.box_sizes[d] << 40) | (self.element_strides[d] << 56);
@@ -299,7 +332,7 @@ impl TensorMap {
 
     pub fn decode(bytes: &[u8; Self::BYTES]) -> Result<TensorMap, TensorMapError> {
         let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
-        if word(0) != MAGIC {
+        if word(0) != Self::MAGIC {
             return Err(TensorMapError::NotATensorMap);
         }
         let [dtype, rank, swizzle, fill, interleave, ..] = word(2).to_le_bytes().map(u32::from);

@@ -1,0 +1,57 @@
+//! Extended-precision integer arithmetic (9.7.2).
+
+use tilesim_isa::gpu::alu::{Comparison, IntOp};
+
+use super::arithmetic::counted;
+use super::{Lowered, Lowering, Modifiers, unknown_form, unsupported};
+use crate::ptx::Operand;
+
+impl Lowering<'_, '_> {
+    /// `add.cc`, `addc` and their like. For a difference, the flag is a borrow.
+    pub(super) fn with_carry(
+        &mut self,
+        name: &str,
+        m: &mut Modifiers,
+        operands: &[Operand],
+    ) -> Lowered {
+        let (sets, ty, multiplies) = (m.take("cc"), m.ty()?, name.starts_with("mad"));
+        if !matches!(ty.bits(), 32 | 64) {
+            return unknown_form();
+        }
+        let operands = counted(operands, 3 + usize::from(multiplies))?;
+        let mut first = self.read(&operands[1], ty.bits())?;
+        let second = self.read(&operands[operands.len() - 1], ty.bits())?;
+        if multiplies {
+            let high = if ty.is_signed() { IntOp::MulHighSigned } else { IntOp::MulHighUnsigned };
+            let (op, factor) = (
+                m.require(&[("lo", IntOp::Mul), ("hi", high)])?,
+                self.read(&operands[2], ty.bits())?,
+            );
+            first = self.builder.int(op, first, factor);
+        }
+        let incoming = match (name.ends_with('c'), self.carry) {
+            (false, _) => None,
+            (true, None) => {
+                return unsupported("a carry flag that was set before a branch or a label");
+            }
+            (true, Some(carry)) => Some(self.builder.resize(carry, ty.bits())),
+        };
+        let (mut result, mut carry) = (first, self.builder.constant(0, 1));
+        for term in std::iter::once(second).chain(incoming) {
+            let next = self.builder.int(
+                if name.starts_with("sub") { IntOp::Sub } else { IntOp::Add },
+                result,
+                term,
+            );
+            let smaller = if name.starts_with("sub") { result } else { next };
+            let wraps = self.builder.compare(Comparison::LessUnsigned, smaller, term);
+            (result, carry) = (next, self.builder.int(IntOp::Or, carry, wraps));
+        }
+        if sets {
+            let kept = self.guard.zip(self.carry);
+            self.carry =
+                Some(kept.map_or(carry, |(guard, old)| self.builder.select(guard, carry, old)));
+        }
+        self.write(&operands[0], result)
+    }
+}

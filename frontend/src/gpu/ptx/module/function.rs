@@ -1,0 +1,279 @@
+//! Lowers a function's body, basic block by basic block.
+//!
+//! A register that is only used where one definition must have reached it is renamed like any other
+//! value, and so can be folded and fused. The others are carried in variables from block to block.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tilesim_isa::SiteId;
+use tilesim_isa::gpu::Op;
+use tilesim_isa::gpu::alu::{Comparison, IntOp};
+
+use super::flow::Flow;
+use super::for_each_statement;
+use crate::gpu::ptx::scopes::{Place, Symbol};
+use crate::gpu::ptx::{Label, Lowering, Modifiers, Register};
+use crate::gpu::{Lowered, MAX_INSTRUCTIONS, Refusal, invalid, unsupported};
+use crate::ptx::{Function, Instruction, Operand, Statement};
+
+const MAX_BLOCKS: usize = 1 << 15;
+
+struct Item<'p> {
+    instruction: &'p Instruction,
+    scope: Option<usize>,
+    site: SiteId,
+}
+
+struct Block<'p> {
+    label: Label,
+    items: Vec<Item<'p>>,
+}
+
+/// The blocks so far, in the order of the text.
+struct Text<'p> {
+    blocks: Vec<Block<'p>>,
+    /// The labels that are more than marks for a debugger.
+    targets: FxHashSet<&'p str>,
+    source: Option<SiteId>,
+}
+
+fn ends_a_block(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), "bra" | "brx" | "ret" | "exit" | "trap")
+}
+
+/// The operand that an instruction writes, if any, and whether it surely replaces all of that.
+fn destination(instruction: &Instruction) -> Option<(&Operand, bool)> {
+    let first = instruction.operands.first().filter(|it| !matches!(it, Operand::Address(_)))?;
+    let writes = match instruction.mnemonic() {
+        "bra" | "brx" | "nanosleep" => false,
+        "bar" | "barrier" => instruction.opcode.contains(".red"),
+        "tcgen05" => instruction.opcode.starts_with("tcgen05.ld"),
+        "call" => matches!(first, Operand::Vector(_)),
+        _ => true,
+    };
+    writes.then_some((first, instruction.guard.is_none() && instruction.mnemonic() != "wgmma"))
+}
+
+impl<'p> Lowering<'_, 'p> {
+    /// `addresses` are those of the entry's parameters.
+    pub(super) fn kernel(&mut self, entry: &'p Function, addresses: &[u64]) -> Lowered {
+        self.scopes.open();
+        for (formal, &address) in entry.parameters.iter().zip(addresses) {
+            self.scopes.declare(&formal.name, Symbol::Variable(Place::Generic(address)));
+        }
+        self.body(entry.body.as_deref().unwrap_or_default(), self.registers.len(), None)
+    }
+
+    /// Its registers are those from `first` on. `call_site` stands for lines that are unknown.
+    pub(super) fn body(
+        &mut self,
+        body: &'p [Statement],
+        first: usize,
+        call_site: Option<SiteId>,
+    ) -> Lowered {
+        let mut text =
+            Text { blocks: Vec::new(), targets: FxHashSet::default(), source: call_site };
+        for_each_statement(body, &mut |statement| match statement {
+            Statement::BranchTargets(_, labels) => {
+                text.targets.extend(labels.iter().map(|it| &**it))
+            }
+            Statement::Instruction(instruction) if instruction.mnemonic() == "bra" => {
+                instruction
+                    .operands
+                    .iter()
+                    .for_each(|it| it.for_each_name(&mut |name| _ = text.targets.insert(name)));
+            }
+            _ => {}
+        });
+        let outermost = self.scopes.current;
+        text.blocks.push(Block { label: self.builder.label(), items: Vec::new() });
+        self.split(body, &mut text)?;
+        let (blocks, mut successors) = (&text.blocks, Vec::new());
+        let numbers: FxHashMap<_, _> =
+            blocks.iter().zip(0..).map(|(block, at)| (block.label, at)).collect();
+        let falls_through = |block: &Block| {
+            block.items.last().is_none_or(|last| {
+                last.instruction.guard.is_some() || !ends_a_block(last.instruction)
+            })
+        };
+        for (at, block) in blocks.iter().enumerate() {
+            let targets = block.items.last().map_or_else(Vec::new, |last| self.targets(last));
+            let next = Some(at + 1).filter(|&next| next < blocks.len() && falls_through(block));
+            successors.push(
+                targets
+                    .iter()
+                    .filter_map(|label| numbers.get(label).copied())
+                    .chain(next)
+                    .collect::<Vec<_>>(),
+            );
+        }
+        let flow = Flow::new(&successors);
+        self.choose_carried(blocks, &flow, first);
+
+        let mut everywhere = None;
+        for (rank, &at) in flow.order.iter().enumerate() {
+            self.builder.bind(blocks[at].label);
+            blocks[at].items.iter().try_for_each(|item| self.item(item))?;
+            (self.scopes.current, self.guard) = (outermost, None);
+            self.store_carried();
+            match blocks.get(at + 1) {
+                _ if !falls_through(&blocks[at]) => {}
+                None => self.leave()?,
+                Some(next) if flow.rank[at + 1] != rank + 1 => {
+                    self.builder.branch_if(None, next.label)
+                }
+                Some(_) => {}
+            }
+            for &head in successors[at].iter().filter(|&&next| flow.rank[next] <= rank) {
+                self.builder.end_loop(blocks[head].label, None);
+            }
+            // Only what the first block has computed is there in every other.
+            let scope = *everywhere.get_or_insert(self.builder.open_scope());
+            self.builder.close_scope(scope);
+        }
+        Ok(())
+    }
+
+    fn split(&mut self, statements: &'p [Statement], text: &mut Text<'p>) -> Lowered {
+        self.linkage().work += statements.len() + 1;
+        if self.linkage().work.max(self.builder.len()) > MAX_INSTRUCTIONS {
+            return unsupported(format!(
+                "kernels of over {MAX_INSTRUCTIONS} instructions, with their calls inlined"
+            ));
+        }
+        self.open_scope(statements)?;
+        for statement in statements {
+            match statement {
+                Statement::Scope(inner) => self.split(inner, text)?,
+                Statement::Label(name) if text.targets.contains(&**name) => {
+                    text.blocks.push(Block { label: self.label(name)?, items: Vec::new() });
+                }
+                Statement::Location(own, outer) => {
+                    text.source = self.linkage().locations.follow(*own, *outer).or(text.source);
+                }
+                Statement::Instruction(instruction) => {
+                    let locations = &mut self.linkage().locations;
+                    let site = text
+                        .source
+                        .unwrap_or_else(|| locations.id(locations.in_module(instruction.at)));
+                    let last = text.blocks.len() - 1;
+                    text.blocks[last].items.push(Item {
+                        instruction,
+                        scope: self.scopes.current,
+                        site,
+                    });
+                    if ends_a_block(instruction) {
+                        text.blocks.push(Block { label: self.builder.label(), items: Vec::new() });
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.scopes.close();
+        if text.blocks.len() > MAX_BLOCKS {
+            unsupported(format!("functions of over {MAX_BLOCKS} basic blocks"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A name that is no label is left for the instruction's own lowering to report.
+    fn targets(&mut self, item: &Item) -> Vec<Label> {
+        self.scopes.current = item.scope;
+        let Some(Operand::Name(name)) = item.instruction.operands.last() else { return Vec::new() };
+        match self.scopes.find(name).filter(|_| ends_a_block(item.instruction)) {
+            Some(Symbol::Label(label)) => vec![label],
+            Some(Symbol::Targets(names)) => {
+                names.iter().filter_map(|name| self.label(name).ok()).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn choose_carried(&mut self, blocks: &[Block], flow: &Flow, first: usize) {
+        #[derive(Clone, Copy, Default)]
+        struct Writes {
+            /// The last block that has any, and whether another has too.
+            block: Option<usize>,
+            are_spread: bool,
+            replaced_in: Option<usize>,
+        }
+        let (mut writes, mut incoming) =
+            (vec![Writes::default(); self.registers.len() - first], Vec::new());
+        for &at in &flow.order {
+            for &Item { instruction, scope, .. } in &blocks[at].items {
+                self.scopes.current = scope;
+                let for_each_register = |operand: &Operand, visit: &mut dyn FnMut(usize)| {
+                    operand.for_each_name(&mut |name| {
+                        if let Some(Symbol::Register { index, bits }) = self.scopes.find(name) {
+                            (0..bits.div_ceil(64) as usize)
+                                .for_each(|half| visit(index + half - first));
+                        }
+                    })
+                };
+                let written = destination(instruction);
+                let replaces = written.is_some_and(|it| it.1);
+                for operand in
+                    instruction.guard.iter().chain(&instruction.operands[usize::from(replaces)..])
+                {
+                    for_each_register(operand, &mut |register| {
+                        incoming.extend(
+                            (writes[register].replaced_in != Some(at)).then_some((register, at)),
+                        );
+                    });
+                }
+                if let Some((operand, _)) = written {
+                    for_each_register(operand, &mut |register| {
+                        let own = &mut writes[register];
+                        own.are_spread |=
+                            own.block.replace(at).is_some_and(|earlier| earlier != at);
+                        own.replaced_in = if replaces { Some(at) } else { own.replaced_in };
+                    });
+                }
+            }
+        }
+        let is_carried = |&(register, at): &(usize, usize)| match writes[register] {
+            Writes { block: Some(own), are_spread, .. } => {
+                are_spread || own == at || !flow.dominates(own, at)
+            }
+            _ => false,
+        };
+        for index in incoming.iter().filter(|it| is_carried(it)).map(|it| first + it.0) {
+            if let Register::Renamed { .. } = self.registers[index] {
+                let value = self.value_of(index);
+                let home = self.builder.initialized_variable(value);
+                self.registers[index] = Register::Carried { home, value: None, is_changed: false };
+            }
+        }
+    }
+
+    fn item(&mut self, &Item { instruction, scope, site }: &Item) -> Lowered {
+        (self.scopes.current, self.builder.site) = (scope, site);
+        self.instruction(instruction)
+            .map_err(|refusal| Refusal::Located(self.locate(refusal, instruction.at)))
+    }
+
+    /// `brx.idx`
+    pub(in crate::gpu::ptx) fn indexed_branch(
+        &mut self,
+        m: &mut Modifiers,
+        operands: &[Operand],
+    ) -> Lowered {
+        m.take("uni");
+        let [index, Operand::Name(list)] = operands else {
+            return invalid("expected an index and a list");
+        };
+        let Some(Symbol::Targets(names)) = self.scopes.find(list) else {
+            return invalid(format!("`{list}` is no list of `.branchtargets`"));
+        };
+        let index = self.read(index, 32)?;
+        self.store_carried();
+        for (number, name) in (0..).zip(names) {
+            let (is_it, label) =
+                (self.builder.compare_with(Comparison::Equal, index, number), self.label(name)?);
+            let is_taken =
+                self.guard.map_or(is_it, |guard| self.builder.int(IntOp::And, guard, is_it));
+            self.builder.branch_if(Some(is_taken), label);
+        }
+        self.emit(Op::Trap { message: "the index of `brx.idx` is outside its list".into() })
+    }
+}

@@ -1,0 +1,233 @@
+//! The syntax of a whole module: its directives, variables and functions (chapters 5, 7 and 11).
+
+use std::collections::BTreeMap;
+
+use super::parser::{Parsed, Parser};
+use super::token::Token;
+use super::{Operand, Position, Statement};
+
+#[derive(Debug, Default)]
+pub struct Module {
+    /// The architecture, such as `sm_90a`.
+    pub target: (String, Position),
+    pub address_bits: u32,
+    pub files: BTreeMap<u32, String>,
+    pub variables: Vec<Variable>,
+    pub functions: Vec<Function>,
+}
+
+#[derive(Debug)]
+pub struct Function {
+    pub name: String,
+    pub is_entry: bool,
+    pub results: Vec<Variable>,
+    pub parameters: Vec<Variable>,
+    /// Such as `.reqntid`, with their numbers.
+    pub directives: BTreeMap<String, Vec<u32>>,
+    /// Absent if it is only declared.
+    pub body: Option<Vec<Statement>>,
+    pub at: Position,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Variable {
+    pub name: String,
+    /// Like `ty`, without the dot.
+    pub space: String,
+    pub ty: String,
+    pub alignment: Option<u32>,
+    /// The elements of all its dimensions and its vector together. Absent for `name[]`.
+    pub count: Option<u64>,
+    /// In row-major order. A name stands for its variable's generic address.
+    pub values: Vec<Operand>,
+    pub is_pointer: bool,
+    pub is_extern: bool,
+    pub at: Position,
+}
+
+pub fn parse_module(text: &str) -> Parsed<Module> {
+    let (mut parser, mut module) = (Parser::new(text)?, Module::default());
+    parser.keyword(".version")?;
+    let Some(Token::Number(_)) = parser.token else { return Err(parser.expected("a version")) };
+    parser.advance()?;
+    parser.keyword(".target")?;
+    loop {
+        let (at, name) = (parser.at, parser.word("a target")?);
+        if name.starts_with("sm_") || module.target.0.is_empty() {
+            module.target = (name.to_owned(), at);
+        }
+        if !parser.eat(b',')? {
+            break;
+        }
+    }
+    while parser.token.is_some() {
+        parser.declaration(&mut module)?;
+    }
+    Ok(module)
+}
+
+impl Parser<'_> {
+    fn keyword(&mut self, name: &str) -> Parsed<()> {
+        if self.token == Some(Token::Directive(name)) {
+            self.advance()
+        } else {
+            Err(self.expected(&format!("`{name}`")))
+        }
+    }
+
+    /// Passes over everything up to the first `open`, and then to its `close`.
+    fn skip_group(&mut self, open: u8, close: u8) -> Parsed<()> {
+        let mut depth = 0u64;
+        loop {
+            match self.token {
+                None => return self.expect(close),
+                Some(Token::Mark(mark)) if mark == close && depth <= 1 => return self.advance(),
+                Some(Token::Mark(mark)) => {
+                    depth = depth + u64::from(mark == open) - u64::from(mark == close)
+                }
+                _ => {}
+            }
+            self.advance()?;
+        }
+    }
+
+    fn declaration(&mut self, module: &mut Module) -> Parsed<()> {
+        let mut is_extern = false;
+        while let Some(Token::Directive(linkage @ (".visible" | ".extern" | ".weak" | ".common"))) =
+            self.token
+        {
+            is_extern |= linkage == ".extern";
+            self.advance()?;
+        }
+        let Some(Token::Directive(name)) = self.token else {
+            return Err(self.expected("a directive"));
+        };
+        match name {
+            ".global" | ".const" | ".shared" => module.variables.extend(self.variables(is_extern)?),
+            ".entry" | ".func" => module.functions.push(self.function(name == ".entry")?),
+            ".section" => self.skip_group(b'{', b'}')?,
+            ".pragma" | ".alias" => self.skip_group(0, b';')?,
+            ".address_size" => {
+                module.address_bits = self.advance().and_then(|()| self.number("32 or 64"))?
+            }
+            ".file" => {
+                let number = self.advance().and_then(|()| self.number("a file's number"))?;
+                let mut path = std::path::PathBuf::new();
+                while let Some(Token::String(part)) = self.token {
+                    path.push(part[1..part.len() - 1].replace("\\\\", "\\"));
+                    self.advance()?;
+                }
+                while self.eat(b',')? {
+                    self.number::<u64>("a time or a size")?;
+                }
+                module.files.insert(number, path.to_string_lossy().into_owned());
+            }
+            _ => return Err(self.expected("a variable or a function")),
+        }
+        Ok(())
+    }
+
+    fn function(&mut self, is_entry: bool) -> Parsed<Function> {
+        self.advance()?;
+        if self.token == Some(Token::Directive(".attribute")) {
+            self.skip_group(b'(', b')')?;
+        }
+        let formals = |parser: &mut Self| match parser.eat(b'(')? {
+            true => parser.list(b')', |parser| parser.kind().and_then(|kind| parser.named(kind))),
+            false => Ok(Vec::new()),
+        };
+        let results = formals(self)?;
+        let (at, name) = (self.at, self.word("a function's name")?.to_owned());
+        let (parameters, mut directives) = (formals(self)?, BTreeMap::new());
+        while let Some(Token::Directive(directive)) = self.token {
+            if directive == ".pragma" {
+                self.skip_group(0, b';')?;
+                continue;
+            }
+            self.advance()?;
+            let mut numbers = Vec::new();
+            while matches!(self.token, Some(Token::Number(_))) || self.eat(b',')? {
+                numbers.push(self.number("a count")?);
+            }
+            directives.insert(directive.to_owned(), numbers);
+        }
+        let body = match self.eat(b';')? {
+            true => None,
+            false => Some(self.expect(b'{').and_then(|()| self.body())?),
+        };
+        Ok(Function { name, is_entry, results, parameters, directives, body, at })
+    }
+
+    /// One declaration, up to and including its `;`.
+    pub fn variables(&mut self, is_extern: bool) -> Parsed<Vec<Variable>> {
+        let (kind, mut variables) = (Variable { is_extern, ..self.kind()? }, Vec::new());
+        loop {
+            let mut variable = self.named(kind.clone())?;
+            if self.eat(b'=')? {
+                variable.values = self.initializer()?;
+                variable.count = variable.count.or(Some(variable.values.len() as u64));
+            }
+            variables.push(variable);
+            if !self.eat(b',')? {
+                return self.expect(b';').map(|()| variables);
+            }
+        }
+    }
+
+    /// What comes before a variable's name.
+    fn kind(&mut self) -> Parsed<Variable> {
+        let mut kind = Variable { count: Some(1), ..Variable::default() };
+        while let Some(Token::Directive(name)) = self.token {
+            self.advance()?;
+            match &name[1..] {
+                space if kind.space.is_empty() => kind.space = space.to_owned(),
+                "attribute" => self.skip_group(b'(', b')')?,
+                "ptr" => kind.is_pointer = true,
+                // After `.ptr`, these are about what it points to.
+                "global" | "shared" | "local" | "const" if kind.is_pointer => {}
+                "align" if kind.is_pointer => _ = self.number::<u32>("an alignment")?,
+                "align" => kind.alignment = Some(self.number("an alignment")?),
+                "v2" => kind.count = Some(2),
+                "v4" => kind.count = Some(4),
+                ty => kind.ty = ty.to_owned(),
+            }
+        }
+        if kind.ty.is_empty() { Err(self.expected("a state space and a type")) } else { Ok(kind) }
+    }
+
+    fn named(&mut self, kind: Variable) -> Parsed<Variable> {
+        let (at, name, mut count) =
+            (self.at, self.word("a variable's name")?.to_owned(), kind.count);
+        while self.eat(b'[')? {
+            if self.eat(b']')? {
+                count = None;
+            } else {
+                let size: u64 = self.number("a size")?;
+                count = count.map(|count| count.saturating_mul(size));
+                self.expect(b']')?;
+            }
+        }
+        Ok(Variable { name, count, at, ..kind })
+    }
+
+    fn initializer(&mut self) -> Parsed<Vec<Operand>> {
+        if self.eat(b'{')? {
+            let (at, parts) = (self.at, self.list(b'}', Self::initializer)?);
+            if parts.iter().any(|part| part.len() != parts[0].len()) {
+                return Err(at.error("tilesim needs the rows of an initialiser to be equally long"));
+            }
+            return Ok(parts.concat());
+        }
+        if self.token != Some(Token::Word("generic")) {
+            return Ok(vec![self.operand()?]);
+        }
+        self.advance().and_then(|()| self.expect(b'('))?;
+        let name = Operand::Name(self.word("a variable")?.to_owned());
+        self.expect(b')')?;
+        Ok(vec![if self.eat(b'+')? {
+            Operand::Sum(name.into(), self.operand()?.into())
+        } else {
+            name
+        }])
+    }
+}

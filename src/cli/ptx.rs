@@ -1,0 +1,80 @@
+//! Reads a PTX launch: `NAME.json`, with `NAME.ptx` and `NAME.npz` beside it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::de::IgnoredAny;
+
+use super::Stop;
+use super::arrays::{self, MAX_ELEMENTS};
+use super::replay::Forms;
+use super::source::Source;
+use crate::inspect::{Capture, Settings};
+use crate::{Array, Dtype, Launch, PtxCall, Target};
+
+const MAX_MODULE_MIB: u64 = 64;
+
+/// Whether the text is that of a launch, and not of a config. It need not be whole.
+pub fn is_launch(path: &Path, text: &str) -> bool {
+    match serde_json::from_str::<BTreeMap<String, IgnoredAny>>(text) {
+        Ok(fields) => {
+            !fields.contains_key("op")
+                && ["entry", "grid", "params"].iter().any(|it| fields.contains_key(*it))
+        }
+        Err(_) => {
+            text.starts_with('{')
+                && text.contains("\"entry\"")
+                && path.with_extension("ptx").is_file()
+        }
+    }
+}
+
+pub fn read(path: &Path, text: &str, target: Option<Target>) -> Result<(Capture, Forms), Stop> {
+    let source = Source(path);
+    let mut call: PtxCall = serde_json::from_str(text)
+        .map_err(|cause| Stop::bad_input(format!("{source}: {cause}")))?;
+    let target = target.ok_or_else(|| {
+        Stop::bad_input(format!("{source} is a PTX launch, which needs --target"))
+    })?;
+    let module_path = path.with_extension("ptx");
+    let module = Source(&module_path).bytes(MAX_MODULE_MIB).map_err(Stop::bad_input)?;
+    call.file = Some(module_path.display().to_string());
+    let launch = Launch::of_ptx(target, String::from_utf8_lossy(&module).into_owned(), call);
+    let (buffers, forms) =
+        read_buffers(&path.with_extension("npz"), &launch.outputs).map_err(Stop::bad_input)?;
+    // A compiler may have named the source relative to where it ran.
+    let beside = |file: &str| path.with_file_name(file).to_str().and_then(crate::report::read);
+    let read = |file: &str| crate::report::read(file).or_else(|| beside(file));
+    Ok((Capture::new(launch, Settings::default(), None, [Vec::new(), buffers], read), forms))
+}
+
+/// A buffer is given as its bytes, or as an array of its own shape.
+fn read_buffers(path: &Path, wanted: &[Array]) -> Result<(Vec<Vec<u8>>, Forms), String> {
+    let (mut buffers, mut forms) = (Vec::new(), Forms::new());
+    let mut stored =
+        BTreeMap::from_iter(if wanted.is_empty() { Vec::new() } else { arrays::read(path)? });
+    for Array { name, dtype, shape, .. } in wanted {
+        let name = name.clone().unwrap_or_default();
+        let in_array = |cause: String| format!("{}: array `{name}`: {cause}", path.display());
+        let array = stored
+            .remove(&name)
+            .ok_or_else(|| in_array("the launch needs it, but it is not there".into()))?;
+        let bytes = dtype.bytes(shape).filter(|&bytes| bytes <= 8 * MAX_ELEMENTS);
+        let bytes =
+            bytes.ok_or_else(|| in_array(format!("{dtype}{shape:?} is too large")))? as usize;
+        buffers.push(match array.flat_bytes() {
+            Some(raw) if raw.len() == bytes => {
+                forms.insert(name, (Dtype::Uint(8), vec![bytes]));
+                raw
+            }
+            Some(raw) if shape[..] != [raw.len() as u64] => {
+                return Err(in_array(format!(
+                    "{dtype}{shape:?} has {bytes} bytes, but this has {}",
+                    raw.len()
+                )));
+            }
+            _ => array.into_tensor(*dtype, shape).map_err(in_array)?.to_bytes(),
+        });
+    }
+    Ok((buffers, forms))
+}
