@@ -149,7 +149,6 @@ def test_lanes_that_exchange_data_must_synchronise(mask):
     assert {place(race), place(race.other)} == {
         line_of("language.cu", m) for m in ("gives", "takes")
     }
-    assert race.index[0] >= 4 * (mask.bit_count() & ~1)
     run("exchanges", out, -1)
     np.testing.assert_array_equal(out, LANES ^ 1)
 

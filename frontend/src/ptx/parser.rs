@@ -27,12 +27,16 @@ pub(super) struct Parser<'t> {
     pub at: Position,
     offset: usize,
     depth: u32,
+    /// Whether the token is between the comments that LLVM puts around an inline assembly.
+    is_in_assembly: bool,
 }
 
 impl<'t> Parser<'t> {
     pub fn new(text: &'t str) -> Parsed<Self> {
         let at = Position { line: 1, column: 1 };
-        let mut parser = Parser { lexer: Token::lexer(text), token: None, at, offset: 0, depth: 0 };
+        let lexer = Token::lexer(text);
+        let mut parser =
+            Parser { lexer, token: None, at, offset: 0, depth: 0, is_in_assembly: false };
         parser.advance().map(|()| parser)
     }
 
@@ -50,7 +54,11 @@ impl<'t> Parser<'t> {
     pub fn advance(&mut self) -> Parsed<()> {
         let next = self.lexer.next().transpose();
         let passed = std::mem::replace(&mut self.offset, self.lexer.span().start)..self.offset;
-        for letter in self.lexer.source()[passed].chars() {
+        let passed = &self.lexer.source()[passed];
+        if let Some((before, _)) = passed.rsplit_once(" inline asm") {
+            self.is_in_assembly = before.ends_with("begin");
+        }
+        for letter in passed.chars() {
             self.at = match letter {
                 '\n' => Position { line: self.at.line + 1, column: 1 },
                 _ => Position { column: self.at.column + 1, ..self.at },
@@ -180,9 +188,12 @@ impl<'t> Parser<'t> {
         if matches!(name, ".shared" | ".local" | ".param" | ".global" | ".const") {
             return self.variables(false).map(Statement::Variables);
         }
+        // LLVM counts the lines of an inline assembly as if they followed in the source.
+        let is_made_up = self.is_in_assembly;
         self.advance()?;
         if name == ".loc" {
-            return self.location();
+            let location = self.location()?;
+            return Ok(if is_made_up { Statement::Directive(name.to_owned()) } else { location });
         }
         if name != ".reg" {
             while self.token.is_some() && !self.eat(b';')? {

@@ -1,6 +1,6 @@
 //! Floating-point arithmetic (9.7.3 and 9.7.4).
 
-use tilesim_isa::gpu::alu::{AluOp, FloatOp, Function, IntOp};
+use tilesim_isa::gpu::alu::{AluOp, Conversion, FloatOp, Function, IntOp, Number};
 use tilesim_isa::number::{Float, Rounding};
 
 use super::arithmetic::counted;
@@ -58,6 +58,12 @@ impl Lowering<'_, '_> {
         if format == Float::F32 && ty.count == 2 {
             self.require_blackwell(m)?;
         }
+        if ty.bits() == 32
+            && format == Float::F32
+            && let Some(narrow) = m.choose(&[("f16", Float::F16), ("bf16", Float::Bf16)])
+        {
+            return self.mixed_precision(name, m, narrow, sources);
+        }
         let flushes = format != Float::F64 && m.take("ftz");
         if let Some(kind) = m.take_any(&["approx", "full"]) {
             return self.approximation(name, kind == "full", flushes, ty, format, sources);
@@ -107,6 +113,38 @@ impl Lowering<'_, '_> {
             };
             builder.clamp(clamp, format, result)
         })
+    }
+
+    /// All operands but the last are 16-bit floats (9.7.5).
+    fn mixed_precision(
+        &mut self,
+        name: &str,
+        m: &mut Modifiers,
+        narrow: Float,
+        sources: &[Operand],
+    ) -> Lowered<Scalar> {
+        self.require_blackwell(m)?;
+        let (op, count) = match name {
+            "add" => (FloatOp::Add, 2),
+            "sub" => (FloatOp::Sub, 2),
+            "fma" => (FloatOp::Fma, 3),
+            _ => return unknown_form(),
+        };
+        let (format, mut xs) = (Float::F32, Vec::new());
+        for (at, source) in counted(sources, count)?.iter().enumerate() {
+            let own = if at + 1 < count { narrow } else { format };
+            let value =
+                self.read_typed(source, PtxType { number: Number::Float(own), count: 1 })?;
+            let widen =
+                AluOp::Convert(Conversion::nearest(Number::Float(own), Number::Float(format)));
+            xs.push(if own == format { value } else { self.builder.alu(widen, 32, &[value]) });
+        }
+        let rounding = m.choose(&ROUNDINGS).unwrap_or(Rounding::NearestEven);
+        let result = match rounding {
+            Rounding::NearestEven => self.builder.float(op, format, &xs),
+            _ => self.builder.alu(AluOp::Rounded { op, format, rounding, flushes: false }, 32, &xs),
+        };
+        Ok(self.builder.clamp(m.clamp(), format, result))
     }
 
     fn approximation(

@@ -5,7 +5,7 @@ use tilesim_isa::gpu::alu::{Comparison, IntOp};
 use tilesim_isa::gpu::memory::{MatrixLayout, MemoryOp, Ordering, Transfer};
 use tilesim_isa::gpu::{Address, Op, Space};
 
-use super::operands::vector_of;
+use super::operands::{inside_brackets, vector_of};
 use super::{Builder, Lowered, Lowering, Modifiers, Scalar, invalid, operands_of, unknown_form};
 use crate::ptx::Operand;
 
@@ -17,9 +17,10 @@ impl Lowering<'_, '_> {
         operands: &[Operand],
     ) -> Lowered {
         let space = match m.take_any(&["param", "param::entry", "param::func"]) {
-            Some("param::func") => Space::Local,
-            Some("param") if self.is_in_a_call() => Space::Local,
-            _ => m.space(),
+            Some("param::func") => Some(Space::Local),
+            Some("param") if self.is_in_a_call() => Some(Space::Local),
+            Some(_) => None,
+            None => Some(m.space()),
         };
         let ordering = m.ordering().unwrap_or(Ordering::Weak);
         let operands = m.without_cache_hints(operands);
@@ -33,7 +34,10 @@ impl Lowering<'_, '_> {
             return invalid(format!("no access has {bytes} bytes"));
         }
         let transfer = Transfer { bytes: bytes as u8, alignment: bytes as u8, ordering };
-        let address = self.address(address, space)?;
+        let address = match space {
+            Some(space) => self.address(address, space)?,
+            None => self.parameter_address(inside_brackets(address)?)?,
+        };
         if loads {
             let words = self.builder.load(self.guard, address, transfer);
             self.write_parts(data, &words, ty)
@@ -78,13 +82,18 @@ impl Lowering<'_, '_> {
 
     pub(super) fn cvta(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
         let (from_generic, space) = (m.take("to"), m.space());
-        m.allow(&["param", "param::entry"]);
+        let is_parameter = m.take_any(&["param", "param::entry"]).is_some();
         m.require(&[("u64", ())])?;
         let [dst, src] = operands_of(operands)?;
         let address = self.read(src, 64)?;
         let (from, to) =
             if from_generic { (Space::Generic, space) } else { (space, Space::Generic) };
-        let converted = self.builder.change_space(address, from, to);
+        let converted = if is_parameter {
+            let op = if from_generic { IntOp::Sub } else { IntOp::Add };
+            self.builder.int_with(op, address, PARAMETERS)
+        } else {
+            self.builder.change_space(address, from, to)
+        };
         self.write(dst, converted)
     }
 

@@ -1,5 +1,6 @@
 //! Reading and writing an instruction's operands.
 
+use tilesim_isa::gpu::address::PARAMETERS;
 use tilesim_isa::gpu::alu::{IntOp, Number};
 use tilesim_isa::gpu::wgmma::Descriptor;
 use tilesim_isa::gpu::{Address, LANES, Op, Reg, Space};
@@ -78,7 +79,7 @@ impl Lowering<'_, '_> {
     fn named_value(&mut self, name: &str) -> Option<Scalar> {
         Some(match self.scopes.find(name) {
             Some(Symbol::Variable(Place::Generic(address))) => self.builder.constant(address, 64),
-            Some(Symbol::Variable(Place::Local(offset))) => {
+            Some(Symbol::Variable(Place::Local(offset) | Place::Parameter(offset))) => {
                 self.builder.constant(offset.into(), 32)
             }
             Some(Symbol::Variable(Place::Shared(offset, id))) => {
@@ -93,14 +94,12 @@ impl Lowering<'_, '_> {
         })
     }
 
-    /// The state space of the variable that an address starts from, if it does.
-    pub(super) fn space_named_by(&self, address: &Operand) -> Option<Space> {
+    /// The variable that an address starts from, if it does.
+    pub(super) fn place_named_by(&self, address: &Operand) -> Option<Place> {
         match address {
-            Operand::Sum(base, _) => self.space_named_by(base),
+            Operand::Sum(base, _) => self.place_named_by(base),
             Operand::Name(name) => match self.scopes.find(name)? {
-                Symbol::Variable(Place::Generic(_)) => Some(Space::Generic),
-                Symbol::Variable(Place::Shared(..)) => Some(Space::Shared),
-                Symbol::Variable(Place::Local(_)) => Some(Space::Local),
+                Symbol::Variable(place) => Some(place),
                 _ => None,
             },
             _ => None,
@@ -145,6 +144,11 @@ impl Lowering<'_, '_> {
             Operand::Sum(base, offset) => {
                 let (base, offset) = (self.read(base, bits)?, self.read(offset, bits)?);
                 self.builder.int(IntOp::Add, base, offset)
+            }
+            Operand::Name(name)
+                if bits < 64 && matches!(self.place_named_by(operand), Some(Place::Generic(_))) =>
+            {
+                return unsupported(format!("the address of `{name}` in {bits} bits"));
             }
             _ => match (self.register(operand), operand) {
                 (Ok((index, _)), _) => self.value_of(index),
@@ -277,10 +281,26 @@ impl Lowering<'_, '_> {
 
     /// An address that stands without brackets.
     pub(super) fn address_at(&mut self, operand: &Operand, space: Space) -> Lowered<Address> {
-        let space = self.space_named_by(operand).unwrap_or(space);
+        let space = match self.place_named_by(operand) {
+            Some(Place::Parameter(_)) => return self.parameter_address(operand),
+            Some(Place::Generic(_)) => Space::Generic,
+            Some(Place::Shared(..)) => Space::Shared,
+            Some(Place::Local(_)) => Space::Local,
+            None => space,
+        };
         let Scalar { reg, origin, .. } =
             self.read(operand, if space == Space::Generic { 64 } else { 32 })?;
         Ok(Address { space, base: reg, origin })
+    }
+
+    /// An operand that is an offset into the kernel's parameters, unless it names something else.
+    pub(super) fn parameter_address(&mut self, operand: &Operand) -> Lowered<Address> {
+        if !matches!(self.place_named_by(operand), None | Some(Place::Parameter(_))) {
+            return self.address_at(operand, Space::Generic);
+        }
+        let offset = self.read(operand, 64)?;
+        let base = self.builder.int_with(IntOp::Add, offset, PARAMETERS).reg;
+        Ok(Address { space: Space::Generic, base, origin: None })
     }
 
     pub(super) fn descriptor(&mut self, operand: &Operand) -> Lowered<Descriptor> {

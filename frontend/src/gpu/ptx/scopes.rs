@@ -20,8 +20,10 @@ pub(super) enum Symbol<'p> {
 /// A variable's address.
 #[derive(Clone, Copy)]
 pub(super) enum Place {
-    /// Of a global or constant variable, a kernel's parameter, or a function.
+    /// Of a global or constant variable, or a function.
     Generic(u64),
+    /// From the start of a kernel's parameters.
+    Parameter(u32),
     /// From the start of the block's shared memory.
     Shared(u32, SharedId),
     /// The parameters of calls are here too.

@@ -4,7 +4,7 @@ use tilesim_isa::gpu::alu::Comparison;
 use tilesim_isa::gpu::memory::{Ordering, Transfer};
 use tilesim_isa::gpu::{Op, Reg, Space};
 
-use crate::gpu::ptx::scopes::Symbol;
+use crate::gpu::ptx::scopes::{Place, Symbol};
 use crate::gpu::ptx::{Label, Lowering, Modifiers, Register, Scalar, Variable};
 use crate::gpu::{Lowered, invalid, unsupported};
 use crate::ptx::{Function, Operand};
@@ -122,7 +122,7 @@ impl<'p> Lowering<'_, 'p> {
     }
 
     fn argument(&mut self, operand: &Operand, bytes: u8) -> Lowered<Reg> {
-        if self.space_named_by(operand) != Some(Space::Local) {
+        if !matches!(self.place_named_by(operand), Some(Place::Local(_))) {
             return self.reg(operand, 8 * u32::from(bytes));
         }
         let address = self.address_at(operand, Space::Local)?;

@@ -54,11 +54,11 @@ fn destination(instruction: &Instruction) -> Option<(&Operand, bool)> {
 }
 
 impl<'p> Lowering<'_, 'p> {
-    /// `addresses` are those of the entry's parameters.
-    pub(super) fn kernel(&mut self, entry: &'p Function, addresses: &[u64]) -> Lowered {
+    /// `offsets` are those of the entry's parameters.
+    pub(super) fn kernel(&mut self, entry: &'p Function, offsets: &[u32]) -> Lowered {
         self.scopes.open();
-        for (formal, &address) in entry.parameters.iter().zip(addresses) {
-            self.scopes.declare(&formal.name, Symbol::Variable(Place::Generic(address)));
+        for (formal, &offset) in entry.parameters.iter().zip(offsets) {
+            self.scopes.declare(&formal.name, Symbol::Variable(Place::Parameter(offset)));
         }
         self.body(entry.body.as_deref().unwrap_or_default(), self.registers.len(), None)
     }

@@ -1,7 +1,7 @@
 //! Holds a call to its entry: the shape of the launch, and the bytes of its parameters.
 
 use tilesim_isa::SiteId;
-use tilesim_isa::gpu::address::{PARAMETERS, global_base};
+use tilesim_isa::gpu::address::global_base;
 use tilesim_isa::gpu::tma::{MAX_RANK, TensorMap, TensorMapError, TmaType};
 use tilesim_isa::gpu::{Shape, Swizzle};
 use tilesim_isa::number::{Dtype, Float};
@@ -47,13 +47,13 @@ pub(super) fn shape(entry: &Function, call: &PtxCall) -> Result<Shape, Error> {
     Ok(Shape { grid: sizes("grid", &call.grid)?, cluster, block, shared_bytes: call.shared_bytes })
 }
 
-/// The parameters' bytes, and the address of each.
+/// The parameters' bytes, and the offset of each.
 pub(super) fn pack(
     entry: &Function,
     call: &PtxCall,
     linkage: &mut Linkage,
     site: SiteId,
-) -> Result<(Vec<u8>, Vec<u64>), Error> {
+) -> Result<(Vec<u8>, Vec<u32>), Error> {
     let (name, wanted, given) = (&entry.name, entry.parameters.len(), call.params.len());
     if wanted != given {
         let first = entry
@@ -65,7 +65,7 @@ pub(super) fn pack(
             "`{name}` takes {wanted} parameters, but the launch gives {given}{first}"
         )));
     }
-    let (mut packed, mut addresses) = (Vec::new(), Vec::new());
+    let (mut packed, mut offsets) = (Vec::new(), Vec::new());
     for (number, (formal, param)) in entry.parameters.iter().zip(&call.params).enumerate() {
         let which = format!("parameter {number} (`{}`) of `{name}`", formal.name);
         let declared = extent(formal).ok().filter(|&(bytes, _)| bytes <= MAX_PARAMETER_BYTES);
@@ -91,10 +91,10 @@ pub(super) fn pack(
                 Refusal::Located(error) => error,
             })?;
         packed.resize(packed.len().next_multiple_of(alignment as usize), 0);
-        addresses.push(PARAMETERS + packed.len() as u64);
+        offsets.push(packed.len() as u32);
         packed.extend(bytes);
     }
-    Ok((packed, addresses))
+    Ok((packed, offsets))
 }
 
 fn encode(
