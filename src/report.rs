@@ -71,10 +71,12 @@ pub(crate) fn label(Party { actor, action, .. }: &Party) -> String {
     if action.is_empty() { format!("in {actor}") } else { format!("{actor} {action}") }
 }
 
-/// Only a regular file: reading a pipe or a terminal could block.
+/// Only a regular file with a size: a pipe or a terminal could block, and procfs has endless files.
 pub(crate) fn read(path: &str) -> Option<String> {
-    let file = fs::metadata(path).ok()?;
-    (file.is_file() && file.len() <= MAX_SOURCE_BYTES).then(|| fs::read_to_string(path).ok())?
+    fs::metadata(path)
+        .ok()
+        .filter(|file| file.is_file() && (1..=MAX_SOURCE_BYTES).contains(&file.len()))?;
+    fs::read_to_string(path).ok()
 }
 
 /// The bytes to mark: the call or subscript that starts at `column`, or else the whole line.

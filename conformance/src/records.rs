@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use npyz::{DType, NpyHeader, Order, TypeChar};
+use npyz::{DType, Order, TypeChar};
 use serde::de::DeserializeOwned;
 use zip::ZipArchive;
 
@@ -76,7 +76,7 @@ impl Arrays {
 
     fn read(&mut self, name: &str) -> Result<Array, Cause> {
         let mut file = self.archive.by_name(&format!("{name}.npy"))?.take(MAX_ARRAY_BYTES);
-        let header = NpyHeader::from_reader(&mut file)?;
+        let header = crate::read_npy_header(&mut file)?;
         let element_bytes = match header.dtype() {
             DType::Plain(plain)
                 if matches!(plain.type_char(), TypeChar::Uint | TypeChar::ByteStr)

@@ -84,8 +84,6 @@ impl fmt::Display for AccessKind {
 /// What accompanies every read and write of a TPU's memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Access {
-    /// The core's number within its device.
-    pub actor: u32,
     pub proxy: Proxy,
     pub site: SiteId,
 }

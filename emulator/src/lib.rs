@@ -6,6 +6,7 @@ mod access;
 mod clock;
 mod finding;
 pub mod gpu;
+mod host;
 mod printed;
 pub mod probe;
 mod random;
@@ -15,11 +16,16 @@ pub mod single;
 pub mod tensor_core;
 pub mod tpu;
 
-pub use access::{Access, AccessKind, Actor, Proxy};
+pub use access::Actor;
+use access::{Access, AccessKind, Proxy};
 pub use finding::{Fault, Finding, Kind, Party, Severity};
+pub use host::has_room;
 pub use run::{
     Buffers, Checks, Ignore, Interrupt, Options, Progress, Report, Stop, report_at_launch,
 };
+
+/// What unwritten memory holds: a NaN in every float format that has one, and -1 as an integer.
+pub(crate) const POISON: u8 = 0xff;
 
 /// Each vector path that this CPU can run, for the tests that hold them equal.
 #[cfg(test)]

@@ -5,7 +5,7 @@
 mod error;
 pub mod gpu;
 mod launch;
-pub mod mlir;
+mod mlir;
 mod ptx;
 mod ptx_call;
 pub mod tpu;

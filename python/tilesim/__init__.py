@@ -4,6 +4,14 @@ Importing this package does not import JAX; entering `emulate` does. Its modules
 because the `tilesim` command comes through here and must start at once.
 """
 
+import sys
+
+if sys.version_info < (3, 12):  # noqa: UP036
+    raise ImportError(
+        f"tilesim and JAX need Python 3.12 or later, but this is {sys.version.split()[0]}. "
+        "Make an environment with a newer one, as in `uv venv --python 3.12`."
+    )
+
 # Importing `typing` for this name would take longer than the command does.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +22,7 @@ if TYPE_CHECKING:
     from tilesim._launch import Launch
     from tilesim._memory import Barrier, Buffer, Memory
     from tilesim._ptx import TensorMap, run_ptx
-    from tilesim._run import Run, emulate
+    from tilesim._run import Run, current_target, emulate
     from tilesim._stops import Stop, Watch, at_line, on_write
 
 __all__ = [
@@ -39,6 +47,7 @@ __all__ = [
     "Watch",
     "at_line",
     "check",
+    "current_target",
     "emulate",
     "fuzz",
     "on_write",

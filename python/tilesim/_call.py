@@ -27,11 +27,13 @@ class View:
     shape: tuple[int, ...] | None
     """Absent unless the array is dense and fills the allocation."""
     allocation: range
+    owner: object
+    """Keeps the allocation alive."""
     is_writable: bool = True
 
 
 class Call:
-    """The kernel works on copies, so a launch that fails leaves the caller's arrays as they were."""
+    """The kernel works on copies, so a failed launch leaves the caller's arrays as they were."""
 
     def __init__(self) -> None:
         self._buffers: dict[range, tuple[Array, View]] = {}
@@ -49,6 +51,8 @@ class Call:
                 shape = (count,) if lead or view.shape is None else view.shape
                 array = Array(view.dtype, shape, name, None)
             self._buffers[whole] = (array, view)
+        elif view.is_writable:
+            self._buffers[whole] = (self._buffers[whole][0], view)
         array, offset = self._buffers[whole][0], lead + view.address - whole.start
         return {"buffer": array.name, "dtype": array.dtype, "shape": array.shape, "offset": offset}
 

@@ -97,16 +97,22 @@ def _param(call: Call, name: str, value: object) -> Param:
 
 
 def _view(name: str, array: np.ndarray) -> View:
-    if array.dtype.hasobject or not array.dtype.isnative:
-        raise TypeError(f"{name} has elements of {array.dtype}, which no kernel can read")
     root = array
     while isinstance(root.base, np.ndarray):
         root = root.base
+    if array.dtype.hasobject or root.dtype.hasobject or not array.dtype.isnative:
+        dtype = root.dtype if root.dtype.hasobject else array.dtype
+        raise TypeError(f"{name} has elements of {dtype}, which no kernel can read")
+    if not (root.flags.c_contiguous or root.flags.f_contiguous):
+        # Whatever lies in its gaps is not the caller's to lend.
+        raise ValueError(f"{name} is not a part of a contiguous NumPy array")
     whole = range(*np.lib.array_utils.byte_bounds(root)) if root.size else range(0)
     address = array.ctypes.data if root.size else 0
     # Records and narrow types go as their bytes.
     is_plain = array.dtype.kind in "biuf" or array.dtype.name.startswith(("bfloat16", "float8"))
     if not is_plain:
-        return View(address, "uint8", 1, None, whole, array.flags.writeable)
+        return View(address, "uint8", 1, None, whole, root, array.flags.writeable)
     shape = array.shape if array.flags.c_contiguous and array.nbytes == len(whole) else None
-    return View(address, array.dtype.name, array.itemsize, shape, whole, array.flags.writeable)
+    return View(
+        address, array.dtype.name, array.itemsize, shape, whole, root, array.flags.writeable
+    )

@@ -1,57 +1,84 @@
-"""`pytest --emulate=b200`: runs the session in one block, and blames each fault on its test."""
+"""`pytest --emulate=b200` and the `emulate` marker. Each fault is blamed on its own test."""
 
 from collections.abc import Generator
+from typing import Any
 
 import pytest
 
 import tilesim
+
+_Phase = Generator[None, object, object]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("tilesim").addoption(
         "--emulate",
         metavar="TARGET",
-        help="run JAX's Mosaic kernels on an emulated chip, such as h100, b200 or tpu-v5e",
+        help="run Mosaic and Triton kernels on an emulated chip, such as h100, b200 or tpu-v5e",
     )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if (target := config.getoption("emulate")) is None:
-        return
-    try:
-        run = tilesim.emulate(target)
-    except ValueError as error:
-        raise pytest.UsageError(f"--emulate: {error}") from None
-    # Entered before collection, since test modules may ask about the device as they load.
-    run.__enter__()
-    config.add_cleanup(lambda: run.__exit__(None, None, None))
-    config.pluginmanager.register(_Emulation(run), "tilesim-emulation")
+    config.addinivalue_line(
+        "markers",
+        "emulate(target, **options): run this test inside tilesim.emulate; "
+        "the target defaults to that of --emulate",
+    )
+    session = None
+    if (target := config.getoption("emulate")) is not None:
+        try:
+            # Entered before collection, since test modules may ask about the device as they load.
+            session = run = tilesim.emulate(target).__enter__()
+        except (ValueError, ImportError) as error:
+            raise pytest.UsageError(f"--emulate: {error}") from None
+        config.add_cleanup(lambda: run.__exit__(None, None, None))
+    config.pluginmanager.register(_Emulation(session), "tilesim-emulation")
 
 
 class _Emulation:
-    def __init__(self, run: tilesim.Run) -> None:
-        self._run = run
+    def __init__(self, session: "tilesim.Run | None") -> None:
+        self._session = session
+        self._marked: tilesim.Run | None = None
 
-    def pytest_report_header(self) -> str:
-        return f"tilesim: emulating {self._run.target}"
+    def pytest_report_header(self) -> list[str]:
+        return [f"tilesim: emulating {self._session.target}"] if self._session else []
 
-    def _settled(self) -> Generator[None, object, object]:
+    def _settled(self) -> _Phase:
+        if (run := self._marked or self._session) is None:
+            return (yield)
         try:
             result = yield
         except BaseException as error:
-            self._run._settle(error)
+            run._settle(error)
             raise
-        self._run._settle(None)
+        run._settle(None)
         return result
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self) -> Generator[None, object, object]:
+    def pytest_runtest_setup(self, item: pytest.Item) -> _Phase:
+        try:
+            if marker := item.get_closest_marker("emulate"):
+                self._marked = self._block(*marker.args, **marker.kwargs).__enter__()
+        except (Exception, pytest.skip.Exception):
+            # pytest tears down only what it has set up.
+            yield
+            raise
+        return (yield from self._settled())
+
+    def _block(self, target: str | None = None, **options: Any) -> "tilesim.Run":
+        if (target := target or (self._session.target if self._session else None)) is None:
+            pytest.skip("the emulate marker names no target, and neither does --emulate")
+        return tilesim.emulate(target, **options)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> _Phase:
         return (yield from self._settled())
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None, object, object]:
-        return (yield from self._settled())
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self) -> Generator[None, object, object]:
-        return (yield from self._settled())
+    def pytest_runtest_teardown(self) -> _Phase:
+        try:
+            return (yield from self._settled())
+        finally:
+            if run := self._marked:
+                self._marked = None
+                run.__exit__(None, None, None)

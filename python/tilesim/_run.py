@@ -30,6 +30,7 @@ from tilesim._world import Meeting, World
 
 Checks = Literal["raise", "warn", "off"]
 _IGNORE_EXAMPLE = ("race", "kernel.py:12")
+_open_targets: list[str] = []
 
 
 def emulate(
@@ -89,6 +90,11 @@ def emulate(
     return Run(chip, json.dumps(settings | switches), Stops(stops, chip), keep_inputs)
 
 
+def current_target() -> str | None:
+    """The target of the innermost open `emulate` block, such as "b200", or None outside of one."""
+    return next(reversed(_open_targets), None)
+
+
 def _ignored(entry: object) -> dict[str, object]:
     match entry:
         case (str(kind), str(place)):
@@ -126,6 +132,8 @@ class Run:
             stack.enter_context(CTRL_C.listening())
             stack.enter_context(self._hook.installed())
             stack.enter_context(_triton.installed(self._target, self._launch_at_once))
+            _open_targets.append(self.target)
+            stack.callback(_open_targets.pop)
             self._undo = stack.pop_all()
         self._state = "open"
         return self

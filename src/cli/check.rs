@@ -11,6 +11,9 @@ use crate::Target;
 use crate::config::{ReadError, Record, Verdict};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tilesim check copy.toml
+  tilesim check --json --target b200 - < configs.jsonl")]
 pub struct Arguments {
     /// Configs in JSON, JSON Lines or TOML; `-` is standard input
     #[arg(required = true, value_name = "FILE")]

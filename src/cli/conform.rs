@@ -1,49 +1,73 @@
 //! `tilesim conform`.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use serde_json::json;
 use tilesim_conformance::{Case, Miss, golden_folder};
 
+use super::answer::{Answer, answer};
+use super::source::{MAX_CONFIG_FILE_MIB, Source};
 use super::{Status, Stop, complain};
 
 /// How many misses of one file are shown without `--all`.
 const SHOWN: usize = 5;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  tilesim conform conformance/golden/h100 my_verdicts.jsonl")]
 pub struct Arguments {
-    /// Folders or files of golden cases [default: tilesim's own, in its source tree]
+    /// Folders or files of golden cases; `-` is verdicts on standard input
+    /// [default: tilesim's own, in its source tree]
     #[arg(value_name = "DIR")]
     paths: Vec<PathBuf>,
     /// Show every case that has not passed, not only the first few of each file
     #[arg(long)]
     all: bool,
+    /// Print the counts and every miss as one line of JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn conform(arguments: &Arguments, out: &mut impl Write) -> Result<Status, Stop> {
+    answer(out, arguments.json, &["files", "misses"], |answer| replay_all(arguments, answer))
+}
+
+fn replay_all(arguments: &Arguments, answer: &mut Answer) -> Result<Status, Stop> {
     let own = [golden_folder()];
     let paths = if arguments.paths.is_empty() { &own[..] } else { &arguments.paths };
     if arguments.paths.is_empty() && !own[0].is_dir() {
-        return Err(Stop::bad_input(format!(
-            "tilesim's own cases are not at {}; name the folder conformance/golden of a checkout",
-            own[0].display()
-        )));
+        return Err(Stop::bad_input(
+            "this package leaves out the golden data; clone tilesim's repository, \
+             and run `tilesim conform PATH/TO/CLONE/conformance/golden`",
+        ));
     }
     let (mut cases, mut is_unreadable) = (Vec::new(), false);
     for path in paths {
-        if let Err(error) = tilesim_conformance::run(path, |case| cases.push(case)) {
+        if let Err(error) = replay(path, &mut cases) {
             complain(format!("error: {error}"));
+            answer.set("error", error);
             is_unreadable = true;
         }
     }
+    let shown = if arguments.all || arguments.json { usize::MAX } else { SHOWN };
     for family in cases.chunk_by(|a, b| a.file == b.file) {
-        let misses = family.iter().filter(|case| case.outcome.is_err());
-        for miss in misses.take(if arguments.all { usize::MAX } else { SHOWN }) {
-            writeln!(out, "{miss}")?;
+        let (file, passed, all) =
+            (family[0].file.display().to_string(), passed(family), family.len());
+        let misses = family.iter().filter_map(|case| Some((case, case.outcome.as_ref().err()?)));
+        for (case @ Case { line, id, .. }, miss) in misses.take(shown) {
+            let message = miss.to_string();
+            answer.push(
+                "misses",
+                json!({ "file": file, "line": line, "id": id, "message": message }),
+            );
+            answer.say(case)?;
         }
-        writeln!(out, "{}: {} of {}", family[0].file.display(), passed(family), family.len())?;
+        answer.push("files", json!({ "file": file, "passed": passed, "cases": all }));
+        answer.say(format_args!("{file}: {passed} of {all}"))?;
     }
-    writeln!(out, "passed {} of {}", passed(&cases), cases.len())?;
+    answer.set("passed", passed(&cases));
+    answer.set("cases", cases.len());
+    answer.say(format_args!("passed {} of {}", passed(&cases), cases.len()))?;
 
     let mut misses = cases.iter().filter_map(|case| case.outcome.as_ref().err());
     Ok(if is_unreadable {
@@ -55,6 +79,24 @@ pub fn conform(arguments: &Arguments, out: &mut impl Write) -> Result<Status, St
     } else {
         Status::Fault
     })
+}
+
+fn replay(path: &Path, cases: &mut Vec<Case>) -> Result<(), String> {
+    let source = Source(path);
+    if !source.is_stdin() {
+        return tilesim_conformance::run(path, |case| cases.push(case))
+            .map_err(|it| it.to_string());
+    }
+    // The runner takes files, since most families are a pair of them.
+    let keep = |lines: Vec<u8>| {
+        let folder = tempfile::tempdir()?;
+        let file = folder.path().join("verdicts.jsonl");
+        std::fs::write(&file, lines).map(|()| (folder, file))
+    };
+    let (_folder, file) =
+        keep(source.bytes(MAX_CONFIG_FILE_MIB)?).map_err(|cause| format!("{source}: {cause}"))?;
+    let rename = |case| cases.push(Case { file: source.to_string().into(), ..case });
+    tilesim_conformance::run(&file, rename).map_err(|it| it.to_string())
 }
 
 fn passed(cases: &[Case]) -> usize {

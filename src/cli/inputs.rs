@@ -141,10 +141,15 @@ impl Inputs {
 }
 
 fn check_size(wanted: &[Wanted]) -> Result<(), Stop> {
-    let counts = wanted.iter().map(|wanted| arrays::count_elements(&wanted.shape));
-    if counts.sum::<Result<u64, _>>().is_ok_and(|total| total <= MAX_ELEMENTS) {
-        return Ok(());
-    }
-    let cause = format!("unsupported: a run whose inputs have over {MAX_ELEMENTS} elements");
-    Err(Stop::Report(Status::Unsupported, cause))
+    let count = |wanted: &Wanted| {
+        wanted.shape.iter().fold(1, |all: u64, &size| all.saturating_mul(size.max(1)))
+    };
+    let cause = match wanted.iter().map(count).fold(0, u64::saturating_add) {
+        total if total > MAX_ELEMENTS => format!("over {MAX_ELEMENTS} elements"),
+        total if !arrays::has_room_for(total) => {
+            format!("{total} elements, in the memory that is left")
+        }
+        _ => return Ok(()),
+    };
+    Err(Stop::Report(Status::Unsupported, format!("unsupported: a run whose inputs have {cause}")))
 }

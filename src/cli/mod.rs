@@ -1,5 +1,6 @@
 //! The `tilesim` command. It is a library function so that the Python package can be the command too.
 
+mod answer;
 mod arrays;
 mod check;
 mod choice;
@@ -18,21 +19,27 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// What a shell reports for a process that a closed pipe ended.
 const CLOSED_PIPE: u8 = 141;
 
 /// Checks and runs Hopper, Blackwell and TPU operations on a CPU.
 #[derive(Parser)]
-#[command(name = "tilesim", bin_name = "tilesim", version, after_help = STATUSES)]
+#[command(name = "tilesim", bin_name = "tilesim", version, after_help = EXAMPLE_AND_STATUSES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
 }
 
-const STATUSES: &str = "Exit status: 0 all is well, 1 a kernel, config or case is at fault, \
-                        2 bad usage or unreadable input, 3 unsupported.";
+const EXAMPLE_AND_STATUSES: &str = "\
+Example:
+  tilesim check copy.toml
+
+For a JAX script, run `python -m tilesim --target b200 script.py`.
+
+Exit status: 0 all is well, 1 a kernel, config or case is at fault, 2 bad usage or unreadable input, \
+3 unsupported.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -46,6 +53,12 @@ enum Command {
     Conform(conform::Arguments),
     /// Draws configs, holds their runs against independent references, and shrinks failures
     Fuzz(fuzz::Arguments),
+    /// Prints a shell's completion script
+    #[command(after_help = "Example:\n  source <(tilesim completions bash)")]
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
 }
 
 /// The exit status. Of several, the greatest counts.
@@ -99,6 +112,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, python: Option<OsStri
         Command::Explain(arguments) => explain::explain(&arguments, out),
         Command::Conform(arguments) => conform::conform(&arguments, out),
         Command::Fuzz(arguments) => fuzz::fuzz(&arguments, python, out),
+        Command::Completions { shell } => completions(shell, out),
     };
     match out.flush().map_err(Stop::from).and(result) {
         Ok(status) => status as u8,
@@ -112,6 +126,14 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, python: Option<OsStri
             Status::BadInput as u8
         }
     }
+}
+
+fn completions(shell: clap_complete::Shell, out: &mut impl Write) -> Result<Status, Stop> {
+    // `generate` panics if its writer fails, which a vector never does.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "tilesim", &mut script);
+    out.write_all(&script)?;
+    Ok(Status::Well)
 }
 
 /// `eprintln!` without its panic. If standard error is closed, nobody is left to tell.

@@ -29,21 +29,39 @@ pub fn is_launch(path: &Path, text: &str) -> bool {
     }
 }
 
-pub fn read(path: &Path, text: &str, target: Option<Target>) -> Result<(Capture, Forms), Stop> {
-    let source = Source(path);
+/// `module` and `buffers` are the files to take instead of those beside the launch.
+pub fn read(
+    source: Source,
+    text: &str,
+    module: Option<&Path>,
+    buffers: Option<&Path>,
+    target: Option<Target>,
+) -> Result<(Capture, Forms), Stop> {
+    let sibling = |given: Option<&Path>, extension, flag| match given {
+        Some(path) => Ok(path.to_owned()),
+        None if source.is_stdin() => {
+            Err(Stop::bad_input(format!("a PTX launch on standard input needs {flag}")))
+        }
+        None => Ok(source.0.with_extension(extension)),
+    };
     let mut call: PtxCall = serde_json::from_str(text)
         .map_err(|cause| Stop::bad_input(format!("{source}: {cause}")))?;
     let target = target.ok_or_else(|| {
         Stop::bad_input(format!("{source} is a PTX launch, which needs --target"))
     })?;
-    let module_path = path.with_extension("ptx");
+    let module_path = sibling(module, "ptx", "--ptx")?;
     let module = Source(&module_path).bytes(MAX_MODULE_MIB).map_err(Stop::bad_input)?;
     call.file = Some(module_path.display().to_string());
     let launch = Launch::of_ptx(target, String::from_utf8_lossy(&module).into_owned(), call);
-    let (buffers, forms) =
-        read_buffers(&path.with_extension("npz"), &launch.outputs).map_err(Stop::bad_input)?;
+    let (buffers, forms) = match &launch.outputs[..] {
+        [] => Default::default(),
+        wanted => {
+            read_buffers(&sibling(buffers, "npz", "--input")?, wanted).map_err(Stop::bad_input)?
+        }
+    };
     // A compiler may have named the source relative to where it ran.
-    let beside = |file: &str| path.with_file_name(file).to_str().and_then(crate::report::read);
+    let beside =
+        |file: &str| module_path.with_file_name(file).to_str().and_then(crate::report::read);
     let read = |file: &str| crate::report::read(file).or_else(|| beside(file));
     Ok((Capture::new(launch, Settings::default(), None, [Vec::new(), buffers], read), forms))
 }
@@ -51,8 +69,7 @@ pub fn read(path: &Path, text: &str, target: Option<Target>) -> Result<(Capture,
 /// A buffer is given as its bytes, or as an array of its own shape.
 fn read_buffers(path: &Path, wanted: &[Array]) -> Result<(Vec<Vec<u8>>, Forms), String> {
     let (mut buffers, mut forms) = (Vec::new(), Forms::new());
-    let mut stored =
-        BTreeMap::from_iter(if wanted.is_empty() { Vec::new() } else { arrays::read(path)? });
+    let mut stored = BTreeMap::from_iter(arrays::read(path)?);
     for Array { name, dtype, shape, .. } in wanted {
         let name = name.clone().unwrap_or_default();
         let in_array = |cause: String| format!("{}: array `{name}`: {cause}", path.display());

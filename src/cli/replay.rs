@@ -1,13 +1,12 @@
 //! `tilesim run` on a whole launch.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use tilesim_emulator::probe::{Buffer, Probe, Snapshot};
 
-use super::run::summarize;
+use super::answer::Answer;
 use super::{Status, Stop, arrays, complain};
 use crate::inspect::{Capture, Replay};
 use crate::single::Tensor;
@@ -49,7 +48,7 @@ pub fn replay(
     arguments: &Arguments,
     output: Option<&Path>,
     forms: &Forms,
-    out: &mut impl Write,
+    answer: &mut Answer,
 ) -> Result<Status, Stop> {
     let Arguments { checks, stop_at_nan, step_limit, strict, show, timeline, page } = arguments;
     capture.settings.stop_at_nan |= stop_at_nan;
@@ -65,15 +64,14 @@ pub fn replay(
     let probe = if records { Probe::recording() } else { Probe::default() };
     let replay = capture.replay(&capture.settings.options(probe));
 
-    write!(out, "{}", replay.report.printed)?;
-    out.flush()?;
-    let status = report(&replay);
-    writeln!(out, "{} on {}", capture.launch.name, capture.launch.target)?;
+    answer.printed(&replay.report.printed)?;
+    let status = report(&replay, answer);
+    answer.heading(&capture.launch.name, capture.launch.target)?;
     let mut all = Named::new();
     if replay.failure.is_none() {
         all = results(&capture, &replay, output.is_some())?;
         for (name, tensor) in &mut all {
-            writeln!(out, "{name}: {}", summarize(tensor))?;
+            answer.array("results", name, name, tensor)?;
             let form = forms.get(name).filter(|_| output.is_some());
             if let Some(stored) = form
                 .and_then(|(dtype, shape)| Tensor::from_bytes(*dtype, shape, &tensor.to_bytes()))
@@ -85,12 +83,12 @@ pub fn replay(
     let nothing = Snapshot::default();
     let memory = replay.history.memory.as_ref().map_or(&nothing, |kept| &*kept.1);
     for name in show {
-        all.extend(describe(memory, name, out)?);
+        all.extend(describe(memory, name, answer)?);
     }
     let mut save = |path: Option<&Path>, write: &dyn Fn(&Path) -> Result<(), String>| {
         let Some(path) = path else { return Ok::<_, Stop>(()) };
         write(path).map_err(|cause| Stop::cannot_write(path, cause))?;
-        Ok(writeln!(out, "wrote {}", path.display())?)
+        Ok(answer.wrote(path)?)
     };
     let output = output.filter(|_| !all.is_empty() || replay.failure.is_none());
     save(output, &|path| arrays::write_npz(path, &all).map_err(|it| it.to_string()))?;
@@ -99,8 +97,14 @@ pub fn replay(
     Ok(status)
 }
 
-fn report(replay: &Replay) -> Status {
-    replay.findings().for_each(|finding| complain(replay.render(finding)));
+fn report(replay: &Replay, answer: &mut Answer) -> Status {
+    for finding in replay.findings() {
+        let report = replay.render(finding);
+        complain(&report);
+        let mut item = serde_json::json!(finding);
+        item["report"] = report.into();
+        answer.push("findings", item);
+    }
     let status = match &replay.failure {
         None | Some(Error::Finding(_)) => {
             let is_faulty = replay.findings().any(|finding| finding.severity == Severity::Error);
@@ -109,7 +113,10 @@ fn report(replay: &Replay) -> Status {
         Some(Error::Unsupported(_)) => Status::Unsupported,
         Some(_) => Status::BadInput,
     };
-    replay.failure.iter().for_each(|error| complain(format_args!("error: {error}")));
+    if let Some(error) = &replay.failure {
+        complain(format_args!("error: {error}"));
+        answer.set("error", error.to_string());
+    }
     status
 }
 
@@ -127,11 +134,12 @@ fn results(capture: &Capture, replay: &Replay, with_inputs: bool) -> Result<Name
             }
             let Array { dtype, shape, name, .. } = &arrays[index];
             elements += arrays::count_elements(shape).unwrap_or(arrays::MAX_ELEMENTS + 1);
-            match (elements > arrays::MAX_ELEMENTS, with_inputs) {
+            match (elements > arrays::MAX_ELEMENTS || !arrays::has_room_for(elements), with_inputs)
+            {
                 (true, true) => {
                     let most = arrays::MAX_ELEMENTS;
                     return Err(Stop::bad_input(format!(
-                        "--output can hold {most} elements, and the launch has more"
+                        "--output can hold {most} elements if memory allows, and the launch has more"
                     )));
                 }
                 (true, false) => return Ok(all),
@@ -149,9 +157,9 @@ fn results(capture: &Capture, replay: &Replay, with_inputs: bool) -> Result<Name
 }
 
 /// Returns a buffer's arrays, for `--output`.
-fn describe(memory: &Snapshot, name: &str, out: &mut impl Write) -> Result<Named, Stop> {
+fn describe(memory: &Snapshot, name: &str, answer: &mut Answer) -> Result<Named, Stop> {
     if let Some(at) = memory.position(name) {
-        return describe_buffer(&memory.buffers[at], name, out);
+        return describe_buffer(&memory.buffers[at], name, answer);
     }
     let is_asked = |own: &str| own == name || own.split('[').next() == Some(name);
     let mut barriers = memory.barriers.iter().filter(|barrier| is_asked(&barrier.name)).peekable();
@@ -159,16 +167,16 @@ fn describe(memory: &Snapshot, name: &str, out: &mut impl Write) -> Result<Named
         return Err(Stop::bad_input(memory.missing(name)));
     }
     for barrier in barriers {
-        writeln!(out, "{} of {}: {}", barrier.name, barrier.owner, barrier.state())?;
+        answer.note(format!("{} of {}: {}", barrier.name, barrier.owner, barrier.state()))?;
     }
     Ok(Named::new())
 }
 
-fn describe_buffer(buffer: &Buffer, name: &str, out: &mut impl Write) -> Result<Named, Stop> {
+fn describe_buffer(buffer: &Buffer, name: &str, answer: &mut Answer) -> Result<Named, Stop> {
     let Buffer { name: label, space, owner, is_logical, .. } = buffer;
     let values = buffer.tensor(buffer.dtype(), |element| element.bits);
     let raw = if *is_logical { "" } else { ", raw" };
-    writeln!(out, "{label} ({space} of {owner}{raw}): {}", summarize(&values))?;
+    answer.array("memory", name, &format!("{label} ({space} of {owner}{raw})"), &values)?;
     let mut counts = BTreeMap::<_, u64>::new();
     for element in buffer.elements() {
         let writer = element.writer.map(|site| (&site.file, site.line));
@@ -176,12 +184,12 @@ fn describe_buffer(buffer: &Buffer, name: &str, out: &mut impl Write) -> Result<
     }
     for ((writer, is_defined), count) in counts {
         let state = if is_defined { "" } else { " undefined" };
-        match writer {
+        answer.note(match writer {
             Some((file, line)) => {
-                writeln!(out, "  {count}{state} elements last written at {file}:{line}")?
+                format!("  {count}{state} elements last written at {file}:{line}")
             }
-            None => writeln!(out, "  {count}{state} elements never written")?,
-        }
+            None => format!("  {count}{state} elements never written"),
+        })?;
     }
     let lines = buffer.tensor(Dtype::Uint(32), |it| it.writer.map_or(0, |site| site.line.into()));
     Ok(vec![

@@ -3,15 +3,12 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use super::answer::{Answer, answer};
 use super::inputs::Inputs;
 use super::source::Source;
 use super::{Status, Stop, arrays, choice, operations, ptx, replay};
+use crate::Target;
 use crate::inspect::{Capture, MAGIC};
-use crate::single::Tensor;
-use crate::{Dtype, Target};
-
-/// How many elements of each array the summary shows.
-const SHOWN: usize = 4;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -30,34 +27,48 @@ pub struct Arguments {
     /// Seeds the inputs that no file gives, or picks a launch's schedule
     #[arg(long)]
     seed: Option<u64>,
-    /// Take a config's inputs from a .npy, .npz or safetensors file; may be repeated
+    /// Take inputs from a .npy, .npz or safetensors file; may be repeated for a config
     #[arg(long = "input", short, value_name = "[NAME=]FILE")]
     inputs: Vec<PathBuf>,
     /// Write the inputs and the results here
     #[arg(long, short, value_name = "OUT.npz")]
     output: Option<PathBuf>,
+    /// The module of a PTX launch [default: NAME.ptx, beside NAME.json]
+    #[arg(long, value_name = "FILE")]
+    ptx: Option<PathBuf>,
+    /// Print the outcome as one line of JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     launch: replay::Arguments,
 }
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<Status, Stop> {
+    let lists = ["inputs", "results", "findings", "memory", "notes", "wrote"];
+    answer(out, arguments.json, &lists, |answer| run_file(arguments, answer))
+}
+
+fn run_file(arguments: &Arguments, answer: &mut Answer) -> Result<Status, Stop> {
     let source = Source(&arguments.file);
     let bytes = source.runnable().map_err(Stop::bad_input)?;
     let text = std::str::from_utf8(&bytes).unwrap_or_default().trim_start_matches('\u{feff}');
     let is_capture = bytes.starts_with(MAGIC);
-    if !is_capture && !ptx::is_launch(&arguments.file, text) {
-        return run_config(arguments, &bytes, out);
+    let Arguments { file, id, inputs, ptx, .. } = arguments;
+    if !is_capture && ptx.is_none() && !ptx::is_launch(file, text) {
+        return run_config(arguments, &bytes, answer);
     }
-    if arguments.id.is_some() || !arguments.inputs.is_empty() {
+    if id.is_some() || inputs.len() > 1 || (is_capture && (ptx.is_some() || !inputs.is_empty())) {
         return Err(Stop::bad_input(
-            "--id and --input are for configs; a launch has its own inputs",
+            "--id and --input are for configs; a capture has its own inputs and module, \
+             and a PTX launch takes one file of buffers",
         ));
     }
     let (mut capture, forms) = if is_capture {
         let capture = Capture::read(&bytes).map_err(|cause| format!("{source}: {cause}"));
         (capture.map_err(Stop::bad_input)?, replay::Forms::new())
     } else {
-        ptx::read(&arguments.file, text, arguments.target)?
+        let (module, buffers) = (ptx.as_deref(), inputs.first().map(PathBuf::as_path));
+        ptx::read(source, text, module, buffers, arguments.target)?
     };
     drop(bytes);
     if let Some(target) = arguments.target.filter(|&target| target != capture.launch.target) {
@@ -67,10 +78,10 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<Status, Stop> 
         )));
     }
     capture.settings.seed = arguments.seed.unwrap_or(capture.settings.seed);
-    replay::replay(capture, &arguments.launch, arguments.output.as_deref(), &forms, out)
+    replay::replay(capture, &arguments.launch, arguments.output.as_deref(), &forms, answer)
 }
 
-fn run_config(arguments: &Arguments, bytes: &[u8], out: &mut impl Write) -> Result<Status, Stop> {
+fn run_config(arguments: &Arguments, bytes: &[u8], answer: &mut Answer) -> Result<Status, Stop> {
     let source = Source(&arguments.file);
     let file = source.configs_in(bytes);
     let config = &choice::legal_config(source, &file, arguments.id.as_deref(), arguments.target)?;
@@ -82,44 +93,20 @@ fn run_config(arguments: &Arguments, bytes: &[u8], out: &mut impl Write) -> Resu
     let mut inputs = Inputs::open(&arguments.inputs, arguments.seed.unwrap_or_default())?;
     let results = operations::run(config, &mut inputs)?;
 
-    let mut summary = vec![format!("{} on {}", config.operation.name(), config.target)];
+    answer.heading(config.operation.name(), config.target)?;
     let mut all = Vec::new();
     for (name, tensor, origin) in inputs.into_used() {
-        summary.push(format!("input  {name} ({origin}): {}", summarize(&tensor)));
+        answer.array("inputs", &name, &format!("input  {name} ({origin})"), &tensor)?;
         all.push((name, tensor));
     }
     for (name, tensor) in results.arrays {
-        summary.push(format!("result {name}: {}", summarize(&tensor)));
+        answer.array("results", &name, &format!("result {name}"), &tensor)?;
         all.push((name, tensor));
     }
-    summary.extend(results.notes);
+    results.notes.into_iter().try_for_each(|note| answer.note(note))?;
     if let Some(path) = &arguments.output {
         arrays::write_npz(path, &all).map_err(|cause| Stop::cannot_write(path, cause))?;
-        summary.push(format!("wrote {}", path.display()));
+        answer.wrote(path)?;
     }
-    writeln!(out, "{}", summary.join("\n"))?;
     Ok(Status::Well)
-}
-
-/// Such as `float32[64, 128] = 0.5, -1, 0.25, 0, ... (from -1 to 1)`.
-pub fn summarize(tensor: &Tensor) -> String {
-    let show = |value: f64| match tensor.dtype() {
-        Dtype::Float(_) if value != 0.0 && !(1e-3..1e6).contains(&value.abs()) => {
-            format!("{value:.3e}")
-        }
-        Dtype::Float(_) => format!("{value:.4}"),
-        _ if value.abs() >= 1e15 => format!("{value:.3e}"),
-        _ => value.to_string(),
-    };
-    let values = tensor.values();
-    let first: Vec<_> = values.iter().take(SHOWN).copied().map(show).collect();
-    let mut text = format!("{}{:?} = {}", tensor.dtype(), tensor.shape(), first.join(", "));
-    if values.len() > SHOWN {
-        let [least, most] =
-            [f64::min, f64::max].map(|pick| values.fold(f64::NAN, |a, &b| pick(a, b)));
-        let nans = values.iter().filter(|value| value.is_nan()).count();
-        let nans = if nans > 0 { format!(", and {nans} NaN") } else { String::new() };
-        text += &format!(", ... ({} to {}{nans})", show(least), show(most));
-    }
-    text
 }

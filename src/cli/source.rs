@@ -8,13 +8,13 @@ use std::path::Path;
 use crate::config::{ConfigFile, Syntax};
 use crate::inspect::{MAGIC, MAX_MIB};
 
-const MAX_CONFIG_FILE_MIB: u64 = 256;
+pub const MAX_CONFIG_FILE_MIB: u64 = 256;
 
 #[derive(Clone, Copy)]
 pub struct Source<'a>(pub &'a Path);
 
 impl Source<'_> {
-    fn is_stdin(self) -> bool {
+    pub fn is_stdin(self) -> bool {
         self.0 == Path::new("-")
     }
 

@@ -88,18 +88,8 @@ impl Capture {
 
     /// `options` are those of [`Settings::options`].
     pub fn replay(&self, options: &Options) -> Replay {
-        let (mut outputs, mut report) = (self.outputs.clone(), Report::default());
-        for (bytes, array) in outputs.iter_mut().zip(self.launch.outputs.iter().cycle()) {
-            bytes.resize(array.dtype.bytes(&array.shape).unwrap_or_default() as usize, 0);
-        }
-        let buffers = Buffers {
-            inputs: self.inputs.iter().map(Vec::as_slice).collect(),
-            outputs: outputs.iter_mut().map(Vec::as_mut_slice).collect(),
-        };
-        let result = Kernel::lower(self.launch.clone()).and_then(|kernel| match self.device {
-            Some(device) => kernel.run_on(device, buffers, options, &mut report),
-            None => kernel.run(buffers, options, &mut report),
-        });
+        let (mut outputs, mut report) = (Vec::new(), Report::default());
+        let result = self.run(&mut outputs, options, &mut report);
         Replay {
             outputs,
             report,
@@ -108,6 +98,32 @@ impl Capture {
             launch: self.launch.clone(),
             seed: options.seed,
             sources: self.sources.clone(),
+        }
+    }
+
+    fn run(
+        &self,
+        outputs: &mut Vec<Vec<u8>>,
+        options: &Options,
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        let arrays = self.launch.outputs.iter().cycle().take(self.outputs.len());
+        let sizes = arrays.map(|array| array.dtype.bytes(&array.shape).unwrap_or_default());
+        let total = sizes.clone().fold(0, u64::saturating_add);
+        // The checker's records and the summaries take more than the outputs themselves.
+        if !tilesim_emulator::has_room(total.saturating_mul(2)) {
+            return Err(Error::Invalid(format!("there is no memory for outputs of {total} bytes")));
+        }
+        outputs.clone_from(&self.outputs);
+        outputs.iter_mut().zip(sizes).for_each(|(bytes, size)| bytes.resize(size as usize, 0));
+        let buffers = Buffers {
+            inputs: self.inputs.iter().map(Vec::as_slice).collect(),
+            outputs: outputs.iter_mut().map(Vec::as_mut_slice).collect(),
+        };
+        let kernel = Kernel::lower(self.launch.clone())?;
+        match self.device {
+            Some(device) => kernel.run_on(device, buffers, options, report),
+            None => kernel.run(buffers, options, report),
         }
     }
 }

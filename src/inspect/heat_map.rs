@@ -2,9 +2,8 @@
 
 use serde::Serialize;
 use tilesim_emulator::probe::Buffer;
-use tilesim_isa::number::sign_extend;
 
-use crate::{Dtype, Site};
+use crate::Site;
 
 const MAX_SIDE: u64 = 128;
 
@@ -32,11 +31,7 @@ impl HeatMap {
         let mut gravest = vec![((0, -1.0), 0.0, None); (rows * columns) as usize];
         let (mut undefined, mut not_finite) = (0, 0);
         for (at, element) in (0..).zip(buffer.elements()) {
-            let value = match buffer.dtype() {
-                Dtype::Float(format) => format.decode(element.bits),
-                Dtype::Int(bits) => sign_extend(element.bits, bits.into()) as f64,
-                _ => element.bits as f64,
-            };
+            let value = buffer.dtype().decode(element.bits);
             undefined += u64::from(!element.is_defined);
             not_finite += u64::from(element.is_defined && !value.is_finite());
             let gravity = match value {

@@ -4,6 +4,7 @@ mod check;
 mod conform;
 mod explain;
 mod fuzz;
+mod habits;
 mod ptx;
 mod reading;
 mod run;

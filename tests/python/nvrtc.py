@@ -21,7 +21,14 @@ def compiled(name, *options, architecture="90a"):
     )
     includes = [f"-I{toolkit / folder}" for folder in ("include", "include/cccl")]
     flags = [
-        one.encode() for one in (f"-arch=compute_{architecture}", "-lineinfo", "-device-int128", *includes, *options)
+        one.encode()
+        for one in (
+            f"-arch=compute_{architecture}",
+            "-lineinfo",
+            "-device-int128",
+            *includes,
+            *options,
+        )
     ]
     status = nvrtc.nvrtcCompileProgram(program, len(flags), (ctypes.c_char_p * len(flags))(*flags))
 

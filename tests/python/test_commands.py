@@ -1,5 +1,6 @@
 """`python -m tilesim`, `pytest --emulate` and Ctrl-C, each in a process of its own."""
 
+import json
 import os
 import pathlib
 import select
@@ -120,6 +121,51 @@ def test_pytest_blames_the_test_whose_kernel_failed(tmp_path):
     assert "FAILED test_it.py::test_faulty" in out
     assert "error[out-of-bounds]" in out
     assert "1 failed, 1 passed" in out
+
+
+MARKED = """
+    import pytest, tilesim
+
+    @pytest.mark.emulate("h100")
+    def test_own_target():
+        assert tilesim.current_target() == "h100" and (gpu_double(TILE) == 2 * TILE).all()
+
+    @pytest.mark.emulate("tpu-v6e")
+    def test_faulty():
+        tpu_block(TILE, 3)
+
+    @pytest.mark.emulate("a100")
+    def test_misspelt():
+        pass
+
+    @pytest.mark.emulate(seed=5)
+    def test_options_only():
+        assert tilesim.current_target() == "tpu-v5e"
+
+    def test_unmarked(pytestconfig):
+        assert tilesim.current_target() == pytestconfig.getoption("emulate")
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "summary"),
+    [
+        ((), "1 failed, 2 passed, 1 skipped, 1 error"),
+        (("--emulate=tpu-v5e", "--numprocesses=2"), "1 failed, 3 passed, 1 error"),
+    ],
+)
+def test_the_marker_alone_and_under_xdist(tmp_path, arguments, summary):
+    _, out, _ = run_pytest(tmp_path, MARKED, "--strict-markers", *arguments)
+    assert summary in out and "FAILED test_it.py::test_faulty" in out and "unknown target" in out
+
+
+def test_a_script_on_standard_input_gives_json():
+    command = [sys.executable, "-m", "tilesim", "--target", "tpu-v5e", "--json", "-"]
+    code = "from small_kernels import *\ntpu_block(TILE, 3)"
+    done = subprocess.run(command, input=code, cwd=HERE, capture_output=True, text=True)
+    answer = json.loads(done.stdout)
+    assert (done.returncode, answer["ok"]) == (1, False)
+    assert [finding["kind"] for finding in answer["findings"]] == ["out-of-bounds"]
 
 
 def test_pytest_refuses_an_unknown_target(tmp_path):

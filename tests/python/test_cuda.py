@@ -100,8 +100,13 @@ def test_the_math_library():
     angles, multiples, squares = (np.float64(one) for one in (1000 * x, 7 * x, x * x))
     single = np.sin(angles) + erf(v) + abs(v) ** 1.5 + np.arctan2(v, 2) + np.fmod(multiples, 3)
     np.testing.assert_allclose(out, single, atol=3e-6)
-    double = np.exp(v) + np.log(2 + squares) + np.sqrt(3 + squares) + np.sin(v) + np.tanh(v)
+    double = np.exp(v) + 1 / (2 + squares) + np.sqrt(3 + squares) + np.sin(v)
     np.testing.assert_allclose(precise, double, rtol=1e-14)
+
+
+def test_an_approximation_whose_bits_are_not_known_is_unsupported():
+    with pytest.raises(tilesim.Unsupported, match=r"rcp\.approx\.ftz\.f64"):
+        run("logarithm", np.ones(1), block=1)
 
 
 def test_printf_and_assert(capfd):
@@ -149,6 +154,9 @@ def test_lanes_that_exchange_data_must_synchronise(mask):
     assert {place(race), place(race.other)} == {
         line_of("language.cu", m) for m in ("gives", "takes")
     }
+    sides = sorted(party.action.split() for party in (race, race.other))
+    assert [side[0] for side in sides] == ["reads", "writes"]
+    assert int(sides[0][-1]) ^ int(sides[1][-1]) == 1
     run("exchanges", out, -1)
     np.testing.assert_array_equal(out, LANES ^ 1)
 

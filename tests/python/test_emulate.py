@@ -49,6 +49,19 @@ def test_unknown_jax_version_warns(monkeypatch):
     assert warnings[0].filename == __file__
 
 
+@pytest.mark.parametrize(
+    ("pretence", "advice"),
+    [
+        ("import sys; sys.version_info = (3, 11, 2)", "need Python 3.12 or later"),
+        ("import jax; jax.__version_info__ = (0, 10, 9)", "Run `pip install jax==0.12.1`."),
+    ],
+)
+def test_too_old_a_python_or_jax_is_told_what_to_do(pretence, advice):
+    code = f"{pretence}\nimport tilesim; tilesim.emulate('h100').__enter__()"
+    error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert advice in error.splitlines()[-1]
+
+
 def test_missing_hook_is_named():
     code = (
         "from jax._src.pallas import mpmd; del mpmd._mpmd_map_tpu_lowering\n"
@@ -95,8 +108,11 @@ def test_nested_and_repeated_blocks_keep_their_own_kernels():
             double(TILE)
         with tilesim.emulate("h100") as gpu:
             assert not hasattr(jax.devices()[0], "num_cores")
+            assert tilesim.current_target() == "h100"
             gpu_double(TILE)
+        assert tilesim.current_target() == "tpu-v5e"
         double(TILE)
+    assert tilesim.current_target() is None
     with tilesim.emulate("tpu-v5e") as again:
         double(TILE)
     targets = [[launch.target for launch in run.launches] for run in (outer, inner, gpu, again)]

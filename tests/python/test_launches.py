@@ -190,3 +190,34 @@ def test_shard_map(target, double):
         result = jax.jit(sharded)(x)
     np.testing.assert_array_equal(result, x * 2)
     assert [[(a.name, a.size) for a in launch.mesh] for launch in run.launches] == [[("x", 2)]] * 2
+
+
+def over(mesh, function):
+    return jax.jit(jax.shard_map(function, mesh=mesh, in_specs=P(), out_specs=P(), check_vma=False))
+
+
+def test_a_mesh_describes_the_target_of_each_block():
+    def describe(out_ref):
+        chip = pltpu.get_tpu_info()
+        out_ref[...] = jnp.full(TILE.shape, 10.0 * chip.generation + chip.num_cores)
+
+    mesh = jax.make_mesh((2,), ("reused",))
+    kernel, answers = over(mesh, lambda _: pl.pallas_call(describe, like(TILE))()), []
+    with jax.set_mesh(mesh):
+        for target in ("tpu-v5e", "tpu-v6e", "tpu-v5p"):
+            with tilesim.emulate(target):
+                answers.append(np.asarray(kernel(TILE))[0, 0])
+    assert answers == [51, 61, 52] and mesh.abstract_mesh.abstract_device.device_kind == "cpu"
+
+
+def test_each_call_of_a_kernel_has_its_own_line():
+    copy = pl.pallas_call(lambda x_ref, out_ref: out_ref.set(x_ref[...]), like(TILE))
+
+    def twice(x):
+        x = copy(x)  # first call
+        return copy(x)  # second call
+
+    with tilesim.emulate("tpu-v5e") as run:
+        jax.jit(twice)(TILE)
+    lines = [line_of(f"{which} call", __file__) for which in ("first", "second")]
+    assert [launch.call_site.line for launch in run.launches] == lines

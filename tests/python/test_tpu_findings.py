@@ -145,3 +145,43 @@ def test_a_sparse_core_kernel_is_unsupported():
     ):
         on_a_sparse_core()
     assert caught.value.file == __file__
+
+
+def run_pinned(kernel, space):
+    call = pl.pallas_call(kernel, OUT, in_specs=[HBM])
+    with tilesim.emulate("tpu-v5e"):
+        return jax.jit(lambda x: call(pltpu.with_memory_space_constraint(x, space)))(X)
+
+
+def test_a_reference_knows_where_its_array_is_pinned():
+    def read(x_ref, o_ref):
+        o_ref[...] = x_ref.memory_space_cast(pltpu.VMEM)[...] + 1
+
+    def choose(x_ref, o_ref):
+        o_ref[...] = jnp.zeros_like(o_ref)
+        pl.when(pltpu.has_memory_space(x_ref, pltpu.VMEM))(lambda: read(x_ref, o_ref))
+
+    np.testing.assert_array_equal(run_pinned(choose, pltpu.VMEM), X + 1)
+    np.testing.assert_array_equal(run_pinned(choose, pltpu.HBM), 0 * X)
+    with pytest.raises(tilesim.KernelError, match="pinned to HBM"):
+        run_pinned(read, pltpu.HBM)
+
+
+def test_a_bitcast_out_of_bounds_matters_only_once_it_is_accessed():
+    def launch(first_block):
+        def kernel(x_hbm, o_ref, scratch, sem):
+            def copy(block):
+                rows = x_hbm.at[pl.ds((pl.program_id(0) + block) * 16, 16)]
+                return pltpu.make_async_copy(rows.bitcast(jnp.bfloat16), scratch, sem)
+
+            copy(first_block).start()
+            copy(1).wait()
+            o_ref[...] = scratch.bitcast(jnp.float32)[...]
+
+        scratch = [pltpu.VMEM((32, 128), jnp.bfloat16), DMA]
+        with tilesim.emulate("tpu-v5e"):
+            return pl.pallas_call(kernel, OUT, grid=(1,), in_specs=[HBM], scratch_shapes=scratch)(X)
+
+    np.testing.assert_array_equal(launch(0), X)
+    with pytest.raises(tilesim.KernelError, match=r"`x_hbm\[16:32, 0:128\]`, outside"):
+        launch(1)

@@ -28,6 +28,11 @@ def described(array, *block):
     return TensorDescriptor.from_tensor(Tensor(array), list(block))
 
 
+def rows_of_a_block(target, specialize):
+    """On Hopper, Triton 3.9 fails to split a host descriptor's 128 rows between two warpgroups."""
+    return 64 if specialize and target == "h100" else 128
+
+
 def assert_is_specialized(run, specialize):
     assert (
         "setmaxnreg" in run.launches[0].module or "brx.idx" in run.launches[0].module
@@ -64,9 +69,12 @@ def small_integers(*shape, seed):
 def test_persistent_matmul(target, specialize):
     (m, n, k), out = (328, 200, 264), np.zeros((328, 200), np.float16)
     a, b = small_integers(m, k, seed=0), small_integers(n, k, seed=1)
-    maps = described(a, 128, 64), described(b, 128, 64), described(out, 128, 128)
+    tile = rows_of_a_block(target, specialize)
+    maps = described(a, tile, 64), described(b, tile, 64), described(out, tile, tile)
     with tilesim.emulate(target) as run:
-        kernels.persistent_matmul[(2,)](*maps, m, n, k, TILE=128, SPECIALIZE=specialize)
+        # Triton specialises a flattened loop on Blackwell only.
+        flatten = specialize and target == "b200"
+        kernels.persistent_matmul[(2,)](*maps, m, n, k, tile, specialize, flatten)
     np.testing.assert_array_equal(out, a.astype(np.float32) @ b.T.astype(np.float32))
     assert_is_specialized(run, specialize)
 
@@ -114,14 +122,15 @@ def test_block_scaled_matmul(target, kind, specialize):
 @specialized
 def test_attention(target, specialize):
     (q, k, v), out = normal(np.float16, 3, 256, 64), np.zeros((256, 64), np.float16)
+    rows = rows_of_a_block(target, specialize)
     maps = (
-        described(q, 128, 64),
+        described(q, rows, 64),
         described(k, 64, 64),
         described(v, 64, 64),
-        described(out, 128, 64),
+        described(out, rows, 64),
     )
     with tilesim.emulate(target) as run:
-        kernels.attention[(2,)](*maps, 256, ROWS=128, SPECIALIZE=specialize)
+        kernels.attention[(256 // rows,)](*maps, 256, ROWS=rows, SPECIALIZE=specialize)
     weights = np.tril(np.exp(q.astype(np.float64) @ k.T.astype(np.float64) / 8))
     np.testing.assert_allclose(out, weights / weights.sum(1, keepdims=True) @ v, atol=3e-3)
     assert_is_specialized(run, specialize)
@@ -160,7 +169,8 @@ def test_triton_may_be_imported_inside_the_block(tmp_path):
     (tmp_path / "script.py").write_text(
         f"import sys; sys.path.insert(0, {kernels.__file__.removesuffix('triton_kernels.py')!r})\n"
         "import numpy as np\nfrom triton_kernels import Tensor, double\n"
-        "x = np.ones(64, np.float32)\ndouble[(1,)](Tensor(x), Tensor(x), BLOCK=64, num_warps=1)\nprint(x.sum())"
+        "x = np.ones(64, np.float32)\n"
+        "double[(1,)](Tensor(x), Tensor(x), BLOCK=64, num_warps=1)\nprint(x.sum())"
     )
     command = [sys.executable, "-m", "tilesim", "--target", "h100", tmp_path / "script.py"]
     done = subprocess.run(command, capture_output=True, text=True)

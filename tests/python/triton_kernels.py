@@ -63,12 +63,14 @@ def layer_norm(x, scale, shift, out, columns, epsilon, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def persistent_matmul(a, b, out, m, n, k, TILE: tl.constexpr, SPECIALIZE: tl.constexpr):
+def persistent_matmul(
+    a, b, out, m, n, k, TILE: tl.constexpr, SPECIALIZE: tl.constexpr, FLATTEN: tl.constexpr
+):
     """`a` times `b` transposed, all given as descriptors. Each block takes several tiles."""
     across = tl.cdiv(n, TILE)
     tiles = tl.cdiv(m, TILE) * across
     for tile in tl.range(
-        tl.program_id(0), tiles, tl.num_programs(0), flatten=SPECIALIZE, warp_specialize=SPECIALIZE
+        tl.program_id(0), tiles, tl.num_programs(0), flatten=FLATTEN, warp_specialize=SPECIALIZE
     ):
         row, column = tile // across * TILE, tile % across * TILE
         total = tl.zeros((TILE, TILE), tl.float32)
@@ -101,7 +103,7 @@ def scaled_matmul(
     PACKING: tl.constexpr,
     SPECIALIZE: tl.constexpr,
 ):
-    """One tile of 128 x 128. Each scale covers 32 elements of K, and a byte holds `PACKING` of those."""
+    """One tile of 128 x 128. A scale covers 32 elements of K, and a byte holds `PACKING`."""
     lines = tl.arange(0, 128)[:, None]
     total = tl.zeros((128, 128), tl.float32)
     for step in tl.range(0, k // 128, warp_specialize=SPECIALIZE):

@@ -115,7 +115,9 @@ impl Step<'_, '_> {
                 let id = self.agreed(id, "a barrier's number")?;
                 let threads = threads
                     .map(|threads| self.agreed(threads, "a barrier's thread count"))
-                    .transpose()?;
+                    .transpose()?
+                    // `ptxas` takes a count of 0 for none.
+                    .filter(|&threads| threads != 0 || !waits);
                 if id >= NAMED_BARRIERS as u64 {
                     return Err(illegal(format!(
                         "a block has {NAMED_BARRIERS} barriers, so there is no number {id}"

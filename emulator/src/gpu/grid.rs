@@ -57,8 +57,8 @@ pub(super) fn run(
         Op::Tma(op) => op.may_communicate(),
         _ => false,
     });
-    let grids: Vec<Grid> =
-        programs.iter().map(|program| Grid::new(program, options, communicates)).collect();
+    let grids = programs.iter().map(|program| Grid::new(program, options, communicates));
+    let grids: Vec<Grid> = grids.collect::<Result<_, _>>()?;
     grids.iter().for_each(|grid| options.progress.expect(grid.clusters));
     let residents =
         grids.iter().flat_map(|grid| (0..grid.places).map(|id| Resident::new(grid, id)));
@@ -102,18 +102,20 @@ fn run_in_parallel(
 }
 
 impl<'a> Grid<'a> {
-    fn new(program: &'a Program, options: &'a Options, communicates: bool) -> Self {
+    fn new(program: &'a Program, options: &'a Options, communicates: bool) -> Result<Self, Stop> {
         let follows_registers = options.checks != Checks::Off
             && program.instructions.iter().any(|it| matches!(it.op, Op::Wgmma(_)));
         let followed = program.instructions.iter().filter(|_| follows_registers);
         let shape = program.shape;
-        let clusters =
+        let clusters: u64 =
             (0..3).map(|axis| u64::from(shape.grid[axis] / shape.cluster[axis])).product();
         let room = options
             .resident_clusters
             .map_or_else(|| limits::resident_clusters(program), |count| count.get() as usize);
-        let (uses, places) = (followed.map(Instruction::uses).collect(), room.min(MAX_RESIDENT));
-        Grid { program, options, communicates, uses, clusters, places: clusters.min(places as u64) }
+        let wanted = clusters.min(room.min(MAX_RESIDENT) as u64);
+        let places = limits::affordable(program, wanted, communicates)?;
+        let uses = followed.map(Instruction::uses).collect();
+        Ok(Grid { program, options, communicates, uses, clusters, places })
     }
 }
 

@@ -12,6 +12,8 @@ const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 const MAX_BLOCK_Z: u32 = 64;
 /// Registers and local memory of one cluster. Real kernels need a hundredth of this.
 const MAX_CLUSTER_STATE_BYTES: u64 = 128 << 20;
+/// The same of all clusters that are resident at once, on all devices.
+const MAX_RESIDENT_STATE_BYTES: u64 = 4 << 30;
 
 pub(super) fn check(program: &Program) -> Result<(), Stop> {
     check_shape(program).map_err(|fault| fault.at(&program.sites[program.site], Actor::Launch))?;
@@ -91,6 +93,24 @@ fn cluster_state_bytes(program: &Program) -> u64 {
     let threads = (warps_per_block(&program.shape) * LANES) as u64
         * u64::from(program.shape.blocks_per_cluster());
     threads * (4 * u64::from(program.slots) + u64::from(program.local_bytes))
+}
+
+/// How many of `wanted` clusters of each device the host holds at once. Clusters that talk may be
+/// waiting for one another, so fewer of those could invent a deadlock.
+pub(super) fn affordable(program: &Program, wanted: u64, communicates: bool) -> Result<u64, Stop> {
+    let Shape { shared_bytes, .. } = program.shape;
+    let shared = u64::from(shared_bytes) * u64::from(program.shape.blocks_per_cluster());
+    let each = (cluster_state_bytes(program) + shared).max(1) * program.device.count as u64;
+    let places = wanted.min((MAX_RESIDENT_STATE_BYTES / each).max(1));
+    let outcome = if communicates && places < wanted {
+        Err(Fault::unsupported(format!(
+            "resident clusters that talk and have over {MAX_RESIDENT_STATE_BYTES} bytes of registers and memory"
+        )))
+    } else {
+        // Clusters that do not talk mostly end within their first turn.
+        crate::host::require_room(each * if communicates { places } else { 1 }, "resident clusters")
+    };
+    outcome.map(|()| places).map_err(|fault| fault.at(&program.sites[program.site], Actor::Launch))
 }
 
 /// An upper bound, since only the device compiler knows how many registers a block takes.

@@ -114,18 +114,25 @@ impl Warp {
             let value = |reg| self.registers.get(reg, path.lanes.trailing_zeros() as usize);
             match &instruction.op {
                 Op::Warp(op) => Some((
-                    Some(discriminant(op)),
+                    Ok(discriminant(op)),
                     value(op.members()),
                     matches!(op, WarpOp::Sync { .. }),
                 )),
-                &Op::Barrier(BarrierOp::Named {
-                    id, waits: true, count, aligned: false, ..
-                }) => Some((None, value(id), count.is_none())),
+                Op::Barrier(op @ BarrierOp::Named { id, waits, count, aligned: false, .. }) => {
+                    Some((
+                        Err(discriminant(op)),
+                        2 * value(*id) + u64::from(*waits),
+                        count.is_none(),
+                    ))
+                }
+                Op::Barrier(op @ (BarrierOp::ClusterArrive { .. } | BarrierOp::ClusterWait)) => {
+                    Some((Err(discriminant(op)), 0, true))
+                }
                 _ => None,
             }
         };
         let Some(own @ (kind, members, has_no_result)) = meeting(path) else { return Ok(0) };
-        let members = if kind.is_some() { members as u32 } else { u32::MAX };
+        let members = if kind.is_ok() { members as u32 } else { u32::MAX };
         let met = self
             .paths
             .iter()

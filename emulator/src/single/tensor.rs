@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 use ndarray::{ArrayBase, ArrayD, Data, Dimension, IxDyn};
-use tilesim_isa::number::{Dtype, Float, low_mask, sign_extend};
+use tilesim_isa::number::{Dtype, Float, low_mask};
 
 /// An array with its element type, which may be one that Rust lacks.
 ///
@@ -109,11 +109,7 @@ impl Tensor {
     }
 
     pub fn values(&self) -> ArrayD<f64> {
-        self.bits.mapv(|bits| match self.dtype {
-            Dtype::Float(format) => format.decode(bits),
-            Dtype::Int(width) => sign_extend(bits, width.into()) as f64,
-            _ => bits as f64,
-        })
+        self.bits.mapv(|bits| self.dtype.decode(bits))
     }
 
     /// The inverse of [`Tensor::from_bytes`].

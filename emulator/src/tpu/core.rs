@@ -127,7 +127,7 @@ impl<'p> Core<'p> {
         let Context { program, core, .. } = self.context;
         let array = memory.operand(self.context.device(), operand, buffer, &buffer.shape);
         let copy = memory.allocate(core, buffer)?;
-        let access = Access { actor: core, proxy: Proxy::Generic, site: program.call_site };
+        let access = Access { proxy: Proxy::Generic, site: program.call_site };
         memory.copy(access, &array, &copy)?;
         memory.check(|checker| checker.define(&copy));
         Ok(copy)

@@ -45,7 +45,7 @@ pub(super) fn start(memory: &mut Memory, core: u32, transfer: Transfer) -> Resul
         memory.record_dma(core, &Transfer { source, target, ..transfer });
     }
     memory.check_dma(&Transfer { source, target, ..transfer });
-    copy(memory, Access { actor: core, proxy: Proxy::Async, site }, source, target)
+    copy(memory, Access { proxy: Proxy::Async, site }, source, target)
 }
 
 /// What a DMA reads from the padding is poison, and what it writes there is lost.

@@ -83,5 +83,5 @@ fn is_first_core(context: Context) -> bool {
 }
 
 fn access(context: Context) -> Access {
-    Access { actor: context.core, proxy: Proxy::Generic, site: context.program.call_site }
+    Access { proxy: Proxy::Generic, site: context.program.call_site }
 }

@@ -42,7 +42,7 @@ pub(crate) fn run<H: Host>(
         let array = memory.operand(0, *operand, &window.block, &window.array_shape);
         pipeline.add_window(&mut memory, window, array).map_err(stop)?;
     }
-    let access = Access { actor: 0, proxy: Proxy::Generic, site: SiteId::UNKNOWN };
+    let access = Access { proxy: Proxy::Generic, site: SiteId::UNKNOWN };
     let mut blocks: Vec<_> =
         pipeline.blocks().map(|view| vec![0; view.elements() as usize]).collect();
     loop {

@@ -8,7 +8,7 @@ use tilesim_isa::tpu::{
 
 use super::check::Registers;
 use super::dma::{self, Transfer};
-use super::memory::{HOST_LIMIT_BYTES, Memory};
+use super::memory::{Memory, host_limit_bytes};
 use super::mxu::MatrixUnits;
 use super::view::{Index, View};
 use super::wait::{Polling, Until, Wait};
@@ -51,12 +51,14 @@ pub(super) struct Machine<'p> {
 impl<'p> Machine<'p> {
     pub fn new(context: Context<'p>, function: &'p Function) -> Result<Self, Fault> {
         let bytes = function.lanes.iter().fold(0, |sum: u64, &n| sum.saturating_add(4 * n as u64));
-        if bytes > HOST_LIMIT_BYTES {
+        let limit = host_limit_bytes(context.topology.cores());
+        if bytes > limit {
             let message = format!(
-                "the kernel's values need {bytes} bytes at once, but tilesim allows {HOST_LIMIT_BYTES}"
+                "the kernel's values need {bytes} bytes at once, but tilesim allows {limit}"
             );
             return Err(Fault::new(Kind::ResourceLimit, message));
         }
+        crate::host::require_room(bytes, "values")?;
         Ok(Machine {
             context,
             function,
@@ -156,7 +158,7 @@ impl<'p> Machine<'p> {
         step: &[u64],
     ) -> Result<Flow, Fault> {
         let core = self.context.core;
-        let access = Access { actor: core, proxy: Proxy::Generic, site };
+        let access = Access { proxy: Proxy::Generic, site };
         match op {
             Op::Compute { result, function, operands } => self.compute(*result, function, operands),
             Op::GridIndex { result, axis } => self.tiles[result.0][0] = step[*axis] as u32,
@@ -181,7 +183,7 @@ impl<'p> Machine<'p> {
                 });
             }
             Op::View { result, source, transform } => {
-                self.references[result.0] = self.transform(memory, *source, transform)?;
+                self.references[result.0] = self.transform(*source, transform)?;
             }
             Op::Allocate { result, buffer } => {
                 if !self.function.exposed.contains(result) {
@@ -285,7 +287,7 @@ impl<'p> Machine<'p> {
             .slice(ranges.map(|((&at, &size), &step)| (self.scalar(at), size, step)))
     }
 
-    fn transform(&self, memory: &Memory, source: Ref, how: &Transform) -> Result<View, Fault> {
+    fn transform(&self, source: Ref, how: &Transform) -> Result<View, Fault> {
         let source = self.view(source);
         match how {
             Transform::Slice(ranges) => Ok(source.slice(ranges.iter().map(|&(start, size)| {
@@ -296,14 +298,8 @@ impl<'p> Machine<'p> {
                 (self.scalar(start), size, 1)
             }))),
             Transform::Squeeze(dropped) => Ok(source.squeeze(dropped)),
-            Transform::Reshape(shape) => {
-                memory.check_bounds(source, None, format_args!("a reshape"))?;
-                source.reshape(shape)
-            }
-            Transform::Bitcast(bits) => {
-                memory.check_bounds(source, None, format_args!("a bitcast"))?;
-                source.bitcast(*bits)
-            }
+            Transform::Reshape(shape) => source.reinterpreted(|view| view.reshape(shape)),
+            Transform::Bitcast(bits) => source.reinterpreted(|view| view.bitcast(*bits)),
         }
     }
 

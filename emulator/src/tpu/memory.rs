@@ -16,11 +16,13 @@ use super::topology::Topology;
 use super::view::View;
 use crate::{Access, AccessKind, Buffers, Fault, Kind, Proxy, Stop};
 
-/// What unwritten memory holds: a NaN in every float format that has one, and -1 as an integer.
-pub(super) const POISON: u8 = 0xff;
+use crate::POISON;
 
-/// The most host memory that a core's scratch in HBM, or one function's tiles, may take.
-pub(super) const HOST_LIMIT_BYTES: u64 = 2 << 30;
+/// The most host memory that each of so many cores may take for scratch in HBM, or for the tiles of
+/// one function.
+pub(super) fn host_limit_bytes(cores: u32) -> u64 {
+    (8 << 30) / u64::from(cores.max(4))
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct AllocationId(pub usize);
@@ -250,7 +252,9 @@ impl<'a> Memory<'a> {
         let (capacity, holder) = match space {
             Space::Vmem => (self.chip.vmem_bytes, "a core has"),
             Space::Smem => (self.chip.smem_bytes, "a core has"),
-            Space::Hbm | Space::Semaphore => (HOST_LIMIT_BYTES, "tilesim allows"),
+            Space::Hbm | Space::Semaphore => {
+                (host_limit_bytes(self.lasting.len() as u32), "tilesim allows")
+            }
         };
         let (bytes, in_use) = (buffer.bytes(), self.in_use.entry((core, *space)).or_default());
         if bytes > capacity - *in_use {
@@ -260,6 +264,7 @@ impl<'a> Memory<'a> {
             );
             return Err(Fault::new(Kind::ResourceLimit, message).in_buffer(name, None));
         }
+        crate::host::require_room(bytes, "a buffer")?;
         *in_use += bytes;
         let fill = if *space == Space::Semaphore { 0 } else { POISON };
         let storage = Storage::Private(vec![fill; bytes as usize].into());
@@ -323,6 +328,8 @@ impl<'a> Memory<'a> {
         mask: Option<&[u32]>,
         what: std::fmt::Arguments,
     ) -> Result<(), Fault> {
+        let (view, mask) =
+            view.stray_origin.as_deref().map_or((view, mask), |origin| (origin, None));
         let Some(index) = view.stray_element(mask) else { return Ok(()) };
         let (name, region, bounds) = (self.name(view), view.region(), view.bounds());
         let message = format!("{what} of `{name}{region}`, outside the bounds {bounds}");

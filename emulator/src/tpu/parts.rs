@@ -14,11 +14,13 @@ use tilesim_isa::tpu::{Indexing, Op, Operand, Parameter, Program, Space};
 use super::check::{Checker, Written};
 use super::core::Core;
 use super::grid::{Grid, Steps};
-use super::memory::{AllocationId, Memory, POISON};
+use super::memory::{AllocationId, Memory};
 use super::topology::Topology;
 use super::view::View;
 use super::{Context, add_operands};
-use crate::{Access, AccessKind, Buffers, Checks, Fault, Interrupt, Options, Proxy, Report, Stop};
+use crate::{
+    Access, AccessKind, Buffers, Checks, Fault, Interrupt, Options, POISON, Proxy, Report, Stop,
+};
 
 /// More than one, since steps may differ in their work. Each part has to set up its buffers.
 const PARTS_PER_THREAD: usize = 2;

@@ -4,6 +4,7 @@
 //! is held to them, because a kernel may name a region that it never touches.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 use tilesim_isa::tpu::tiling;
@@ -22,6 +23,8 @@ pub(super) struct View {
     pub pieces: Option<Pieces>,
     offset: i64,
     axes: SmallVec<[Axis; 4]>,
+    /// The region out of bounds that this is a reshape or a bitcast of. No access to it is legal.
+    pub stray_origin: Option<Arc<View>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -89,7 +92,7 @@ impl View {
             stride *= size as i64;
         }
         axes.reverse();
-        View { allocation, element_bits, pieces: None, offset: 0, axes }
+        View { allocation, element_bits, pieces: None, offset: 0, axes, stray_origin: None }
     }
 
     /// A dense array that the chip pads to whole tiles. The padding has no storage here.
@@ -166,7 +169,30 @@ impl View {
         let kept = self.axes.iter().filter(|axis| !axis.squeezed);
         let axes = kept.map(|axis| Axis::whole(axis.size / axis.sharing, axis.stride)).collect();
         let element_bits = self.element_bits * self.sharing() as u32;
-        Ok(View { offset: self.offset + start, axes, element_bits, ..*self })
+        Ok(View {
+            offset: self.offset + start,
+            axes,
+            element_bits,
+            stray_origin: self.stray_origin.clone(),
+            ..*self
+        })
+    }
+
+    /// `change` is a reshape or a bitcast, which needs a view within its bounds.
+    pub fn reinterpreted(
+        &self,
+        change: impl FnOnce(&View) -> Result<View, Fault>,
+    ) -> Result<View, Fault> {
+        if self.stray_element(None).is_none() {
+            return change(self);
+        }
+        let shape: Vec<u64> = self.shape().iter().map(|&size| size.max(0) as u64).collect();
+        if self.elements() >> 48 != 0 {
+            return Err(Fault::unsupported("a reshape or bitcast of over 2^48 elements"));
+        }
+        let mut stand_in = View::dense(self.allocation, &shape, self.element_bits);
+        stand_in.stray_origin = self.stray_origin.clone().or_else(|| Some(self.clone().into()));
+        change(&stand_in)
     }
 
     pub fn reshape(&self, shape: &[u64]) -> Result<View, Fault> {

@@ -14,6 +14,8 @@ use crate::{Array, Error, Launch};
 
 /// Far beyond any kernel that a device compiler would finish.
 const MAX_INSTRUCTIONS: usize = 1 << 22;
+/// What CUDA gives a thread.
+const MAX_LOCAL_BYTES: u64 = 512 << 10;
 
 /// A program for each of the devices that run the launch together.
 pub fn lower(launch: &Launch, chip: &'static Gpu) -> Result<Vec<Program>, Error> {

@@ -66,13 +66,6 @@ impl<'t> Attribute<'t> {
         }
     }
 
-    pub fn entry(&self, name: &str) -> Option<&Attribute<'t>> {
-        match self {
-            Attribute::Dictionary(entries) => lookup(entries, name),
-            _ => None,
-        }
-    }
-
     /// The case of an enumeration: `x` for both `#gpu.dim<x>` and `#gpu<dim x>`.
     pub fn case(&self) -> Option<&'t str> {
         match self {

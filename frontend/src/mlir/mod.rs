@@ -15,6 +15,9 @@ pub use types::{MemRef, Type};
 
 use crate::Error;
 
+/// In a list of sizes, one that is not known until the kernel runs.
+pub const DYNAMIC: i64 = i64::MIN;
+
 /// A parsed module, which borrows from its text.
 #[derive(Debug)]
 pub struct Module<'t> {

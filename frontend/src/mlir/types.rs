@@ -33,22 +33,6 @@ pub struct MemRef<'t> {
     pub attributes: Vec<&'t str>,
 }
 
-const FLOATS: &[(&str, Float)] = &[
-    ("f32", Float::F32),
-    ("f16", Float::F16),
-    ("bf16", Float::Bf16),
-    ("f64", Float::F64),
-    ("f8E4M3FN", Float::E4m3),
-    ("f8E5M2", Float::E5m2),
-    ("f8E4M3FNUZ", Float::E4m3Fnuz),
-    ("f8E4M3B11FNUZ", Float::E4m3B11Fnuz),
-    ("f8E5M2FNUZ", Float::E5m2Fnuz),
-    ("f8E8M0FNU", Float::E8m0),
-    ("f6E3M2FN", Float::E3m2),
-    ("f6E2M3FN", Float::E2m3),
-    ("f4E2M1FN", Float::E2m1),
-];
-
 impl<'t> Type<'t> {
     /// The element type of a vector; any other type is its own.
     pub fn scalar(&self) -> &Type<'t> {
@@ -119,7 +103,7 @@ impl<'t> Type<'t> {
     }
 
     fn number(name: &str) -> Option<Self> {
-        if let Some((_, format)) = FLOATS.iter().find(|row| row.0 == name) {
+        if let Some(format) = &Float::from_mlir(name) {
             return Some(Type::Float(*format));
         }
         let bits = name.trim_start_matches(['s', 'u']).strip_prefix('i')?.parse().ok()?;
@@ -168,9 +152,7 @@ impl fmt::Display for Type<'_> {
         match self {
             Type::Int(bits) => write!(f, "i{bits}"),
             Type::Index => f.write_str("index"),
-            Type::Float(format) => {
-                f.write_str(FLOATS.iter().find(|row| row.1 == *format).map_or("float", |row| row.0))
-            }
+            Type::Float(format) => f.write_str(format.mlir_name()),
             Type::Vector(shape, element) => {
                 f.write_str("vector<")?;
                 shape.iter().try_for_each(|size| write!(f, "{size}x"))?;

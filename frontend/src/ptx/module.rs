@@ -41,6 +41,10 @@ pub struct Variable {
     /// In row-major order. A name stands for its variable's generic address.
     pub values: Vec<Operand>,
     pub is_pointer: bool,
+    /// The base-2 logarithm of a vector type's length.
+    pub vector_shift: u32,
+    /// The elements under one index of a dimension whose size is left out.
+    pub row: u64,
     pub is_extern: bool,
     pub at: Position,
 }
@@ -164,8 +168,15 @@ impl Parser<'_> {
         loop {
             let mut variable = self.named(kind.clone())?;
             if self.eat(b'=')? {
-                variable.values = self.initializer()?;
-                variable.count = variable.count.or(Some(variable.values.len() as u64));
+                let parts = if self.eat(b'{')? {
+                    self.list(b'}', Self::initializer)?
+                } else {
+                    vec![self.initializer()?]
+                };
+                let rows = parts.iter().filter(|part| variable.row == 1 || !part.1).count() as u64;
+                variable.values = parts.into_iter().flat_map(|part| part.0).collect();
+                let rows = (variable.values.len() as u64).div_ceil(variable.row.max(1)).max(rows);
+                variable.count = variable.count.or(Some(rows.saturating_mul(variable.row)));
             }
             variables.push(variable);
             if !self.eat(b',')? {
@@ -187,8 +198,8 @@ impl Parser<'_> {
                 "global" | "shared" | "local" | "const" if kind.is_pointer => {}
                 "align" if kind.is_pointer => _ = self.number::<u32>("an alignment")?,
                 "align" => kind.alignment = Some(self.number("an alignment")?),
-                "v2" => kind.count = Some(2),
-                "v4" => kind.count = Some(4),
+                "v2" => (kind.count, kind.vector_shift) = (Some(2), 1),
+                "v4" => (kind.count, kind.vector_shift) = (Some(4), 2),
                 ty => kind.ty = ty.to_owned(),
             }
         }
@@ -196,38 +207,41 @@ impl Parser<'_> {
     }
 
     fn named(&mut self, kind: Variable) -> Parsed<Variable> {
-        let (at, name, mut count) =
-            (self.at, self.word("a variable's name")?.to_owned(), kind.count);
+        let (at, name) = (self.at, self.word("a variable's name")?.to_owned());
+        let (mut row, mut is_open) = (kind.count.unwrap_or(1), false);
         while self.eat(b'[')? {
             if self.eat(b']')? {
-                count = None;
+                is_open = true;
             } else {
-                let size: u64 = self.number("a size")?;
-                count = count.map(|count| count.saturating_mul(size));
+                row = row.saturating_mul(self.number("a size")?);
                 self.expect(b']')?;
             }
         }
-        Ok(Variable { name, count, at, ..kind })
+        Ok(Variable { name, count: (!is_open).then_some(row), row, at, ..kind })
     }
 
-    fn initializer(&mut self) -> Parsed<Vec<Operand>> {
+    /// The values, and whether that is one without braces. `ptxas` does not pad a short row.
+    fn initializer(&mut self) -> Parsed<(Vec<Operand>, bool)> {
         if self.eat(b'{')? {
-            let (at, parts) = (self.at, self.list(b'}', Self::initializer)?);
-            if parts.iter().any(|part| part.len() != parts[0].len()) {
-                return Err(at.error("tilesim needs the rows of an initialiser to be equally long"));
-            }
-            return Ok(parts.concat());
+            let parts = self.list(b'}', Self::initializer)?;
+            return Ok((parts.into_iter().flat_map(|part| part.0).collect(), false));
         }
+        let mut value = self.initial_value()?;
+        // `0xFF00(x)` is a byte of `x` (5.4.4).
+        if matches!(value, Operand::Integer(_)) && self.eat(b'(')? {
+            value = Operand::Pair(value.into(), self.initial_value()?.into());
+            self.expect(b')')?;
+        }
+        Ok((vec![value], true))
+    }
+
+    fn initial_value(&mut self) -> Parsed<Operand> {
         if self.token != Some(Token::Word("generic")) {
-            return Ok(vec![self.operand()?]);
+            return self.operand();
         }
         self.advance().and_then(|()| self.expect(b'('))?;
         let name = Operand::Name(self.word("a variable")?.to_owned());
         self.expect(b')')?;
-        Ok(vec![if self.eat(b'+')? {
-            Operand::Sum(name.into(), self.operand()?.into())
-        } else {
-            name
-        }])
+        Ok(if self.eat(b'+')? { Operand::Sum(name.into(), self.operand()?.into()) } else { name })
     }
 }

@@ -246,6 +246,8 @@ impl<'t> Parser<'t> {
                 Some(Token::Mark(b'^')) => (2, |a, b| a ^ b),
                 Some(Token::Mark(b'&')) => (3, |a, b| a & b),
                 Some(Token::ShiftLeft) => (4, |a, b| a.unbounded_shl(b as u32)),
+                Some(Token::ShiftRight) => (4, |a, b| a.unbounded_shr(b as u32)),
+                Some(Token::Mark(b'/')) => (6, |a, b| a / b),
                 Some(Token::Mark(b'+')) => (5, u64::wrapping_add),
                 Some(Token::Mark(b'-')) => (5, u64::wrapping_sub),
                 Some(Token::Mark(b'*')) => (6, u64::wrapping_mul),
@@ -254,9 +256,18 @@ impl<'t> Parser<'t> {
             if precedence <= outer {
                 return Ok(left);
             }
+            let (operator, at) = (self.token, self.at);
             self.advance()?;
             let right = self.integer_term()?;
-            left = apply(left, self.rest_of_expression(right, precedence)?);
+            let right = self.rest_of_expression(right, precedence)?;
+            let divides = operator == Some(Token::Mark(b'/'));
+            // A literal's signedness is not kept, and these two depend on it.
+            let is_unsure =
+                (divides || operator == Some(Token::ShiftRight)) && (left | right) >> 63 != 0;
+            if is_unsure || (divides && right == 0) {
+                return Err(at.error("tilesim divides and shifts only positive constants"));
+            }
+            left = apply(left, right);
         }
     }
 
@@ -273,7 +284,7 @@ impl<'t> Parser<'t> {
         let simple = match token {
             Token::Number(text) => Some(literal(text).ok_or_else(|| unexpected(self))?),
             Token::Word(word) => Some(named(word)),
-            Token::Mark(b'{' | b'[' | b'(' | b'!' | b'~' | b'-') => None,
+            Token::Mark(b'{' | b'[' | b'(' | b'!' | b'~' | b'-' | b'+') => None,
             _ => return Err(unexpected(self)),
         };
         self.advance()?;
@@ -286,6 +297,7 @@ impl<'t> Parser<'t> {
                 self.expect(b')').map(|()| inner)?
             }
             (_, Token::Mark(b'!')) => Operand::Not(Box::new(self.nested(Self::term)?)),
+            (_, Token::Mark(b'+')) => self.nested(Self::term)?,
             (_, Token::Mark(b'~')) => Operand::Integer(!self.integer_term()?),
             _ => match self.nested(Self::term)? {
                 Operand::Integer(value) => Operand::Integer(value.wrapping_neg()),
@@ -300,13 +312,15 @@ impl<'t> Parser<'t> {
 fn named(word: &str) -> Operand {
     match word.strip_prefix('$').map(str::parse) {
         Some(Ok(index)) => Operand::Argument(index),
+        _ if word == "WARP_SZ" => Operand::Integer(32),
         _ if word == "_" => Operand::Sink,
         _ => Operand::Name(word.to_owned()),
     }
 }
 
 fn literal(text: &str) -> Option<Operand> {
-    if text.contains('.') {
+    let is_decimal = text.bytes().all(|byte| byte.is_ascii_digit() || b".eE+-".contains(&byte));
+    if is_decimal && text.contains(['.', 'e', 'E']) {
         return text.parse().ok().map(f64::to_bits).map(Operand::F64);
     }
     let (digits, radix) = match text.split_at_checked(2) {

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use tilesim_isa::SiteId;
-use tilesim_isa::tpu::{Binary, Compute, Function, Instruction, Op, Ref, Slot, Unary};
+use tilesim_isa::tpu::{Binary, Compute, Function, Instruction, Op, Ref, Slot, Space, Unary};
 
 use super::types::{Element, RefType, TileType};
 use super::{Lowered, slots};
@@ -52,6 +52,7 @@ fn known_attributes(operation: &str) -> &'static [&'static str] {
             "transpose_lhs_hint",
             "transpose_rhs",
         ],
+        "tpu.request_p_state" => &["p_state"],
         "tpu.reciprocal" => &["approx", "full_range"],
         "tpu.reduce_index" => &["axis", "kind"],
         "tpu.strided_load" | "tpu.strided_store" => &["strides"],
@@ -86,6 +87,8 @@ pub(super) struct Builder<'m, 't> {
     pub splats: FxHashMap<Slot, u32>,
     /// For each reference, the parameter or the allocation that it is a view of.
     pub roots: Vec<Ref>,
+    /// For each parameter, the memory that the caller has pinned its array to.
+    pub pins: Vec<Option<Space>>,
     /// The type of the right operands that the kernel has pushed to a matrix unit.
     pub pushed_rhs: Option<TileType>,
     tiles: FxHashMap<Value, Slot>,
@@ -93,7 +96,12 @@ pub(super) struct Builder<'m, 't> {
 }
 
 /// Lowers a `func.func` whose arguments are the grid's indices and then references.
-pub(super) fn function(module: &Module, op: &Operation, grid_rank: usize) -> Lowered<Function> {
+pub(super) fn function(
+    module: &Module,
+    op: &Operation,
+    grid_rank: usize,
+    pins: Vec<Option<Space>>,
+) -> Lowered<Function> {
     let mut builder = Builder {
         module,
         function: Function::default(),
@@ -102,6 +110,7 @@ pub(super) fn function(module: &Module, op: &Operation, grid_rank: usize) -> Low
         allocations: Vec::new(),
         splats: FxHashMap::default(),
         roots: Vec::new(),
+        pins,
         pushed_rhs: None,
         tiles: FxHashMap::default(),
         references: FxHashMap::default(),

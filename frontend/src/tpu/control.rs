@@ -33,7 +33,14 @@ impl Builder<'_, '_> {
                 self.emit(Op::Assert { condition: condition.slot, message });
             }
             // These concern time alone, which is not modelled.
-            ("tpu.trace_start" | "tpu.trace_stop" | "tpu.trace_value" | "tpu.delay", []) => {}
+            (
+                "tpu.trace_start"
+                | "tpu.trace_stop"
+                | "tpu.trace_value"
+                | "tpu.delay"
+                | "tpu.request_p_state",
+                [],
+            ) => {}
             _ => return Ok(false),
         }
         Ok(true)

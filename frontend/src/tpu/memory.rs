@@ -1,6 +1,6 @@
 //! Loads, stores, views of references and scoped allocation.
 
-use tilesim_isa::tpu::{Compute, Op, Place, Size, Slot, Space, Transform};
+use tilesim_isa::tpu::{Compute, Op, Place, Ref, Size, Slot, Space, Transform};
 
 use super::Lowered;
 use super::builder::Builder;
@@ -36,8 +36,9 @@ impl Builder<'_, '_> {
             "tpu.memref_memory_space_is" => {
                 let [reference] = op.operands[..] else { return Err(self.malformed(op)) };
                 let asked = self.attribute(op, "memory_space", Attribute::case)?;
-                let holds =
-                    asked.eq_ignore_ascii_case(&self.reference(reference)?.1.space.to_string());
+                let (reference, ty) = self.reference(reference)?;
+                let holds = asked
+                    .eq_ignore_ascii_case(&self.pin(reference).unwrap_or(ty.space).to_string());
                 let slot = self.compute(Compute::Splat(Element::BOOL.lane(holds.into())), &[], 1);
                 self.bind(self.result(op)?, slot)?;
             }
@@ -57,6 +58,10 @@ impl Builder<'_, '_> {
             _ => return Ok(false),
         }
         Ok(true)
+    }
+
+    fn pin(&self, reference: Ref) -> Option<Space> {
+        *self.pins.get(self.roots[reference.0].0)?
     }
 
     pub fn segments<'o>(&self, op: &'o Operation) -> Lowered<Vec<&'o [Value]>> {
@@ -116,6 +121,16 @@ impl Builder<'_, '_> {
             (from.space == to.space || op.name == "memref.memory_space_cast")
                 && (same_width || op.name == "tpu.memref_bitcast"),
         )?;
+        if let Some(pin) = self
+            .pin(source)
+            .filter(|&pin| from.space != to.space && to.space != Space::Hbm && to.space != pin)
+        {
+            // The cast may be in a branch that is never taken.
+            let condition = self.compute(Compute::Splat(0), &[], 1);
+            let message =
+                format!("a reference is cast to {}, but its array is pinned to {pin}", to.space);
+            self.emit(Op::Assert { condition, message });
+        }
         let transform = match op.name {
             "tpu.memref_slice" => self.slice_of_reference(op, &from, &to)?,
             "tpu.memref_squeeze" => {

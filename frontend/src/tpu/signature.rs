@@ -8,11 +8,8 @@ use tilesim_isa::{SiteId, Sites};
 
 use super::types::{self, integer_lists, is_addressable};
 use super::{Lowered, builder};
-use crate::mlir::{Attribute, Module, Operation, Value};
+use crate::mlir::{Attribute, DYNAMIC, Module, Operation, Value};
 use crate::{Array, Error, Launch};
-
-/// MLIR's mark for a size that is not known until the launch.
-const DYNAMIC: i64 = i64::MIN;
 
 const KERNEL_ATTRIBUTES: &[&str] = &[
     "dimension_semantics",
@@ -51,7 +48,8 @@ pub(super) fn program(launch: &Launch, module: &Module) -> Lowered<Program> {
     }
     let grid = signature.grid()?;
     let parameters = signature.parameters(&grid)?;
-    let body = builder::function(module, kernel, grid.len())?;
+    let pins = parameters.iter().map(|parameter| pin(launch, parameter)).collect();
+    let body = builder::function(module, kernel, grid.len(), pins)?;
     let (aliases, sites) = (launch.aliases.clone(), signature.sites);
     let vmem_limit_bytes = launch.compiler_params.get("vmem_limit_bytes").and_then(|v| v.as_u64());
     let is_set = |name| launch.compiler_params.get(name).is_some_and(|value| value == true);
@@ -100,6 +98,12 @@ impl Signature<'_, '_> {
             };
             Ok(GridAxis { size, parallel })
         };
+        // The cores share the first parallel axis.
+        let mut cases =
+            semantics.iter().filter_map(Attribute::case).filter(|&case| case != "arbitrary");
+        if cases.next() == Some("parallel") && cases.any(|case| case == "core_parallel") {
+            return Err(self.unsupported("a `core_parallel` axis after a `parallel` one"));
+        }
         bounds.iter().zip(semantics).map(axis).collect()
     }
 
@@ -253,9 +257,25 @@ impl Signature<'_, '_> {
         if !references.iter().map(type_of).eq(scalars.iter().map(type_of)) {
             return Err(misfit());
         }
-        let function = builder::function(self.module, op, grid_rank)?;
+        let function = builder::function(self.module, op, grid_rank, Vec::new())?;
         if function.results.len() == rank { Ok(function) } else { Err(misfit()) }
     }
+}
+
+/// Where the caller has put an array that the kernel takes whole.
+fn pin(launch: &Launch, parameter: &Parameter) -> Option<Space> {
+    let array = match *parameter {
+        Parameter::Whole { operand: Operand::Input(at), .. } => &launch.inputs[at],
+        Parameter::Whole { operand: Operand::Output(at), .. } => &launch.outputs[at],
+        _ => return None,
+    };
+    let is_named = |space: &Space| {
+        array
+            .memory_space
+            .as_deref()
+            .is_some_and(|name| name.eq_ignore_ascii_case(&space.to_string()))
+    };
+    [Space::Hbm, Space::Vmem, Space::Smem].into_iter().find(is_named)
 }
 
 /// For the text of an affine map, such as `(d0) -> (0, 0)`.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::number::{Dtype, Float};
+use crate::number::Dtype;
 
 /// A Python tuple.
 pub(super) struct Tuple<'a, T = u64>(pub &'a [T]);
@@ -22,19 +22,7 @@ impl fmt::Display for Mlir {
         f.write_str(match self.0 {
             Dtype::Int(bits) | Dtype::Uint(bits) => return write!(f, "i{bits}"),
             Dtype::Bool => "i1",
-            Dtype::Float(Float::E4m3Fnuz) => "f8E4M3FNUZ",
-            Dtype::Float(Float::E4m3B11Fnuz) => "f8E4M3B11FNUZ",
-            Dtype::Float(Float::E5m2Fnuz) => "f8E5M2FNUZ",
-            Dtype::Float(Float::F64) => "f64",
-            Dtype::Float(Float::F32) => "f32",
-            Dtype::Float(Float::F16) => "f16",
-            Dtype::Float(Float::Bf16) => "bf16",
-            Dtype::Float(Float::E4m3) => "f8E4M3FN",
-            Dtype::Float(Float::E5m2) => "f8E5M2",
-            Dtype::Float(Float::E8m0) => "f8E8M0FNU",
-            Dtype::Float(Float::E3m2) => "f6E3M2FN",
-            Dtype::Float(Float::E2m3) => "f6E2M3FN",
-            Dtype::Float(Float::E2m1) => "f4E2M1FN",
+            Dtype::Float(format) => format.mlir_name(),
         })
     }
 }

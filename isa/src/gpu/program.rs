@@ -43,7 +43,7 @@ pub struct Shape {
     pub cluster: [u32; 3],
     /// Threads in a block.
     pub block: [u32; 3],
-    /// Bytes of dynamic shared memory per block.
+    /// Bytes of shared memory per block, static and dynamic.
     pub shared_bytes: u32,
 }
 
@@ -66,7 +66,7 @@ pub struct GlobalBuffer {
     pub name: String,
     pub element_bits: u32,
     pub shape: Vec<u64>,
-    /// Whether it is an input, or an output that shares an input's memory.
+    /// Whether it has contents at the start, as all but a plain output have.
     pub starts_defined: bool,
 }
 
@@ -74,7 +74,7 @@ pub struct GlobalBuffer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SharedId(pub u32);
 
-/// A part of dynamic shared memory that the kernel declared. Buffers may overlap.
+/// A part of shared memory that the kernel declared. Buffers may overlap.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SharedBuffer {
     pub name: String,

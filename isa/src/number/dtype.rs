@@ -49,6 +49,16 @@ const NAMES: &[(Dtype, &str, &str)] = &[
 ];
 
 impl Dtype {
+    /// The value of an element with these bits. A 64-bit integer may be rounded.
+    #[inline]
+    pub fn decode(self, bits: u64) -> f64 {
+        match self {
+            Dtype::Float(format) => format.decode(bits),
+            Dtype::Int(width) => super::sign_extend(bits, width.into()) as f64,
+            Dtype::Uint(_) | Dtype::Bool => bits as f64,
+        }
+    }
+
     /// Bits per element in memory. Types narrower than a byte are packed, low bits first.
     pub const fn bits(self) -> u32 {
         match self {

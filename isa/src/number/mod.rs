@@ -2,6 +2,7 @@
 
 mod dtype;
 mod float;
+mod mlir;
 
 pub use dtype::{Dtype, UnknownDtype};
 pub(crate) use float::power_of_two;

@@ -15,3 +15,8 @@ pub use instruction::{
     Transform,
 };
 pub use program::{Buffer, GridAxis, Indexing, Operand, Parameter, Program, Space, Window, tiling};
+
+/// The columns of a vector register.
+pub const LANES: u64 = 128;
+/// Its rows, of 32-bit elements.
+pub const SUBLANES: u64 = 8;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Function, Op};
+use super::{LANES, SUBLANES};
 use crate::number::Dtype;
 use crate::{SiteId, Sites};
 
@@ -127,8 +128,6 @@ impl Buffer {
 
 /// The size to which each dimension of an array in HBM or VMEM is padded, as JAX infers it.
 pub fn tiling(shape: &[u64], element_bits: u32) -> impl Iterator<Item = u64> {
-    const LANES: u64 = 128;
-    const SUBLANES: u64 = 8;
     let packing = u64::from(32 / element_bits);
     shape.iter().enumerate().map(move |(axis, &size)| match shape.len() - axis {
         1 if axis == 0 => packing * LANES,

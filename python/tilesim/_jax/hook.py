@@ -18,6 +18,7 @@ import numpy as np
 
 from tilesim._findings import unsupported
 from tilesim._jax import callback, precision
+from tilesim._jax.devices import device_patches
 from tilesim._jax.lines import PACKAGE, call_site, definition_site, line_patches, lowering
 from tilesim._jax.meetings import meeting_patches
 from tilesim._jax.naming import naming_patches
@@ -54,8 +55,6 @@ _TPU_PARAMS = (
 _gpu_custom_call = gpu._mosaic_gpu_lowering_rule
 _tpu_custom_call = tpu._tpu_custom_call_lowering
 _serialize_tpu_module = tpu._lower_mosaic_module_to_asm
-_ABSENT = property()  # Reading it raises AttributeError.
-_DEVICE_FACTS = ("compute_capability", "core_count", "shared_memory_per_block_optin", "num_cores")
 
 _patching = threading.RLock()
 """Patches hold for the whole process, so blocks must nest, which only one thread can promise."""
@@ -99,8 +98,7 @@ class Hook:
         _drop_failed_tokens()
 
     def _patches(self) -> Iterator[contextlib.AbstractContextManager[Any]]:
-        facts: dict[str, Any] = dict.fromkeys(_DEVICE_FACTS, _ABSENT) | dict(self._target.device)
-        yield mock.patch.multiple(jax.Device, create=True, **facts)
+        yield from device_patches(self._target)
         if self._target.family == "GPU":
             cuda = types.SimpleNamespace(cuda_runtime_get_version=lambda: _CUDA_VERSION)
             yield mock.patch.object(gpu_attention, "cuda_versions", cuda)
@@ -256,7 +254,9 @@ def _on_cpu(primitive: Any, rule: Callable[..., Any]) -> Iterator[None]:
     """Touches one entry only: modules imported meanwhile register rules of their own."""
     rules = mlir._platform_specific_lowerings["cpu"]
     previous = rules.get(primitive)
-    mlir.register_lowering(primitive, rule, platform="cpu")
+    # A kernel's rule records the line of its call.
+    is_cacheable = primitive is jax.lax.dot_general_p
+    mlir.register_lowering(primitive, rule, platform="cpu", cacheable=is_cacheable)
     try:
         yield
     finally:

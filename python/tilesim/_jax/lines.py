@@ -42,10 +42,20 @@ _user_traceback: contextvars.ContextVar[Any] = contextvars.ContextVar("traceback
 
 
 def line_patches() -> Iterator[contextlib.AbstractContextManager[Any]]:
-    yield mock.patch.object(sources, "_exclude_paths", [*sources._exclude_paths, PACKAGE])
+    yield _excluding_tilesim()
     yield mock.patch.object(sources, "user_context", _tracking_user_context)
     yield mock.patch.object(mlir, "source_info_to_location", _inherited_location)
     yield mock.patch.object(gpu, "_kernel_to_module", _build_gpu_module_with_lines)
+
+
+@contextlib.contextmanager
+def _excluding_tilesim() -> Iterator[None]:
+    """Libraries that are imported meanwhile add entries of their own, which must stay."""
+    sources._exclude_paths.append(PACKAGE)
+    try:
+        yield
+    finally:
+        sources._exclude_paths.remove(PACKAGE)
 
 
 def _build_gpu_module_with_lines(body: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -6,6 +6,13 @@ from typing import Any
 import jax
 
 KNOWN_VERSIONS = ("0.11.1", "0.11.2", "0.12.1")
+_INSTALL = f"`pip install jax=={KNOWN_VERSIONS[-1]}`"
+
+if jax.__version_info__ < tuple(map(int, KNOWN_VERSIONS[0].split("."))):
+    raise ImportError(
+        f"tilesim needs JAX {KNOWN_VERSIONS[0]} or later, but this is {jax.__version__}. "
+        f"Run {_INSTALL}."
+    )
 
 
 def _private(module: str, *names: str) -> Any:
@@ -17,7 +24,7 @@ def _private(module: str, *names: str) -> Any:
     except (ImportError, AttributeError) as error:
         raise ImportError(
             f"tilesim cannot hook into JAX {jax.__version__}: {error}. "
-            f"It works with JAX {', '.join(KNOWN_VERSIONS)}."
+            f"It works with JAX {', '.join(KNOWN_VERSIONS)}; run {_INSTALL}."
         ) from error
     return imported
 
@@ -27,6 +34,7 @@ dispatch = _private("jax._src.dispatch", "runtime_tokens")
 hlo = _private("jaxlib.mlir.dialects.stablehlo", "partition_id")
 ir = _private("jaxlib.mlir.ir", "loc_tracebacks", "_globals")
 libraries = _private("jax._src.lib", "cuda_versions")
+meshes = _private("jax._src.mesh", "AbstractDevice", "empty_abstract_mesh", "get_concrete_mesh")
 mlir = _private(
     "jax._src.interpreters.mlir",
     "_platform_specific_lowerings",

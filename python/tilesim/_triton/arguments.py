@@ -79,6 +79,5 @@ def _view(name: str, tensor: Any) -> View:
     dtype = str(tensor.dtype).rpartition(".")[2]
     if not _native.is_known_dtype(dtype):
         dtype = f"uint{8 * width}"
-    return View(
-        address or start, dtype, width, shape if is_whole else None, range(start, start + size)
-    )
+    allocation = range(start, start + size)
+    return View(address or start, dtype, width, shape if is_whole else None, allocation, tensor)

@@ -41,10 +41,18 @@ pub fn read(path: &Path) -> Result<Vec<(String, Stored)>, String> {
     arrays.map_err(|cause| format!("{source}: {cause}"))
 }
 
+/// A run keeps several tensors of each array.
+pub fn has_room_for(elements: u64) -> bool {
+    tilesim_emulator::has_room(elements.saturating_mul(48))
+}
+
 /// The number of elements, if a run may have so many.
 pub fn count_elements(shape: &[u64]) -> Result<u64, String> {
     let count = shape.iter().try_fold(1u64, |count, &size| count.checked_mul(size.max(1)));
     match count.filter(|&count| count <= MAX_ELEMENTS) {
+        Some(count) if !has_room_for(count) => {
+            Err(format!("there is no memory for the shape {shape:?}"))
+        }
         Some(_) => Ok(shape.iter().product()),
         None => Err(format!("the shape {shape:?} has more than {MAX_ELEMENTS} elements")),
     }

@@ -5,7 +5,8 @@ use std::fs::File;
 use std::io::{BufWriter, Cursor, Read, Write};
 use std::path::Path;
 
-use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
+use npyz::{DType, Endianness, Order, TypeChar, WriterBuilder};
+use tilesim_conformance::read_npy_header;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -27,8 +28,7 @@ pub fn container(dtype: Dtype) -> Dtype {
 }
 
 pub fn read_npy(mut file: impl Read) -> Result<Stored, String> {
-    let header =
-        NpyHeader::from_reader(&mut file).map_err(|cause| format!("bad header: {cause}"))?;
+    let header = read_npy_header(&mut file).map_err(|cause| format!("bad header: {cause}"))?;
     let unusable = || format!("no operation takes elements of type {}", header.dtype().descr());
     let DType::Plain(plain) = header.dtype() else { return Err(unusable()) };
     let width = plain.size_field();

@@ -50,6 +50,12 @@ impl Diagram {
         (0..).map_while(width).map(|width| width + 2).collect()
     }
 
+    pub fn to_json(&self) -> serde_json::Value {
+        let texts = |row: &Vec<Cell>| row.iter().map(|cell| cell.text.clone()).collect();
+        let rows: Vec<Vec<String>> = self.rows.iter().map(texts).collect();
+        serde_json::json!({ "title": self.title, "rows": rows, "notes": self.notes })
+    }
+
     pub fn text(&self, is_coloured: bool) -> String {
         let (mut lines, widths) = (vec![self.title.clone()], self.widths());
         for row in &self.rows {

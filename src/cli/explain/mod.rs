@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use self::diagram::Diagram;
 use self::swizzle::{Lanes, Rows};
+use super::answer::{Answer, answer};
 use super::source::Source;
 use super::{Status, Stop, choice};
 use crate::Target;
@@ -35,9 +36,16 @@ pub struct Arguments {
     /// Also draw into this file
     #[arg(long, value_name = "OUT.svg")]
     svg: Option<PathBuf>,
+    /// Print the tables as one line of JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn explain(arguments: &Arguments, out: &mut impl Write) -> Result<Status, Stop> {
+    answer(out, arguments.json, &["diagrams", "wrote"], |answer| explain_file(arguments, answer))
+}
+
+fn explain_file(arguments: &Arguments, answer: &mut Answer) -> Result<Status, Stop> {
     let source = Source(&arguments.file);
     let file = source.configs().map_err(Stop::bad_input)?;
     let config = choice::legal_config(source, &file, arguments.id.as_deref(), arguments.target)?;
@@ -45,11 +53,12 @@ pub fn explain(arguments: &Arguments, out: &mut impl Write) -> Result<Status, St
     let is_coloured = std::io::stdout().is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let texts: Vec<_> = diagrams.iter().map(|diagram| diagram.text(is_coloured)).collect();
-    write!(out, "{}", texts.join("\n"))?;
+    answer.say(texts.join("\n").trim_end())?;
+    diagrams.iter().for_each(|diagram| answer.push("diagrams", diagram.to_json()));
     if let Some(path) = &arguments.svg {
         let written = replace(path, |mut file| file.write_all(diagram::svg(&diagrams).as_bytes()));
         written.map_err(|cause| Stop::cannot_write(path, cause))?;
-        writeln!(out, "wrote {}", path.display())?;
+        answer.wrote(path)?;
     }
     Ok(Status::Well)
 }

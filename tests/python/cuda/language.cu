@@ -39,8 +39,10 @@ __global__ void wide(unsigned long long* out, unsigned long long seed) {
 __global__ void functions(const float* x, float* out, double* precise) {
   float v = x[threadIdx.x];
   out[threadIdx.x] = sinf(1000 * v) + erff(v) + powf(fabsf(v), 1.5f) + atan2f(v, 2) + fmodf(7 * v, 3);
-  precise[threadIdx.x] = exp(double(v)) + log(2.0 + v * v) + sqrt(3.0 + v * v) + sin(double(v)) + tanh(double(v));
+  precise[threadIdx.x] = exp(double(v)) + 1 / (2.0 + v * v) + sqrt(3.0 + v * v) + sin(double(v));
 }
+
+__global__ void logarithm(double* x) { *x = log(*x); }
 
 __global__ void talks(int limit) {
   printf("%2d is %s: %.2f %llu\n", threadIdx.x, words[threadIdx.x % 2], threadIdx.x / 4.0, 1ull << 40);

@@ -31,8 +31,7 @@ use crate::gpu::access::Access;
 use crate::probe::Snapshot;
 use crate::{AccessKind, Fault, Kind};
 
-/// What memory holds before it is written: a NaN in every float format that has one.
-const POISON: u8 = 0xff;
+use crate::POISON;
 
 /// The memories that last as long as one cluster.
 pub(super) struct ClusterMemory {

@@ -1,6 +1,7 @@
 //! What a probe sees of one cluster. Without a probe, each instruction pays two tests for it.
 
 mod events;
+mod intent;
 mod numbers;
 mod writers;
 
@@ -9,7 +10,8 @@ use std::sync::Arc;
 use tilesim_isa::gpu::{Instruction, Program};
 use tilesim_isa::{SiteId, Sites};
 
-use self::events::{Intent, Releases};
+use self::events::Releases;
+use self::intent::Intent;
 pub(super) use self::numbers::{first_overflow, multiply_watched};
 pub(super) use self::writers::{Space, Writers};
 use super::limits::warps_per_block;

@@ -9,7 +9,7 @@ use super::super::topology::Topology;
 use super::*;
 use crate::{Access, Actor, Buffers, Proxy};
 
-const ACCESS: Access = Access { actor: 0, proxy: Proxy::Generic, site: SiteId::UNKNOWN };
+const ACCESS: Access = Access { proxy: Proxy::Generic, site: SiteId::UNKNOWN };
 
 fn window(array: [u64; 2], block: [u64; 2], buffers: u32, is_input: bool) -> Window {
     Window {

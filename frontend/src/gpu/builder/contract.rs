@@ -189,7 +189,7 @@ impl Builder {
     }
 
     /// Fails with the line of a sum whose bits depend on how far the compiler unrolls a loop.
-    pub fn contract(&mut self) -> Result<(), SiteId> {
+    pub fn contract(&mut self) -> Result<(), (SiteId, &'static str)> {
         if self.contractions.products.is_empty() {
             return Ok(());
         }
@@ -206,7 +206,10 @@ impl Builder {
             sums.retain(|sum| !self.fuse(sum, stage, &mut usage));
         }
         match sums.iter().find(|sum| self.depends_on_unrolling(sum, &usage)) {
-            Some(sum) => Err(self.instructions[sum.position].site),
+            Some(sum) => Err((
+                self.instructions[sum.position].site,
+                "a sum that fuses with a product only if its loop is unrolled",
+            )),
             None => Ok(()),
         }
     }

@@ -63,6 +63,7 @@ pub struct Builder {
     pub shape: Shape,
     /// How much of the shape's shared memory is not dynamic.
     pub static_shared_bytes: u32,
+    pub has_explicit_cluster: bool,
     pub device: tilesim_isa::gpu::Device,
     pub chip: &'static Gpu,
     instructions: Vec<Instruction>,
@@ -92,6 +93,7 @@ impl Builder {
             device: tilesim_isa::gpu::Device::ALONE,
             shape: Shape { grid: [1; 3], cluster: [1; 3], block: [1; 3], shared_bytes: 0 },
             static_shared_bytes: 0,
+            has_explicit_cluster: false,
             instructions: Vec::new(),
             definitions: Vec::new(),
             constants: FxHashMap::default(),

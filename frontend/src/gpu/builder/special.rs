@@ -18,8 +18,13 @@ impl Builder {
                 "dynamic_smem_size" => {
                     self.constant((shape.shared_bytes - self.static_shared_bytes).into(), 32)
                 }
-                "total_smem_size" => self.constant(shape.shared_bytes.into(), 32),
-                "is_explicit_cluster" => self.constant((shape.blocks_per_cluster() > 1).into(), 1),
+                "total_smem_size" => {
+                    self.constant(u64::from(shape.shared_bytes).next_multiple_of(128), 32)
+                }
+                "is_explicit_cluster" => self.constant(
+                    (self.has_explicit_cluster || shape.blocks_per_cluster() > 1).into(),
+                    1,
+                ),
                 "nsmid" => self.constant(self.chip.multiprocessors.into(), 32),
                 "nwarpid" => self.constant((self.chip.threads_per_multiprocessor / 32).into(), 32),
                 "warpid" => self.warp_in_block()?,

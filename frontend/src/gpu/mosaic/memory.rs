@@ -11,8 +11,7 @@ use crate::mlir::{Region, Type, Value};
 
 /// The widest access that the device compiler makes of a longer one.
 const PIECE_BYTES: usize = 16;
-/// The chip's limit on a thread's local memory.
-const MAX_LOCAL_BYTES: u64 = 512 << 10;
+use crate::gpu::MAX_LOCAL_BYTES;
 
 #[derive(Clone, Copy)]
 pub(super) struct Pointer {

@@ -13,8 +13,7 @@ use super::{
 };
 use crate::mlir::{Attribute, MemRef, Operation, Type, Value};
 
-/// In a list of static sizes, this stands for the next operand.
-const DYNAMIC: i64 = i64::MIN;
+use crate::mlir::DYNAMIC;
 
 struct Descriptor {
     base: Scalar,

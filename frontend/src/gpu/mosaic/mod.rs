@@ -58,12 +58,11 @@ fn lower_for(
         scratch: &launch.scratch,
         shared_buffers: Vec::new(),
         local_bytes: 0,
+        leaves: 0,
     };
     lowering.builder.device = device;
     lowering.host_function(launch).map_err(|refusal| lowering.locate(&module.root, refusal))?;
-    lowering.builder.contract().map_err(|site| {
-        module.unsupported(site, "a sum that fuses with a product only if its loop is unrolled")
-    })?;
+    lowering.builder.contract().map_err(|(site, what)| module.unsupported(site, what))?;
     let Lowering { builder, host, shared_buffers, local_bytes, .. } = lowering;
     let shape = builder.shape;
     let code = builder.finish();
@@ -112,6 +111,8 @@ struct Lowering<'m, 't> {
     scratch: &'m [Scratch],
     shared_buffers: Vec<SharedBuffer>,
     local_bytes: u32,
+    /// How many scalars all values so far have had.
+    leaves: usize,
 }
 
 impl<'m, 't> Lowering<'m, 't> {
@@ -169,6 +170,8 @@ impl<'m, 't> Lowering<'m, 't> {
 
     /// Deals `leaves` out to `values`, whose types they must fit.
     fn bind(&mut self, values: &[Value], mut leaves: &[Scalar]) -> Lowered {
+        self.leaves += leaves.len();
+        limit_leaves(self.leaves)?;
         for &value in values {
             let widths = layout::widths(self.module.type_of(value))?;
             match leaves.split_off(..widths.len()) {
@@ -200,6 +203,7 @@ impl<'m, 't> Lowering<'m, 't> {
         let mut leaves = Vec::with_capacity(values.len());
         for &value in values {
             leaves.extend_from_slice(&self.leaves(value)?);
+            limit_leaves(leaves.len())?;
         }
         Ok(leaves)
     }
@@ -251,4 +255,13 @@ fn flag(op: &Operation, name: &str) -> bool {
 
 fn segments<'m>(op: &'m Operation) -> Lowered<Vec<&'m [Value]>> {
     op.operand_segments().map_or_else(|| invalid("the operand segments are malformed"), Ok)
+}
+
+/// A vector that emits no instruction still takes memory.
+fn limit_leaves(count: usize) -> Lowered {
+    const MAX_SCALARS: usize = 1 << 25;
+    if count > MAX_SCALARS {
+        return unsupported(format!("kernels whose values have over {MAX_SCALARS} elements"));
+    }
+    Ok(())
 }

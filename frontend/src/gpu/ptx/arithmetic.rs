@@ -65,7 +65,7 @@ impl Lowering<'_, '_> {
                 return Ok(self.builder.int(IntOp::Add, distance, addend));
             }
             ("lop3", [rest @ .., table]) if rest.len() == 3 => {
-                let op = IntOp::Lop3(self.small_immediate(table)?);
+                let op = IntOp::Lop3(self.immediate(table)? as u8);
                 return self.apply(op, bits, rest);
             }
             ("shl" | "shr", [value, amount]) => {

@@ -34,6 +34,7 @@ impl Lowering<'_, '_> {
         let compares = matches!(update, AluOp::Int(IntOp::CompareAndSwap, _));
         let count = usize::from(returns) + 2 + usize::from(compares);
         let (result, sources) = counted(operands, count)?.split_at(returns.into());
+        let space = self.space_of(inside_brackets(&sources[0])?, space);
         let address_bits = if space == Space::Generic { 64 } else { 32 };
         let start = self.read(inside_brackets(&sources[0])?, address_bits)?;
         let first = self.elements_of(&sources[1], ty, length)?;

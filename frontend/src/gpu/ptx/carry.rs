@@ -7,7 +7,8 @@ use super::{Lowered, Lowering, Modifiers, unknown_form, unsupported};
 use crate::ptx::Operand;
 
 impl Lowering<'_, '_> {
-    /// `add.cc`, `addc` and their like. For a difference, the flag is a borrow.
+    /// `add.cc`, `addc` and their like. The manual has a difference leave a borrow, but the machine
+    /// code keeps the adder's carry, which is its opposite. That shows where sums and differences mix.
     pub(super) fn with_carry(
         &mut self,
         name: &str,
@@ -29,25 +30,27 @@ impl Lowering<'_, '_> {
             );
             first = self.builder.int(op, first, factor);
         }
+        let subtracts = name.starts_with("sub");
         let incoming = match (name.ends_with('c'), self.carry) {
             (false, _) => None,
             (true, None) => {
                 return unsupported("a carry flag that was set before a branch or a label");
             }
-            (true, Some(carry)) => Some(self.builder.resize(carry, ty.bits())),
+            (true, Some(carry)) => {
+                let owed = if subtracts { self.builder.not(carry) } else { carry };
+                Some(self.builder.resize(owed, ty.bits()))
+            }
         };
         let (mut result, mut carry) = (first, self.builder.constant(0, 1));
         for term in std::iter::once(second).chain(incoming) {
-            let next = self.builder.int(
-                if name.starts_with("sub") { IntOp::Sub } else { IntOp::Add },
-                result,
-                term,
-            );
-            let smaller = if name.starts_with("sub") { result } else { next };
+            let next =
+                self.builder.int(if subtracts { IntOp::Sub } else { IntOp::Add }, result, term);
+            let smaller = if subtracts { result } else { next };
             let wraps = self.builder.compare(Comparison::LessUnsigned, smaller, term);
             (result, carry) = (next, self.builder.int(IntOp::Or, carry, wraps));
         }
         if sets {
+            let carry = if subtracts { self.builder.not(carry) } else { carry };
             let kept = self.guard.zip(self.carry);
             self.carry =
                 Some(kept.map_or(carry, |(guard, old)| self.builder.select(guard, carry, old)));

@@ -1,6 +1,6 @@
 //! `cvt` and `cvt.pack` (9.7.9.21 and 9.7.9.22).
 
-use tilesim_isa::gpu::alu::{AluOp, Conversion, FloatOp, IntOp, Number};
+use tilesim_isa::gpu::alu::{AluOp, Comparison, Conversion, FloatOp, IntOp, Number};
 use tilesim_isa::number::{Float, Overflow, Rounding, low_mask};
 
 use super::arithmetic::counted;
@@ -152,7 +152,13 @@ impl Builder {
                 value = self.clamp(rule.clamp, format, value);
             }
         }
+        let is_plain = !rule.flushes
+            && !rule.to_integral
+            && !rule.to_tf32
+            && matches!(rule.clamp, Clamp::None);
         let op = match (from, to) {
+            // `ptxas` makes a move of this, which keeps a NaN's bits.
+            (SINGLE, SINGLE) if is_plain => return value,
             _ if rule.to_tf32 => AluOp::ToTf32(rounding, overflow),
             (_, Number::Float(format)) if rule.to_integral => {
                 AluOp::Float(FloatOp::ToIntegral(rounding), format)
@@ -161,7 +167,16 @@ impl Builder {
             _ if matches!(rule.clamp, Clamp::None) => return self.convert(value, from, to),
             _ => return self.convert_saturating(value, from, to),
         };
-        let result = self.alu(op, to.bits(), &[value]);
+        let mut result = self.alu(op, to.bits(), &[value]);
+        if rule.flushes && (from, to) == (Number::Float(Float::F64), SINGLE) {
+            // A result is tiny if it would be so with no lower limit on the exponent.
+            let doubled = self.float(FloatOp::Add, Float::F64, &[value, value]);
+            let doubled = self.alu(op, 32, &[doubled]);
+            let exponent = self.int_with(IntOp::And, doubled, 0x7f00_0000);
+            let is_tiny = self.compare_with(Comparison::Equal, exponent, 0);
+            let zero = self.int_with(IntOp::And, result, Float::F32.sign_bit());
+            result = self.select(is_tiny, zero, result);
+        }
         match (to, rule.clamp) {
             (Number::Float(format), Clamp::Saturate) => self.clamp(rule.clamp, format, result),
             _ => self.flush_if(rule.flushes && to == SINGLE, Float::F32, result),

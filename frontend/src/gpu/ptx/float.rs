@@ -88,7 +88,10 @@ impl Lowering<'_, '_> {
         let (stated, clamp) = (m.choose(&ROUNDINGS), m.clamp());
         let rounding = stated.unwrap_or(Rounding::NearestEven);
         let is_plain = rounding == Rounding::NearestEven && !flushes;
-        if format == Float::F64 && !is_plain {
+        if format == Float::F64
+            && !is_plain
+            && (flushes || !matches!(op, FloatOp::Add | FloatOp::Sub))
+        {
             return unknown_form();
         }
         self.each_element(ty, counted(sources, count)?, |builder, values| {

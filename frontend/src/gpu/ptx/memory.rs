@@ -110,8 +110,10 @@ impl Lowering<'_, '_> {
                 )
             }
             "local" => (self.builder.constant(LOCAL_WINDOW, 64), 1 << 32),
-            // A kernel's parameters lie within the window of global memory (6.4.1.1).
-            "global" => (self.builder.constant(PARAMETERS, 64), u64::MAX - PARAMETERS),
+            // Everything outside the other windows, which wraps round to null (6.4.1.1).
+            "global" => {
+                (self.builder.constant(PARAMETERS, 64), SHARED_WINDOW.wrapping_sub(PARAMETERS))
+            }
             _ => return unknown_form(),
         };
         let offset = self.builder.int(IntOp::Sub, address, start);

@@ -199,6 +199,7 @@ impl<'b, 'p> Lowering<'b, 'p> {
         if index + slots > most {
             return unsupported(format!("more than {most} PTX registers"));
         }
+        self.spend(slots)?;
         (0..slots).for_each(|_| _ = self.declare(bits.min(64), None));
         self.scopes.declare_registers(name, count, index, bits);
         Ok(())

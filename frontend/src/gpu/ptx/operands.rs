@@ -165,7 +165,9 @@ impl Lowering<'_, '_> {
             (Operand::F64(bits), Number::Float(format)) if format != Float::F64 => {
                 (f64::from_bits(*bits), format)
             }
-            (Operand::F32(bits), Number::Float(format)) if format != Float::F32 => {
+            (Operand::F64(bits), Number::Unsigned(32)) => (f64::from_bits(*bits), Float::F32),
+            // For f64, `ptxas` takes the bits as they are.
+            (Operand::F32(bits), Number::Float(format)) if format.bits() < 32 => {
                 (f32::from_bits(*bits).into(), format)
             }
             (Operand::Integer(_), Number::Float(_)) => {
@@ -281,16 +283,23 @@ impl Lowering<'_, '_> {
 
     /// An address that stands without brackets.
     pub(super) fn address_at(&mut self, operand: &Operand, space: Space) -> Lowered<Address> {
-        let space = match self.place_named_by(operand) {
-            Some(Place::Parameter(_)) => return self.parameter_address(operand),
-            Some(Place::Generic(_)) => Space::Generic,
-            Some(Place::Shared(..)) => Space::Shared,
-            Some(Place::Local(_)) => Space::Local,
-            None => space,
-        };
+        if let Some(Place::Parameter(_)) = self.place_named_by(operand) {
+            return self.parameter_address(operand);
+        }
+        let space = self.space_of(operand, space);
         let Scalar { reg, origin, .. } =
             self.read(operand, if space == Space::Generic { 64 } else { 32 })?;
         Ok(Address { space, base: reg, origin })
+    }
+
+    /// That of the variable that an address names, or else the instruction's own.
+    pub(super) fn space_of(&self, operand: &Operand, stated: Space) -> Space {
+        match self.place_named_by(operand) {
+            Some(Place::Generic(_)) => Space::Generic,
+            Some(Place::Shared(..)) => Space::Shared,
+            Some(Place::Local(_)) => Space::Local,
+            Some(Place::Parameter(_)) | None => stated,
+        }
     }
 
     /// An operand that is an offset into the kernel's parameters, unless it names something else.

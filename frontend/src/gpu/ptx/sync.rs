@@ -91,6 +91,18 @@ impl Lowering<'_, '_> {
         self.write(dst, result)
     }
 
+    /// Lanes that skip an unaligned barrier may meet the others at one of their own, so they branch.
+    fn emit_meeting(&mut self, aligned: bool, op: Op) -> Lowered {
+        let Some(guard) = self.guard.filter(|_| !aligned && self.linkage.is_some()) else {
+            return self.emit(op);
+        };
+        let end = self.builder.label();
+        self.builder.branch_unless(guard, end);
+        self.builder.emit_if(None, op);
+        self.builder.bind(end);
+        Ok(())
+    }
+
     pub(super) fn barrier(
         &mut self,
         is_bar: bool,
@@ -102,23 +114,29 @@ impl Lowering<'_, '_> {
         match m.verb() {
             "warp" if is_bar && m.take("sync") => {
                 let members = self.reg(&operands_of::<1>(operands)?[0], 32)?;
-                self.emit(Op::Warp(WarpOp::Sync { members }))
+                self.emit_meeting(false, Op::Warp(WarpOp::Sync { members }))
             }
             "cluster" if !is_bar => {
                 let arrive =
                     BarrierOp::ClusterArrive { relaxed: m.ordering() == Some(Ordering::Relaxed) };
                 let waits = m.require(&[("arrive", false), ("wait", true)])?;
-                self.emit(Op::Barrier(if waits { BarrierOp::ClusterWait } else { arrive }))
+                self.emit_meeting(
+                    aligned,
+                    Op::Barrier(if waits { BarrierOp::ClusterWait } else { arrive }),
+                )
             }
             verb @ ("sync" | "arrive") => {
                 let (id, threads) = self.named_barrier(operands)?;
-                self.emit(Op::Barrier(BarrierOp::Named {
-                    id,
-                    threads,
-                    waits: verb == "sync",
-                    count: None,
+                self.emit_meeting(
                     aligned,
-                }))
+                    Op::Barrier(BarrierOp::Named {
+                        id,
+                        threads,
+                        waits: verb == "sync",
+                        count: None,
+                        aligned,
+                    }),
+                )
             }
             "red" => {
                 m.allow(&["u32", "pred"]);

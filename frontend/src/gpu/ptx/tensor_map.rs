@@ -29,6 +29,7 @@ impl Lowering<'_, '_> {
     }
 
     fn displaced(&mut self, map: &Operand, space: Space, offset: Scalar) -> Lowered<Address> {
+        let space = self.space_of(inside_brackets(map)?, space);
         let start =
             self.read(inside_brackets(map)?, if space == Space::Generic { 64 } else { 32 })?;
         let Scalar { reg, origin, .. } = self.builder.int(IntOp::Add, start, offset);

@@ -8,8 +8,7 @@ use super::{Compiler, Refusal, Verdict, refuse};
 use crate::mlir::{Operation, Value};
 use crate::tpu::types::RefType;
 
-pub(super) const LANES: u64 = 128;
-pub(super) const SUBLANES: u64 = 8;
+pub(super) use tilesim_isa::tpu::{LANES, SUBLANES};
 
 #[derive(Clone)]
 pub(super) struct Layout {

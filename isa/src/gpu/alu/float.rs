@@ -31,7 +31,44 @@ impl FloatOp {
     /// products, quotients and roots a second time does no harm. A fused multiply-add needs care.
     #[inline(always)]
     pub(super) fn eval(self, format: Float, a: u64, b: u64, c: u64) -> u64 {
-        format.encode(self.in_f64(format, format.decode(a), format.decode(b), format.decode(c)))
+        let value = self.in_f64(format, format.decode(a), format.decode(b), format.decode(c));
+        if format == Float::F64 && value.is_nan() {
+            return self.wide_nan([a, b, c]);
+        }
+        format.encode(value)
+    }
+
+    /// `abs` passes a NaN on unchanged (9.7.3.9). The rest follows the machine code of `min` and `sqrt`.
+    #[cold]
+    fn wide_nan(self, operands: [u64; 3]) -> u64 {
+        const QUIET: u64 = 1 << 51;
+        let count = match self {
+            FloatOp::Abs => return operands[0],
+            FloatOp::Fma => 3,
+            FloatOp::Sqrt | FloatOp::Neg | FloatOp::ToIntegral(_) | FloatOp::Flush => 1,
+            _ => 2,
+        };
+        let given = operands[..count].iter().rfind(|&&bits| f64::from_bits(bits).is_nan());
+        given.map_or(f64::NEG_INFINITY.to_bits(), |&bits| bits) | QUIET
+    }
+
+    /// A sum or a difference of f64, which has no wider format to be rounded from.
+    fn directed_wide_sum(self, rounding: Rounding, operands: [u64; 3]) -> u64 {
+        let [a, b, _] = operands.map(f64::from_bits);
+        let b = if self == FloatOp::Sub { -b } else { b };
+        // Terms that cancel give -0 when rounding down.
+        let sum = if rounding == Rounding::Down { -(-a - b) } else { a + b };
+        let overflows = sum.is_infinite() && a.is_finite() && b.is_finite();
+        let (larger, smaller) = if a.abs() >= b.abs() { (a, b) } else { (b, a) };
+        let error = if overflows { -sum } else { smaller - (sum - larger) };
+        let goes_down =
+            rounding == Rounding::Down || (rounding == Rounding::TowardZero && sum > 0.0);
+        match error {
+            _ if sum.is_nan() => self.wide_nan(operands),
+            _ if error < 0.0 && goes_down => sum.next_down().to_bits(),
+            _ if error > 0.0 && !goes_down => sum.next_up().to_bits(),
+            _ => sum.to_bits(),
+        }
     }
 
     pub(super) fn eval_rounded(
@@ -41,6 +78,9 @@ impl FloatOp {
         flushes: bool,
         operands: [u64; 3],
     ) -> u64 {
+        if format == Float::F64 {
+            return self.directed_wide_sum(rounding, operands);
+        }
         let [a, b, c] = operands.map(|operand| format.decode(operand));
         // Terms that cancel give -0 when rounding down, and +0 otherwise.
         let sum = |a: f64, b: f64| match rounding {

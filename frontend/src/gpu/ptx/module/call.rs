@@ -4,6 +4,7 @@ use tilesim_isa::gpu::alu::Comparison;
 use tilesim_isa::gpu::memory::{Ordering, Transfer};
 use tilesim_isa::gpu::{Op, Reg, Space};
 
+use crate::gpu::ptx::modifiers::PtxType;
 use crate::gpu::ptx::scopes::{Place, Symbol};
 use crate::gpu::ptx::{Label, Lowering, Modifiers, Register, Scalar, Variable};
 use crate::gpu::{Lowered, invalid, unsupported};
@@ -142,6 +143,13 @@ impl<'p> Lowering<'_, 'p> {
             let symbol =
                 if let Operand::Name(name) = actual { self.scopes.find(name) } else { None };
             bound.push(match (&*formal.space, symbol) {
+                ("reg", _) if matches!(actual, Operand::F32(_) | Operand::F64(_)) => {
+                    let Some(ty) = PtxType::named(&formal.ty) else {
+                        return unsupported(format!("parameters of type `.{}`", formal.ty));
+                    };
+                    let value = self.read_typed(actual, ty)?;
+                    (formal, Binding::Value(self.builder.resize(value, 64)))
+                }
                 ("reg", _) => (formal, Binding::Value(self.read(actual, 64)?)),
                 (_, Some(symbol @ Symbol::Variable(_))) => (formal, Binding::Alias(symbol)),
                 _ => {

@@ -1,7 +1,4 @@
 //! Lowers a function's body, basic block by basic block.
-//!
-//! A register that is only used where one definition must have reached it is renamed like any other
-//! value, and so can be folded and fused. The others are carried in variables from block to block.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilesim_isa::SiteId;
@@ -11,21 +8,21 @@ use tilesim_isa::gpu::alu::{Comparison, IntOp};
 use super::flow::Flow;
 use super::for_each_statement;
 use crate::gpu::ptx::scopes::{Place, Symbol};
-use crate::gpu::ptx::{Label, Lowering, Modifiers, Register};
+use crate::gpu::ptx::{Label, Lowering, Modifiers};
 use crate::gpu::{Lowered, MAX_INSTRUCTIONS, Refusal, invalid, unsupported};
 use crate::ptx::{Function, Instruction, Operand, Statement};
 
 const MAX_BLOCKS: usize = 1 << 15;
 
-struct Item<'p> {
-    instruction: &'p Instruction,
-    scope: Option<usize>,
-    site: SiteId,
+pub(super) struct Item<'p> {
+    pub instruction: &'p Instruction,
+    pub scope: Option<usize>,
+    pub site: SiteId,
 }
 
-struct Block<'p> {
+pub(super) struct Block<'p> {
     label: Label,
-    items: Vec<Item<'p>>,
+    pub items: Vec<Item<'p>>,
 }
 
 /// The blocks so far, in the order of the text.
@@ -38,19 +35,6 @@ struct Text<'p> {
 
 fn ends_a_block(instruction: &Instruction) -> bool {
     matches!(instruction.mnemonic(), "bra" | "brx" | "ret" | "exit" | "trap")
-}
-
-/// The operand that an instruction writes, if any, and whether it surely replaces all of that.
-fn destination(instruction: &Instruction) -> Option<(&Operand, bool)> {
-    let first = instruction.operands.first().filter(|it| !matches!(it, Operand::Address(_)))?;
-    let writes = match instruction.mnemonic() {
-        "bra" | "brx" | "nanosleep" => false,
-        "bar" | "barrier" => instruction.opcode.contains(".red"),
-        "tcgen05" => instruction.opcode.starts_with("tcgen05.ld"),
-        "call" => matches!(first, Operand::Vector(_)),
-        _ => true,
-    };
-    writes.then_some((first, instruction.guard.is_none() && instruction.mnemonic() != "wgmma"))
 }
 
 impl<'p> Lowering<'_, 'p> {
@@ -97,6 +81,7 @@ impl<'p> Lowering<'_, 'p> {
         };
         for (at, block) in blocks.iter().enumerate() {
             let targets = block.items.last().map_or_else(Vec::new, |last| self.targets(last));
+            self.spend(targets.len())?;
             let next = Some(at + 1).filter(|&next| next < blocks.len() && falls_through(block));
             successors.push(
                 targets
@@ -133,13 +118,20 @@ impl<'p> Lowering<'_, 'p> {
         Ok(())
     }
 
-    fn split(&mut self, statements: &'p [Statement], text: &mut Text<'p>) -> Lowered {
-        self.linkage().work += statements.len() + 1;
-        if self.linkage().work.max(self.builder.len()) > MAX_INSTRUCTIONS {
+    /// Counts work that inlining can multiply.
+    pub(in crate::gpu::ptx) fn spend(&mut self, work: usize) -> Lowered {
+        let Some(linkage) = &mut self.linkage else { return Ok(()) };
+        linkage.work += work;
+        if linkage.work.max(self.builder.len()) > MAX_INSTRUCTIONS {
             return unsupported(format!(
-                "kernels of over {MAX_INSTRUCTIONS} instructions, with their calls inlined"
+                "kernels of over {MAX_INSTRUCTIONS} instructions and registers, with their calls inlined"
             ));
         }
+        Ok(())
+    }
+
+    fn split(&mut self, statements: &'p [Statement], text: &mut Text<'p>) -> Lowered {
+        self.spend(statements.len() + 1)?;
         self.open_scope(statements)?;
         for statement in statements {
             match statement {
@@ -189,66 +181,10 @@ impl<'p> Lowering<'_, 'p> {
         }
     }
 
-    fn choose_carried(&mut self, blocks: &[Block], flow: &Flow, first: usize) {
-        #[derive(Clone, Copy, Default)]
-        struct Writes {
-            /// The last block that has any, and whether another has too.
-            block: Option<usize>,
-            are_spread: bool,
-            replaced_in: Option<usize>,
-        }
-        let (mut writes, mut incoming) =
-            (vec![Writes::default(); self.registers.len() - first], Vec::new());
-        for &at in &flow.order {
-            for &Item { instruction, scope, .. } in &blocks[at].items {
-                self.scopes.current = scope;
-                let for_each_register = |operand: &Operand, visit: &mut dyn FnMut(usize)| {
-                    operand.for_each_name(&mut |name| {
-                        if let Some(Symbol::Register { index, bits }) = self.scopes.find(name) {
-                            (0..bits.div_ceil(64) as usize)
-                                .for_each(|half| visit(index + half - first));
-                        }
-                    })
-                };
-                let written = destination(instruction);
-                let replaces = written.is_some_and(|it| it.1);
-                for operand in
-                    instruction.guard.iter().chain(&instruction.operands[usize::from(replaces)..])
-                {
-                    for_each_register(operand, &mut |register| {
-                        incoming.extend(
-                            (writes[register].replaced_in != Some(at)).then_some((register, at)),
-                        );
-                    });
-                }
-                if let Some((operand, _)) = written {
-                    for_each_register(operand, &mut |register| {
-                        let own = &mut writes[register];
-                        own.are_spread |=
-                            own.block.replace(at).is_some_and(|earlier| earlier != at);
-                        own.replaced_in = if replaces { Some(at) } else { own.replaced_in };
-                    });
-                }
-            }
-        }
-        let is_carried = |&(register, at): &(usize, usize)| match writes[register] {
-            Writes { block: Some(own), are_spread, .. } => {
-                are_spread || own == at || !flow.dominates(own, at)
-            }
-            _ => false,
-        };
-        for index in incoming.iter().filter(|it| is_carried(it)).map(|it| first + it.0) {
-            if let Register::Renamed { .. } = self.registers[index] {
-                let value = self.value_of(index);
-                let home = self.builder.initialized_variable(value);
-                self.registers[index] = Register::Carried { home, value: None, is_changed: false };
-            }
-        }
-    }
-
     fn item(&mut self, &Item { instruction, scope, site }: &Item) -> Lowered {
         (self.scopes.current, self.builder.site) = (scope, site);
-        self.instruction(instruction)
+        self.spend(0)
+            .and_then(|()| self.instruction(instruction))
             .map_err(|refusal| Refusal::Located(self.locate(refusal, instruction.at)))
     }
 

@@ -1,6 +1,7 @@
 //! Lowers one entry of a whole module, with every call inlined.
 
 mod call;
+mod carried;
 mod flow;
 mod function;
 mod legality;
@@ -19,6 +20,20 @@ use self::variables::Layout;
 use super::{Builder, Lowering, Refusal};
 use crate::ptx::{Function, Instruction, Module, Position, Statement, parse_module};
 use crate::{Error, Launch, PtxCall};
+
+/// Those of an entry that are checked, or that change nothing here (11.4, 11.7).
+const DIRECTIVES: [&str; 10] = [
+    "blocksareclusters",
+    "explicitcluster",
+    "maxclusterrank",
+    "maxnctapersm",
+    "maxnreg",
+    "maxntid",
+    "minnctapersm",
+    "noreturn",
+    "reqnctapercluster",
+    "reqntid",
+];
 
 /// What the functions of one kernel share.
 pub(super) struct Linkage<'p> {
@@ -55,7 +70,12 @@ pub(in crate::gpu) fn lower_module(
 
     let mut builder = Builder::new(chip);
     builder.shape = parameters::shape(entry, call)?;
+    builder.has_explicit_cluster = entry.directives.contains_key(".reqnctapercluster")
+        || entry.directives.contains_key(".explicitcluster");
     let own_site = locations.in_module(entry.at);
+    if let Some(name) = entry.directives.keys().find(|name| !DIRECTIVES.contains(&&name[1..])) {
+        return Err(Unsupported { what: format!("the directive `{name}`"), site: own_site }.into());
+    }
     let site =
         locations.id(if launch.call_site.is_known() { launch.call_site.clone() } else { own_site });
     let mut linkage = Linkage {
@@ -76,8 +96,8 @@ pub(in crate::gpu) fn lower_module(
     let lowered = lowering.link(&module, entry).and_then(|()| lowering.kernel(entry, &places));
     lowered.map_err(|refusal| lowering.locate(refusal, entry.at))?;
     let Linkage { locations, layout, .. } = linkage;
-    builder.contract().map_err(|site| Unsupported {
-        what: "a sum that fuses with a product only if its loop is unrolled".into(),
+    builder.contract().map_err(|(site, what)| Unsupported {
+        what: what.into(),
         site: locations.sites[site].clone(),
     })?;
     let (shape, code): (Shape, _) = (builder.shape, builder.finish());

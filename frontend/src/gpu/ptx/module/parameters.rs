@@ -1,10 +1,10 @@
 //! Holds a call to its entry: the shape of the launch, and the bytes of its parameters.
 
-use tilesim_isa::SiteId;
 use tilesim_isa::gpu::address::global_base;
 use tilesim_isa::gpu::tma::{MAX_RANK, TensorMap, TensorMapError, TmaType};
 use tilesim_isa::gpu::{Shape, Swizzle};
 use tilesim_isa::number::{Dtype, Float};
+use tilesim_isa::{SiteId, Unsupported};
 
 use super::Linkage;
 use super::variables::{Layout, extent};
@@ -44,7 +44,11 @@ pub(super) fn shape(entry: &Function, call: &PtxCall) -> Result<Shape, Error> {
             )));
         }
     }
-    Ok(Shape { grid: sizes("grid", &call.grid)?, cluster, block, shared_bytes: call.shared_bytes })
+    let mut grid: [u32; 3] = sizes("grid", &call.grid)?;
+    if entry.directives.contains_key(".blocksareclusters") {
+        grid = std::array::from_fn(|axis| grid[axis].saturating_mul(cluster[axis]));
+    }
+    Ok(Shape { grid, cluster, block, shared_bytes: call.shared_bytes })
 }
 
 /// The parameters' bytes, and the offset of each.
@@ -85,8 +89,10 @@ pub(super) fn pack(
                     );
                     Error::Refused { cause, by: "`cuTensorMapEncodeTiled`", site: site.clone() }
                 }
-                Refusal::Invalid(cause) | Refusal::Unsupported(cause) => {
-                    Error::Call(format!("{which}: {cause}"))
+                Refusal::Invalid(cause) => Error::Call(format!("{which}: {cause}")),
+                Refusal::Unsupported(what) => {
+                    let site = linkage.locations.sites[site].clone();
+                    Unsupported { what: format!("{what}, in {which}"), site }.into()
                 }
                 Refusal::Located(error) => error,
             })?;
@@ -206,6 +212,9 @@ fn tensor_map(param: &TensorMapParam, address: u64) -> Result<Vec<u8>, Refusal> 
             param.swizzle
         )));
     };
+    if matches!(param.element_type, Some(13..=15)) {
+        return Err(Refusal::Unsupported("a tensor map of packed 4-bit or 6-bit elements".into()));
+    }
     let enumerations =
         [param.element_type.unwrap_or(dtype as u32), 0, swizzle as u32, 0, param.fill_nan.into()];
     let mut map = TensorMap::new(dtype, rank, address)

@@ -9,13 +9,11 @@ use super::{callee, for_each_statement, legality};
 use crate::Error;
 use crate::gpu::ptx::scopes::{Place, Symbol};
 use crate::gpu::ptx::{Lowering, PtxType};
-use crate::gpu::{Lowered, Refusal, invalid, unsupported};
+use crate::gpu::{Lowered, MAX_LOCAL_BYTES, Refusal, invalid, unsupported};
 use crate::ptx::{Function, Module, Operand, Position, Statement, Variable};
 
 /// For the module's variables and the scratch memory together.
 const MAX_STATIC_BYTES: u64 = 256 << 20;
-/// What CUDA gives a thread.
-const MAX_LOCAL_BYTES: u64 = 512 << 10;
 /// Without a suffix on the target (5.1.7).
 const MAX_STATIC_SHARED_BYTES: u32 = 48 << 10;
 const MAX_ALIGNMENT: u32 = 1 << 16;
@@ -45,7 +43,7 @@ fn element_type(variable: &Variable) -> Lowered<PtxType> {
 /// A variable's bytes, and its alignment.
 pub(super) fn extent(variable: &Variable) -> Lowered<(u64, u32)> {
     let width = element_type(variable)?.bits() / 8;
-    match variable.alignment.unwrap_or(width) {
+    match variable.alignment.unwrap_or(width << variable.vector_shift) {
         alignment if alignment.is_power_of_two() && alignment <= MAX_ALIGNMENT => {
             Ok((variable.count.unwrap_or(0).saturating_mul(width.into()), alignment))
         }
@@ -152,7 +150,8 @@ impl<'p> Lowering<'_, 'p> {
             return Err(Refusal::Located(Error::Refused { cause, by: "`ptxas`", site }));
         }
         // All arrays of dynamic shared memory are one and the same.
-        let start = shared_bytes.next_multiple_of(dynamic.iter().map(|it| it.1).max().unwrap_or(1));
+        let start =
+            shared_bytes.next_multiple_of(dynamic.iter().map(|it| it.1.max(16)).max().unwrap_or(1));
         let bytes = self.builder.shape.shared_bytes;
         if let Some((first, _)) = dynamic.first() {
             let layout = &mut self.linkage().layout;
@@ -223,6 +222,11 @@ impl<'p> Lowering<'_, 'p> {
         variables
     }
 
+    fn constant_of(&mut self, operand: &Operand, ty: PtxType) -> Lowered<u64> {
+        let value = self.read_typed(operand, ty)?;
+        self.builder.known(value).map_or_else(|| invalid("expected a constant"), Ok)
+    }
+
     fn initialize(&mut self, variable: &'p Variable) -> Lowered {
         if variable.values.is_empty() {
             return Ok(());
@@ -237,17 +241,22 @@ impl<'p> Lowering<'_, 'p> {
         if Some(variable.values.len() as u64) > variable.count {
             return invalid(format!("`{name}` has more values than elements"));
         }
-        let mut bytes = Vec::new();
+        if ty.bits() > 64 && !variable.values.is_empty() {
+            return unsupported(format!("an initial value of 128 bits, for `{name}`"));
+        }
+        let (mut bytes, wide) = (Vec::new(), PtxType { number: Number::Unsigned(64), ..ty });
         for value in &variable.values {
             let bits = match (value, ty.number) {
                 (&Operand::Integer(number), Number::Float(format)) => {
                     format.encode(number as i64 as f64)
                 }
-                (&Operand::Integer(bits), _) if ty.bits() <= 64 => bits,
-                _ => {
-                    let value = self.read_typed(value, ty)?;
-                    self.builder.known(value).map_or_else(|| invalid("expected a constant"), Ok)?
+                (&Operand::Integer(bits), _) => bits,
+                (Operand::Pair(mask, address), _) => {
+                    let [mask, address] =
+                        [self.constant_of(mask, wide)?, self.constant_of(address, wide)?];
+                    (address & mask).unbounded_shr(mask.trailing_zeros())
                 }
+                _ => self.constant_of(value, ty)?,
             };
             bytes.extend(&bits.to_le_bytes()[..(ty.bits() as usize / 8).min(8)]);
         }

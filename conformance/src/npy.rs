@@ -1,0 +1,30 @@
+//! Reads the header of a `.npy` file, within limits that `npyz` does not have.
+
+use std::io::{self, Read};
+
+use npyz::NpyHeader;
+
+const MAX_HEADER_BYTES: u32 = 1 << 14;
+/// Its parser takes time that is exponential in this. A plain array's header has a depth of 2.
+const MAX_DEPTH: usize = 4;
+
+pub fn read_npy_header(file: &mut impl Read) -> io::Result<NpyHeader> {
+    let mut header = vec![0; 10];
+    file.read_exact(&mut header)?;
+    // From version 2 on, the length has four bytes.
+    let mut length = [header[8], header[9], 0, 0];
+    if header[6] >= 2 {
+        file.read_exact(&mut length[2..])?;
+        header.extend(&length[2..]);
+    }
+    let (length, start) = (u32::from_le_bytes(length), header.len());
+    if length > MAX_HEADER_BYTES {
+        return Err(io::Error::other(format!("it has more than {MAX_HEADER_BYTES} bytes")));
+    }
+    file.take(length.into()).read_to_end(&mut header)?;
+    // A closing bracket may be inside a string, so it proves nothing.
+    if header[start..].iter().filter(|byte| b"([{".contains(byte)).count() > MAX_DEPTH {
+        return Err(io::Error::other("it is nested too deeply for an array of numbers"));
+    }
+    NpyHeader::from_reader(&header[..])
+}
