@@ -16,11 +16,13 @@ pub enum Error {
     /// The kernel is at fault.
     #[error("{0}")]
     Finding(Box<Finding>),
+    /// The kernel may be right, but tilesim cannot run it.
     #[error(transparent)]
     Unsupported(Unsupported),
     /// The launch is malformed, or the buffers do not fit it.
     #[error("{0}")]
     Invalid(String),
+    /// Another thread asked for the end, through [`Options::interrupt`].
     #[error("interrupted")]
     Interrupted,
 }
@@ -77,6 +79,7 @@ enum Program {
 }
 
 impl Kernel {
+    /// Parses the launch's module and turns it into a program for its target. Nothing runs yet.
     pub fn lower(launch: Launch) -> Result<Kernel, Error> {
         check_aliases(&launch)?;
         check_devices(&launch)?;
@@ -115,6 +118,7 @@ impl Kernel {
         Ok(())
     }
 
+    /// What it was lowered from.
     pub fn launch(&self) -> &Launch {
         &self.launch
     }
@@ -190,6 +194,7 @@ impl Kernel {
     }
 
     /// The deadlock of a launch that only the `present` ones of its devices ever reach.
+    #[doc(hidden)]
     pub fn absence(&self, present: &[usize]) -> Error {
         let Launch { name, call_site, .. } = &self.launch;
         let absent = (0..self.launch.devices()).filter(|device| !present.contains(device));

@@ -11,8 +11,11 @@ use tilesim_isa::config::{Change, Class, Config, Rule};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Verdict {
+    /// The config's own `id`.
     pub id: Option<String>,
+    /// Whether the config passes every rule.
     pub ok: bool,
+    /// Present unless `ok`. In JSON, its fields stand beside `ok`.
     #[serde(flatten)]
     pub refusal: Option<Explanation>,
 }
@@ -21,16 +24,20 @@ pub struct Verdict {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Explanation {
+    /// The exception that JAX raises.
     pub class: Class,
     /// JAX's text, where it has one.
     pub message: String,
+    /// The rule's stable name, such as `swizzle-width`. docs/checks.md has them all.
     pub rule: &'static str,
+    /// Why the hardware or the compiler needs the rule.
     pub reason: &'static str,
     /// Changes that together make the config pass. Empty if none were found.
     pub fix: Vec<Change>,
 }
 
 impl Verdict {
+    /// Checks `config` and, if it is refused, searches for the nearest one that passes.
     pub fn of(config: &Config) -> Verdict {
         let refusal = config.check().err().map(|refusal| Explanation {
             class: refusal.class(),

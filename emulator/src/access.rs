@@ -11,23 +11,32 @@ use tilesim_isa::SiteId;
 pub enum Actor {
     /// The launch itself, before any instruction or after the last.
     Launch,
+    /// A warp of a GPU.
     Warp {
+        /// The block's place in the grid: x, y and z.
         block: [u32; 3],
+        /// Counted from 0 within the block. Each four make a warpgroup.
         warp: u32,
     },
+    /// A TensorCore of a TPU.
     Core {
+        /// Counted from 0 within the device.
         core: u32,
+        /// Its index along each axis of the grid; empty if there is none.
         grid_step: Vec<u64>,
     },
     /// One of the above, where there are several devices. They count in the mesh's row-major order.
     OnDevice {
+        /// Its place in the mesh.
         device: usize,
+        /// Never itself an `OnDevice`.
         actor: Box<Actor>,
     },
 }
 
 impl Actor {
     /// Its device, if that is named, and what it is there.
+    #[doc(hidden)]
     pub fn split(&self) -> (Option<usize>, &Actor) {
         match self {
             Actor::OnDevice { device, actor } => (Some(*device), actor),

@@ -8,23 +8,35 @@ use tilesim_isa::{Site, Unsupported};
 
 use crate::{Actor, Stop};
 
+/// What sort of fault a [`Finding`] is. It displays and parses in kebab case, as `missing-fence`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Kind {
+    /// Two accesses to the same bytes, one of them a write, that nothing orders.
     Race,
+    /// Accesses that are in order, but lack the fence between two units of a GPU.
     MissingFence,
+    /// Nothing in the kernel can move.
     Deadlock,
+    /// A barrier or semaphore is used against its rules.
     BarrierMisuse,
+    /// A value that was never written reaches an output, an address or a branch.
     Uninitialized,
+    /// An access, a DMA or a block index lies outside its buffer.
     OutOfBounds,
+    /// The kernel needs more than the target has, keeps its tensor memory, or hits the step limit.
     ResourceLimit,
+    /// A TPU's grid revisits an output block, or carries state along a parallel axis.
     PipelineMisuse,
+    /// The chip, its compiler or its driver would refuse an operation, or its result is undefined.
     IllegalInstruction,
+    /// The kernel's own check fails, or it executes a trap.
     Assertion,
 }
 
 impl Kind {
+    /// Every kind, in the order of their declaration.
     pub const ALL: [Kind; 10] = [
         Kind::Race,
         Kind::MissingFence,
@@ -73,6 +85,7 @@ impl fmt::Display for Kind {
     }
 }
 
+/// How sure a [`Finding`] is. Checks never stop a run for a warning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -85,22 +98,31 @@ pub enum Severity {
 /// One side of a finding.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Party {
+    /// The line of the operation.
     pub site: Site,
+    /// Who runs that line.
     pub actor: Actor,
     /// What the actor does there, such as "reads". It may be empty.
     pub action: String,
 }
 
+/// Something wrong with a kernel. It displays as a short report, without the source's text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
+    /// Each has a page in docs/findings.
     pub kind: Kind,
+    /// Whether a chip can go wrong, or the kernel is only suspicious.
     pub severity: Severity,
+    /// One sentence, without the places.
     pub message: String,
+    /// The operation at which the fault showed.
     pub at: Party,
+    /// The second operation, if there is one, such as the other access of a race.
     pub other: Option<Party>,
+    /// The kernel's own name for the memory concerned, or else a description of it.
     pub buffer: Option<String>,
-    /// The element of `buffer`.
+    /// The element of `buffer`, with tiling and swizzle undone. `None` if the layout is unknown.
     pub index: Option<Vec<i64>>,
     /// Further facts, a line each, such as the other waiters of a deadlock.
     pub notes: Vec<String>,
@@ -110,13 +132,14 @@ pub struct Finding {
 
 impl Finding {
     /// Names `device` on each side that has none yet.
+    #[doc(hidden)]
     pub fn place_on(&mut self, device: usize) {
         let parties = std::iter::once(&mut self.at).chain(&mut self.other);
         parties.for_each(|party| party.actor.place_on(device));
     }
 
     /// Whether the two are of one kind and severity, at one pair of lines in either order.
-    pub fn is_repeated_by(&self, later: &Finding) -> bool {
+    pub(crate) fn is_repeated_by(&self, later: &Finding) -> bool {
         fn lines(finding: &Finding) -> [Option<(&str, u32)>; 2] {
             let mut lines = [Some(&finding.at), finding.other.as_ref()]
                 .map(|party| party.map(|party| (&*party.site.file, party.site.line)));
@@ -148,6 +171,7 @@ pub(crate) fn quoted(buffer: &str) -> String {
 }
 
 /// Why a unit or a memory refused an operation. The executor adds who asked, and where.
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault(Box<Cause>);
 

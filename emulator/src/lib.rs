@@ -2,16 +2,20 @@
 //!
 //! Nothing here knows about MLIR, PTX text, Python or files.
 
+#[warn(missing_docs)]
 mod access;
 mod clock;
+#[warn(missing_docs)]
 mod finding;
 pub mod gpu;
 mod host;
 mod printed;
 pub mod probe;
 mod random;
+#[warn(missing_docs)]
 mod run;
 mod shadow;
+#[warn(missing_docs)]
 pub mod single;
 pub mod tensor_core;
 pub mod tpu;

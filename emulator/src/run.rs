@@ -15,7 +15,9 @@ use crate::{Actor, Fault, Finding, Kind, Party, Severity};
 /// holds its contents on entry.
 #[derive(Debug, Default)]
 pub struct Buffers<'a> {
+    /// One for each of the launch's inputs, in order, and of exactly its size.
     pub inputs: Vec<&'a [u8]>,
+    /// Likewise for its outputs, which the run writes in place.
     pub outputs: Vec<&'a mut [u8]>,
 }
 
@@ -23,15 +25,20 @@ pub struct Buffers<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Checks {
+    /// The first error ends the run. Warnings go into the [`Report`].
     #[default]
     Raise,
+    /// Errors too go into the [`Report`], and the run goes on.
     Warn,
+    /// Such findings are dropped, and some are not even looked for.
     Off,
 }
 
+/// How to run a kernel. Start from `Options::default()`, and set fields.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
+    /// By default, the first error ends the run.
     pub checks: Checks,
     /// Whether to hold the kernel to the letter of the manual, where working kernels depart from it.
     pub strict: bool,
@@ -43,7 +50,9 @@ pub struct Options {
     pub resident_clusters: Option<std::num::NonZeroU32>,
     /// How many instructions a GPU's cluster, or one grid step of a TPU, may run. By default, 250 million.
     pub step_limit: Option<std::num::NonZeroU64>,
+    /// Keep a clone, to end the run from another thread.
     pub interrupt: Interrupt,
+    /// Keep a clone, to follow the run from another thread.
     pub progress: Progress,
     #[doc(hidden)]
     pub probe: Option<Arc<Probe>>,
@@ -74,9 +83,11 @@ impl Options {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Ignore {
+    /// Findings of other kinds on that line are kept.
     pub kind: Kind,
     /// The file's path, or its last components.
     pub file: String,
+    /// Counted from 1.
     pub line: u32,
 }
 
@@ -92,10 +103,12 @@ impl Ignore {
 pub struct Interrupt(Arc<AtomicBool>);
 
 impl Interrupt {
+    /// Soon ends every run that has this flag, and any later one. It cannot be taken back.
     pub fn request(&self) {
         self.0.store(true, Ordering::Relaxed);
     }
 
+    /// Whether this or a clone has had a [`request`](Self::request).
     pub fn is_requested(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
@@ -110,10 +123,12 @@ impl Interrupt {
 pub struct Progress(Arc<[AtomicU64; 2]>);
 
 impl Progress {
+    /// The clusters or grid steps that have ended, over all runs so far.
     pub fn done(&self) -> u64 {
         self.0[0].load(Ordering::Relaxed)
     }
 
+    /// What [`done`](Self::done) will reach. It grows as runs start, and if steps must be repeated.
     pub fn total(&self) -> u64 {
         self.0[1].load(Ordering::Relaxed)
     }
@@ -130,10 +145,13 @@ impl Progress {
 /// Why a run ended early.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Stop {
+    /// The kernel is at fault.
     #[error("{0}")]
     Finding(Box<Finding>),
+    /// The kernel may be right, but tilesim cannot run it.
     #[error(transparent)]
     Unsupported(Unsupported),
+    /// Another thread asked for the end, through [`Options::interrupt`].
     #[error("interrupted")]
     Interrupted,
 }

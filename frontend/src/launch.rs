@@ -11,12 +11,15 @@ use tilesim_isa::{Site, Target};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Launch {
+    /// The chip to emulate. It decides whether `module` is read as a GPU's or a TPU's.
     pub target: Target,
+    /// What messages call the kernel.
     pub name: String,
     /// The Mosaic module in MLIR's generic form, with locations; or the PTX.
     pub module: String,
     /// The call's operands in order. On a TPU, dynamic grid bounds come first.
     pub inputs: Vec<Array>,
+    /// The call's results in order.
     pub outputs: Vec<Array>,
     /// Pairs of an input and the output that shares its memory.
     #[serde(default)]
@@ -48,7 +51,9 @@ pub struct Launch {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Array {
+    /// Types narrower than a byte are packed, low bits first.
     pub dtype: Dtype,
+    /// In elements, outermost first. Under a `shard_map`, it is one device's part.
     pub shape: Vec<u64>,
     /// The kernel's own name for the reference.
     #[serde(default)]
@@ -58,29 +63,40 @@ pub struct Array {
     pub memory_space: Option<String>,
 }
 
+/// One axis of a mesh of devices.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct MeshAxis {
+    /// As the `shard_map` calls it.
     pub name: String,
+    /// How many devices lie along it.
     pub size: u64,
 }
 
+/// Names a part of a GPU's on-chip memory for findings. It allocates nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Scratch {
+    /// The kernel's own name for the reference.
     pub name: String,
+    /// Decides the unit of `start` and `size`.
     pub memory: ScratchMemory,
     /// In bytes of dynamic shared memory, or in columns of tensor memory.
     pub start: u32,
+    /// In the unit of `start`.
     pub size: u32,
+    /// Without it, findings give no index into the buffer.
     #[serde(default)]
     pub layout: Option<ElementLayout>,
 }
 
+/// The memory in which a [`Scratch`] lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ScratchMemory {
+    /// A block's dynamic shared memory (SMEM).
     Shared,
+    /// Blackwell's tensor memory (TMEM).
     Tensor,
 }
 
@@ -97,6 +113,7 @@ impl Launch {
     }
 
     /// Whether the kernel finds something in output number `output` when it starts.
+    #[doc(hidden)]
     pub fn starts_defined(&self, output: usize) -> bool {
         self.ptx.is_some()
             || self.aliases.iter().any(|pair| pair.1 == output)
@@ -104,6 +121,7 @@ impl Launch {
     }
 
     /// The output that shares the memory of input number `input`.
+    #[doc(hidden)]
     pub fn alias_of(&self, input: usize) -> Option<usize> {
         self.aliases.iter().find(|pair| pair.0 == input).map(|pair| pair.1)
     }

@@ -4,9 +4,11 @@
 
 mod error;
 pub mod gpu;
+#[warn(missing_docs)]
 mod launch;
 mod mlir;
 mod ptx;
+#[warn(missing_docs)]
 mod ptx_call;
 pub mod tpu;
 

@@ -6,20 +6,24 @@ use tilesim_isa::number::Dtype;
 
 use crate::{Array, Launch};
 
+/// A call of a PTX entry, as the CUDA driver would get it. [`Launch::of_ptx`] adds the module.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PtxCall {
+    /// The name of an `.entry` in the module.
     pub entry: String,
     /// Blocks along x, y and z. Sizes that are left out are 1.
     pub grid: Vec<u32>,
+    /// Threads along x, y and z. Sizes that are left out are 1.
     pub block: Vec<u32>,
-    /// By default, what the entry asks for.
+    /// Blocks in a cluster along x, y and z. By default, what the entry asks for.
     #[serde(default)]
     pub cluster: Option<Vec<u32>>,
     /// Of dynamic shared memory.
     #[serde(default)]
     pub shared_bytes: u32,
+    /// One for each parameter of the entry, in order.
     #[serde(default)]
     pub params: Vec<Param>,
     /// What findings call the module, where it names no source of its own.
@@ -34,15 +38,22 @@ fn first_version() -> u32 {
     1
 }
 
+/// The value of one parameter. It must have the size that the entry declares.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Param {
+    /// For a parameter of 4 bytes that is not a float.
     S32(i32),
+    /// For a parameter of 4 bytes that is not a float.
     U32(u32),
+    /// For a parameter of 8 bytes that is not a float. A declared `.ptr` takes only 0.
     S64(i64),
+    /// For a parameter of 8 bytes that is not a float. A declared `.ptr` takes only 0.
     U64(u64),
+    /// For an `.f32` or a `.b32`.
     F32(f32),
+    /// For an `.f64` or a `.b64`.
     F64(f64),
     /// As wide as the entry declares it.
     Int(i64),
@@ -50,9 +61,11 @@ pub enum Param {
     FloatBits(u64),
     /// Anything else that is passed by value, such as a struct.
     Bytes(Vec<u8>),
-    /// A pointer to so many zeros.
+    /// A pointer to so many bytes of zeros. With 0, it is a null pointer.
     ScratchBytes(u64),
+    /// The 128 bytes of a `CUtensorMap`.
     TensorMap(TensorMapParam),
+    /// A pointer into an array that the caller provides, as one of the launch's outputs.
     #[serde(skip)]
     Buffer(Pointer),
 }
@@ -62,10 +75,13 @@ pub enum Param {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Pointer {
+    /// The array's name, which findings use.
     pub buffer: String,
+    /// Of the array's elements. Pointers to one buffer must agree on its width.
     pub dtype: Dtype,
+    /// Of the whole array, which is dense and row-major. Pointers to one buffer must agree on it.
     pub shape: Vec<u64>,
-    /// In bytes.
+    /// In bytes from the array's start, and at most its size.
     #[serde(default)]
     pub offset: u64,
 }
@@ -75,7 +91,9 @@ pub struct Pointer {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct TensorMapParam {
+    /// Where the tensor starts.
     pub base: Pointer,
+    /// The elements that one copy moves along each dimension. In JSON it is `box`.
     #[serde(rename = "box")]
     pub box_shape: Vec<u64>,
     /// By default, that of `base`.
@@ -87,6 +105,7 @@ pub struct TensorMapParam {
     /// In bytes. Both 0 and 16 are none.
     #[serde(default)]
     pub swizzle: u64,
+    /// Whether a load fills what lies outside the tensor with NaN, in place of zeros.
     #[serde(default)]
     pub fill_nan: bool,
     /// A `CUtensorMapDataType`. By default it follows from the type of `base`.
@@ -124,6 +143,7 @@ impl Param {
         Param::Buffer(Pointer::new(name, dtype, shape))
     }
 
+    #[doc(hidden)]
     pub fn pointer(&self) -> Option<&Pointer> {
         match self {
             Param::Buffer(pointer) | Param::TensorMap(TensorMapParam { base: pointer, .. }) => {
@@ -135,12 +155,27 @@ impl Param {
 }
 
 impl Pointer {
+    /// Points to the array's start.
     pub fn new(buffer: &str, dtype: Dtype, shape: &[u64]) -> Pointer {
         Pointer { buffer: buffer.to_owned(), dtype, shape: shape.to_vec(), offset: 0 }
     }
 }
 
 impl TensorMapParam {
+    /// A map of all of `base`: dense, unswizzled, and filled with zeros beyond its edges.
+    ///
+    /// ```
+    /// use tilesim_frontend::{Param, Pointer, PtxCall, TensorMapParam};
+    ///
+    /// // Boxes of 64 x 64 from a matrix of 256 x 512. A box's row is one swizzle wide.
+    /// let matrix = Pointer::new("x", "bfloat16".parse()?, &[256, 512]);
+    /// let mut map = TensorMapParam::new(matrix, &[64, 64]);
+    /// map.swizzle = 128;
+    ///
+    /// let call = PtxCall::new("scale", &[8, 4], &[128], vec![Param::TensorMap(map)]);
+    /// assert!(matches!(&call.params[0], Param::TensorMap(map) if map.base.buffer == "x"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn new(base: Pointer, box_shape: &[u64]) -> TensorMapParam {
         let box_shape = box_shape.to_vec();
         TensorMapParam {
@@ -156,6 +191,7 @@ impl TensorMapParam {
 }
 
 impl PtxCall {
+    /// With no dynamic shared memory, and the cluster that the entry asks for.
     pub fn new(entry: &str, grid: &[u32], block: &[u32], params: Vec<Param>) -> PtxCall {
         let (entry, grid, block) = (entry.to_owned(), grid.to_vec(), block.to_vec());
         PtxCall {

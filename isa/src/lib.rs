@@ -2,12 +2,16 @@
 //!
 //! Everything here is pure data and functions. Nothing knows about memory, scheduling or files.
 
+#[warn(missing_docs)]
 pub mod config;
 pub mod gpu;
 pub mod mma;
+#[warn(missing_docs)]
 pub mod number;
+#[warn(missing_docs)]
 pub mod source;
 pub mod spelling;
+#[warn(missing_docs)]
 pub mod target;
 pub mod tpu;
 

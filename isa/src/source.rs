@@ -18,11 +18,13 @@ pub struct Site {
 }
 
 impl Site {
+    /// False for the default, which displays as "an unknown line".
     pub fn is_known(&self) -> bool {
         !self.file.is_empty()
     }
 
     /// `file` is a whole path, or its last components.
+    #[doc(hidden)]
     pub fn is_at(&self, file: &str, line: u32) -> bool {
         self.line == line && std::path::Path::new(&self.file).ends_with(file)
     }
@@ -43,6 +45,7 @@ impl fmt::Display for Site {
 pub struct SiteId(u32);
 
 impl SiteId {
+    /// Every [`Sites`] starts with this place.
     pub const UNKNOWN: SiteId = SiteId(0);
 }
 
@@ -57,11 +60,13 @@ impl Default for Sites {
 }
 
 impl Sites {
+    /// Adds a place, even if an equal one is there already.
     pub fn push(&mut self, site: Site) -> SiteId {
         self.0.push(site);
         SiteId(self.0.len() as u32 - 1)
     }
 
+    /// In the order of their ids, so the unknown place comes first.
     pub fn iter(&self) -> impl Iterator<Item = &Site> {
         self.0.iter()
     }
@@ -81,5 +86,6 @@ impl Index<SiteId> for Sites {
 pub struct Unsupported {
     /// A noun phrase, such as "the operation `math.erf`".
     pub what: String,
+    /// Where the kernel uses it.
     pub site: Site,
 }

@@ -11,47 +11,70 @@ const MIB: u64 = 1 << 20;
 /// A chip, parsed from its name in any letter case: `"b200".parse::<Target>()`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
+    /// In lower case, such as `h100` or `tpu-v5e`. The target displays and serialises as this.
     pub name: &'static str,
     /// What JAX reports as `Device.device_kind`.
     pub device_kind: &'static str,
+    /// Its family, limits and features.
     pub chip: Chip,
 }
 
+/// The family of a [`Target`], with its limits and features.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chip {
+    /// Runs Mosaic GPU and PTX.
     Gpu(&'static Gpu),
+    /// Runs Mosaic for TPUs.
     Tpu(&'static Tpu),
 }
 
+/// The limits and features of an NVIDIA GPU.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Gpu {
+    /// Major and minor, such as (9, 0).
     pub compute_capability: (u32, u32),
+    /// With the limits on each, this decides how many clusters are resident at once.
     pub multiprocessors: u32,
+    /// The most that a kernel can opt in to, static and dynamic together.
     pub smem_bytes_per_block: u32,
+    /// Shared among its resident blocks.
     pub smem_bytes_per_multiprocessor: u32,
+    /// At most.
     pub threads_per_block: u32,
+    /// Resident at once, at most.
     pub threads_per_multiprocessor: u32,
+    /// Resident at once, at most.
     pub blocks_per_multiprocessor: u32,
     /// With the opt-in to non-portable sizes, which Mosaic GPU's runtime makes.
     pub blocks_per_cluster: u32,
+    /// Whether it has Hopper's warpgroup MMA.
     pub has_wgmma: bool,
+    /// Whether it has Blackwell's tensor core, and tensor memory.
     pub has_tcgen05: bool,
+    /// Whether a cluster can cancel one that has not started, and take over its work.
     pub has_cluster_launch_control: bool,
+    /// Whether TMA can gather and scatter rows, four at a time.
     pub has_tma_gather: bool,
     /// Whether `ldmatrix` and `stmatrix` can transpose 8-bit elements.
     pub has_byte_matrices: bool,
 }
 
+/// The limits and features of a TPU.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Tpu {
+    /// Such as 5, for both v5e and v5p.
     pub generation: u32,
     /// TensorCores that share one device's HBM and split its parallel grid axes.
     pub cores: u32,
+    /// The vector memory of one core.
     pub vmem_bytes: u64,
     /// What the compiler keeps for itself, whatever the kernel's limit.
     pub reserved_vmem_bytes: u64,
+    /// What a kernel gets unless it sets `vmem_limit_bytes`.
     pub default_vmem_limit_bytes: u64,
+    /// The scalar memory of one core.
     pub smem_bytes: u64,
+    /// The part of it that the compiler keeps for itself.
     pub reserved_smem_bytes: u64,
     /// How many a kernel can declare, at most.
     pub semaphores: u64,
@@ -59,6 +82,7 @@ pub struct Tpu {
     pub has_recorded_refusals: bool,
     /// Whether the matrix unit takes integers and 8-bit floats.
     pub has_narrow_matmuls: bool,
+    /// Whether a gather can run along sublanes, and not only along lanes.
     pub has_sublane_gather: bool,
     /// The narrowest elements that a store can mask within a word.
     pub narrowest_mask_bits: u32,
@@ -66,6 +90,7 @@ pub struct Tpu {
     pub narrowest_unpacked_bits: u32,
 }
 
+/// The SXM model.
 pub const H100: Gpu = Gpu {
     compute_capability: (9, 0),
     multiprocessors: 132,
@@ -138,6 +163,7 @@ const fn row(name: &'static str, device_kind: &'static str, chip: Chip) -> Targe
 }
 
 impl Target {
+    /// Every target, the GPUs first.
     pub const ALL: &'static [Target] = &[
         row("h100", "NVIDIA H100 80GB HBM3", Chip::Gpu(&H100)),
         row("b200", "NVIDIA B200", Chip::Gpu(&B200)),
@@ -149,6 +175,7 @@ impl Target {
     ];
 }
 
+/// A name that is no [`Target`]'s. Its message lists those that are.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unknown target {0:?}; the targets are {names}{guess}", names = target_names(), guess = guess(.0))]
 pub struct UnknownTarget(String);

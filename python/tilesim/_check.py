@@ -20,6 +20,12 @@ Verdict = TypedDict(
         "fix": NotRequired[list[Change]],
     },
 )
+Verdict.__doc__ = """What `check` returns: a plain dict, with the config's `"id"` and `"ok"`.
+
+Only a refusal has the other keys: JAX's exception `"class"` and `"message"`, the name of the
+`"rule"`, its `"reason"`, and the `"fix"`. That lists changes, each with a `"field"`, `"from"` and
+`"to"`, which together make the config pass. It is empty if none were found.
+"""
 
 
 def check(config: Mapping[str, Any]) -> Verdict:

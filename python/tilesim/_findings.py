@@ -17,9 +17,13 @@ class Party:
     """The other side of a finding."""
 
     file: str
+    """Empty if the place is unknown."""
     line: int
+    """Counted from 1; 0 if the place is unknown."""
     where: str
+    """The warp or core, and its place in the grid."""
     action: str
+    """What it does there, such as "writes". It may be empty."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,29 +31,39 @@ class Finding:
     """Something wrong with a kernel. `str()` gives the whole report."""
 
     kind: str
+    """Such as "race" or "missing-fence". Each has a page in docs/findings."""
     severity: Literal["error", "warning"]
+    """An error if a chip can go wrong, and a warning if it is only suspicious."""
     message: str
+    """One sentence, without the places."""
     file: str
+    """Of the operation at which the fault showed. Empty if the place is unknown."""
     line: int
+    """Counted from 1; 0 if the place is unknown."""
     where: str
     """The warp or core, and its place in the grid."""
     action: str
     """What it does there, such as "reads". It may be empty."""
     other: Party | None
+    """The second operation, if there is one, such as the other access of a race."""
     buffer: str | None
+    """The kernel's own name for the memory concerned, or else a description of it."""
     index: tuple[int, ...] | None
     """The element of `buffer`."""
     notes: tuple[str, ...]
+    """Further facts, a line each, such as the other waiters of a deadlock."""
     help: str | None
     """The likely fix."""
     seed: int | None
     """The seed that replays it; `None` if it was found before the kernel ran."""
     report: str = dataclasses.field(repr=False)
+    """All of this laid out for people, with the source lines."""
 
     def __str__(self) -> str:
         return self.report
 
     def to_json(self) -> str:
+        """One object with every field, `report` included."""
         return json.dumps(dataclasses.asdict(self))
 
 
@@ -63,7 +77,7 @@ def repeats(finding: Finding, earlier: Finding) -> bool:
 
 
 class KernelError(Exception):
-    """The kernel is at fault."""
+    """The kernel is at fault. `kind`, `file` and `line` are those of its `finding`."""
 
     def __init__(self, finding: Finding) -> None:
         # Not `super()`: a subclass may also derive from an error of JAX that takes only text.
@@ -88,7 +102,7 @@ class KernelWarning(UserWarning):
 
 
 class Unsupported(Exception):
-    """The kernel may well be right, but tilesim cannot run it."""
+    """The kernel may well be right, but tilesim cannot run what it uses at `file` and `line`."""
 
     def __init__(self, message: str, file: str = "", line: int = 0) -> None:
         super().__init__(message)

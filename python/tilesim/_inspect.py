@@ -36,6 +36,7 @@ class Inspection:
         except _native.Failure as failure:
             raise read_failure(json.loads(str(failure))) from None
         self.findings = [read_finding(one) for one in json.loads(self._replay.findings())]
+        """What the replay reports, under the options of the original run."""
         self.memory = Memory(snapshot)
         """Where the run stopped, or else just after its first finding, or else at its end."""
 

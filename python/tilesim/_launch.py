@@ -82,19 +82,29 @@ class Launch:
     """A kernel as JAX would have handed it to the device compiler."""
 
     target: str
+    """The chip's name in lower case, such as "h100"."""
     name: str
+    """What messages call the kernel."""
     module: str = dataclasses.field(repr=False)
     """The Mosaic module, in MLIR's generic form; or the PTX."""
     inputs: tuple[Array, ...]
+    """Each operand's type and shape, in order. On a TPU, dynamic grid bounds come first."""
     outputs: tuple[Array, ...]
+    """Each result's type and shape, in order."""
     aliases: tuple[tuple[int, int], ...]
+    """Pairs of an input and the output that shares its memory."""
     call_site: Site
+    """The user's call of the kernel: the place of whatever has no line of its own."""
     function_sites: Mapping[str, Site]
+    """The places of the module's functions by symbol, such as a TPU window's index map."""
     compiler_params: Mapping[str, Any]
+    """Those that are not in the module, such as `vmem_limit_bytes`."""
     mesh: tuple[MeshAxis, ...]
+    """The axes of the enclosing `shard_map`, outermost first."""
     communicates: bool
     """Whether the devices of the mesh reach one another, and so run together."""
     scratch: tuple[Scratch, ...]
+    """The names and places of a GPU kernel's scratch buffers, for findings."""
     ptx: Mapping[str, Any] | None = None
     """If the module is PTX: its entry, grid, block and parameters. Its buffers are the outputs."""
     _kept: Kept | None = dataclasses.field(default=None, repr=False, compare=False)

@@ -18,11 +18,15 @@ class Barrier:
     """An mbarrier, or a semaphore. What it does not have is `None`."""
 
     name: str
+    """The kernel's own. One of an array has its index, as in "full[1]"."""
     owner: str
+    """The block or core that has it, such as "block (0, 0, 0)"."""
     phase: int | None
     """How many phases have completed."""
     pending_arrivals: int | None
+    """How many arrivals the current phase still lacks."""
     pending_bytes: int | None
+    """How many bytes of copies the current phase still expects."""
     count: int | None
     """What a semaphore holds."""
 
@@ -32,11 +36,15 @@ class Buffer:
     """One buffer of one block or core. Its arrays are read-only copies."""
 
     name: str
+    """The kernel's own name for it, or else a description."""
     space: str
     """"SMEM", "TMEM" or "VMEM"."""
     owner: str
+    """The block or core that has it, such as "block (0, 0, 0)"."""
     dtype: str
+    """The type of `values`, by JAX's name, such as "bfloat16"."""
     shape: tuple[int, ...]
+    """Of `values`, `defined` and `lines`."""
     is_logical: bool
     """If not, its layout is unknown, and its elements are bytes or the cells of TMEM."""
     _source: tuple[_native.Snapshot, int] = dataclasses.field(repr=False)

@@ -20,11 +20,13 @@ class TensorMap:
     """A tiled `CUtensorMap` of an array, which may be a strided view. It is passed by value."""
 
     array: np.ndarray
+    """Its last axis must be contiguous, and no stride negative. Stores change it in place."""
     box: Sequence[int]
-    """In the order of the array's axes."""
+    """The elements that one copy moves along each axis, in the order of the array's axes."""
     swizzle: int = 0
-    """In bytes."""
+    """In bytes: 32, 64 or 128. Both 0 and 16 are none."""
     fill_nan: bool = False
+    """Whether a load fills what lies outside the array with NaN, in place of zeros."""
 
 
 def run_ptx(

@@ -109,7 +109,9 @@ class Run:
 
     def __init__(self, target: Target, settings: str, stops: Stops, keeps: bool | None) -> None:
         self.target = target.name
+        """The chip's name in lower case, such as "h100"."""
         self.findings: list[Finding] = []
+        """Warnings and errors, those that ended a launch included."""
         self.launches: list[Launch] = []
         """One entry for each time that a kernel ran."""
         self._target = target

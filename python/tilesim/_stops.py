@@ -20,21 +20,31 @@ class Stop:
     """What a callback gets. It stays valid afterwards. What the chip does not have is `None`."""
 
     file: str
+    """Of the line that is about to run, or that has just written."""
     line: int
+    """Counted from 1."""
     where: str
+    """The warp or core and its place in the grid, as a finding would say it."""
     memory: "Memory" = dataclasses.field(repr=False)
+    """A copy of the on-chip memories at that moment."""
     device: int
+    """Its place in the mesh, in row-major order; 0 if there is only one."""
     block: tuple[int, int, int] | None = None
+    """A GPU block's x, y and z in the grid."""
     warp: int | None = None
+    """Counted from 0 within the block. Each four make a warpgroup."""
     core: int | None = None
+    """A TPU's core, counted from 0 within the device."""
     step: tuple[int, ...] | None = None
+    """A TPU's index along each axis of the grid."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Watch:
-    """An entry of `emulate`'s `stops`."""
+    """An entry of `emulate`'s `stops`. `at_line` and `on_write` make them."""
 
     description: str
+    """Such as "at kernel.py:12". The warning about a stop that is never reached quotes it."""
     _callback: Callable[[Stop], object] = dataclasses.field(repr=False)
     _record: Mapping[str, Any] = dataclasses.field(repr=False)
 

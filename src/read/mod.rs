@@ -22,6 +22,7 @@ const MAX_DEPTH: usize = 32;
 /// For one JSON value or TOML file, whose tree is many times larger than its text.
 const MAX_DOCUMENT_BYTES: usize = 16 << 20;
 
+/// How a [`ConfigFile`] is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     /// One object, an array of objects, or an object on each line.
@@ -33,7 +34,9 @@ pub enum Syntax {
 /// A config, and the line on which it starts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
+    /// Counted from 1.
     pub line: usize,
+    /// Well formed, but not yet checked.
     pub config: Config,
 }
 
@@ -43,7 +46,9 @@ pub struct Record {
 pub struct ReadError {
     /// The record's `id`, if that much could be read.
     pub id: Option<String>,
+    /// Counted from 1.
     pub line: usize,
+    /// What is wrong, without the line.
     pub cause: String,
 }
 

@@ -18,6 +18,7 @@ const MAX_ELEMENTS: u64 = 1 << 26;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AsyncCopyResult {
+    /// The whole array. Only a store changes it.
     pub gmem: Tensor,
     /// The buffer with its swizzle undone: the tiled and transposed slice.
     pub smem: Tensor,

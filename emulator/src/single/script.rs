@@ -17,6 +17,7 @@ use crate::{Buffers, Checks, Options, Report, Stop};
 /// A straight-line program for one cluster, with the global buffers that it works on.
 ///
 /// Shared offsets count from the start of dynamic shared memory, which is 1024-aligned.
+#[doc(hidden)]
 pub struct Script {
     program: Program,
     buffers: Vec<Vec<u8>>,

@@ -12,12 +12,15 @@ use super::{Failure, Script, Tensor};
 
 const MAX_ELEMENTS: u64 = 1 << 24;
 
+/// What [`splat_store`] wrote, and how the threads shared the work.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SplatStoreResult {
+    /// The filled array.
     pub gmem: Tensor,
     /// The elements in each of a thread's stores.
     pub vector_length: u64,
+    /// The store instructions that each of the 128 threads runs.
     pub stores_per_thread: u64,
 }
 

@@ -16,8 +16,11 @@ pub struct Tensor {
 
 /// A Rust type that is one of the element types.
 pub trait Element: Copy {
+    /// The type of a [`Tensor`] of these.
     const DTYPE: Dtype;
+    /// Its encoding, zero-extended.
     fn to_bits(self) -> u64;
+    /// Bits above the type's width are dropped.
     fn from_bits(bits: u64) -> Self;
 }
 
@@ -90,10 +93,12 @@ impl Tensor {
         Some(Tensor::from_bits(dtype, ArrayD::from_shape_vec(IxDyn(shape), bits).ok()?))
     }
 
+    /// The type that says what the [`bits`](Self::bits) mean.
     pub fn dtype(&self) -> Dtype {
         self.dtype
     }
 
+    /// In elements, outermost first. It is empty for a scalar.
     pub fn shape(&self) -> &[usize] {
         self.bits.shape()
     }
@@ -108,6 +113,7 @@ impl Tensor {
         (self.dtype == T::DTYPE).then(|| self.bits.mapv(T::from_bits))
     }
 
+    /// Each element's value, whatever the type. Only a 64-bit integer may be rounded.
     pub fn values(&self) -> ArrayD<f64> {
         self.bits.mapv(|bits| self.dtype.decode(bits))
     }

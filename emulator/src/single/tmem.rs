@@ -20,6 +20,7 @@ const OTHER_DTYPE: Dtype = Dtype::Float(Float::F32);
 pub struct TmemResult {
     /// The columns that hold the reference.
     pub columns: Range<u64>,
+    /// Those of the second reference, if there is an `other_shape`.
     pub other_columns: Option<Range<u64>>,
     /// The whole allocation, as 128 lanes by columns. Cells that no reference covers are zero.
     pub raw: Array2<u32>,

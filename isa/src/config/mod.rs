@@ -26,7 +26,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Semantics {
+    /// The kernel is written for a whole warpgroup, and Mosaic infers its layouts.
     #[default]
     Warpgroup,
+    /// The kernel is lowered for each thread, with the layouts that it declares.
     Lane,
 }

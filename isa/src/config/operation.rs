@@ -15,9 +15,12 @@ use crate::Target;
 /// An operation on a target. As a record, the operation's fields stand beside `op` and `target`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Config {
+    /// Any label. It plays no part in the check, and comes back in the verdict.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// The chip whose rules apply.
     pub target: Target,
+    /// Each operation's own type converts into this, with `into()`.
     #[serde(flatten)]
     pub operation: Operation,
 }
@@ -46,10 +49,15 @@ impl Config {
 /// Declares [`Operation`] from rows of: its variant and type, its `op`, its variant of [`Refusal`].
 macro_rules! operations {
     ($($variant:ident $name:literal $refusal:ident;)*) => {
+        /// Any of the operations that can be checked. In a record, `op` says which.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(tag = "op")]
         pub enum Operation {
-            $(#[serde(rename = $name)] $variant($variant),)*
+            $(
+                #[doc = concat!("Its `op` is `", $name, "`.")]
+                #[serde(rename = $name)]
+                $variant($variant),
+            )*
         }
 
         $(impl From<$variant> for Operation {
@@ -104,16 +112,22 @@ operations! {
 /// The rule that an [`Operation`] breaks. It displays as JAX's message; [`Rule`] has the rest.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
+    /// Of an `async_copy`.
     #[error(transparent)]
     AsyncCopy(#[from] AsyncCopyError),
+    /// Of a `block_spec`.
     #[error(transparent)]
     BlockSpec(#[from] BlockSpecError),
+    /// Of a `wgmma` or a `tcgen05_mma`.
     #[error(transparent)]
     Mma(#[from] MmaError),
+    /// Of a `splat_store`.
     #[error(transparent)]
     SplatStore(#[from] SplatStoreError),
+    /// Of a `tmem_ref`.
     #[error(transparent)]
     TmemRef(#[from] TmemRefError),
+    /// Of a `tpu_pipeline`.
     #[error(transparent)]
     TpuPipeline(#[from] TpuPipelineError),
 }

@@ -10,13 +10,21 @@ use crate::Target;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Class {
+    /// The class of most rules, and of most that JAX lacks.
     ValueError,
+    /// JAX has no lowering for the case, though the chip may be able to run it.
     NotImplementedError,
+    /// For plain loads and stores of tensor memory.
     RuntimeError,
+    /// For a `wgmma` that sums integers in a float accumulator.
     TypeError,
+    /// An `assert` inside JAX fails. The message is then tilesim's own.
     AssertionError,
+    /// The verifier of Mosaic GPU's MLIR dialect refuses the operation.
     VerificationError,
+    /// The TPU compiler runs out of VMEM.
     JaxRuntimeError,
+    /// Pallas's lowering for TPUs fails.
     LoweringException,
 }
 
@@ -28,6 +36,7 @@ impl fmt::Display for Class {
 
 /// A broken rule. Its `Display` is JAX's message, which is not formatted until it is asked for.
 pub trait Rule: std::error::Error {
+    /// The exception that JAX raises for it.
     fn class(&self) -> Class;
 
     /// A stable name in kebab case, such as `swizzle-width`.
@@ -39,6 +48,7 @@ pub trait Rule: std::error::Error {
 
 /// An operation that can be checked.
 pub trait Check: Clone {
+    /// The rules that this operation can break.
     type Error: Rule;
 
     /// The first rule that the operation breaks. This never panics, whatever the values.

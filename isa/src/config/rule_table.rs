@@ -13,8 +13,20 @@ macro_rules! rule_table {
         #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
         #[non_exhaustive]
         pub enum $error {
-            $(#[error(transparent)] $wrapper(#[from] $inner),)?
-            $(#[error($message)] $variant $({ $($field: $ty),* })?,)*
+            $(
+                #[doc = concat!("One of the rules of [`", stringify!($inner), "`].")]
+                #[error(transparent)]
+                $wrapper(#[from] $inner),
+            )?
+            $(
+                #[doc = concat!("The rule `", $name, "`, which raises `", stringify!($class), "`:")]
+                #[doc = concat!("```text\n", $message, "\n```")]
+                #[error($message)]
+                $variant $({$(
+                    #[expect(missing_docs, reason = "the message explains the fields")]
+                    $field: $ty
+                ),*})?,
+            )*
         }
 
         impl $crate::config::Rule for $error {

@@ -7,36 +7,49 @@ use super::{Check, Class, Rule};
 use crate::number::Dtype;
 use crate::target::{Chip, Target};
 
+/// A warpgroup's store of one value to every element of an array in global memory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SplatStore {
+    /// Of the array. It must have one element, or a multiple of 128.
     pub shape: Vec<u64>,
+    /// A number type whose width is a power of 2.
     pub dtype: Dtype,
 }
 
+/// A rule that a splat store breaks.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SplatStoreError {
+    /// The target, named here, is not a GPU.
     #[error("Splat stores need a GPU, but the target is {0}")]
     Target(&'static str),
+    /// The array is empty, or too large to address.
     #[error("`shape` must have sizes of at least 1, and make an array of less than 2^61 bytes")]
     Shape,
+    /// The type is `bool`, or its width is not a power of 2.
     #[error("Splat stores need a number type whose width is a power of 2, but got {0}")]
     Dtype(Dtype),
+    /// The elements do not divide among 128 threads.
     #[error(
         "Arrays with the splat layout can only be stored when they have a single element or a multiple of 128 elements"
     )]
     Elements,
+    /// The array does not divide into one store of `vector` elements for each thread.
     #[error("(WGStridedFragLayout(shape={}, vec_size={vector}), 128)", Tuple(shape))]
+    #[expect(missing_docs, reason = "the message explains the fields")]
     Vectors { shape: Vec<u64>, vector: u64 },
+    /// Each thread would store less than a byte.
     #[error("Vector length should be a multiple of byte size")]
     PartialByte,
 }
 
 impl SplatStore {
     /// The threads of a warpgroup.
+    #[doc(hidden)]
     pub const THREADS: u64 = 128;
 
+    /// Checks nothing; [`Check::check`] does.
     pub fn new(shape: &[u64], dtype: Dtype) -> SplatStore {
         SplatStore { shape: shape.to_vec(), dtype }
     }

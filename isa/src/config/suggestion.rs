@@ -38,7 +38,9 @@ pub(super) fn search<C: Check + PartialEq>(operation: &C, target: Target) -> Opt
 pub struct Change {
     /// Such as `swizzle` or `inputs[0].block_shape`.
     pub field: String,
+    /// Its value in the refused config; null if it was not set.
     pub from: Value,
+    /// Its value in the suggestion; null if it is to be unset.
     pub to: Value,
 }
 

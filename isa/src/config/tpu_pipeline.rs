@@ -15,8 +15,11 @@ use crate::tpu::vmem;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TpuPipeline {
+    /// Messages call them `args[0]`, `args[1]` and so on.
     pub inputs: Vec<Operand>,
+    /// Messages call them `outputs[0]`, `outputs[1]` and so on.
     pub outputs: Vec<Operand>,
+    /// Buffers that last from step to step. By default there are none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scratch: Vec<Scratch>,
     /// `None` is the target's default.
@@ -28,11 +31,13 @@ pub struct TpuPipeline {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Operand {
+    /// In elements. It need not be a multiple of the block.
     pub array_shape: Vec<u64>,
     /// A dimension that is `None` is squeezed, and counts as 1.
     pub block_shape: Vec<Option<u64>>,
+    /// Of both the array and the block.
     pub dtype: Dtype,
-    /// The argument of `pl.Buffered`.
+    /// The argument of `pl.Buffered`: 1 or, by default, 2.
     #[serde(default = "double")]
     pub buffer_count: u64,
 }
@@ -41,7 +46,9 @@ pub struct Operand {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Scratch {
+    /// The whole buffer's, in elements and before padding.
     pub block_shape: Vec<u64>,
+    /// Its width also decides the padding.
     pub dtype: Dtype,
 }
 
@@ -53,34 +60,45 @@ fn double() -> u64 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bytes(pub u64);
 
+/// A rule that a block pipeline breaks.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TpuPipelineError {
+    /// The target, named here, is a GPU.
     #[error("A block pipeline needs a TPU, and {0} is a GPU.")]
     NotATpu(&'static str),
+    /// An operand breaks a rule of block specs.
     #[error(transparent)]
     Block(#[from] BlockSpecError),
+    /// The scratch buffer at this index is empty, or too large to address.
     #[error("Every size of scratch[{0}] must be at least 1, with fewer than 2**64 bits in all.")]
     ScratchSize(usize),
+    /// A window that is not its whole array has neither one buffer nor two.
     #[error("Only single (1) and double (2) buffering are supported. Got {count}.")]
+    #[expect(missing_docs, reason = "the message explains the fields")]
     BufferCount { origin: Origin, count: u64 },
+    /// One window's buffers alone take more bytes than a core has VMEM.
     #[error(
         "RESOURCE_EXHAUSTED: Allocation (size={size}) would exceed memory (size={capacity}) for \
          the window of {origin}."
     )]
+    #[expect(missing_docs, reason = "the message explains the fields")]
     WindowTooLarge { origin: Origin, size: u64, capacity: u64 },
+    /// Windows and scratch together exceed a core's VMEM, so no limit would do.
     #[error(
         "RESOURCE_EXHAUSTED: XLA:TPU compile permanent error. Ran out of memory in memory space \
          vmem. Used {used} of {capacity} vmem. Exceeded vmem capacity by {}.",
         Bytes(.used.0 - .capacity.0)
     )]
+    #[expect(missing_docs, reason = "the message explains the fields")]
     OverCapacity { used: Bytes, capacity: Bytes },
-    /// `size` is the scratch alone, if that is already over the limit.
+    /// They exceed `vmem_limit_bytes`. `size` is the scratch alone, if that is already over it.
     #[error(
         "RESOURCE_EXHAUSTED: E1001: CompileTimeScopedVmemOom:\nRan out of memory in memory space \
          vmem while allocating on stack for the kernel. Scoped allocation with size {size} and \
          limit {limit} exceeded scoped vmem limit by {}.",
         Bytes(.size.0 - .limit.0)
     )]
+    #[expect(missing_docs, reason = "the message explains the fields")]
     OverLimit { size: Bytes, limit: Bytes },
 }
 
@@ -130,6 +148,7 @@ impl Scratch {
 }
 
 impl TpuPipeline {
+    /// With no scratch, and the target's default limit.
     pub fn new(inputs: Vec<Operand>, outputs: Vec<Operand>) -> Self {
         TpuPipeline { inputs, outputs, scratch: Vec::new(), vmem_limit_bytes: None }
     }

@@ -9,6 +9,7 @@ use crate::number::Dtype;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ElementLayout {
+    /// In elements, as the kernel indexes it.
     pub shape: Vec<u64>,
     /// From one element to the next. In tensor memory, that may be more than its type has.
     pub element_bits: u32,
@@ -22,6 +23,7 @@ pub struct ElementLayout {
 }
 
 impl ElementLayout {
+    #[doc(hidden)]
     pub fn dense(dtype: Dtype, shape: Vec<u64>) -> ElementLayout {
         let (element_bits, swizzle) = (dtype.bits(), Swizzle::None.span().into());
         ElementLayout { shape, element_bits, tile: Vec::new(), swizzle, dtype: Some(dtype) }
@@ -32,6 +34,7 @@ impl ElementLayout {
     }
 
     /// Whether the tiles are whole, and the elements fit into `bytes`.
+    #[doc(hidden)]
     pub fn fits(&self, bytes: u64) -> bool {
         let bits = self.shape.iter().try_fold(self.element_bits.into(), |bits: u64, &size| {
             bits.checked_mul(size).filter(|&bits| bits > 0)
@@ -45,6 +48,7 @@ impl ElementLayout {
     }
 
     /// The first bit of an element, in a layout that [`fits`](Self::fits) some buffer.
+    #[doc(hidden)]
     pub fn bit_of(&self, index: &[u64]) -> Option<u64> {
         if index.len() != self.shape.len() || index.iter().zip(&self.shape).any(|(i, n)| i >= n) {
             return None;
@@ -62,6 +66,7 @@ impl ElementLayout {
     }
 
     /// The first element that has bits in the byte, unless there is none or the layout is unsound.
+    #[doc(hidden)]
     pub fn index_at(&self, byte: u64) -> Option<Vec<i64>> {
         let byte = Swizzle::from_span(self.swizzle)?.apply(u32::try_from(byte).ok()?, 0);
         let mut rest = (8 * u64::from(byte)).checked_div(self.element_bits.into())?;

@@ -7,6 +7,7 @@ pub mod alu;
 pub mod barrier;
 pub mod descriptor;
 mod device;
+#[warn(missing_docs)]
 mod element_layout;
 mod instruction;
 pub mod mbarrier;

@@ -7,6 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Float;
 
+/// The type of an array's elements. It displays as JAX's name, such as `bfloat16`, and parses from
+/// that or a short one, such as `bf16`, in any letter case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Dtype {
     /// One byte per element in host memory.
@@ -15,6 +17,7 @@ pub enum Dtype {
     Int(u8),
     /// An unsigned integer of this many bits.
     Uint(u8),
+    /// A float of this format.
     Float(Float),
 }
 
@@ -75,6 +78,7 @@ impl Dtype {
     }
 }
 
+/// A name that is no [`Dtype`]'s. Its message suggests a near one, if there is any.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unknown element type {0:?}{guess}", guess = guess(.0))]
 pub struct UnknownDtype(String);

@@ -2,11 +2,16 @@
 
 use super::low_mask;
 
+/// A binary floating-point format. `E4m3` has 4 bits of exponent and 3 of fraction, and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Float {
+    /// `float64`
     F64,
+    /// `float32`
     F32,
+    /// `float16`
     F16,
+    /// `bfloat16`
     Bf16,
     /// `float8_e4m3fn`
     E4m3,
@@ -28,6 +33,7 @@ pub enum Float {
     E2m1,
 }
 
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rounding {
     NearestEven,
@@ -38,6 +44,7 @@ pub enum Rounding {
 }
 
 /// What becomes of a value beyond the largest finite one.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Overflow {
     /// Infinity; in a format without one NaN, and without that the largest value.
@@ -48,6 +55,7 @@ pub enum Overflow {
 
 impl Float {
     /// The widths of the exponent and fraction fields.
+    #[doc(hidden)]
     #[inline(always)]
     pub const fn fields(self) -> (u32, u32) {
         match self {
@@ -64,12 +72,14 @@ impl Float {
         }
     }
 
+    /// The width of a value, with its sign: from 4 to 64.
     #[inline(always)]
     pub const fn bits(self) -> u32 {
         let (exponent, fraction) = self.fields();
         exponent + fraction + !matches!(self, Float::E8m0) as u32
     }
 
+    #[doc(hidden)]
     #[inline(always)]
     pub const fn bias(self) -> i32 {
         match self {
@@ -78,12 +88,14 @@ impl Float {
         }
     }
 
+    #[doc(hidden)]
     #[inline(always)]
     pub const fn has_negative_zero(self) -> bool {
         !matches!(self, Float::E4m3Fnuz | Float::E4m3B11Fnuz | Float::E5m2Fnuz)
     }
 
     /// Zero for the unsigned format.
+    #[doc(hidden)]
     #[inline(always)]
     pub const fn sign_bit(self) -> u64 {
         if matches!(self, Float::E8m0) { 0 } else { 1 << (self.bits() - 1) }
@@ -95,6 +107,7 @@ impl Float {
         low_mask(self.fields().0 + self.fields().1)
     }
 
+    #[doc(hidden)]
     #[inline(always)]
     pub const fn infinity(self) -> Option<u64> {
         match self {
@@ -106,6 +119,7 @@ impl Float {
     }
 
     /// The NaN that NVIDIA's chips produce: positive, with every other bit set.
+    #[doc(hidden)]
     #[inline(always)]
     pub const fn nan(self) -> Option<u64> {
         match self {
@@ -115,6 +129,7 @@ impl Float {
         }
     }
 
+    #[doc(hidden)]
     #[inline(always)]
     pub const fn max_finite(self) -> u64 {
         match (self.infinity(), self.nan()) {
@@ -160,6 +175,7 @@ impl Float {
     }
 
     /// Rounds `value` once. A NaN becomes [`Float::nan`], or the largest value if there is none.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn round(self, value: f64, rounding: Rounding, overflow: Overflow) -> u64 {
         if value.is_nan() {

@@ -16,11 +16,15 @@ class FuzzCase:
     """One config under one schedule, and how it ended."""
 
     config: Mapping[str, Any]
+    """The value drawn for each field of the space, as `build` got it."""
     seed: int
+    """That of its schedule, as `emulate` takes it."""
     outcome: Outcome
+    """Only "finding", "wrong" and "crashed" count as failures."""
     cause: str
     """The same for cases that ended for the same reason. If it passed, its first warning or ""."""
     detail: str = dataclasses.field(repr=False)
+    """The finding's report, the traceback, or how the result differs. It may be empty."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +32,9 @@ class FuzzFailure:
     """The cases that failed for one cause."""
 
     smallest: FuzzCase
+    """Where shrinking ended. It need not be one of the cases that were drawn."""
     count: int
+    """How many of the drawn cases failed for this cause."""
     replay: str | None
     """A shell command that runs `smallest` alone, if it could be saved."""
 
@@ -46,12 +52,15 @@ class FuzzReport:
     """The result of `tilesim.fuzz`. `str()` gives the whole report."""
 
     seed: int
+    """That of the whole run. The same one draws the same cases."""
     cases: tuple[FuzzCase, ...] = dataclasses.field(repr=False)
     """Those that were drawn, in order. Shrinking tries others."""
     failures: tuple[FuzzFailure, ...]
+    """One for each cause; empty if no case failed."""
 
     @property
     def counts(self) -> Mapping[Outcome, int]:
+        """How many of `cases` had each outcome, with 0 for those that none had."""
         counts = collections.Counter(case.outcome for case in self.cases)
         return {outcome: counts[outcome] for outcome in get_args(Outcome)}
 

@@ -35,6 +35,7 @@ pub struct MmaInputs {
 }
 
 impl MmaInputs {
+    /// For the product alone: no accumulator, scales or metadata.
     pub fn new(lhs: impl Into<Tensor>, rhs: impl Into<Tensor>) -> MmaInputs {
         MmaInputs { lhs: lhs.into(), rhs: rhs.into(), acc: None, scales: None, metadata: None }
     }

@@ -15,11 +15,13 @@ use crate::single::{Failure, Tensor};
 /// The grid of a `tpu_pipeline` config.
 const STEPS: u64 = 8;
 
+/// What [`block_spec`] saw on its walk over the grid.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BlockSpecResult {
     /// What the body sees at each step: the grid's axes, then the block's that are not squeezed.
     pub blocks: Tensor,
+    /// Each fetch and body, in the order in which they start.
     pub schedule: Vec<Event>,
     /// Zero if the block is in another memory.
     pub vmem_bytes: u64,
@@ -147,6 +149,7 @@ pub fn schedule(
     Ok(session::run(&pipeline, target, |_| {})?.schedule)
 }
 
+/// The grid and the index maps for a [`schedule`].
 #[derive(Clone, Copy)]
 pub enum Walk {
     /// As [`block_spec`] walks its one window.

@@ -71,15 +71,21 @@ pub struct Window<'a> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Blocks {
+    /// The index along each axis of the grid.
     pub step: Vec<i64>,
+    /// The current block of each input, without its squeezed dimensions.
     pub inputs: Vec<Tensor>,
+    /// The current block of each output. Each must keep its type and shape.
     pub outputs: Vec<Tensor>,
+    /// As the previous step left them. Each must keep its type and shape.
     pub scratch: Vec<Tensor>,
 }
 
+/// What a block pipeline computed, and how it moved its blocks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PipelineResult {
+    /// The whole arrays. Blocks that no step visited have all bits set.
     pub outputs: Vec<Tensor>,
     /// In the order in which the events start.
     pub schedule: Vec<Event>,
@@ -87,13 +93,33 @@ pub struct PipelineResult {
     pub vmem_bytes: u64,
 }
 
-/// A line of the schedule. `block` is an index map's result, and `buffer` is 0 or 1.
+/// A line of the schedule. It displays as `fetch input0[0, 1] into buffer 1`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
-    Fetch { input: usize, block: Vec<i64>, buffer: usize },
-    Body { step: Vec<i64> },
-    WriteBack { output: usize, block: Vec<i64>, buffer: usize },
+    /// A copy of a block from HBM into a window.
+    Fetch {
+        /// Counted from 0, in the order in which the inputs were added.
+        input: usize,
+        /// What the index map returned. It counts blocks, not elements.
+        block: Vec<i64>,
+        /// Which of the window's buffers: 0 or 1.
+        buffer: usize,
+    },
+    /// One call of the body.
+    Body {
+        /// The index along each axis of the grid.
+        step: Vec<i64>,
+    },
+    /// A copy of a block from a window back to HBM.
+    WriteBack {
+        /// Counted from 0, in the order in which the outputs were added.
+        output: usize,
+        /// What the index map returned. It counts blocks, not elements.
+        block: Vec<i64>,
+        /// Which of the window's buffers: 0 or 1.
+        buffer: usize,
+    },
 }
 
 impl<'a> Window<'a> {
@@ -139,6 +165,7 @@ impl<'a> BlockPipeline<'a> {
         }
     }
 
+    /// Adds the next of [`Blocks::inputs`]. A block is fetched only when its index changes.
     pub fn input(mut self, array: &'a Tensor, window: Window<'a>) -> Self {
         let shape = array.shape().iter().map(|&size| size as u64).collect();
         let (operand, index_map) = window.onto(array.dtype(), shape);
@@ -148,6 +175,7 @@ impl<'a> BlockPipeline<'a> {
         self
     }
 
+    /// Adds the next of [`Blocks::outputs`]. A block is written back when left, and never fetched.
     pub fn output(mut self, dtype: Dtype, shape: &[u64], window: Window<'a>) -> Self {
         let (operand, index_map) = window.onto(dtype, shape.into());
         self.index_maps.push(index_map);
@@ -155,6 +183,7 @@ impl<'a> BlockPipeline<'a> {
         self
     }
 
+    /// Adds the next of [`Blocks::scratch`]: a buffer in VMEM that lasts from step to step.
     pub fn scratch(mut self, dtype: Dtype, shape: &[u64]) -> Self {
         self.config.scratch.push(Scratch { block_shape: shape.into(), dtype });
         self

@@ -18,7 +18,9 @@ use crate::number::Dtype;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AsyncCopy {
+    /// Of the whole array, in elements and outermost first.
     pub gmem_shape: Vec<u64>,
+    /// A number type whose width is a power of 2.
     pub dtype: Dtype,
     /// `None` indexes a dimension, which then is not in shared memory.
     pub slice_shape: Vec<Option<u64>>,
@@ -37,11 +39,13 @@ pub struct AsyncCopy {
     /// The tiled and transposed slice by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub smem_shape: Option<Vec<u64>>,
+    /// By default, a load.
     #[serde(default)]
     pub direction: Direction,
     /// The blocks of the cluster. Each loads a part of the slice, for all of them.
     #[serde(default = "one_block")]
     pub collective_size: u64,
+    /// Only for a store. Without it, the store overwrites.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reduction_op: Option<ReductionOp>,
 }
@@ -50,11 +54,14 @@ fn one_block() -> u64 {
     1
 }
 
+/// Which way an [`AsyncCopy`] goes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Direction {
+    /// A load. What lies outside the array reads as zeros.
     #[default]
     GmemToSmem,
+    /// A store. What lies outside the array is skipped.
     SmemToGmem,
 }
 
@@ -62,17 +69,29 @@ pub enum Direction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ReductionOp {
+    /// The sum, of `float32`, `float16`, `bfloat16`, or integers of 32 or 64 bits.
     Add,
+    /// The smaller `float16` or `bfloat16`.
     Min,
+    /// The larger `float16` or `bfloat16`.
     Max,
+    /// The smaller integer of 32 or 64 bits, read as unsigned whatever its type.
     Umin,
+    /// The larger integer of 32 or 64 bits, read as unsigned whatever its type.
     Umax,
+    /// The smaller integer of 32 or 64 bits, read as signed whatever its type.
     Smin,
+    /// The larger integer of 32 or 64 bits, read as signed whatever its type.
     Smax,
+    /// `if old >= new { 0 } else { old + 1 }`, on 32 bits without a sign.
     Inc,
+    /// `if old == 0 || old > new { new } else { old - 1 }`, on 32 bits without a sign.
     Dec,
+    /// Bitwise, on integers of 32 or 64 bits.
     And,
+    /// Bitwise, on integers of 32 or 64 bits.
     Or,
+    /// Bitwise, on integers of 32 or 64 bits.
     Xor,
 }
 

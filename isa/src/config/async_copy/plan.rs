@@ -24,6 +24,7 @@ struct Dimension {
 }
 
 /// The TMA instructions that a legal copy becomes: one in each block.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub chip: &'static Gpu,
@@ -72,6 +73,7 @@ impl Plan {
 
 impl AsyncCopy {
     /// Checks the copy, and says how it is made.
+    #[doc(hidden)]
     pub fn plan(&self, target: Target) -> Result<Plan, Error> {
         let Chip::Gpu(chip) = target.chip else { return Err(Error::Target(target.name)) };
         self.check_form()?;

@@ -13,43 +13,57 @@ use crate::number::Dtype;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
+    /// Counted from 0. It displays as `args[0]`.
     Input(usize),
+    /// Counted from 0. It displays as `outputs[0]`.
     Output(usize),
 }
 
 /// The block spec that a refusal is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Subject {
+    /// For a lone block spec, input 0.
     pub origin: Origin,
+    /// In elements.
     pub array_shape: Vec<u64>,
+    /// A dimension that is `None` is squeezed.
     pub block_shape: Vec<Option<u64>>,
 }
 
+/// A rule that a block spec breaks.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BlockSpecError {
+    /// The target, named here, is a GPU.
     #[error("Block specs are checked for TPUs only, and {0} is a GPU.")]
     NotATpu(&'static str),
+    /// The block and the array have different numbers of dimensions.
     #[error(
         "Block shape for {} (= {}) must have the same number of dimensions as the array shape {}.",
         .0.origin, .0.block(), .0.array()
     )]
     RankMismatch(Subject),
+    /// The block or the array is empty, or too large to address.
     #[error("Every size must be at least 1, and a shape must hold fewer than 2**64 bits. {0}")]
     Size(Subject),
+    /// The block is a scalar, and not in SMEM.
     #[error("The Pallas TPU lowering currently supports only blocks of rank >= 1. {0}")]
     RankZero(Subject),
+    /// An operand that stays in HBM has a partial block, or an index map other than zeros.
     #[error(
         "The Pallas TPU lowering currently supports in memory space ANY only blocks having the \
          same block shape as the array shape and a trivial index_map (returning all 0s).{0}"
     )]
     WindowInHbm(Subject),
+    /// The block's last two sizes are neither multiples of 8 and 128, nor the array's own.
     #[error(
         "The Pallas TPU lowering currently requires that the last two dimensions of your block \
          shape are divisible by 8 and 128 respectively, or be equal to the respective dimensions \
          of the overall array. {}{subject}",
         if *.dynamic_shapes { DYNAMIC_SHAPES } else { "" }
     )]
+    #[expect(missing_docs, reason = "the message explains the fields")]
     LastTwoDimensions { subject: Subject, dynamic_shapes: bool },
+    /// A block of rank 1 is not the array, whole tiles, or whole rows that divide a tile.
     #[error(
         "The Pallas TPU lowering currently requires that rank 1 block shapes, either 1) the first \
          (and only) dimension of the block shape is equal to the first (and only) dimension of the \
@@ -58,6 +72,7 @@ pub enum BlockSpecError {
          least the tiling size ({} = 128 * (32 // {})) of the array shape. {subject}",
         vector_tile(*.dtype), .dtype.bits()
     )]
+    #[expect(missing_docs, reason = "the message explains the fields")]
     RankOne { subject: Subject, dtype: Dtype },
 }
 
@@ -66,6 +81,7 @@ const DYNAMIC_SHAPES: &str = " In dynamic shape export - your kernel symbolic ar
     divisible by 8 and 128 respectively. Ex: (mod(floordiv(m_dim, grid_size), 8) == 0))";
 
 impl BlockSpecError {
+    /// The block spec at fault; `None` if the target is.
     pub fn subject(&self) -> Option<&Subject> {
         match self {
             Self::NotATpu(_) => None,

@@ -16,13 +16,17 @@ use crate::tpu::{LANES, SUBLANES, vmem};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BlockSpec {
+    /// In elements. It need not be a multiple of the block.
     pub array_shape: Vec<u64>,
+    /// Its width decides how small a block of rank 1 can be.
     pub dtype: Dtype,
     /// `None` is the whole array. A dimension that is `None` is squeezed, and counts as 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub block_shape: Option<Vec<Option<u64>>>,
+    /// `None` is VMEM.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_space: Option<MemorySpace>,
+    /// Outside VMEM, it matters whether this is [`IndexMap::Zeros`].
     #[serde(default)]
     pub index_map: IndexMap,
     /// Whether the call is exported with symbolic dimensions, about which JAX then adds a sentence.
@@ -30,15 +34,21 @@ pub struct BlockSpec {
     pub dynamic_shapes: bool,
 }
 
+/// Where the kernel sees its block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MemorySpace {
+    /// Vector memory.
     Vmem,
+    /// Scalar memory. The whole array under [`IndexMap::Zeros`] may have any shape there.
     Smem,
+    /// The array stays in main memory. The block must be all of it, under [`IndexMap::Zeros`].
     Hbm,
+    /// `pl.ANY`, which has the rules of `Hbm`.
     Any,
 }
 
+/// The function from a grid step to a block's index.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum IndexMap {

@@ -5,41 +5,42 @@ use std::fmt;
 use crate::config::spelling::Mlir;
 use crate::number::{Dtype, Float};
 
+/// An element type in a message. It displays as MLIR's name, such as `i8` for `uint8`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Element(Dtype);
 
 impl Element {
-    pub const F32: Element = Element(Dtype::Float(Float::F32));
-    pub const F16: Element = Element(Dtype::Float(Float::F16));
-    pub const BF16: Element = Element(Dtype::Float(Float::Bf16));
-    pub const E4M3: Element = Element(Dtype::Float(Float::E4m3));
-    pub const E5M2: Element = Element(Dtype::Float(Float::E5m2));
-    pub const E8M0: Element = Element(Dtype::Float(Float::E8m0));
-    pub const F4: Element = Element(Dtype::Float(Float::E2m1));
-    pub const I8: Element = Element(Dtype::Int(8));
-    pub const I32: Element = Element(Dtype::Int(32));
+    pub(super) const F32: Element = Element(Dtype::Float(Float::F32));
+    pub(super) const F16: Element = Element(Dtype::Float(Float::F16));
+    pub(super) const BF16: Element = Element(Dtype::Float(Float::Bf16));
+    pub(super) const E4M3: Element = Element(Dtype::Float(Float::E4m3));
+    pub(super) const E5M2: Element = Element(Dtype::Float(Float::E5m2));
+    pub(super) const E8M0: Element = Element(Dtype::Float(Float::E8m0));
+    pub(super) const F4: Element = Element(Dtype::Float(Float::E2m1));
+    pub(super) const I8: Element = Element(Dtype::Int(8));
+    pub(super) const I32: Element = Element(Dtype::Int(32));
 
-    pub fn of(dtype: Dtype) -> Element {
+    pub(super) fn of(dtype: Dtype) -> Element {
         match dtype {
             Dtype::Uint(bits) => Element(Dtype::Int(bits)),
             _ => Element(dtype),
         }
     }
 
-    pub fn is_f8(self) -> bool {
+    pub(super) fn is_f8(self) -> bool {
         matches!(self, Element::E4M3 | Element::E5M2)
     }
 
-    pub fn multiplies_with(self, other: Element) -> bool {
+    pub(super) fn multiplies_with(self, other: Element) -> bool {
         self == other || (self.is_f8() && other.is_f8())
     }
 
-    pub fn is_accumulator(self) -> bool {
+    pub(super) fn is_accumulator(self) -> bool {
         matches!(self, Element::F32 | Element::F16 | Element::I32)
     }
 
     /// What products of this type can be summed in, if both tensor cores multiply it.
-    pub fn accumulators(self) -> Option<Accumulators> {
+    pub(super) fn accumulators(self) -> Option<Accumulators> {
         match self {
             Element::F32 | Element::BF16 => Some(Accumulators::F32),
             Element::F16 | Element::E4M3 | Element::E5M2 => Some(Accumulators::F32OrF16),
@@ -66,15 +67,19 @@ impl fmt::Display for Elements {
     }
 }
 
+/// The types in which products can be summed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Accumulators {
+    /// For `float32` and `bfloat16`.
     F32,
+    /// For `float16` and fp8.
     F32OrF16,
+    /// For 8-bit integers.
     S32,
 }
 
 impl Accumulators {
-    pub fn contains(self, acc: Element) -> bool {
+    pub(super) fn contains(self, acc: Element) -> bool {
         match self {
             Accumulators::F32 => acc == Element::F32,
             Accumulators::F32OrF16 => acc == Element::F32 || acc == Element::F16,

@@ -16,6 +16,7 @@ pub(super) const SWIZZLES: [u32; 3] = [128, 64, 32];
 pub struct Swizzles {
     /// `None` if the lhs is not in shared memory.
     pub lhs: Option<u32>,
+    /// Always there, since the rhs is in shared memory.
     pub rhs: u32,
 }
 

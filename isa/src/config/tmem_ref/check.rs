@@ -8,10 +8,12 @@ use crate::number::{Dtype, Float};
 use crate::target::Chip;
 
 impl TmemRef {
+    /// Where its elements lie. This checks only its own declaration, not the view or the access.
     pub fn layout(&self) -> Result<TmemLayout, E> {
         TmemLayout::infer(&self.shape, self.dtype, self.packed, self.collective)
     }
 
+    /// Likewise for the second allocation, if there is an `other_shape`.
     pub fn other_layout(&self) -> Result<Option<TmemLayout>, E> {
         let infer =
             |shape| TmemLayout::infer(shape, Dtype::Float(Float::F32), None, self.other_collective);

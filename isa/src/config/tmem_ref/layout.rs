@@ -40,7 +40,9 @@ pub struct TmemLayout {
 /// The place of an element, relative to its reference's first column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cell {
+    /// From 0 to 127.
     pub lane: u64,
+    /// Counts 32-bit cells.
     pub column: u64,
     /// Its place among the elements that share the cell, counted from the low bits.
     pub slot: u64,
@@ -95,11 +97,13 @@ impl TmemLayout {
     }
 
     /// How far on the next reference starts.
+    #[doc(hidden)]
     pub fn aligned_columns(self) -> u64 {
         self.columns().next_multiple_of(4)
     }
 
     /// What the reference adds to the kernel's allocation.
+    #[doc(hidden)]
     pub fn allocated_columns(self) -> u64 {
         self.columns().next_multiple_of(ALLOCATION_STEP)
     }

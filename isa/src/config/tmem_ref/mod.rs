@@ -17,7 +17,9 @@ use crate::number::Dtype;
 /// Scratch `plgpu.TMEM(shape, dtype, packed=..., collective=...)` of a `plgpu.kernel`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TmemRef {
+    /// 64 or 128 rows, by columns. Leading dimensions make a batch.
     pub shape: Vec<u64>,
+    /// Its width must divide 32 bits.
     pub dtype: Dtype,
     /// Whether narrow elements share a 32-bit cell. Types narrower than 32 bits must say.
     #[serde(default)]
@@ -28,6 +30,7 @@ pub struct TmemRef {
     /// A second allocation, of `float32`.
     #[serde(default)]
     pub other_shape: Option<Vec<u64>>,
+    /// As `collective`, for the second allocation.
     #[serde(default)]
     pub other_collective: bool,
     /// Both are members of one `plgpu.RefUnion`, so they start at the same column.
@@ -39,14 +42,18 @@ pub struct TmemRef {
     /// Or first take `ref.at[:, pl.ds(start, size)]`.
     #[serde(default)]
     pub column_slice: Option<[u64; 2]>,
+    /// Taken after any slice.
     #[serde(default)]
     pub view: Option<View>,
+    /// Made last. With `None`, only the declaration and the view are checked.
     #[serde(default)]
     pub access: Option<Access>,
+    /// The rules about a loaded value's register layout apply only under lane semantics.
     #[serde(default)]
     pub lowering_semantics: Semantics,
 }
 
+/// Another arrangement of a reference's elements. JAX can load none of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum View {
@@ -58,6 +65,7 @@ pub enum View {
     Reshape,
 }
 
+/// What the kernel does with the reference. Only `AsyncLoad` is legal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Access {
