@@ -30,6 +30,8 @@
 //!
 //! For one copy, MMA or block pipeline, [`config`] says whether it is legal and [`single`] runs it.
 
+#![warn(missing_docs)]
+
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
@@ -107,3 +109,7 @@ pub mod single {
         tpu_pipeline, tpu_pipeline_inputs, wgmma, wgmma_inputs,
     };
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/block-pipeline.md")]
+struct BlockPipelinePage;

@@ -149,3 +149,13 @@ fn an_unwritten_value_spoils_what_is_computed_from_it() {
         format!("{one_lane} shl.b32 %r1, %r1, 8; brev.b32 %r1, %r1; bfe.u32 %r0, %r1, 24, 8");
     assert_eq!(ptx(&masked).strict().run().unwrap(), [0; 32]);
 }
+
+#[test]
+fn fns_counts_set_bits_in_both_directions() {
+    let fns = "fns.b32 %r0, %r1, %r2, %r3";
+    for (base, offset, position) in
+        [(2, 1, 3), (2, -1, 1), (3, -1, 3), (3, 0, 3), (2, 0, -1), (3, 15, 31), (3, 16, -1)]
+    {
+        assert_gives(fns, &[0xaaaa_aaaa, base, offset as u32], position as u32);
+    }
+}

@@ -51,6 +51,7 @@ impl Lowering<'_, '_> {
             ("popc", _) => (IntOp::PopCount, 1),
             ("clz", _) => (IntOp::LeadingZeros, 1),
             ("brev", _) => (IntOp::ReverseBits, 1),
+            ("fns", _) if bits == 32 => (IntOp::FindNthSet, 3),
             ("cnot", [value]) => {
                 let value = self.read(value, bits)?;
                 return Ok(self.builder.compare_with(Comparison::Equal, value, 0));

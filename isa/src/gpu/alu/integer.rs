@@ -30,6 +30,8 @@ pub enum IntOp {
     PopCount,
     LeadingZeros,
     ReverseBits,
+    /// `fns`: the position of the `c`-th set bit of `a`, counting from bit `b` up or down.
+    FindNthSet,
     /// `lop3`, with its truth table.
     Lop3(u8),
     /// `prmt` in its default mode: `c` selects four bytes of `a` and `b`.
@@ -80,6 +82,7 @@ impl IntOp {
             IntOp::PopCount => a.count_ones().into(),
             IntOp::LeadingZeros => (a.leading_zeros() - (64 - bits)).into(),
             IntOp::ReverseBits => a.reverse_bits() >> (64 - bits),
+            IntOp::FindNthSet => find_nth_set(a, b, c as i32).unwrap_or(u64::MAX),
             IntOp::Lop3(table) => lop3(table, a, b, c),
             IntOp::Permute => permute((b << 32) | a, c),
             IntOp::Increment => {
@@ -105,6 +108,17 @@ impl IntOp {
                 }
             }
         }
+    }
+}
+
+/// 9.7.1.17, which leaves a `base` over 31 undefined.
+fn find_nth_set(mask: u64, base: u64, offset: i32) -> Option<u64> {
+    let (base, skipped) = (base.min(32), offset.unsigned_abs().saturating_sub(1) as usize);
+    let is_set = |bit: &u64| mask >> bit & 1 == 1;
+    match offset {
+        0 => Some(base).filter(is_set),
+        1.. => (base..32).filter(is_set).nth(skipped),
+        _ => (0..=base).rev().filter(is_set).nth(skipped),
     }
 }
 
