@@ -56,7 +56,7 @@ fn malformed_ptx_gets_its_line_and_column() {
         .assert_fails(2, "k.ptx:5:1: malformed PTX: `add.s32`: register `%r4`");
     run("bra nowhere;").assert_fails(2, "label `nowhere` is not defined");
     run("{").assert_fails(2, "k.ptx:6:2: malformed PTX");
-    run("fns.b32 %r0, 1, 1, 1;").assert_fails(3, "`fns.b32`, used at k.ptx:5");
+    run("stacksave.u32 %r0;").assert_fails(3, "`stacksave.u32`, used at k.ptx:5");
 }
 
 #[test]

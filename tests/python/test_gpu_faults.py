@@ -81,13 +81,15 @@ def test_row_outside_its_buffer(target, row, through_smem):
 
 def test_unknown_instruction(target):
     @plgpu.inline_mgpu()
-    def count_event(_):
-        llvm.inline_asm(ir.Type.parse("!llvm.void"), [], "pmevent 1;", "", has_side_effects=True)
+    def restore_stack(_):
+        llvm.inline_asm(
+            ir.Type.parse("!llvm.void"), [], "stackrestore.u32 0;", "", has_side_effects=True
+        )
 
     def body(x_ref, out_ref):
-        count_event()  # unknown instruction
+        restore_stack()  # unknown instruction
         out_ref[...] = x_ref[...]
 
     error = failure(target, tilesim.Unsupported, plgpu.kernel(body, out_type=like(TILE)), TILE)
-    assert "`pmevent`" in str(error)
+    assert "`stackrestore.u32`" in str(error)
     assert f"{__file__}:{line_of('unknown instruction', __file__)}" in str(error)

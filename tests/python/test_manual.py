@@ -43,7 +43,13 @@ def shell(command, folder, stdin=""):
     path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
     environment = os.environ | {"PATH": path, "JAX_PLATFORMS": "cpu"}
     return subprocess.run(
-        command, shell=True, cwd=folder, env=environment, input=stdin, capture_output=True, text=True
+        command,
+        shell=True,
+        cwd=folder,
+        env=environment,
+        input=stdin,
+        capture_output=True,
+        text=True,
     )
 
 
@@ -119,7 +125,9 @@ def test_commands(page, code, shown, tmp_path):
             assert not shown or done.stderr.replace(f"{tmp_path}{os.sep}", "") == shown
         else:
             words = command.partition("#")[0].split()
-            paths = (base / word for word in words for base in (ROOT, ROOT / "conformance/tpu_compiler"))
+            paths = (
+                base / word for word in words for base in (ROOT, ROOT / "conformance/tpu_compiler")
+            )
             assert any(path.exists() and ".venv" not in path.parts for path in paths), command
 
 
@@ -131,8 +139,8 @@ def test_configs(page, code, shown, tmp_path):
 
 @examples("toml")
 def test_spaces(page, code, shown, tmp_path):
-    done = shell("tilesim fuzz --space - --cases 20", tmp_path, code)
-    assert done.returncode == 0, done.stdout + done.stderr
+    done = shell("tilesim fuzz --space - --list | tilesim check -", tmp_path, code)
+    assert done.returncode == 0 and " ok, 0 refused" in done.stdout, done.stdout + done.stderr
 
 
 def test_the_walk_through_quotes_real_code():

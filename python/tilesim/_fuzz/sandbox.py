@@ -21,7 +21,7 @@ import traceback
 import types
 import uuid
 from collections.abc import Mapping
-from typing import IO, Any, Self
+from typing import IO, Any, Self, cast
 
 import cloudpickle
 
@@ -186,12 +186,11 @@ def _load(parcel: Parcel) -> Job:
         os.chdir(parcel.folder)
     for name, value in parcel.jax_settings.items():
         jax.config.update(name, value)
-    job: Job
     try:
         job = pickle.loads(parcel.jobs[0])
     except Exception:
         job = pickle.loads(parcel.jobs[-1])
-    return job
+    return cast(Job, job)
 
 
 def _serve() -> None:

@@ -33,7 +33,7 @@ class _AfterImport(importlib.abc.MetaPathFinder):
     def __init__(self, then: Callable[[], None]) -> None:
         self._then = then
 
-    def find_spec(self, name: str, *where: Any) -> importlib.machinery.ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *where: Any) -> importlib.machinery.ModuleSpec | None:
         if name != "triton":
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
