@@ -26,5 +26,13 @@ pub fn read_npy_header(file: &mut impl Read) -> io::Result<NpyHeader> {
     if header[start..].iter().filter(|byte| b"([{".contains(byte)).count() > MAX_DEPTH {
         return Err(io::Error::other("it is nested too deeply for an array of numbers"));
     }
+    // It multiplies the sizes without a check.
+    let words = header[start..].split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_');
+    let mut sizes = words.filter(|word| word.first().is_some_and(u8::is_ascii_digit));
+    let multiply =
+        |all: u64, size| all.checked_mul(str::from_utf8(size).ok()?.parse::<u64>().ok()?.max(1));
+    if sizes.try_fold(1, multiply).is_none() {
+        return Err(io::Error::other("its sizes must be decimal, and multiply to less than 2^64"));
+    }
     NpyHeader::from_reader(&header[..])
 }

@@ -73,8 +73,8 @@ fn every_golden_record_passes() {
     let files = files.flatten().map(|entry| entry.unwrap().path());
     let files = files.filter(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
     let records: usize = files.map(|path| fs::read_to_string(path).unwrap().lines().count()).sum();
-    let sampled_instructions = 27;
-    assert_misses(&golden_folder(), records + sampled_instructions, &[]);
+    let (sampled_instructions, launches) = (27, 10);
+    assert_misses(&golden_folder(), records + sampled_instructions + launches, &[]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 """CUDA C++, through NVRTC and `run_ptx`."""
 
 import math
+import re
 import struct
 
 import numpy as np
@@ -184,3 +185,12 @@ def test_recursion_is_unsupported():
 def test_parameters_that_do_not_match(args, cause):
     with pytest.raises(ValueError, match=cause):
         run("skips_barrier", *args)
+
+
+def test_a_missing_proxy_fence_before_a_store_is_reported():
+    ptx = compiled("tma_scale.cu", "-DWAITS=1", "-DEXTRA_BYTES=0")
+    unfenced = re.sub(r"fence\.proxy\.async[^;]*;", "", ptx)
+    args = [tilesim.TensorMap(array, box=(16, 32)) for array in (MATRIX, np.zeros_like(MATRIX))]
+    launch = {"entry": "scale", "grid": 1, "block": 128, "args": args}
+    fault = finding(tilesim.run_ptx, unfenced, "h100", **launch)
+    assert (fault.kind, fault.buffer) == ("missing-fence", "tile")

@@ -74,6 +74,10 @@ TOO_LARGE = {
         with_input(npy("{'descr':'|i1','fortran_order':False,'shape':(99999999999,)}")),
         "more than",
     ),
+    "array overflow": (
+        with_input(npy(f"{{'descr':'>f8','fortran_order':True,'shape':({2**63}, 16)}}")),
+        "less than 2^64",
+    ),
     "array nesting": (with_input(npy("{'shape':" + "[" * 60 + "]" * 60 + "}")), "nested"),
     "array header": (with_input(b"\x93NUMPY\x02\x00\xf0\xff\xff\xff"), "more than"),
     "ptx nesting": (ptx("{" * 10**5), "nested"),

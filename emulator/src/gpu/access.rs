@@ -41,15 +41,13 @@ pub(super) enum Route {
     },
     TmemLoad,
     TmemStore,
-    /// `tcgen05.alloc`'s write of its result to shared memory.
-    TmemGrant,
     /// `tcgen05.dealloc`
     TmemRelease,
 }
 
 impl Route {
     pub fn is_in_generic_proxy(self) -> bool {
-        matches!(self, Route::Generic | Route::TmemGrant | Route::ThreadCopy | Route::Posted { .. })
+        matches!(self, Route::Generic | Route::ThreadCopy | Route::Posted { .. })
     }
 
     pub fn counted_by(mbarrier: super::memory::SharedPointer) -> Route {

@@ -12,7 +12,7 @@ use super::limits::warps_per_block;
 use super::mbarrier::Mbarriers;
 use super::memory::{ClusterMemory, Global, Memory};
 use super::operand::Operands;
-use super::order::{Hazard, Order};
+use super::order::Order;
 use super::probed::Probed;
 use super::signals::HeldSignals;
 use super::step::Context;
@@ -241,11 +241,7 @@ impl Cluster {
             order.judge_exits();
         }
         for conflict in self.memory.order.as_mut().map_or_else(Vec::new, Order::take_conflicts) {
-            // Triton hands TMEM over with no `tcgen05.fence`.
-            if conflict.hazard == Hazard::TmemHandover
-                && grid.program.is_ptx
-                && !grid.options.strict
-            {
+            if grid.program.is_ptx && !grid.options.strict && conflict.is_usual_in_triton() {
                 continue;
             }
             let actors = [conflict.at, conflict.other.unwrap_or(conflict.at)]

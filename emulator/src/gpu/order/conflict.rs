@@ -72,3 +72,15 @@ pub(in crate::gpu) struct Conflict {
     pub at: Side,
     pub other: Option<Side>,
 }
+
+impl Conflict {
+    /// Whether it lacks only a fence that Triton's compiler leaves out, and its users cannot add.
+    pub fn is_usual_in_triton(&self) -> bool {
+        let follows_cp_async = self.other.is_some_and(|other| other.route == Route::ThreadCopy);
+        let overwrites_shared = self.at.writes && matches!(self.place, Place::Shared(_));
+        match self.hazard {
+            Hazard::ProxyFence => follows_cp_async || overwrites_shared,
+            hazard => hazard == Hazard::TmemHandover,
+        }
+    }
+}

@@ -323,11 +323,9 @@ impl Judge<'_> {
                 old.side.route == Route::Wgmma && committed.is_some_and(is_older) && !self.strict;
             return Some(if is_older_wgmma { Hazard::OlderWgmma } else { Hazard::Unordered });
         }
-        // Triton fences neither.
-        let is_excused = matches!(old.side.route, Route::ThreadCopy | Route::TmemGrant);
         let crosses = old.side.route.is_in_generic_proxy()
             && !new.side.route.is_in_generic_proxy()
-            && ((old.side.writes && !is_excused) || self.strict);
+            && (old.side.writes || self.strict);
         let fenced =
             if let Memory::Shared(_) = self.memory { Own::SharedFenced } else { Own::GlobalFenced };
         (crosses && !has_reached(fenced)).then_some(Hazard::ProxyFence)

@@ -90,7 +90,7 @@ enum Stream {
 impl Stream {
     fn of(warp: u32, route: Route, writes: bool) -> Option<Stream> {
         Some(match route {
-            Route::Generic | Route::TmemGrant | Route::TmemRelease => return None,
+            Route::Generic | Route::TmemRelease => return None,
             Route::ThreadCopy => Stream::ThreadCopies { warp },
             Route::Counted { block, offset } | Route::Posted { block, offset } => {
                 Stream::Phases { block, offset }

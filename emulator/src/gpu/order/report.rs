@@ -154,9 +154,8 @@ impl Conflict {
 /// Whether a warp got to its access before the warp that starts an asynchronous operation for their
 /// warpgroup, although the source has them the other way round. The fix follows the source's order.
 fn ran_ahead(program: &Program, [at, other]: [Side; 2], actors: &[Actor; 2]) -> bool {
-    let is_own = |side: Side| {
-        matches!(side.route, Route::Generic | Route::TmemGrant | Route::TmemLoad | Route::TmemStore)
-    };
+    let is_own =
+        |side: Side| matches!(side.route, Route::Generic | Route::TmemLoad | Route::TmemStore);
     let [Actor::Warp { block, warp }, Actor::Warp { block: other_block, warp: other_warp }] =
         actors
     else {
@@ -185,7 +184,7 @@ fn element(program: &Program, place: Place) -> (String, Option<Vec<i64>>) {
 fn noun(side: Side, place: Place) -> &'static str {
     match (side.route, side.writes) {
         (Route::Generic, false) => "a read",
-        (Route::Generic, true) | (Route::TmemGrant, _) => "a write",
+        (Route::Generic, true) => "a write",
         (Route::Counted { .. } | Route::Bulk { .. } | Route::ThreadCopy, false) => {
             "an asynchronous copy's read"
         }
@@ -212,7 +211,7 @@ fn action(hazard: Hazard, side: Side, is_first: bool) -> String {
         (Hazard::EarlyRelease, false) => "allocates",
         _ => match (side.route, side.writes) {
             (Route::Generic, false) => "reads",
-            (Route::Generic, true) | (Route::TmemGrant, _) => "writes",
+            (Route::Generic, true) => "writes",
             (Route::TmemLoad, _) => "starts a load",
             (Route::TmemStore | Route::Posted { .. }, _) => "starts a store",
             (Route::TmemRelease, _) => "frees it",

@@ -127,8 +127,7 @@ impl Step<'_, '_> {
             if let Some(definedness) = self.memory.definedness() {
                 definedness.allocate_tmem(block, address..address + count);
             }
-            let grant = self.access(Route::TmemGrant);
-            self.memory.write(grant, result.into(), &address.to_le_bytes())?;
+            self.memory.write(access, result.into(), &address.to_le_bytes())?;
             if paired {
                 self.tell(|order, _| order.allocate_paired(access, block));
             }

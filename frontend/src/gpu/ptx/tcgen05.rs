@@ -1,5 +1,6 @@
 //! `tcgen05` (9.7.16.7 to 9.7.16.12).
 
+use tilesim_isa::gpu::Space;
 use tilesim_isa::gpu::barrier::Fence;
 use tilesim_isa::gpu::tcgen05::{
     Kind, Lhs, Mma, Spread, Tcgen05Op, TmemCopy, TmemTransfer, TransferShape, Variant,
@@ -37,7 +38,9 @@ impl Lowering<'_, '_> {
             "wait::st" => Tcgen05Op::WaitStores,
             "commit" => {
                 m.take("mbarrier::arrive::one");
-                let space = m.space();
+                // Only the low bits of a generic address count: Triton 3.6 passes a shared one.
+                m.space();
+                let space = Space::Shared;
                 let operands = counted(operands, 1 + usize::from(m.take("multicast::cluster")))?;
                 let multicast = self.optional_reg(operands.get(1), 16)?;
                 Tcgen05Op::Commit { mbarrier: self.address(&operands[0], space)?, multicast }
