@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use npyz::{DType, Order, TypeChar};
 use serde::de::DeserializeOwned;
+use tilesim_isa::host_shape;
 use zip::ZipArchive;
 
 /// No array is read beyond this size, whatever its archive claims.
@@ -87,7 +88,7 @@ impl Arrays {
             }
             _ => return Err("not little-endian unsigned integers or bytes in C order".into()),
         };
-        let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
+        let shape = host_shape(header.shape());
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         let expected = shape.iter().try_fold(element_bytes, |bytes, &size| bytes.checked_mul(size));

@@ -13,6 +13,7 @@ use tilesim_isa::Target;
 use tilesim_isa::config::block_spec::{BlockSpec, IndexMap, MemorySpace};
 use tilesim_isa::config::tpu_pipeline::{Bytes, Operand, TpuPipeline};
 use tilesim_isa::config::{Check, Rule};
+use tilesim_isa::host_shape;
 use tilesim_isa::number::Dtype;
 
 const I32: Dtype = Dtype::Int(32);
@@ -22,7 +23,7 @@ fn v5e() -> Target {
 }
 
 fn counting(shape: &[u64]) -> ArrayD<i32> {
-    let shape: Vec<_> = shape.iter().map(|&size| size as usize).collect();
+    let shape = host_shape(shape);
     let count = shape.iter().product::<usize>() as i32;
     ArrayD::from_shape_vec(IxDyn(&shape), (0..count).collect()).unwrap()
 }

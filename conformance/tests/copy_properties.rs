@@ -15,12 +15,13 @@ use tilesim_isa::Target;
 use tilesim_isa::config::async_copy::{AsyncCopy, AsyncCopyError, Direction, ReductionOp};
 use tilesim_isa::config::{Check, Config, Operation};
 use tilesim_isa::gpu::Swizzle;
+use tilesim_isa::host_shape;
 use tilesim_isa::number::{Dtype, Float};
 
 const H100: Target = Target::ALL[0];
 
 fn noise(dtype: Dtype, shape: &[u64], mut state: u64) -> Tensor {
-    let shape: Vec<usize> = shape.iter().map(|&size| size as usize).collect();
+    let shape = host_shape(shape);
     let next = || {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         state ^ (state >> 32)

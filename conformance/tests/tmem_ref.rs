@@ -9,6 +9,7 @@ use tilesim_emulator::single::{Failure, Tensor, TmemResult, tmem_ref, tmem_ref_i
 use tilesim_isa::Target;
 use tilesim_isa::config::tmem_ref::TmemRef;
 use tilesim_isa::config::{Check, Config};
+use tilesim_isa::host_shape;
 use tilesim_isa::number::Dtype;
 
 fn b200() -> Target {
@@ -22,7 +23,7 @@ fn inputs(op: &TmemRef) -> Vec<Tensor> {
         state >> 32
     };
     let tensor = |(_, dtype, shape): (_, _, Vec<u64>)| {
-        let shape: Vec<usize> = shape.iter().map(|&size| size as usize).collect();
+        let shape = host_shape(&shape);
         Tensor::from_bits(dtype, ArrayD::from_shape_simple_fn(IxDyn(&shape), &mut next))
     };
     tmem_ref_inputs(op).into_iter().map(tensor).collect()

@@ -9,11 +9,13 @@ pub mod mma;
 #[warn(missing_docs)]
 pub mod number;
 #[warn(missing_docs)]
+mod shape;
 pub mod source;
 pub mod spelling;
 #[warn(missing_docs)]
 pub mod target;
 pub mod tpu;
 
+pub use shape::host_shape;
 pub use source::{Site, SiteId, Sites, Unsupported};
 pub use target::Target;

@@ -1,6 +1,7 @@
 //! Runs each operation on its inputs, and names what comes out.
 
 use ndarray::{ArrayD, IxDyn};
+use tilesim_isa::host_shape;
 
 use super::inputs::{Inputs, Wanted};
 use super::{Status, Stop};
@@ -114,7 +115,7 @@ fn mma_inputs(
 fn seeded_metadata(dtype: Dtype, shape: &[u64], random: &mut fastrand::Rng) -> Tensor {
     const PAIRS: [[u64; 2]; 6] = [[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]];
     let mut places = std::iter::repeat_with(|| PAIRS[random.u8(..6) as usize]).flatten();
-    let shape: Vec<usize> = shape.iter().map(|&size| size as usize).collect();
+    let shape = host_shape(shape);
     Tensor::from_bits(
         dtype,
         ArrayD::from_shape_simple_fn(IxDyn(&shape), || places.next().unwrap_or(0)),

@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use tilesim_emulator::probe::{Buffer, Probe, Snapshot};
+use tilesim_isa::host_shape;
 
 use super::answer::Answer;
 use super::{Status, Stop, arrays, complain};
@@ -145,7 +146,7 @@ fn results(capture: &Capture, replay: &Replay, with_inputs: bool) -> Result<Name
                 (true, false) => return Ok(all),
                 (false, _) => {}
             }
-            let shape: Vec<_> = shape.iter().map(|&size| size as usize).collect();
+            let shape = host_shape(shape);
             let suffix =
                 if launch.devices() > 1 { format!("_device{device}") } else { String::new() };
             let own = name.clone().filter(|_| launch.ptx.is_some());

@@ -10,6 +10,7 @@ use ndarray::{ArrayD, IxDyn};
 use tilesim_emulator::Stop;
 use tilesim_emulator::single::{self, Failure, Tensor};
 use tilesim_isa::config::{Config, Operation, Rule};
+use tilesim_isa::host_shape;
 use tilesim_isa::number::Dtype;
 
 /// Why a legal config was not found equal to its reference.
@@ -98,7 +99,7 @@ impl<R: Rule> From<Failure<R>> for Unequal {
 }
 
 fn dims(shape: &[u64]) -> IxDyn {
-    IxDyn(&shape.iter().map(|&size| size as usize).collect::<Vec<_>>())
+    IxDyn(&host_shape(shape))
 }
 
 fn noise(dtype: Dtype, shape: &[u64], random: &mut fastrand::Rng) -> Tensor {

@@ -107,8 +107,7 @@ pub(super) fn affordable(program: &Program, wanted: u64, communicates: bool) -> 
             "resident clusters that talk and have over {MAX_RESIDENT_STATE_BYTES} bytes of registers and memory"
         )))
     } else {
-        // Clusters that do not talk mostly end within their first turn.
-        crate::host::require_room(each * if communicates { places } else { 1 }, "resident clusters")
+        crate::host::require_room(each * places, "resident clusters")
     };
     outcome.map(|()| places).map_err(|fault| fault.at(&program.sites[program.site], Actor::Launch))
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ndarray::{ArrayD, Dimension, IxDyn};
 use serde::Serialize;
 use tilesim_isa::gpu::ElementLayout;
+use tilesim_isa::host_shape;
 use tilesim_isa::number::{Dtype, low_mask};
 use tilesim_isa::{Site, SiteId, Sites};
 
@@ -98,7 +99,7 @@ impl Buffer {
     }
 
     fn dimensions(&self) -> IxDyn {
-        IxDyn(&self.shape().iter().map(|&size| size as usize).collect::<Vec<_>>())
+        IxDyn(&host_shape(self.shape()))
     }
 
     /// In row-major order.

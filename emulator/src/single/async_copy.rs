@@ -4,6 +4,7 @@ use tilesim_isa::Target;
 use tilesim_isa::config::async_copy::{AsyncCopy, AsyncCopyError, Direction, Plan};
 use tilesim_isa::gpu::tma::Tile;
 use tilesim_isa::gpu::{Address, Swizzle};
+use tilesim_isa::host_shape;
 use tilesim_isa::number::Dtype;
 
 use super::tensor_copy::illegal_launch;
@@ -81,7 +82,7 @@ pub fn async_copy(
     if blocks > 1 {
         shape.insert(0, blocks.into());
     }
-    let shape: Vec<usize> = shape.iter().map(|&size| size as usize).collect();
+    let shape = host_shape(&shape);
     let tensor = |shape: &[usize], bytes: &[u8]| {
         Tensor::from_bytes(copy.dtype, shape, bytes).expect("the buffer was made for this shape")
     };

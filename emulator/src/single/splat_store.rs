@@ -5,6 +5,7 @@ use tilesim_isa::config::splat_store::{SplatStore, SplatStoreError};
 use tilesim_isa::gpu::alu::{AluOp, IntOp};
 use tilesim_isa::gpu::memory::{MemoryOp, Ordering, Transfer};
 use tilesim_isa::gpu::{Address, Op, Space, Special};
+use tilesim_isa::host_shape;
 use tilesim_isa::number::Dtype;
 use tilesim_isa::target::{Chip, Target};
 
@@ -79,7 +80,7 @@ pub fn splat_store(
         }));
         script.emit(Op::Alu { op: AluOp::Int(IntOp::Add, 64), dst: base, src: [base, step, base] });
     }
-    let shape: Vec<usize> = store.shape.iter().map(|&size| size as usize).collect();
+    let shape = host_shape(&store.shape);
     let gmem = Tensor::from_bytes(store.dtype, &shape, &script.run()?[0])
         .expect("the buffer was made for this shape");
     Ok(SplatStoreResult { gmem, vector_length, stores_per_thread })

@@ -7,6 +7,7 @@ use tilesim_isa::Target;
 use tilesim_isa::config::Check;
 use tilesim_isa::config::tmem_ref::{Access, TmemLayout, TmemRef, TmemRefError};
 use tilesim_isa::gpu::tcgen05::TMEM_LANES;
+use tilesim_isa::host_shape;
 use tilesim_isa::number::{Dtype, Float};
 use tilesim_isa::target::Chip;
 
@@ -122,7 +123,7 @@ struct Placed {
 
 impl Placed {
     fn new(layout: TmemLayout, dtype: Dtype, shape: &[u64], first: u64) -> Placed {
-        Placed { layout, dtype, shape: shape.iter().map(|&size| size as usize).collect(), first }
+        Placed { layout, dtype, shape: host_shape(shape), first }
     }
 
     /// A slice is a narrower reference at a later column.

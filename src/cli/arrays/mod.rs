@@ -7,6 +7,7 @@ use std::path::Path;
 
 use ndarray::{ArrayD, IxDyn};
 pub use numpy::write_npz;
+use tilesim_isa::host_shape;
 use tilesim_isa::number::sign_extend;
 
 use super::source::Source;
@@ -60,7 +61,7 @@ pub fn count_elements(shape: &[u64]) -> Result<u64, String> {
 
 /// Floats are uniform between -1 and 1, or between 0.5 and 2 if unsigned. Integers take any value.
 pub fn seeded(dtype: Dtype, shape: &[u64], random: &mut fastrand::Rng) -> Tensor {
-    let shape: Vec<usize> = shape.iter().map(|&size| size as usize).collect();
+    let shape = host_shape(shape);
     let element = || match dtype {
         Dtype::Float(format @ Float::E8m0) => format.encode(2f64.powi(random.i32(-1..=1))),
         Dtype::Float(format) => format.encode(random.f64() * 2.0 - 1.0),
@@ -73,7 +74,7 @@ pub fn seeded(dtype: Dtype, shape: &[u64], random: &mut fastrand::Rng) -> Tensor
 impl Stored {
     fn new(dtype: Dtype, shape: &[u64], bytes: &[u8]) -> Result<Stored, String> {
         count_elements(shape)?;
-        let sizes: Vec<usize> = shape.iter().map(|&size| size as usize).collect();
+        let sizes = host_shape(shape);
         let tensor = Tensor::from_bytes(dtype, &sizes, bytes);
         let tensor =
             tensor.ok_or_else(|| format!("it is truncated: {dtype}{shape:?} needs more"))?;

@@ -5,10 +5,11 @@ use tilesim_isa::Target;
 use tilesim_isa::config::Check;
 use tilesim_isa::config::block_spec::{BlockSpec, BlockSpecError, IndexMap, MemorySpace, Origin};
 use tilesim_isa::config::tpu_pipeline::{Operand, TpuPipeline, TpuPipelineError};
+use tilesim_isa::host_shape;
 use tilesim_isa::number::Dtype;
 use tilesim_isa::tpu::Space;
 
-use super::session::{self, check_elements, dims, product};
+use super::session::{self, check_elements, product};
 use super::{BlockPipeline, Blocks, Event, PipelineResult, Window, name};
 use crate::single::{Failure, Tensor};
 
@@ -60,7 +61,7 @@ pub fn block_spec(
     let shape: Vec<_> = grid.iter().chain(block.iter().flatten()).copied().collect();
     check_elements(product(shape.iter().copied()))?;
     let stacked = |bits| {
-        let bits = ArrayD::from_shape_vec(IxDyn(&dims(&shape)), bits);
+        let bits = ArrayD::from_shape_vec(IxDyn(&host_shape(&shape)), bits);
         Tensor::from_bits(spec.dtype, bits.expect("each step adds one block"))
     };
     let space = match spec.memory_space {
@@ -134,7 +135,7 @@ pub fn schedule(
     let mut arrays = Vec::new();
     for input in &config.inputs {
         check_elements(product(input.array_shape.iter().copied()))?;
-        arrays.push(Tensor::from_bits(input.dtype, ArrayD::zeros(dims(&input.array_shape))));
+        arrays.push(Tensor::from_bits(input.dtype, ArrayD::zeros(host_shape(&input.array_shape))));
     }
     let (grid, index_maps) = match walk {
         Walk::Diagonal => (vec![STEPS], config.operands().map(|(_, it)| diagonal(it)).collect()),

@@ -6,6 +6,7 @@ use ndarray::{ArrayD, IxDyn};
 use tilesim_isa::config::Rule;
 use tilesim_isa::config::block_spec::Origin;
 use tilesim_isa::config::tpu_pipeline::Operand;
+use tilesim_isa::host_shape;
 use tilesim_isa::number::Dtype;
 use tilesim_isa::target::Chip;
 use tilesim_isa::tpu::{self, Buffer, Indexing, Space, vmem};
@@ -50,13 +51,16 @@ pub(super) fn run<R: Rule>(
         outputs: outputs.iter_mut().map(Vec::as_mut_slice).collect(),
     };
     let scratch = config.scratch.iter().map(|scratch| {
-        Tensor::from_bits(scratch.dtype, ArrayD::from_elem(dims(&scratch.block_shape), u64::MAX))
+        Tensor::from_bits(
+            scratch.dtype,
+            ArrayD::from_elem(host_shape(&scratch.block_shape), u64::MAX),
+        )
     });
     let (scratch, schedule) = (scratch.collect(), Vec::new());
     let mut session = Session { pipeline, body, scratch, schedule, rules: PhantomData };
     hosted::run(chip, &pipeline.grid, &windows, buffers, &mut session)?;
     let outputs = config.outputs.iter().zip(outputs).map(|(output, bytes)| {
-        Tensor::from_bytes(output.dtype, &dims(&output.array_shape), &bytes)
+        Tensor::from_bytes(output.dtype, &host_shape(&output.array_shape), &bytes)
             .expect("the bytes were sized for this shape")
     });
     let vmem_bytes = if pipeline.space == Space::Vmem { config.vmem_bytes() } else { 0 };
@@ -96,10 +100,6 @@ pub(super) fn product(sizes: impl Iterator<Item = u64>) -> u64 {
     sizes.fold(1, u64::saturating_mul)
 }
 
-pub(super) fn dims(shape: &[u64]) -> Vec<usize> {
-    shape.iter().map(|&size| size as usize).collect()
-}
-
 fn window(origin: Origin, operand: &Operand, space: Space) -> (tpu::Operand, tpu::Window) {
     let place = match origin {
         Origin::Input(index) => tpu::Operand::Input(index),
@@ -132,7 +132,7 @@ fn visible_shape(operand: &Operand) -> Vec<u64> {
 
 fn tensor(dtype: Dtype, shape: &[u64], lanes: &[u32]) -> Tensor {
     let bits = lanes.iter().map(|&lane| lane.into()).collect();
-    let bits = ArrayD::from_shape_vec(IxDyn(&dims(shape)), bits);
+    let bits = ArrayD::from_shape_vec(IxDyn(&host_shape(shape)), bits);
     Tensor::from_bits(dtype, bits.expect("a buffer has a lane for each element"))
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ndarray::Dimension;
 use tilesim_isa::gpu::ElementLayout;
+use tilesim_isa::host_shape;
 use tilesim_isa::number::Dtype;
 use tilesim_isa::tpu::Space;
 
@@ -63,7 +64,7 @@ impl Probed {
 
     fn semaphores(&self, tracked: &Tracked, counts: &[u8]) -> Vec<Barrier> {
         let name = &tracked.buffer.name;
-        let shape: Vec<usize> = tracked.buffer.shape.iter().map(|&size| size as usize).collect();
+        let shape = host_shape(&tracked.buffer.shape);
         let semaphores = ndarray::indices(shape).into_iter().zip(counts.as_chunks().0);
         let barrier = |(index, &count): (ndarray::IxDyn, _)| Barrier {
             name: if index.ndim() == 0 {
