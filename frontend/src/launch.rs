@@ -10,6 +10,7 @@ use tilesim_isa::{Site, Target};
 /// What JAX would have handed to the device compiler, or a PTX module with a call of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Launch {
     /// The chip to emulate. It decides whether `module` is read as a GPU's or a TPU's.
     pub target: Target,

@@ -1,6 +1,7 @@
 //! Wraps lines of PTX into a Mosaic GPU module, each on a source line of its own.
 
-use tilesim::{Array, Buffers, Dtype, Error, Finding, Kernel, Launch, Options, Report};
+use serde_json::json;
+use tilesim::{Buffers, Error, Finding, Kernel, Options, Report};
 
 /// The text may use `%r0` to `%r15`, `%p0` to `%p3` and `%d0` to `%d3`, and these inputs.
 const NAMES: [(&str, &str); 4] =
@@ -56,28 +57,17 @@ impl Ptx {
 
     /// The output starts as zeros.
     pub fn run(&self) -> Result<Vec<u32>, Error> {
-        let words = |count: usize| Array {
-            dtype: Dtype::Uint(32),
-            shape: vec![count as u64],
-            name: None,
-            memory_space: None,
-        };
+        let words = |count: usize| json!({"dtype": "uint32", "shape": [count]});
         let count = (self.blocks * self.threads * self.output_words_per_thread) as usize;
-        let kernel = Kernel::lower(Launch {
-            scratch: Vec::new(),
-            ptx: None,
-            target: self.target.parse().unwrap(),
-            name: "kernel".into(),
-            module: self.module(),
-            inputs: vec![words(self.input.len()), words(count)],
-            outputs: vec![words(count)],
-            aliases: vec![(1, 0)],
-            call_site: Default::default(),
-            function_sites: Default::default(),
-            compiler_params: Default::default(),
-            mesh: Vec::new(),
-            communicates: false,
-        })?;
+        let launch = json!({
+            "target": self.target,
+            "name": "kernel",
+            "module": self.module(),
+            "inputs": [words(self.input.len()), words(count)],
+            "outputs": [words(count)],
+            "aliases": [[1, 0]],
+        });
+        let kernel = Kernel::lower(serde_json::from_value(launch).unwrap())?;
         let input: Vec<u8> = self.input.iter().flat_map(|word| word.to_le_bytes()).collect();
         let mut output = vec![0; 4 * count];
         let buffers = Buffers { inputs: vec![&input, &[]], outputs: vec![&mut output] };
