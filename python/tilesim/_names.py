@@ -22,6 +22,9 @@ class Allocation:
     layout: ElementLayout | None = None
     may_be_union: bool = False
     """Whether views of its parts may pass for buffers of their own."""
+    is_reused: bool = False
+    """Whether an earlier buffer had some of its memory."""
+    is_barrier: bool = False
     name: str | None = None
     staged: set[str | None] = dataclasses.field(default_factory=set)
     """The arrays that are copied to or from it; `None` for one without a name."""
@@ -32,12 +35,14 @@ class Allocation:
             return self.name
         return f"the staging buffer of `{next(iter(self.staged))}`"
 
+    def overlaps(self, other: "Allocation") -> bool:
+        end = min(self.start + self.size, other.start + other.size)
+        return self.memory == other.memory and max(self.start, other.start) < end
+
     def can_be_taken_for(self, other: "Allocation") -> bool:
-        if self.memory != other.memory:
-            return False
         if self.memory == "tensor" or self.may_be_union:
-            return self.start < other.start + other.size and other.start < self.start + self.size
-        return (self.start, self.size) == (other.start, other.size)
+            return self.overlaps(other)
+        return (self.memory, self.start, self.size) == (other.memory, other.start, other.size)
 
 
 class Names:
@@ -50,6 +55,7 @@ class Names:
 
     @contextlib.contextmanager
     def scope(self, ref: object, allocation: Allocation) -> Iterator[None]:
+        allocation.is_reused = any(map(allocation.overlaps, self._allocations))
         self._allocations.append(allocation)
         self._open[id(ref)] = allocation
         try:
@@ -64,6 +70,10 @@ class Names:
                 allocation.name = allocation.name or name
             elif name:
                 self._arrays.setdefault(id(ref), (ref, name))
+
+    def buffers(self, refs: Iterable[object]) -> list[Allocation]:
+        allocations = (self._open.get(id(ref)) for ref in refs)
+        return [one for one in allocations if one and not one.is_barrier]
 
     def note_copy(self, array: object, buffer: object) -> None:
         """A pipeline's buffers have no names of the user's, so they go by what they hold."""

@@ -1,5 +1,7 @@
 """A value that nobody wrote is reported where it matters, and nowhere else."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -265,3 +267,79 @@ def test_an_output_is_no_accumulator_until_it_is_written(zeroes_first):
     else:
         found = assert_reported("h100", "read the output", "add to the output", kernel, ROWS)
         assert "alias it" in found.help
+
+
+SEMANTICS = [plgpu.LoweringSemantics.Lane, plgpu.LoweringSemantics.Warpgroup]
+
+
+def scoped_sums(semantics, in_a_loop, zeroes_again):
+    """Each scope adds a row to a buffer that lies where the last scope's did."""
+
+    def body(x_ref, out_ref):
+        def step(row, zeroes):
+            def scope(total):
+                @pl.when(zeroes)
+                def _():
+                    total[...] = jnp.zeros((128,), jnp.float32)
+
+                old = total[...]  # reads the scoped total
+                out_ref[row] = old + x_ref[row]  # stores the scoped sum
+
+            pl.run_scoped(scope, plgpu.SMEM((128,), jnp.float32))
+
+        if in_a_loop:
+            pl.loop(0, 4)(lambda row: step(row, (row == 0) | zeroes_again))
+        else:
+            for row in range(4):
+                step(row, row == 0 or zeroes_again)
+
+    params = plgpu.CompilerParams(lowering_semantics=semantics)
+    return plgpu.kernel(body, out_type=out(4, 128), compiler_params=params)(ROWS)
+
+
+@pytest.mark.every_jax
+@pytest.mark.parametrize("semantics", SEMANTICS)
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_a_scope_does_not_inherit_the_last_one_s_data(semantics, in_a_loop):
+    lines = "reads the scoped total", "stores the scoped sum"
+    assert_reported("h100", *lines, scoped_sums, semantics, in_a_loop, False)
+    np.testing.assert_array_equal(silent("h100", scoped_sums, semantics, in_a_loop, True), ROWS)
+
+
+def scoped_tensor_memory(stores_again):
+    def body(x_ref, out_ref):
+        x = plgpu.load(x_ref, layout=plgpu.Layout.TCGEN05, optimized=False)
+
+        def scope(is_first, columns):
+            if is_first or stores_again:
+                plgpu.async_store_tmem(columns, x)
+                plgpu.commit_tmem()
+            old = plgpu.async_load_tmem(columns)  # reads the scoped columns
+            plgpu.wait_load_tmem()
+            out_ref[...] = old + 1  # stores the scoped columns
+
+        for is_first in (True, False):
+            pl.run_scoped(functools.partial(scope, is_first), plgpu.TMEM((128, 64), jnp.float32))
+
+    return plgpu.kernel(body, out_type=out(128, 64))(PRODUCT)
+
+
+def test_nor_does_it_inherit_tensor_memory():
+    lines = "reads the scoped columns", "stores the scoped columns"
+    assert_reported("b200", *lines, scoped_tensor_memory, False)
+    np.testing.assert_array_equal(silent("b200", scoped_tensor_memory, True), PRODUCT + 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_warp_that_is_still_in_the_last_scope_keeps_its_data(seed):
+    def body(x_ref, out_ref):
+        def scope(row, staged):
+            staged[...] = x_ref[row]
+            out_ref[row] = staged[...] * 2
+
+        for row in range(4):
+            pl.run_scoped(functools.partial(scope, row), plgpu.SMEM((128,), jnp.float32))
+
+    with tilesim.emulate("h100", seed=seed) as run:
+        np.testing.assert_array_equal(plgpu.kernel(body, out_type=out(4, 128))(ROWS), 2 * ROWS)
+    assert not run.findings

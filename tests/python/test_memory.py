@@ -51,6 +51,28 @@ def test_shared_memory_knows_its_writers(checks):
     np.testing.assert_array_equal(rows.values[0], TILE[0])
 
 
+@pytest.mark.every_jax
+@pytest.mark.parametrize("semantics", ["Lane", "Warpgroup"])
+@pytest.mark.parametrize("swizzle", [None, 64, 128])
+def test_shared_memory_layouts(semantics, swizzle):
+    x = (np.arange(64 * 128).reshape(64, 128) % 251).astype(np.float16)
+    tiled = swizzle and (plgpu.TilingTransform((8, swizzle // 2)), plgpu.SwizzleTransform(swizzle))
+
+    def kernel(x_ref, out_ref, landed, acc, tile):
+        plgpu.copy_gmem_to_smem(x_ref, tile, landed)
+        plgpu.barrier_wait(landed)
+        plgpu.copy_smem_to_gmem(tile, out_ref)
+        plgpu.wait_smem_to_gmem(0)
+
+    tile = plgpu.SMEM(x.shape, x.dtype, transforms=tiled or ())
+    scratch = [plgpu.Barrier(), plgpu.ACC((64, 8)), tile]
+    params = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics[semantics])
+    with tilesim.emulate("h100") as run:
+        plgpu.kernel(kernel, out_type=like(x), scratch_types=scratch, compiler_params=params)(x)
+    np.testing.assert_array_equal(run.launches[0].inspect().memory["tile"].values, x, strict=True)
+
+
+@pytest.mark.every_jax
 @pytest.mark.parametrize(
     ("rows", "dtype", "packed"),
     [(128, "bfloat16", True), (128, "float16", False), (64, "float32", None)],

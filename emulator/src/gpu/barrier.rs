@@ -1,5 +1,7 @@
 //! A block's named barriers and the cluster's barrier. Both count whole warps.
 
+use std::ops::Range;
+
 use tilesim_isa::gpu::LANES;
 use tilesim_isa::gpu::barrier::{BarrierOp, Count, NAMED_BARRIERS};
 
@@ -26,6 +28,8 @@ struct Block {
     live: u32,
     arrived_at_cluster_barrier: u32,
     released_by_cluster_barrier: u32,
+    entering_scope: u32,
+    released_into_scope: u32,
     /// For each warp that a named barrier has released and that has yet to go on, the count.
     released: [Option<u32>; LANES],
 }
@@ -44,6 +48,8 @@ impl Barriers {
             live: u32::MAX >> (32 - warps_per_block),
             arrived_at_cluster_barrier: 0,
             released_by_cluster_barrier: 0,
+            entering_scope: 0,
+            released_into_scope: 0,
             released: [None; LANES],
         };
         Barriers { blocks: vec![block; blocks], events: 0 }
@@ -168,7 +174,31 @@ impl Step<'_, '_> {
                 }
                 Ok(flow)
             }
+            BarrierOp::EnterScope { ref shared, ref tensor } => {
+                Ok(self.enter_scope(shared, tensor))
+            }
         }
+    }
+
+    /// The memory is reset at the one moment when no warp is in the old scope or in the new one.
+    fn enter_scope(&mut self, shared: &Range<u32>, tensor: &Range<u32>) -> Flow {
+        let (block, warp) = (self.block, 1 << self.warp);
+        let Barriers { blocks, events } = &mut self.units.barriers;
+        let state = &mut blocks[block];
+        if state.released_into_scope & warp != 0 {
+            state.released_into_scope &= !warp;
+            return Flow::Next;
+        }
+        *events += u64::from(state.entering_scope & warp == 0);
+        state.entering_scope |= warp;
+        if state.live & !state.entering_scope != 0 {
+            return Flow::Blocked(Wait::Scope);
+        }
+        state.released_into_scope = std::mem::take(&mut state.entering_scope) & !warp;
+        if let Some(definedness) = self.memory.definedness() {
+            definedness.forget(block, shared.clone(), tensor.clone());
+        }
+        Flow::Next
     }
 
     fn named_barrier(

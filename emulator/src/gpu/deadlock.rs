@@ -212,6 +212,9 @@ fn explain(program: &Program, units: &Units, warp: &Warp, path: &Path) -> (Suspi
         Some(Wait::Warpgroup) => {
             (Suspicion::Barrier, "the rest of its warpgroup to issue the same `wgmma`".to_owned())
         }
+        Some(Wait::Scope) => {
+            (Suspicion::Barrier, "the rest of its block to enter the same scope".to_owned())
+        }
         Some(Wait::TmemColumns(columns)) => {
             (Suspicion::Resource, format!("{columns} free columns of tensor memory"))
         }

@@ -39,6 +39,8 @@ pub(super) enum Wait {
     Lanes(u32),
     /// The other warps must commit the `wgmma` group too.
     Warpgroup,
+    /// The block's other warps must come to the start of the scope.
+    Scope,
     TmemColumns(u32),
     PeerAllocation,
     /// Other clusters get their turns before this signal is sent.

@@ -1,5 +1,7 @@
 //! Named barriers, the cluster barrier, and fences.
 
+use std::ops::Range;
+
 use super::Reg;
 use super::instruction::Visitor;
 
@@ -15,6 +17,9 @@ pub enum BarrierOp {
     ClusterArrive { relaxed: bool },
     /// `barrier.cluster.wait`
     ClusterWait,
+    /// No instruction of the chip's: a Pallas scope begins, and these addresses of shared memory and
+    /// columns of tensor memory count as unwritten. The block's warps meet here, which orders nothing.
+    EnterScope { shared: Range<u32>, tensor: Range<u32> },
 }
 
 /// `bar.red.popc`, from which the other reductions follow.

@@ -11,8 +11,10 @@ from unittest import mock
 import jax
 
 from tilesim import _native
+from tilesim._jax.declared import declaration, noting_declarations, take_scope
 from tilesim._jax.lines import Source, argument_names, current_source
 from tilesim._jax.private import gpu_dialect, gpu_launch, gpu_lowering, helpers, ir, tpu_lowering
+from tilesim._jax.scopes import mark_entry
 from tilesim._launch import ElementLayout
 from tilesim._names import Allocation, Names, element_layout, shared_allocation
 
@@ -30,12 +32,13 @@ _alloc_host_scratch = gpu_launch.LaunchContext._alloc_scratch
 
 
 def naming_patches() -> Iterator[contextlib.AbstractContextManager[Any]]:
-    """They let findings use the user's names and lines, and change nothing that a kernel does."""
+    """They let findings use the user's names and lines, and change no result of a kernel."""
     yield mock.patch.object(helpers, "kernel", _kernel_with_names)
     yield mock.patch.object(tpu_lowering, "jaxpr_subcomp", _lower_tpu_jaxpr_with_names)
     yield mock.patch.object(gpu_lowering, "lower_jaxpr_to_mosaic_gpu", _lower_gpu_jaxpr_with_names)
     yield mock.patch.object(gpu_dialect, "wrap_transformed_memref", _note_transforms)
     yield mock.patch.object(gpu_launch.LaunchContext, "_alloc_scratch", _locate_tensor_map)
+    yield noting_declarations()
     yield mock.patch.multiple(
         gpu_lowering.ModuleContext,
         scratch_view=_noted_scratch_view,
@@ -74,8 +77,10 @@ def _lower_tpu_jaxpr_with_names(ctx: Any, jaxpr: Any, *args: Any) -> Any:
 def _lower_gpu_jaxpr_with_names(
     module: Any, launch: Any, jaxpr: Any, args: Sequence[Any], consts: Sequence[Any] = ()
 ) -> Any:
-    names = _names()
+    names, (scope_names, scope_refs) = _names(), take_scope(args)
+    names.bind(scope_names, scope_refs)
     names.bind(argument_names(jaxpr), args)
+    mark_entry(module, names.buffers(scope_refs))
     variables = map(id, [*jaxpr.constvars, *jaxpr.invars])
     refs = dict(zip(variables, [*consts, *args], strict=False))
     for equation in jaxpr.eqns:
@@ -88,8 +93,8 @@ def _lower_gpu_jaxpr_with_names(
 @contextlib.contextmanager
 def _noted_scratch_view(module: Any, struct: Any, **options: Any) -> Iterator[Any]:
     start, bits = module.smem_used_bytes, jax.dtypes.itemsize_bits(struct.dtype)
-    transforms = options.get("transforms")
-    allocation = shared_allocation(start, struct.shape, bits, _dtype(struct), transforms)
+    shape, transforms = declaration(struct, options)
+    allocation = shared_allocation(start, shape, bits, _dtype(struct), transforms)
     with _scratch_view(module, struct, **options) as ref, _names().scope(ref, allocation):
         yield ref
 
@@ -100,7 +105,7 @@ def _noted_tmem(module: Any, struct: Any, **options: Any) -> Iterator[Any]:
     with _alloc_tmem(module, struct, **options) as ref:
         # Pallas allocates once, so its columns count from the first.
         allocation = Allocation("tensor", start, module.tmem_used_cols - start)
-        if options.get("transforms") == ():
+        if declaration(struct, options)[1] == ():
             allocation.layout = _tmem_layout(struct, options["layout"], allocation.size)
         with _names().scope(ref, allocation):
             yield ref
@@ -137,6 +142,7 @@ def _noted_barrier(module: Any, barrier: Any) -> Iterator[Any]:
             op = _definition(op.operands[0]) if len(op.operands) else None
         if op is not None and start is not None:
             allocation = shared_allocation(start, (barrier.num_barriers,), 64, None, ())
+            allocation.is_barrier = True
             stack.enter_context(_names().scope(ref, allocation))
         yield ref
 

@@ -55,7 +55,12 @@ gpu = _private(
 gpu_attention = _private("jax.experimental.pallas.ops.gpu.attention_mgpu", "cuda_versions")
 gpu_rules = _private("jax._src.pallas.mosaic_gpu.pallas_call_registration")
 gpu_lowering = _private(
-    "jax._src.pallas.mosaic_gpu.lowering", "ModuleContext", "lower_jaxpr_to_mosaic_gpu"
+    "jax._src.pallas.mosaic_gpu.lowering",
+    "ModuleContext",
+    "lower_jaxpr_to_mosaic_gpu",
+    "llvm_dialect",
+    "mosaic_lowering_rules",
+    "primitives",
 )
 gpu_dialect = _private("jax.experimental.mosaic.gpu.dialect_lowering", "wrap_transformed_memref")
 gpu_launch = _private("jax.experimental.mosaic.gpu.launch_context", "LaunchContext")

@@ -153,6 +153,15 @@ impl Definedness {
         }
     }
 
+    /// Makes shared addresses and columns of tensor memory unwritten again.
+    pub fn forget(&mut self, block: usize, shared: Range<u32>, tensor: Range<u32>) {
+        let unwritten = std::iter::repeat_n(Mark::UNWRITTEN, shared.len());
+        self.shared[block].set(shared.start as usize, unwritten);
+        if !tensor.is_empty() {
+            self.allocate_tmem(block, tensor);
+        }
+    }
+
     pub fn define_chunks(&mut self, block: usize, footprint: &Footprint) {
         self.shared[block].define_chunks(footprint);
     }

@@ -34,7 +34,7 @@ impl SharedMarks {
     }
 
     pub fn set(&mut self, start: usize, marks: impl ExactSizeIterator<Item = Mark>) {
-        let end = (start + marks.len()).min(self.marks.len());
+        let [start, end] = [start, start + marks.len()].map(|at| at.min(self.marks.len()));
         self.marks[start..end].iter_mut().zip(marks).for_each(|(byte, mark)| *byte = mark);
         for (page, chunks) in pages((start / CHUNK) as u64..end.div_ceil(CHUNK) as u64) {
             self.doubtful[page as usize] |= chunks;

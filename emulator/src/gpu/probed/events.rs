@@ -164,7 +164,7 @@ impl Probed {
                     Some(Wait::NamedBarrier(id)) => format!("barrier {id}"),
                     Some(Wait::ClusterBarrier) => "the cluster's barrier".to_owned(),
                     Some(Wait::TmemColumns(_) | Wait::PeerAllocation) => "tensor memory".to_owned(),
-                    Some(Wait::Lanes(_) | Wait::Warpgroup | Wait::Signal) => {
+                    Some(Wait::Lanes(_) | Wait::Warpgroup | Wait::Scope | Wait::Signal) => {
                         "other threads".to_owned()
                     }
                 };

@@ -17,6 +17,7 @@ mod memory;
 mod memref;
 mod nvvm;
 mod peers;
+mod scope;
 mod vector;
 
 use std::rc::Rc;
@@ -152,6 +153,7 @@ impl<'m, 't> Lowering<'m, 't> {
         let (dialect, name) = op.name.split_once('.').unwrap_or((op.name, ""));
         let results = match dialect {
             "builtin" if name == "unrealized_conversion_cast" => return self.unrealized_cast(op),
+            "llvm" if op.attribute(scope::SCOPE_MARK).is_some() => return self.enter_scope(op),
             "arith" | "math" => self.arith(op)?,
             "vector" => self.vector(name, op)?,
             "memref" => self.memref(name, op)?,
