@@ -1,5 +1,7 @@
 """Triton's real compiler, with tilesim as its GPU."""
 
+import runpy
+import shutil
 import subprocess
 import sys
 
@@ -144,6 +146,15 @@ def test_a_missing_mask_is_reported_at_its_python_line():
     assert (error.kind, error.finding.buffer, error.finding.index) == ("out-of-bounds", "x", (100,))
     assert (error.file, error.line) == (kernels.__file__, line_of("unmasked", kernels.__file__))
     assert not out.any()
+
+
+def test_a_copied_kernel_is_reported_in_its_own_file(tmp_path):
+    for name in ("original.py", "copied.py"):
+        path = shutil.copy(kernels.__file__, tmp_path / name)
+        double, x = runpy.run_path(str(path))["double"], Tensor(np.ones(100, np.float32))
+        with tilesim.emulate("h100"), pytest.raises(tilesim.KernelError) as raised:
+            double[(1,)](x, x, BLOCK=128)
+        assert raised.value.file == str(path)
 
 
 def test_prints_and_assertions(capfd):

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import hashlib
 import math
+import os
 import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +13,7 @@ from unittest import mock
 
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler.compiler import CompiledKernel
+from triton.compiler.compiler import ASTSource, CompiledKernel
 
 from tilesim._call import Call
 from tilesim._launch import Launch, Share, Target
@@ -22,6 +24,8 @@ _FIRST_DEVICE = 1000
 """Triton keeps compiled kernels by device number, so each target has one that no GPU has."""
 _HOOK_ARGUMENTS = 6
 """What comes between a launch's grid and its kernel's arguments."""
+
+_hash_source = ASTSource.hash
 
 
 class _Driver:
@@ -85,8 +89,15 @@ def active(target: Target, launch_now: Callable[[Launch, Share], None]) -> Itera
     with (
         mock.patch.object(triton.runtime.driver, "_active", _Driver(target)),
         mock.patch.object(CompiledKernel, "run", property(launcher)),
+        mock.patch.object(ASTSource, "hash", _hash_with_file),
     ):
         yield
+
+
+def _hash_with_file(source: Any) -> str:
+    """Triton's cache would hand a copied kernel the PTX, and so the lines, of its original."""
+    key = _hash_source(source) + source.fn.fn.__code__.co_filename
+    return hashlib.sha256(os.fsencode(key)).hexdigest()
 
 
 def _launch(
