@@ -243,3 +243,12 @@ def test_three_pass_matmul():
     a, b = sample(jnp.float32), sample(jnp.float32, 1, (128, 128))
     exact = (a.astype(float) @ b.astype(float)).astype(np.float32)
     check(lambda a, b: jnp.dot(a, b, precision="high"), a, b, expected=exact, atol=1e-2)
+
+
+def test_arithmetic_takes_subnormals_for_zero():
+    x = np.resize(np.float32([1e-45, -1e-39, 2e-38, -3e-38, 0, 1]), (16, 128))
+    large = lambda x: x * 1e30
+    functions = [large, lambda x: x * 0.25, jnp.sqrt, jnp.ceil, lambda x: jnp.exp(x - 90), jnp.abs]
+    functions.append(lambda x: x.astype(bool).astype(jnp.float32))
+    assert np.asarray(large(jnp.asarray(x)))[0, 0] == 0, "XLA's CPU backend flushes them too"
+    check(stacked(*functions), x, rtol=1e-6)

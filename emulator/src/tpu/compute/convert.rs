@@ -4,8 +4,8 @@
 
 use tilesim_isa::number::{Float, Overflow, Rounding, low_mask};
 
-const SIGN: u32 = 1 << 31;
-const INFINITY: u32 = 0x7f80_0000;
+pub(super) const SIGN: u32 = 1 << 31;
+pub(super) const INFINITY: u32 = 0x7f80_0000;
 const QUIET: u32 = 1 << 22;
 
 pub(super) fn decode(format: Float, encoding: u32) -> u32 {

@@ -7,7 +7,9 @@ use multiversion::multiversion;
 use tilesim_isa::number::{Float, low_mask};
 use tilesim_isa::tpu::{Binary, Relation, Unary};
 
-use super::convert::{decode, encode, reduce_precision, round_stochastically, round_to_bf16};
+use super::convert::{
+    INFINITY, SIGN, decode, encode, reduce_precision, round_stochastically, round_to_bf16,
+};
 
 /// Adding this rounds to an integer, and leaves it in the low bits.
 const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
@@ -42,8 +44,8 @@ pub(super) fn unary(op: Unary, lanes: &mut [u32]) {
         Unary::LeadingZeros => map(lanes, u32::leading_zeros),
         Unary::CountOnes => map(lanes, u32::count_ones),
         Unary::IsNotFinite => map(lanes, |x| mask(!float(x).is_finite())),
-        Unary::Neg => map_floats(lanes, |x| -x),
-        Unary::Abs => map_floats(lanes, f32::abs),
+        Unary::Neg => map(lanes, |x| x ^ SIGN),
+        Unary::Abs => map(lanes, |x| x & !SIGN),
         Unary::Ceil => map_floats(lanes, f32::ceil),
         Unary::Floor => map_floats(lanes, f32::floor),
         Unary::Trunc => map_floats(lanes, f32::trunc),
@@ -72,7 +74,6 @@ pub(super) fn unary(op: Unary, lanes: &mut [u32]) {
 /// `lanes` holds the left operand, and gets the result.
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq", "x86_64+avx2"))]
 pub(super) fn binary(op: Binary, lanes: &mut [u32], rhs: &[u32]) {
-    let float = f32::from_bits;
     match op {
         Binary::AddInt => zip(lanes, rhs, u32::wrapping_add),
         Binary::SubInt => zip(lanes, rhs, u32::wrapping_sub),
@@ -112,7 +113,7 @@ pub(super) fn binary(op: Binary, lanes: &mut [u32], rhs: &[u32]) {
         Binary::ShiftRightSigned => zip(lanes, rhs, |a, b| (a as i32).unbounded_shr(b) as u32),
         Binary::CompareSigned(holds) => zip(lanes, rhs, |a, b| compare(holds, a as i32, b as i32)),
         Binary::CompareUnsigned(holds) => zip(lanes, rhs, |a, b| compare(holds, a, b)),
-        Binary::Compare(holds) => zip(lanes, rhs, |a, b| compare(holds, float(a), float(b))),
+        Binary::Compare(holds) => zip(lanes, rhs, |a, b| compare(holds, operand(a), operand(b))),
         Binary::Add => zip_floats(lanes, rhs, |a, b| a + b),
         Binary::Sub => zip_floats(lanes, rhs, |a, b| a - b),
         Binary::Mul => zip_floats(lanes, rhs, |a, b| a * b),
@@ -125,7 +126,7 @@ pub(super) fn binary(op: Binary, lanes: &mut [u32], rhs: &[u32]) {
         Binary::RoundStochastically(format) => {
             zip(lanes, rhs, |a, b| round_stochastically(format, a, b))
         }
-        Binary::CopySign => zip_floats(lanes, rhs, f32::copysign),
+        Binary::CopySign => zip(lanes, rhs, |a, b| (a & !SIGN) | (b & SIGN)),
     }
 }
 
@@ -137,6 +138,17 @@ pub(super) fn select(lanes: &mut [u32], if_false: &[u32], conditions: &[u32]) {
     }
 }
 
+/// A TPU's arithmetic takes a subnormal operand or result for a zero of its sign.
+#[inline(always)]
+fn flush(lane: u32) -> u32 {
+    if lane & INFINITY == 0 { lane & SIGN } else { lane }
+}
+
+#[inline(always)]
+fn operand(lane: u32) -> f32 {
+    f32::from_bits(flush(lane))
+}
+
 #[inline(always)]
 fn map(lanes: &mut [u32], f: impl Fn(u32) -> u32) {
     for lane in lanes {
@@ -146,7 +158,7 @@ fn map(lanes: &mut [u32], f: impl Fn(u32) -> u32) {
 
 #[inline(always)]
 fn map_floats(lanes: &mut [u32], f: impl Fn(f32) -> f32) {
-    map(lanes, |x| f(f32::from_bits(x)).to_bits());
+    map(lanes, |x| flush(f(operand(x)).to_bits()));
 }
 
 #[inline(always)]
@@ -163,7 +175,7 @@ fn zip_signed(lanes: &mut [u32], rhs: &[u32], f: impl Fn(i32, i32) -> i32) {
 
 #[inline(always)]
 fn zip_floats(lanes: &mut [u32], rhs: &[u32], f: impl Fn(f32, f32) -> f32) {
-    zip(lanes, rhs, |a, b| f(f32::from_bits(a), f32::from_bits(b)).to_bits());
+    zip(lanes, rhs, |a, b| flush(f(operand(a), operand(b)).to_bits()));
 }
 
 /// For a positive `b`.
@@ -214,7 +226,7 @@ mod tests {
         let mut lanes = inputs.clone();
         unary(Unary::Exp, &mut lanes);
         for (x, lane) in inputs.into_iter().map(f32::from_bits).zip(lanes) {
-            let exact = libm::exp(x.into()) as f32;
+            let exact = operand((libm::exp(x.into()) as f32).to_bits());
             assert_eq!(f32::from_bits(lane).is_nan(), x.is_nan());
             assert!(x.is_nan() || lane.abs_diff(exact.to_bits()) <= 1, "exp({x})");
         }
