@@ -9,6 +9,7 @@ use tilesim_isa::number::Float;
 use super::definedness::Taint;
 use super::memory::{Pointer, Scattered, WARP_BYTES};
 use super::order::Order;
+use super::registers::Lanes;
 use super::step::{Flow, Step};
 use crate::Fault;
 use crate::gpu::access::{Access, Route};
@@ -151,8 +152,8 @@ impl Step<'_, '_> {
             return Ok(());
         }
         if !is_shared_by_all && let Some(from) = self.scattered(address, transfer) {
-            let (memory, registers) = self.memory_and_registers();
-            let put = |lane, bytes: &[u8]| registers.set_bytes(dst, lane, bytes);
+            let (mask, (memory, registers)) = (self.mask, self.memory_and_registers());
+            let put = |index: usize, words: &Lanes| registers.set_words(dst[index], mask, words);
             if memory.read_scattered(access, &from, put) {
                 return Ok(());
             }

@@ -124,12 +124,22 @@ impl<'s, 'a> Step<'s, 'a> {
         }
     }
 
-    #[inline]
+    /// Most instructions are arithmetic, which is spared the large stack frame of the others.
+    #[inline(always)]
     pub fn execute(&mut self, instruction: &Instruction, active: u32) -> Result<Flow, Fault> {
         self.mask = WriteMask { lanes: active, is_whole: active == self.live };
         self.site = instruction.site;
-        match &instruction.op {
-            Op::Alu { op, dst, src } => alu::execute(*op, *dst, *src, self.registers, self.mask),
+        let Op::Alu { op, dst, src } = instruction.op else {
+            return self.execute_in_unit(&instruction.op);
+        };
+        alu::execute(op, dst, src, self.registers, self.mask);
+        Ok(Flow::Next)
+    }
+
+    #[inline(never)]
+    fn execute_in_unit(&mut self, op: &Op) -> Result<Flow, Fault> {
+        match op {
+            Op::Alu { .. } => {}
             Op::Special { dst, which } => self.special(*dst, *which),
             Op::Branch { target } => return Ok(Flow::Jump(*target as usize)),
             Op::Exit => return Ok(Flow::Exit),

@@ -133,7 +133,9 @@ impl<'t> Cursor<'t> {
         let start = self.position;
         let mut open = 0usize;
         loop {
-            self.take_while(|byte| !b"<([{>)]}\"-".contains(&byte));
+            self.take_while(|byte| {
+                !matches!(byte, b'<' | b'(' | b'[' | b'{' | b'>' | b')' | b']' | b'}' | b'"' | b'-')
+            });
             match self.rest() {
                 [] => return Err(self.error("a bracket is not closed")),
                 [b'"', ..] => _ = self.raw_string()?,

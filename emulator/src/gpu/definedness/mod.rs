@@ -155,8 +155,7 @@ impl Definedness {
 
     /// Makes shared addresses and columns of tensor memory unwritten again.
     pub fn forget(&mut self, block: usize, shared: Range<u32>, tensor: Range<u32>) {
-        let unwritten = std::iter::repeat_n(Mark::UNWRITTEN, shared.len());
-        self.shared[block].set(shared.start as usize, unwritten);
+        self.shared[block].forget(shared.start as usize..shared.end as usize);
         if !tensor.is_empty() {
             self.allocate_tmem(block, tensor);
         }
@@ -169,6 +168,12 @@ impl Definedness {
     #[inline]
     pub fn has_defined(&self, at: SharedPointer, count: usize) -> bool {
         self.shared[at.block].is_defined(at.offset as usize..at.offset as usize + count)
+    }
+
+    /// Quicker than [`Definedness::has_defined`], but it may deny bytes that are all defined.
+    #[inline]
+    pub fn is_beyond_doubt(&self, at: SharedPointer, count: usize) -> bool {
+        self.shared[at.block].is_beyond_doubt(at.offset as usize..at.offset as usize + count)
     }
 
     /// The marks of bytes that have just been read, unless all are defined.

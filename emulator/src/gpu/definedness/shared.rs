@@ -34,11 +34,27 @@ impl SharedMarks {
     }
 
     pub fn set(&mut self, start: usize, marks: impl ExactSizeIterator<Item = Mark>) {
-        let [start, end] = [start, start + marks.len()].map(|at| at.min(self.marks.len()));
-        self.marks[start..end].iter_mut().zip(marks).for_each(|(byte, mark)| *byte = mark);
+        let bytes = self.doubt(start..start + marks.len());
+        bytes.iter_mut().zip(marks).for_each(|(byte, mark)| *byte = mark);
+    }
+
+    pub fn forget(&mut self, bytes: Range<usize>) {
+        self.doubt(bytes).fill(Mark::UNWRITTEN);
+    }
+
+    /// The marks of those of some bytes that exist, for the caller to change.
+    fn doubt(&mut self, bytes: Range<usize>) -> &mut [Mark] {
+        let [start, end] = [bytes.start, bytes.end].map(|at| at.min(self.marks.len()));
         for (page, chunks) in pages((start / CHUNK) as u64..end.div_ceil(CHUNK) as u64) {
             self.doubtful[page as usize] |= chunks;
         }
+        &mut self.marks[start..end]
+    }
+
+    #[inline]
+    pub fn is_beyond_doubt(&self, bytes: Range<usize>) -> bool {
+        pages((bytes.start / CHUNK) as u64..bytes.end.div_ceil(CHUNK) as u64)
+            .all(|(page, chunks)| self.doubtful[page as usize] & chunks == 0)
     }
 
     #[inline]

@@ -2,6 +2,8 @@
 //!
 //! Only the common case goes here. Whatever might be a fault is left to the lane-by-lane path.
 
+use std::array::from_fn;
+
 use tilesim_isa::gpu::address::{RANK_SHIFT, Region};
 use tilesim_isa::gpu::memory::Transfer;
 use tilesim_isa::gpu::{Address, LANES};
@@ -22,11 +24,23 @@ pub(in crate::gpu) struct Scattered {
     offsets: Lanes,
     lanes: u32,
     bytes: usize,
+    /// From the lowest byte to the highest.
+    span: usize,
 }
 
 impl Scattered {
     fn offsets(&self, lanes: u32) -> impl Iterator<Item = u32> {
         members(lanes).map(|lane| self.offsets[lane])
+    }
+
+    /// Each lane's first `N` bytes, zero-extended.
+    #[inline]
+    fn gather<const N: usize>(&self, shared: &[u8]) -> Lanes {
+        self.offsets.map(|offset| {
+            let mut word = [0; 4];
+            word[..N].copy_from_slice(&shared[offset as usize..][..N]);
+            u32::from_le_bytes(word)
+        })
     }
 }
 
@@ -63,34 +77,39 @@ impl Memory<'_> {
         lanes: u32,
         Transfer { bytes, alignment, .. }: Transfer,
     ) -> Option<Scattered> {
-        let (mut offsets, mut lowest, mut highest, mut bits) = ([0; LANES], u32::MAX, 0, 0);
-        for lane in members(lanes) {
-            let Region::Shared(shared) = Region::of(address.space, values[lane]) else {
-                return None;
-            };
-            let offset = shared.wrapping_sub((block as u32) << RANK_SHIFT);
-            offsets[lane] = offset;
+        let first = values[lanes.trailing_zeros() as usize];
+        let Region::Shared(_) = Region::of(address.space, first) else { return None };
+        // Idle lanes stand in for the first, so that these loops have no branches.
+        let values: Lanes<u64> =
+            from_fn(|at| if lanes >> at & 1 != 0 { values[at] } else { first });
+        let is_one_window = values.iter().fold(0, |all, value| all | (value ^ first)) >> 32 == 0;
+        let offsets = values.map(|value| (value as u32).wrapping_sub((block as u32) << RANK_SHIFT));
+        let (mut lowest, mut highest, mut bits) = (u32::MAX, 0, 0);
+        for offset in offsets {
             (lowest, highest, bits) = (lowest.min(offset), highest.max(offset), bits | offset);
         }
-        let (bytes, span) = (usize::from(bytes), highest.checked_sub(lowest)? as usize);
+        let (bytes, span) = (usize::from(bytes), (highest - lowest) as usize + usize::from(bytes));
         let lowest = SharedPointer { block, offset: lowest, origin: address.origin };
         let is_aligned =
             bytes.is_power_of_two() && (bits as usize).is_multiple_of(bytes.max(alignment.into()));
-        (is_aligned
-            && shared::check_bounds(self.program, lowest, span + bytes, AccessKind::Read).is_ok())
-        .then_some(Scattered { lowest, offsets, lanes, bytes })
+        (is_one_window
+            && is_aligned
+            && shared::check_bounds(self.program, lowest, span, AccessKind::Read).is_ok())
+        .then_some(Scattered { lowest, offsets, lanes, bytes, span })
     }
 
-    /// Gives `put` each lane and its bytes. Does nothing and returns false if some are undefined.
+    /// Gives `put` the number of each register that is loaded, and its words. Does nothing and
+    /// returns false if some bytes are undefined.
     #[inline]
     pub fn read_scattered(
         &mut self,
         access: Access,
         from: &Scattered,
-        mut put: impl FnMut(usize, &[u8]),
+        mut put: impl FnMut(usize, &Lanes),
     ) -> bool {
-        let Scattered { lowest, lanes, bytes, .. } = *from;
+        let Scattered { lowest, lanes, bytes, span, .. } = *from;
         if let Some(definedness) = &self.own.definedness
+            && !definedness.is_beyond_doubt(lowest, span)
             && !from
                 .offsets(lanes)
                 .all(|offset| definedness.has_defined(SharedPointer { offset, ..lowest }, bytes))
@@ -101,7 +120,14 @@ impl Memory<'_> {
             order.shared_scattered(access, None, lowest, from.offsets(lanes), bytes);
         }
         let shared = self.own.shared[lowest.block].bytes();
-        members(lanes).for_each(|lane| put(lane, &shared[from.offsets[lane] as usize..][..bytes]));
+        for index in 0..bytes.div_ceil(4) {
+            let words = match bytes {
+                1 => from.gather::<1>(shared),
+                2 => from.gather::<2>(shared),
+                _ => from.gather::<4>(&shared[4 * index..]),
+            };
+            put(index, &words);
+        }
         true
     }
 

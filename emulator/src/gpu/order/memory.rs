@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
 use tilesim_isa::gpu::LANES;
 use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, TmemAddress};
 
@@ -141,16 +140,18 @@ impl Order {
         count: usize,
     ) {
         // Neighbouring lanes mostly share a granule. Silent writes find their twins one by one.
-        let mut merged = SmallVec::<[(u64, u16); 2 * LANES]>::new();
-        for offset in offsets {
-            for (granule, mask) in granules(offset.into(), count) {
-                match merged.last_mut() {
-                    Some(last) if last.0 == granule && changed != Some(false) => last.1 |= mask,
-                    _ => merged.push((granule, mask)),
+        let (mut merged, mut length) = ([(0, 0); 2 * LANES], 0);
+        let cells = u16::MAX >> GRANULE.saturating_sub(count);
+        for offset in offsets.map(|offset| offset as usize) {
+            let mask = cells << (offset % GRANULE);
+            for granule in (offset / GRANULE..).take(count.div_ceil(GRANULE)).map(|at| at as u64) {
+                if length == 0 || merged[length - 1].0 != granule || changed == Some(false) {
+                    length += 1;
                 }
+                merged[length - 1] = (granule, merged[length - 1].1 | mask);
             }
         }
-        let cells = Granules(merged.iter().copied());
+        let cells = Granules(merged[..length].iter().copied());
         self.check(access, changed, Memory::Shared(at.block), cells, shared_place(at));
     }
 
