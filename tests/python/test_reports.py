@@ -18,7 +18,6 @@ from small_kernels import TILE, like, line_of, plain_kernel
 import tilesim
 
 pytestmark = pytest.mark.every_jax
-KNOWS_SCRATCH_INDICES = jax.__version_info__ >= (0, 12)
 SEMANTICS = pytest.mark.parametrize("semantics", ["Lane", "Warpgroup"])
 
 
@@ -157,7 +156,7 @@ def test_an_element_of_shared_memory_has_its_logical_index(semantics, tiled):
     )
     finding = finding_of("h100", kernel, x)
     assert finding.buffer == "tiles"
-    assert finding.index == ((1, part[1].start, part[2].start) if KNOWS_SCRATCH_INDICES else None)
+    assert finding.index == (1, part[1].start, part[2].start)
 
 
 @SEMANTICS
@@ -175,7 +174,7 @@ def test_tensor_memory_has_names(semantics):
     )
     finding = finding_of("b200", kernel)
     assert finding.buffer == "acc"
-    assert finding.index[1] == 32 if KNOWS_SCRATCH_INDICES else finding.index is None
+    assert finding.index[1] == 32
 
 
 @SEMANTICS
