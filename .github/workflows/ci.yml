@@ -19,6 +19,7 @@ jobs:
         with:
           python-version: "3.12"
       - run: .ci/run
+      - run: scripts/test-older
 
   wheels:
     strategy:
