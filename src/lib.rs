@@ -29,21 +29,15 @@
 //! ```
 //!
 //! For one copy, MMA or block pipeline, [`config`] says whether it is legal and [`single`] runs it.
+//!
+//! The default feature `cli` is the `tilesim` command. A library needs none of it.
 
 #![warn(missing_docs)]
 
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-#[doc(hidden)]
-pub mod inspect;
-mod kernel;
-mod read;
-mod replace;
-mod report;
-mod verdict;
 
-pub use kernel::{Error, Kernel};
-pub use report::render;
 pub use tilesim_emulator::{
     Actor, Buffers, Checks, Finding, Ignore, Interrupt, Kind, Options, Party, Progress, Report,
     Severity,
@@ -54,7 +48,8 @@ pub use tilesim_frontend::{
 pub use tilesim_isa::gpu::ElementLayout;
 pub use tilesim_isa::number::{Dtype, Float};
 pub use tilesim_isa::target::Chip;
-pub use tilesim_isa::{Site, Target, Unsupported};
+pub use tilesim_isa::{Producer, Site, Target, Unsupported};
+pub use tilesim_runtime::{Error, Kernel, render};
 pub use {half, ndarray};
 
 /// Single operations as plain data, and JAX's checks for them.
@@ -74,13 +69,11 @@ pub use {half, ndarray};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub mod config {
-    pub use tilesim_isa::config::{
-        Change, Check, Class, Config, Operation, Refusal, Rule, Semantics, async_copy, block_spec,
-        mma, splat_store, tmem_ref, tpu_pipeline,
+    pub use tilesim_ops::config::{
+        Change, Check, Class, Config, Explanation, Operation, Refusal, Rule, Semantics, Verdict,
+        async_copy, block_spec, mma, splat_store, tmem_ref, tpu_pipeline,
     };
-
-    pub use crate::read::{ConfigFile, ReadError, Record, Syntax};
-    pub use crate::verdict::{Explanation, Verdict};
+    pub use tilesim_ops::read::{ConfigFile, ReadError, Record, Syntax};
 }
 
 /// Runs single operations on host arrays, through the units that whole kernels use.
@@ -101,7 +94,7 @@ pub mod config {
 /// ```
 pub mod single {
     pub use tilesim_emulator::Stop;
-    pub use tilesim_emulator::single::{
+    pub use tilesim_ops::single::{
         AsyncCopyResult, BlockPipeline, BlockSpecResult, Blocks, Element, Event, Failure,
         MmaInputs, PipelineResult, SplatStoreResult, Tensor, TmemResult, Window, async_copy,
         async_copy_inputs, block_spec, block_spec_inputs, splat_store, splat_store_inputs,

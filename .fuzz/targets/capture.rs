@@ -6,7 +6,7 @@
 use std::io::{Cursor, Write};
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
-use tilesim::inspect::Capture;
+use tilesim_runtime::inspect::Capture;
 use tilesim_emulator::probe::Probe;
 use tilesim_fuzz::{arrays, impatiently, mutate_text};
 use zip::write::{SimpleFileOptions, ZipWriter};

@@ -32,6 +32,7 @@ fn is_quick(operation: &Operation) -> bool {
         Operation::TmemRef(it) => is_tiny_or_refused(single::tmem_ref_inputs(it)),
         Operation::BlockSpec(it) => is_tiny_or_refused(single::block_spec_inputs(it)),
         Operation::TpuPipeline(it) => is_tiny_or_refused(single::tpu_pipeline_inputs(it)),
+        _ => false,
     }
 }
 

@@ -19,7 +19,6 @@ jobs:
         with:
           python-version: "3.12"
       - run: .ci/run
-      - run: scripts/test-older
 
   wheels:
     strategy:
@@ -39,7 +38,7 @@ jobs:
           manylinux: auto
       - name: Run the demo from the wheel
         run: |
-          python -m pip install dist/*.whl
+          python -m pip install "$(echo dist/*.whl)[jax]"
           python examples/blackwell_matmul.py
       - uses: actions/upload-artifact@v4
         with:

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tilesim_isa::decode_text;
 
 use crate::{Array, Arrays, Case, Miss, Outcome};
 
@@ -59,19 +60,30 @@ pub(crate) fn name(path: &Path) -> &str {
     path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default()
 }
 
-/// A case for each line of `path` that is not blank, and for each row that has lost its line.
 pub(crate) fn replay(path: &Path, replay: fn(&Record) -> Outcome, report: &mut dyn FnMut(Case)) {
+    match fs::read(path) {
+        Ok(bytes) => replay_lines(path, &bytes, replay, report),
+        Err(cause) => {
+            let outcome = Err(Miss::Damaged(cause.to_string()));
+            report(Case { file: path.into(), line: 1, id: None, outcome });
+        }
+    }
+}
+
+/// A case for each line that is not blank, and for each row that has lost its line.
+pub(crate) fn replay_lines(
+    path: &Path,
+    bytes: &[u8],
+    replay: fn(&Record) -> Outcome,
+    report: &mut dyn FnMut(Case),
+) {
     let mut report = |line, id, outcome| report(Case { file: path.into(), line, id, outcome });
-    let text = match fs::read(path) {
-        Ok(text) => text,
-        Err(cause) => return report(1, None, Err(Miss::Damaged(cause.to_string()))),
-    };
     let family = Family { path, arrays: RefCell::default(), rows: Cell::new(0) };
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-    let lines = text.split(|&byte| byte == b'\n').zip(1..);
+    let text = decode_text(bytes);
+    let lines = text.lines().zip(1..);
     let (mut index, mut last) = (0, 0);
     for (line, number) in lines.filter(|(line, _)| !line.trim_ascii().is_empty()) {
-        match serde_json::from_slice::<Value>(line) {
+        match serde_json::from_str::<Value>(line) {
             Ok(fields) => {
                 let id = fields.get("id").map(|id| id.as_str().map_or(id.to_string(), From::from));
                 report(number, id, replay(&Record { family: &family, index, fields }));

@@ -3,8 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use tilesim_emulator::{Buffers, Options, Report};
-use tilesim_frontend::Launch;
+use tilesim_emulator::{Buffers, Options, Report, has_room};
+use tilesim_frontend::gpu::PtxModule;
+use tilesim_frontend::{Launch, PtxCall};
+use tilesim_isa::decode_text;
 use tilesim_isa::target::H100;
 
 use crate::records::Arrays;
@@ -12,10 +14,13 @@ use crate::{Miss, Outcome};
 
 pub(crate) fn replay(path: &Path) -> Outcome {
     let damaged = |cause: &dyn ToString| Miss::Damaged(cause.to_string());
-    let text =
-        |extension| fs::read_to_string(path.with_extension(extension)).map_err(|it| damaged(&it));
-    let call = serde_json::from_str(&text("json")?).map_err(|it| damaged(&it))?;
-    let launch = Launch::of_ptx("h100".parse().expect("it is a target"), text("ptx")?, call);
+    let text = |extension| {
+        let bytes = fs::read(path.with_extension(extension));
+        bytes.map(|bytes| decode_text(&bytes)).map_err(|it| damaged(&it))
+    };
+    let call: PtxCall = serde_json::from_str(&text("json")?).map_err(|it| damaged(&it))?;
+    let launch =
+        Launch::of_ptx("h100".parse().expect("it is a target"), text("ptx")?, call.clone());
     let mut arrays = Arrays::open(&path.with_extension("npz")).map_err(|it| damaged(&it))?;
     let (mut buffers, mut expected) = (Vec::new(), Vec::new());
     for array in &launch.outputs {
@@ -31,13 +36,19 @@ pub(crate) fn replay(path: &Path) -> Outcome {
         expected.push((name, bytes(&format!("{name}_after")).unwrap_or_else(|_| before.clone())));
         buffers.push(before);
     }
-    let programs = tilesim_frontend::gpu::lower(&launch, &H100)
+    let bound = PtxModule::read(&launch.module, call.file(), &H100, has_room)
+        .and_then(|module| module.bind(&launch, &call))
         .map_err(|it| Miss::CannotRun(it.to_string()))?;
     let lent = Buffers {
         inputs: Vec::new(),
         outputs: buffers.iter_mut().map(Vec::as_mut_slice).collect(),
     };
-    tilesim_emulator::gpu::run(&programs, lent, &Options::default(), &mut Report::default())?;
+    tilesim_emulator::gpu::run(
+        &[bound.program],
+        lent,
+        &Options::default(),
+        &mut Report::default(),
+    )?;
     match expected.iter().zip(&buffers).find(|(expected, actual)| expected.1 != **actual) {
         None => Ok(()),
         Some(((name, expected), actual)) => {

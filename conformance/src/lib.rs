@@ -9,6 +9,7 @@ mod kernel;
 mod launch;
 mod mma;
 mod mma_sync;
+mod mma_types;
 mod npy;
 mod published;
 mod records;
@@ -23,6 +24,6 @@ mod wgmma;
 use records::{Array, Arrays};
 
 pub use case::{Case, Miss, Outcome};
-pub use npy::read_npy_header;
+pub use npy::npy_header;
 pub use records::{ReadError, read_json_lines};
-pub use runner::{golden_folder, run};
+pub use runner::{golden_folder, run, run_verdicts};

@@ -1,11 +1,11 @@
 //! Replays the `mma_D_A_B` families: one step of a tensor core, in each form of the instruction.
 
 use serde::Deserialize;
-use tilesim_isa::mma::{Accumulator, Arithmetic, Element, Unit};
-use tilesim_isa::number::Float;
+use tilesim_isa::mma::{Accumulator, Arithmetic, Unit};
 
 use crate::case::compare;
 use crate::family::Record;
+use crate::mma_types::{accumulator, element};
 use crate::wgmma::run_recorded;
 use crate::{Miss, Outcome};
 
@@ -15,33 +15,6 @@ const COLUMNS: usize = 32;
 #[derive(Deserialize)]
 struct Fields {
     forms: Vec<String>,
-}
-
-/// The type of A or B that golden data calls `name`.
-pub(crate) fn element(name: &str) -> Option<Element> {
-    Some(match name {
-        "f16" => Element::Float(Float::F16),
-        "bf16" => Element::Float(Float::Bf16),
-        "e4m3" => Element::Float(Float::E4m3),
-        "e5m2" => Element::Float(Float::E5m2),
-        "e3m2" => Element::Float(Float::E3m2),
-        "e2m3" => Element::Float(Float::E2m3),
-        "e2m1" => Element::Float(Float::E2m1),
-        "tf32" => Element::Tf32,
-        "s8" => Element::S8,
-        "u8" => Element::U8,
-        _ => return None,
-    })
-}
-
-/// The type of D that golden data calls `name`.
-pub(crate) fn accumulator(name: &str) -> Option<Accumulator> {
-    match name {
-        "f32" => Some(Accumulator::F32),
-        "f16" => Some(Accumulator::F16),
-        "s32" => Some(Accumulator::S32),
-        _ => None,
-    }
 }
 
 fn arithmetic_of(family: &str) -> Option<Arithmetic> {

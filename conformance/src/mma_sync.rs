@@ -1,12 +1,12 @@
 //! Runs a 64 x 32 case of `mma_D_A_B` as sixteen warps, each with one `mma.sync` tile.
 
 use tilesim_emulator::Stop;
-use tilesim_emulator::single::Script;
 use tilesim_isa::Target;
 use tilesim_isa::gpu::Op;
 use tilesim_isa::gpu::mma_sync::{MmaSync, Product};
 use tilesim_isa::mma::{Accumulator, Arithmetic};
 use tilesim_isa::target::Chip;
+use tilesim_ops::single::Script;
 
 const THREADS: usize = 16 * 32;
 const COLUMNS: usize = 32;

@@ -2,13 +2,12 @@
 
 use std::io::{self, Read};
 
-use npyz::NpyHeader;
-
 const MAX_HEADER_BYTES: u32 = 1 << 14;
 /// Its parser takes time that is exponential in this. A plain array's header has a depth of 2.
 const MAX_DEPTH: usize = 4;
 
-pub fn read_npy_header(file: &mut impl Read) -> io::Result<NpyHeader> {
+/// The bytes before the elements, which `npyz` can safely parse.
+pub fn npy_header(file: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut header = vec![0; 10];
     file.read_exact(&mut header)?;
     // From version 2 on, the length has four bytes.
@@ -34,5 +33,5 @@ pub fn read_npy_header(file: &mut impl Read) -> io::Result<NpyHeader> {
     if sizes.try_fold(1, multiply).is_none() {
         return Err(io::Error::other("its sizes must be decimal, and multiply to less than 2^64"));
     }
-    NpyHeader::from_reader(&header[..])
+    Ok(header)
 }

@@ -9,7 +9,7 @@ use tilesim_emulator::tensor_core::{
 use tilesim_isa::mma::{Arithmetic, DEPTH_BYTES, Element, Scaling, Unit};
 
 use crate::case::compare;
-use crate::mma::{accumulator, element};
+use crate::mma_types::{accumulator, element};
 use crate::{Array, Arrays, Case, Miss, Outcome, family};
 
 /// The K of a step on packed fp4.

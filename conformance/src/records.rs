@@ -77,7 +77,7 @@ impl Arrays {
 
     fn read(&mut self, name: &str) -> Result<Array, Cause> {
         let mut file = self.archive.by_name(&format!("{name}.npy"))?.take(MAX_ARRAY_BYTES);
-        let header = crate::read_npy_header(&mut file)?;
+        let header = npyz::NpyHeader::from_reader(&crate::npy_header(&mut file)?[..])?;
         let element_bytes = match header.dtype() {
             DType::Plain(plain)
                 if matches!(plain.type_char(), TypeChar::Uint | TypeChar::ByteStr)

@@ -39,6 +39,11 @@ pub fn run(path: &Path, mut report: impl FnMut(Case)) -> Result<(), ReadError> {
     Ok(())
 }
 
+/// Replays lines of verdicts that are in no file. Their cases have `name` in its place.
+pub fn run_verdicts(name: &str, lines: &[u8], mut report: impl FnMut(Case)) {
+    family::replay_lines(Path::new(name), lines, other, &mut report);
+}
+
 fn replay_of(family: &str) -> Option<fn(&Record) -> Outcome> {
     Some(match family.split_once('_')? {
         ("tma", "load" | "load_stride0" | "im2col") => crate::tma::load,

@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use serde::Deserialize;
-use tilesim_emulator::single::Script;
 use tilesim_isa::gpu::tma::{Im2col, Mode, Reduction, TensorMap, Tile, TmaType};
 use tilesim_isa::gpu::{Address, Swizzle};
 use tilesim_isa::target::H100;
+use tilesim_ops::single::Script;
 
 use crate::case::compare;
 use crate::encode_tiled::list;

@@ -1,8 +1,8 @@
 //! Replays verdicts: configs, each with the answer that JAX or the TPU compiler gave.
 
 use serde::Deserialize;
-use tilesim_isa::config::tpu_pipeline::{Bytes, TpuPipelineError};
-use tilesim_isa::config::{Config, Operation, Refusal, Rule};
+use tilesim_ops::config::tpu_pipeline::{Bytes, TpuPipelineError};
+use tilesim_ops::config::{Config, Operation, Refusal, Rule};
 
 use crate::family::Record;
 use crate::{Miss, Outcome};

@@ -2,16 +2,16 @@
 
 use serde::Deserialize;
 use tilesim_emulator::Stop;
-use tilesim_emulator::single::Script;
 use tilesim_isa::gpu::Op;
 use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
 use tilesim_isa::gpu::wgmma::{Descriptor, Lhs, Wgmma, WgmmaOp};
 use tilesim_isa::mma::{Accumulator, Arithmetic, DEPTH_BYTES, Unit};
 use tilesim_isa::target::H100;
+use tilesim_ops::single::Script;
 
 use crate::case::compare;
 use crate::family::Record;
-use crate::mma::{accumulator, element};
+use crate::mma_types::{accumulator, element};
 use crate::{Miss, Outcome};
 
 const THREADS: usize = 128;

@@ -4,17 +4,17 @@ use ndarray::{Array2, ArrayD, Axis, IxDyn, s};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tilesim_conformance::generate::tpu as generate;
-use tilesim_emulator::single::{
+use tilesim_emulator::{Kind, Stop};
+use tilesim_isa::Target;
+use tilesim_isa::host_shape;
+use tilesim_isa::number::Dtype;
+use tilesim_ops::config::block_spec::{BlockSpec, IndexMap, MemorySpace};
+use tilesim_ops::config::tpu_pipeline::{Bytes, Operand, TpuPipeline};
+use tilesim_ops::config::{Check, Rule};
+use tilesim_ops::single::{
     BlockPipeline, Blocks, Event, Failure, Tensor, Window, block_spec, block_spec_inputs,
     tpu_pipeline, tpu_pipeline_inputs,
 };
-use tilesim_emulator::{Kind, Stop};
-use tilesim_isa::Target;
-use tilesim_isa::config::block_spec::{BlockSpec, IndexMap, MemorySpace};
-use tilesim_isa::config::tpu_pipeline::{Bytes, Operand, TpuPipeline};
-use tilesim_isa::config::{Check, Rule};
-use tilesim_isa::host_shape;
-use tilesim_isa::number::Dtype;
 
 const I32: Dtype = Dtype::Int(32);
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use tilesim_conformance::golden_folder;
-use tilesim_isa::config::{Change, Config, Operation, Rule};
+use tilesim_ops::config::{Change, Config, Operation, Rule};
 
 const INTRODUCTION: &str = "\
 # Checks

@@ -10,13 +10,13 @@ use tilesim_conformance::generate::tpu::{any_size, small_size};
 use tilesim_conformance::reference::copy::sources;
 use tilesim_conformance::reference::{Unequal, compare};
 use tilesim_emulator::Stop;
-use tilesim_emulator::single::{AsyncCopyResult, Failure, Tensor, async_copy, splat_store};
 use tilesim_isa::Target;
-use tilesim_isa::config::async_copy::{AsyncCopy, AsyncCopyError, Direction, ReductionOp};
-use tilesim_isa::config::{Check, Config, Operation};
 use tilesim_isa::gpu::Swizzle;
 use tilesim_isa::host_shape;
 use tilesim_isa::number::{Dtype, Float};
+use tilesim_ops::config::async_copy::{AsyncCopy, AsyncCopyError, Direction, ReductionOp};
+use tilesim_ops::config::{Check, Config, Operation};
+use tilesim_ops::single::{AsyncCopyResult, Failure, Tensor, async_copy, splat_store};
 
 const H100: Target = Target::ALL[0];
 
@@ -188,4 +188,23 @@ fn a_negative_index_counts_from_the_end_and_a_slice_beyond_it_pads() {
     assert_eq!(loaded, Tensor::from(array![5, 6, 7, 8, 0, 0, 0, 0]));
     let failure = async_copy(&as_store(&copy), H100, &gmem, None).unwrap_err();
     assert!(failure.to_string().contains("needs `smem`"), "{failure}");
+}
+
+#[test]
+fn tiles_do_not_excuse_a_copy_from_16_byte_alignment() {
+    let judge = |gmem: &[u64], tiling: &[u64], tiles_before: u64| {
+        let (mut slice, mut start) = (gmem.to_vec(), vec![0; gmem.len()]);
+        let (last, tile) = (gmem.len() - 1, tiling[tiling.len() - 1]);
+        (slice[last], start[last]) = (8 * tile, (tiles_before * tile) as i64);
+        let plain = AsyncCopy::new(gmem, Dtype::Float(Float::Bf16), &slice);
+        let copy = AsyncCopy { slice_start: Some(start), tiling: Some(tiling.into()), ..plain };
+        compare(&Config { id: None, target: H100, operation: copy.into() }, 1)
+    };
+    for (start, expected) in [(1, Err(Unequal::Finding)), (4, Err(Unequal::Finding)), (8, Ok(()))] {
+        assert_eq!(judge(&[1], &[1], start), expected);
+        assert_eq!(judge(&[32], &[1], start), expected);
+        assert_eq!(judge(&[4, 32], &[1, 1], start), expected);
+        assert_eq!(judge(&[128], &[8], start), Ok(()));
+    }
+    assert_eq!((judge(&[4], &[16], 0), judge(&[8], &[16], 0)), (Err(Unequal::Finding), Ok(())));
 }

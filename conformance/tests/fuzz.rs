@@ -5,8 +5,8 @@ use std::time::Duration;
 use tilesim_conformance::fuzz::{
     Drawer, End, Scope, Subject, Tally, Workers, case_random, judge, shrink, targets_of,
 };
-use tilesim_isa::config::mma::Wgmma;
-use tilesim_isa::config::{Config, Operation};
+use tilesim_ops::config::mma::Wgmma;
+use tilesim_ops::config::{Config, Operation};
 
 struct Judged(Drawer, fn(u64, &Config) -> End, u64);
 

@@ -11,10 +11,10 @@ use tilesim_conformance::generate::mma::{
 };
 use tilesim_conformance::generate::tmem_ref::{legal_tmem_ref, near_tmem_ref};
 use tilesim_isa::Target;
-use tilesim_isa::config::mma::{Swizzles, Tcgen05Mma, Wgmma};
-use tilesim_isa::config::tmem_ref::TmemRef;
-use tilesim_isa::config::{Check, Class, Rule};
 use tilesim_isa::number::{Dtype, Float};
+use tilesim_ops::config::mma::{Swizzles, Tcgen05Mma, Wgmma};
+use tilesim_ops::config::tmem_ref::TmemRef;
+use tilesim_ops::config::{Check, Class, Rule};
 
 const F16: Dtype = Dtype::Float(Float::F16);
 
@@ -109,7 +109,9 @@ fn the_first_repair_is_the_nearest_legal_size() {
 }
 
 fn verdict<C: Check + DeserializeOwned>(record: &Value) -> Option<(Value, String)> {
-    let config: C = serde_json::from_value(record.clone()).unwrap();
+    let mut fields = record.as_object().unwrap().clone();
+    fields.retain(|key, _| !["id", "op", "target", "expect"].contains(&&**key));
+    let config: C = serde_json::from_value(fields.into()).unwrap();
     let error = config.check(target(record["target"].as_str().unwrap())).err()?;
     Some((json!(error.class()), error.to_string()))
 }

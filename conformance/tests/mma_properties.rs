@@ -4,12 +4,10 @@ use ndarray::ArrayD;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tilesim_conformance::reference::mma::{exact_inputs, matrix, plain_product};
-use tilesim_emulator::single::{
-    Failure, MmaInputs, Tensor, tcgen05_mma, tcgen05_mma_unchecked, wgmma,
-};
-use tilesim_isa::config::Check;
-use tilesim_isa::config::mma::{MemorySpace, Tcgen05Mma, Wgmma};
 use tilesim_isa::number::{Dtype, Float};
+use tilesim_ops::config::Check;
+use tilesim_ops::config::mma::{MemorySpace, Tcgen05Mma, Wgmma};
+use tilesim_ops::single::{Failure, MmaInputs, Tensor, tcgen05_mma, tcgen05_mma_unchecked, wgmma};
 
 fn config(cases: u32) -> ProptestConfig {
     ProptestConfig {

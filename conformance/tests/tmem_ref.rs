@@ -5,12 +5,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tilesim_conformance::generate::tmem_ref::{legal_tmem_ref, near_tmem_ref};
 use tilesim_conformance::reference;
-use tilesim_emulator::single::{Failure, Tensor, TmemResult, tmem_ref, tmem_ref_inputs};
 use tilesim_isa::Target;
-use tilesim_isa::config::tmem_ref::TmemRef;
-use tilesim_isa::config::{Check, Config};
 use tilesim_isa::host_shape;
 use tilesim_isa::number::Dtype;
+use tilesim_ops::config::tmem_ref::TmemRef;
+use tilesim_ops::config::{Check, Config};
+use tilesim_ops::single::{Failure, Tensor, TmemResult, tmem_ref, tmem_ref_inputs};
 
 fn b200() -> Target {
     "b200".parse().unwrap()

@@ -1,8 +1,8 @@
 //! Times a 128 x 128 x 256 block of tensor-core steps beside an f32 matmul of the same size.
+//!
+//! An item is one multiply-accumulate.
 
-use std::hint::black_box;
-use std::time::{Duration, Instant};
-
+use divan::{Bencher, black_box};
 use tilesim_emulator::tensor_core::{
     Operand, Scaled, Side, multiply_accumulate, multiply_accumulate_scaled,
 };
@@ -15,15 +15,12 @@ const K: usize = 256;
 
 type Lines = Vec<[u8; 32]>;
 
-/// The shortest of many runs, in seconds.
-fn time(mut run: impl FnMut()) -> f64 {
-    let (start, mut best) = (Instant::now(), Duration::MAX);
-    while start.elapsed() < Duration::from_millis(100) {
-        let before = Instant::now();
-        run();
-        best = best.min(before.elapsed());
-    }
-    best.as_secs_f64()
+const F16: Element = Element::Float(Float::F16);
+const BF16: Element = Element::Float(Float::Bf16);
+const E4M3: Element = Element::Float(Float::E4m3);
+
+fn main() {
+    divan::Divan::from_args().items_count(M * N * K).main();
 }
 
 /// Roughly normal values, always the same.
@@ -48,22 +45,31 @@ fn operands(element: Element, steps: usize) -> Vec<Lines> {
     (0..steps).map(|_| (0..M + N).map(|_| line()).collect()).collect()
 }
 
+#[divan::bench]
 #[expect(unsafe_code)]
-fn sgemm() -> f64 {
+fn sgemm(bencher: Bencher) {
     let values: Vec<f32> = normals().take((M + N) * K).map(|value| value as f32).collect();
     let (a, b) = values.split_at(M * K);
     let mut d = vec![0.0; M * N];
     let [k, n] = [K, N].map(|stride| stride as isize);
-    time(|| {
+    bencher.bench_local(|| {
         let (a, b, d) = (a.as_ptr(), b.as_ptr(), black_box(d.as_mut_ptr()));
         // SAFETY: A, B and D are dense and row-major, with M x K, K x N and M x N elements.
         unsafe { matrixmultiply::sgemm(M, K, N, 1.0, a, k, 1, b, n, 1, 0.0, d, n, 1) }
-    })
+    });
 }
 
-/// Prints the speed of `step` on operands that are already decoded, and on ones that are not.
-fn report(
-    name: &str,
+#[derive(Clone, Copy, Debug)]
+enum Timed {
+    StepsAlone,
+    WithDecoding,
+}
+
+const BOTH: [Timed; 2] = [Timed::StepsAlone, Timed::WithDecoding];
+
+fn time(
+    bencher: Bencher,
+    timed: Timed,
     steps: &[Lines],
     decode: impl Fn(&mut Operand, Side, &[[u8; 32]]),
     step: impl Fn(&Operand, &Operand, &mut [u32]),
@@ -75,83 +81,66 @@ fn report(
     let mut decoded = vec![<[Operand; 2]>::default(); steps.len()];
     decoded.iter_mut().zip(steps).for_each(|(both, lines)| decode_both(both, lines));
     let mut d = vec![0; M * N];
-    let alone = time(|| {
+    bencher.bench_local(|| {
         d.fill(0);
-        decoded.iter().for_each(|[a, b]| step(a, b, black_box(&mut d)));
-    });
-    let both = &mut decoded[0];
-    let with_decoding = time(|| {
-        d.fill(0);
-        for lines in steps {
-            decode_both(both, lines);
-            step(&both[0], &both[1], black_box(&mut d));
+        match timed {
+            Timed::StepsAlone => decoded.iter().for_each(|[a, b]| step(a, b, black_box(&mut d))),
+            Timed::WithDecoding => steps.iter().for_each(|lines| {
+                decode_both(&mut decoded[0], lines);
+                step(&decoded[0][0], &decoded[0][1], black_box(&mut d));
+            }),
         }
     });
-    let (rate, sgemm) = ((M * N * K) as f64 / 1e9, sgemm());
-    println!(
-        "{name:<28}{:>8.1}{:>8.1}{:>8.2}{:>10.2}",
-        rate / alone,
-        rate / sgemm,
-        alone / sgemm,
-        with_decoding / sgemm
-    );
 }
 
-fn main() {
-    let [f16, bf16, e4m3] = [Float::F16, Float::Bf16, Float::E4m3].map(Element::Float);
-    println!("{:<28}{:>8}{:>8}{:>8}{:>10}", "", "GMAC/s", "sgemm", "ratio", "+ decode");
-    for (name, unit, element, d) in [
-        ("f16", Unit::Wgmma, f16, Accumulator::F32),
-        ("f16 into f16", Unit::Wgmma, f16, Accumulator::F16),
-        ("bf16", Unit::Wgmma, bf16, Accumulator::F32),
-        ("tf32", Unit::Wgmma, Element::Tf32, Accumulator::F32),
-        ("e4m3", Unit::Tcgen05, e4m3, Accumulator::F32),
-        ("s8", Unit::Wgmma, Element::S8, Accumulator::S32),
-    ] {
-        let arithmetic = Arithmetic { unit, a: element, b: element, d, saturate: false };
-        let steps = operands(element, K / element.depth());
-        let step =
-            |a: &Operand, b: &Operand, d: &mut [u32]| multiply_accumulate(arithmetic, a, b, d, N);
-        report(
-            name,
-            &steps,
-            |operand, side, lines| operand.decode(side, element, false, lines),
-            step,
-        );
-        if element == bf16 {
-            report(
-                "bf16, transposed",
-                &steps,
-                |operand, side, lines| {
-                    operand.decode_transposed(
-                        side,
-                        element,
-                        false,
-                        lines.len(),
-                        lines.as_flattened(),
-                    );
-                },
-                step,
-            );
-        }
-    }
+fn plain(unit: Unit, element: Element, d: Accumulator) -> impl Fn(&Operand, &Operand, &mut [u32]) {
+    let arithmetic = Arithmetic { unit, a: element, b: element, d, saturate: false };
+    move |a, b, d| multiply_accumulate(arithmetic, a, b, d, N)
+}
 
-    let scaled = |scaling, scale| {
-        move |a: &Operand, b: &Operand, d: &mut [u32]| {
-            let scales = &[[scale; 4]; M + N];
-            multiply_accumulate_scaled(
-                scaling,
-                Scaled { operand: a, scales },
-                Scaled { operand: b, scales },
-                d,
-                N,
-            );
+fn scaled(scaling: Scaling, scale: u8) -> impl Fn(&Operand, &Operand, &mut [u32]) {
+    move |a, b, d| {
+        let scales = &[[scale; 4]; M + N];
+        let [a, b] = [a, b].map(|operand| Scaled { operand, scales });
+        multiply_accumulate_scaled(scaling, a, b, d, N);
+    }
+}
+
+/// Declares a benchmark from each row of: its name, its operands' element, its step.
+macro_rules! row_major {
+    ($($name:ident: $element:expr, $step:expr;)*) => {$(
+        #[divan::bench(args = BOTH)]
+        fn $name(bencher: Bencher, timed: Timed) {
+            let steps = operands($element, K / $element.depth());
+            let decode =
+                |it: &mut Operand, side, lines: &[_]| it.decode(side, $element, false, lines);
+            time(bencher, timed, &steps, decode, $step);
         }
+    )*};
+}
+
+row_major! {
+    f16: F16, plain(Unit::Wgmma, F16, Accumulator::F32);
+    f16_into_f16: F16, plain(Unit::Wgmma, F16, Accumulator::F16);
+    bf16: BF16, plain(Unit::Wgmma, BF16, Accumulator::F32);
+    tf32: Element::Tf32, plain(Unit::Wgmma, Element::Tf32, Accumulator::F32);
+    e4m3: E4M3, plain(Unit::Tcgen05, E4M3, Accumulator::F32);
+    s8: Element::S8, plain(Unit::Wgmma, Element::S8, Accumulator::S32);
+    mxf8f6f4: E4M3, scaled(Scaling::Mxf8f6f4, 125);
+}
+
+#[divan::bench(args = BOTH)]
+fn bf16_transposed(bencher: Bencher, timed: Timed) {
+    let decode = |operand: &mut Operand, side, lines: &[[u8; 32]]| {
+        operand.decode_transposed(side, BF16, false, lines.len(), lines.as_flattened());
     };
-    let decode =
-        |operand: &mut Operand, side, lines: &[_]| operand.decode(side, e4m3, false, lines);
-    report("mxf8f6f4", &operands(e4m3, K / 32), decode, scaled(Scaling::Mxf8f6f4, 125));
+    let step = plain(Unit::Wgmma, BF16, Accumulator::F32);
+    time(bencher, timed, &operands(BF16, K / BF16.depth()), decode, step);
+}
+
+#[divan::bench(args = BOTH)]
+fn nvf4(bencher: Bencher, timed: Timed) {
     let decode =
         |operand: &mut Operand, side, lines: &[_]| operand.decode_packed(side, false, lines);
-    report("nvf4", &operands(Element::S8, K / 64), decode, scaled(Scaling::Nvf4, 0x35));
+    time(bencher, timed, &operands(Element::S8, K / 64), decode, scaled(Scaling::Nvf4, 0x35));
 }

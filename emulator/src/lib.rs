@@ -2,9 +2,7 @@
 //!
 //! Nothing here knows about MLIR, PTX text, Python or files.
 
-#[warn(missing_docs)]
-mod access;
-mod clock;
+pub mod check;
 #[warn(missing_docs)]
 mod finding;
 pub mod gpu;
@@ -14,22 +12,18 @@ pub mod probe;
 mod random;
 #[warn(missing_docs)]
 mod run;
-mod shadow;
 #[warn(missing_docs)]
-pub mod single;
+mod tensor;
 pub mod tensor_core;
 pub mod tpu;
 
-pub use access::Actor;
-use access::{Access, AccessKind, Proxy};
-pub use finding::{Fault, Finding, Kind, Party, Severity};
+use check::AccessKind;
+pub use finding::{Actor, Fault, Finding, Kind, Party, Severity, Stop};
 pub use host::has_room;
-pub use run::{
-    Buffers, Checks, Ignore, Interrupt, Options, Progress, Report, Stop, report_at_launch,
-};
-
-/// What unwritten memory holds: a NaN in every float format that has one, and -1 as an integer.
-pub(crate) const POISON: u8 = 0xff;
+use run::POISON;
+pub use run::{Buffers, Checks, Ignore, Interrupt, Options, Progress, Report, report_at_launch};
+pub use tensor::{Element, Tensor};
+use tilesim_isa::Producer;
 
 /// Each vector path that this CPU can run, for the tests that hold them equal.
 #[cfg(test)]

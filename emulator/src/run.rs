@@ -3,11 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use tilesim_isa::{Site, Unsupported};
+use tilesim_isa::{Producer, Site};
 
 use crate::probe::Probe;
-use crate::{Actor, Fault, Finding, Kind, Party, Severity};
+use crate::{Actor, Fault, Finding, Kind, Party, Severity, Stop};
+
+/// What unwritten memory holds: a NaN in every float format that has one, and -1 as an integer.
+pub(crate) const POISON: u8 = 0xff;
 
 /// A launch's arrays: dense, row-major, little-endian, and packed if narrower than a byte.
 ///
@@ -24,6 +28,7 @@ pub struct Buffers<'a> {
 /// What a finding does to a run that could go on. One that cannot, such as a deadlock, always stops.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Checks {
     /// The first error ends the run. Warnings go into the [`Report`].
     #[default]
@@ -42,6 +47,8 @@ pub struct Options {
     pub checks: Checks,
     /// Whether to hold the kernel to the letter of the manual, where working kernels depart from it.
     pub strict: bool,
+    /// By default, Mosaic for MLIR and CUDA for a PTX module.
+    pub producer: Option<Producer>,
     /// Findings to drop, unless they leave the kernel no way to go on.
     pub ignore: Vec<Ignore>,
     /// Picks among the legal schedules.
@@ -142,20 +149,6 @@ impl Progress {
     }
 }
 
-/// Why a run ended early.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Stop {
-    /// The kernel is at fault.
-    #[error("{0}")]
-    Finding(Box<Finding>),
-    /// The kernel may be right, but tilesim cannot run it.
-    #[error(transparent)]
-    Unsupported(Unsupported),
-    /// Another thread asked for the end, through [`Options::interrupt`].
-    #[error("interrupted")]
-    Interrupted,
-}
-
 /// What a run produced besides its outputs, whether or not it reached its end.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -164,6 +157,35 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What the kernel printed.
     pub printed: String,
+    index: Index,
+}
+
+/// The places of a report's findings, by their line numbers. It is no part of the report's value.
+#[derive(Clone, Debug, Default, Eq)]
+struct Index {
+    places: FxHashMap<[u32; 2], Vec<usize>>,
+    count: usize,
+}
+
+impl PartialEq for Index {
+    fn eq(&self, _: &Index) -> bool {
+        true
+    }
+}
+
+impl Index {
+    fn has(&mut self, findings: &[Finding], finding: &Finding) -> bool {
+        // Between runs, the report's owner may have taken findings out.
+        if self.count > findings.len() {
+            *self = Index::default();
+        }
+        for (place, new) in findings.iter().enumerate().skip(self.count) {
+            self.places.entry(new.line_numbers()).or_default().push(place);
+        }
+        self.count = findings.len();
+        let mut places = self.places.get(&finding.line_numbers()).into_iter().flatten();
+        places.any(|&place| findings[place].is_repeated_by(finding))
+    }
 }
 
 impl Report {
@@ -176,7 +198,7 @@ impl Report {
         if options.checks == Checks::Raise && finding.severity == Severity::Error {
             return Err(Stop::Finding(Box::new(finding)));
         }
-        if !self.findings.iter().any(|earlier| earlier.is_repeated_by(&finding)) {
+        if !self.index.has(&self.findings, &finding) {
             self.findings.push(finding);
         }
         Ok(())
@@ -193,5 +215,25 @@ pub fn report_at_launch(
     match fault.at(site, Actor::Launch) {
         Stop::Finding(finding) => report.add(*finding, options),
         other => Err(other),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_keeps_one_finding_for_each_line_even_if_it_is_emptied() {
+        let (options, mut report) =
+            (Options { checks: Checks::Warn, ..Options::default() }, Report::default());
+        let add = |report: &mut Report, file: &str, line| {
+            let site = Site { file: file.to_owned(), line, column: 0 };
+            report_at_launch(Fault::new(Kind::Race, ""), &site, &options, report).unwrap();
+            report.findings.len()
+        };
+        let places = [("a", 1), ("a", 2), ("b", 1), ("a", 1), ("b", 1)];
+        assert_eq!(places.map(|(file, line)| add(&mut report, file, line)), [1, 2, 3, 3, 3]);
+        report.findings.clear();
+        assert_eq!([1, 1].map(|line| add(&mut report, "b", line)), [1, 1]);
     }
 }

@@ -1,11 +1,13 @@
 //! Everything that describes one kernel launch, apart from its input bytes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use tilesim_isa::gpu::ElementLayout;
 use tilesim_isa::number::Dtype;
-use tilesim_isa::{Site, Target};
+use tilesim_isa::{Producer, Site, Target};
+
+use crate::{Param, Pointer, PtxCall};
 
 /// What JAX would have handed to the device compiler, or a PTX module with a call of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,9 +45,12 @@ pub struct Launch {
     /// What findings call a GPU kernel's scratch buffers, which have no names in the module.
     #[serde(default)]
     pub scratch: Vec<Scratch>,
+    /// Whose compiler made the module. By default, Mosaic for MLIR and CUDA for PTX.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub producer: Option<Producer>,
     /// Present if the module is PTX. Its buffers are then the `outputs`, and there are no `inputs`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ptx: Option<crate::PtxCall>,
+    pub ptx: Option<PtxCall>,
 }
 
 /// A dense, row-major operand or result.
@@ -94,6 +99,7 @@ pub struct Scratch {
 /// The memory in which a [`Scratch`] lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum ScratchMemory {
     /// A block's dynamic shared memory (SMEM).
     Shared,
@@ -102,6 +108,44 @@ pub enum ScratchMemory {
 }
 
 impl Launch {
+    /// The PTX, if that is what findings call `file`.
+    #[doc(hidden)]
+    pub fn own_text(&self, file: &str) -> Option<&str> {
+        self.ptx.as_ref().filter(|call| call.file() == file).map(|_| &*self.module)
+    }
+
+    /// Its `outputs` are the call's buffers, in the order in which the parameters first name them.
+    pub fn of_ptx(target: Target, module: String, call: PtxCall) -> Launch {
+        let (mut outputs, mut names) = (Vec::new(), BTreeSet::new());
+        for Pointer { buffer, dtype, shape, .. } in call.params.iter().flat_map(Param::pointers) {
+            if names.insert(buffer) {
+                let name = Some(buffer.clone());
+                outputs.push(Array {
+                    dtype: *dtype,
+                    shape: shape.clone(),
+                    name,
+                    memory_space: None,
+                });
+            }
+        }
+        Launch {
+            target,
+            name: call.entry.clone(),
+            module,
+            inputs: Vec::new(),
+            outputs,
+            aliases: Vec::new(),
+            call_site: Default::default(),
+            function_sites: Default::default(),
+            compiler_params: Default::default(),
+            mesh: Vec::new(),
+            communicates: false,
+            scratch: Vec::new(),
+            producer: None,
+            ptx: Some(call),
+        }
+    }
+
     /// How many devices run the launch together.
     pub fn devices(&self) -> usize {
         let sizes = self.mesh.iter().filter(|_| self.communicates).map(|axis| axis.size as usize);

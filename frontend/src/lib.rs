@@ -12,6 +12,9 @@ mod ptx;
 mod ptx_call;
 pub mod tpu;
 
+/// Says whether the process can have so many more bytes.
+pub type HasRoom = fn(u64) -> bool;
+
 pub use error::Error;
 pub use launch::{Array, Launch, MeshAxis, Scratch, ScratchMemory};
 pub use ptx_call::{Param, Pointer, PtxCall, TensorMapParam};

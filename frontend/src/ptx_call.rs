@@ -1,12 +1,9 @@
 //! A call of a PTX entry, as the CUDA driver would get it. docs/ptx.md has its JSON.
 
 use serde::{Deserialize, Deserializer, Serialize};
-use tilesim_isa::Target;
 use tilesim_isa::number::Dtype;
 
-use crate::{Array, Launch};
-
-/// A call of a PTX entry, as the CUDA driver would get it. [`Launch::of_ptx`] adds the module.
+/// A call of a PTX entry, as the CUDA driver would get it. [`Launch::of_ptx`](crate::Launch::of_ptx) adds the module.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -29,6 +26,12 @@ pub struct PtxCall {
     /// What findings call the module, where it names no source of its own.
     #[serde(default)]
     pub file: Option<String>,
+    /// Where the host has each of the launch's buffers, if pointers to them may be kept in memory.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<u64>,
+    /// Which of the launch's buffers holds each variable of the module. By default they start afresh.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<usize>,
     /// Of the JSON.
     #[serde(default = "first_version")]
     version: u32,
@@ -59,8 +62,12 @@ pub enum Param {
     Int(i64),
     /// As wide as the entry declares it. It holds the bits of an `f64`, since JSON has no infinity.
     FloatBits(u64),
-    /// Anything else that is passed by value, such as a struct.
+    /// Anything else that is passed by value. In a struct, it is not aligned.
     Bytes(Vec<u8>),
+    /// A number of any type, by its bytes. In a struct, it is aligned to its size.
+    Scalar(Vec<u8>),
+    /// Its members in order, each at its alignment.
+    Struct(Vec<Param>),
     /// A pointer to so many bytes of zeros. With 0, it is a null pointer.
     ScratchBytes(u64),
     /// The 128 bytes of a `CUtensorMap`.
@@ -144,12 +151,13 @@ impl Param {
     }
 
     #[doc(hidden)]
-    pub fn pointer(&self) -> Option<&Pointer> {
+    pub fn pointers(&self) -> Vec<&Pointer> {
         match self {
             Param::Buffer(pointer) | Param::TensorMap(TensorMapParam { base: pointer, .. }) => {
-                Some(pointer)
+                vec![pointer]
             }
-            _ => None,
+            Param::Struct(members) => members.iter().flat_map(Param::pointers).collect(),
+            _ => Vec::new(),
         }
     }
 }
@@ -202,11 +210,14 @@ impl PtxCall {
             shared_bytes: 0,
             params,
             file: None,
+            addresses: Vec::new(),
+            variables: Vec::new(),
             version: first_version(),
         }
     }
 
-    pub(crate) fn file(&self) -> &str {
+    #[doc(hidden)]
+    pub fn file(&self) -> &str {
         self.file.as_deref().unwrap_or("<ptx>")
     }
 
@@ -216,45 +227,6 @@ impl PtxCall {
             other => Err(format!(
                 "the launch has format version {other}, but this tilesim reads version 1"
             )),
-        }
-    }
-}
-
-impl Launch {
-    /// The PTX, if that is what findings call `file`.
-    #[doc(hidden)]
-    pub fn own_text(&self, file: &str) -> Option<&str> {
-        self.ptx.as_ref().filter(|call| call.file() == file).map(|_| &*self.module)
-    }
-
-    /// Its `outputs` are the call's buffers, in the order in which the parameters first name them.
-    pub fn of_ptx(target: Target, module: String, call: PtxCall) -> Launch {
-        let (mut outputs, mut names) = (Vec::new(), std::collections::BTreeSet::new());
-        for Pointer { buffer, dtype, shape, .. } in call.params.iter().filter_map(Param::pointer) {
-            if names.insert(buffer) {
-                let name = Some(buffer.clone());
-                outputs.push(Array {
-                    dtype: *dtype,
-                    shape: shape.clone(),
-                    name,
-                    memory_space: None,
-                });
-            }
-        }
-        Launch {
-            target,
-            name: call.entry.clone(),
-            module,
-            inputs: Vec::new(),
-            outputs,
-            aliases: Vec::new(),
-            call_site: Default::default(),
-            function_sites: Default::default(),
-            compiler_params: Default::default(),
-            mesh: Vec::new(),
-            communicates: false,
-            scratch: Vec::new(),
-            ptx: Some(call),
         }
     }
 }

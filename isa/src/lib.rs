@@ -2,20 +2,23 @@
 //!
 //! Everything here is pure data and functions. Nothing knows about memory, scheduling or files.
 
-#[warn(missing_docs)]
-pub mod config;
+pub mod feature;
 pub mod gpu;
 pub mod mma;
 #[warn(missing_docs)]
 pub mod number;
 #[warn(missing_docs)]
+mod producer;
 mod shape;
 pub mod source;
 pub mod spelling;
 #[warn(missing_docs)]
 pub mod target;
+mod text;
 pub mod tpu;
 
+pub use producer::Producer;
 pub use shape::host_shape;
 pub use source::{Site, SiteId, Sites, Unsupported};
 pub use target::Target;
+pub use text::decode_text;

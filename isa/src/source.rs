@@ -1,7 +1,7 @@
 //! Where an instruction came from in the user's program.
 
 use std::fmt;
-use std::ops::Index;
+use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
@@ -77,6 +77,12 @@ impl Index<SiteId> for Sites {
 
     fn index(&self, id: SiteId) -> &Site {
         &self.0[id.0 as usize]
+    }
+}
+
+impl IndexMut<SiteId> for Sites {
+    fn index_mut(&mut self, id: SiteId) -> &mut Site {
+        &mut self.0[id.0 as usize]
     }
 }
 

@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::feature::{Features, SM_90A, SM_100A};
+
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 
@@ -47,16 +49,8 @@ pub struct Gpu {
     pub blocks_per_multiprocessor: u32,
     /// With the opt-in to non-portable sizes, which Mosaic GPU's runtime makes.
     pub blocks_per_cluster: u32,
-    /// Whether it has Hopper's warpgroup MMA.
-    pub has_wgmma: bool,
-    /// Whether it has Blackwell's tensor core, and tensor memory.
-    pub has_tcgen05: bool,
-    /// Whether a cluster can cancel one that has not started, and take over its work.
-    pub has_cluster_launch_control: bool,
-    /// Whether TMA can gather and scatter rows, four at a time.
-    pub has_tma_gather: bool,
-    /// Whether `ldmatrix` and `stmatrix` can transpose 8-bit elements.
-    pub has_byte_matrices: bool,
+    /// Which instructions it has.
+    pub features: Features,
 }
 
 /// The limits and features of a TPU.
@@ -100,23 +94,11 @@ pub const H100: Gpu = Gpu {
     threads_per_multiprocessor: 2048,
     blocks_per_multiprocessor: 32,
     blocks_per_cluster: 16,
-    has_wgmma: true,
-    has_tcgen05: false,
-    has_cluster_launch_control: false,
-    has_tma_gather: false,
-    has_byte_matrices: false,
+    features: SM_90A,
 };
 
-const B200: Gpu = Gpu {
-    compute_capability: (10, 0),
-    multiprocessors: 148,
-    has_wgmma: false,
-    has_tcgen05: true,
-    has_cluster_launch_control: true,
-    has_tma_gather: true,
-    has_byte_matrices: true,
-    ..H100
-};
+const B200: Gpu =
+    Gpu { compute_capability: (10, 0), multiprocessors: 148, features: SM_100A, ..H100 };
 
 const V5E: Tpu = Tpu {
     generation: 5,

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
 use serde_json::json;
-use tilesim::{Actor, Error, Site, inspect};
+use tilesim::{Actor, Error, Site};
 use tilesim_emulator::probe::{self, Hit, Probe, Watch};
+use tilesim_runtime::inspect;
 
-use crate::{Failure, Interrupt, Options, finding_json, guarded, value_error};
+use crate::{Failure, Interrupt, guarded, value_error};
 
 /// `on_hit` takes a hit's JSON and a [`Snapshot`], and says whether the run goes on.
 pub fn probe(watches: &[Watch], on_hit: Py<PyAny>) -> Probe {
@@ -84,25 +84,22 @@ impl Snapshot {
 }
 
 #[pyclass(frozen)]
+pub struct Kept(pub tilesim_runtime::Kept);
+
+#[pymethods]
+impl Kept {
+    /// `read` gives a file's text.
+    fn capture(&self, read: &Bound<'_, PyAny>) -> PyResult<Capture> {
+        let read = |file: &str| read.call1((file,)).and_then(|text| text.extract()).ok();
+        self.0.capture(read).map(Capture).map_err(value_error)
+    }
+}
+
+#[pyclass(frozen)]
 pub struct Capture(inspect::Capture);
 
 #[pymethods]
 impl Capture {
-    /// `buffers` are the inputs and the outputs before the run. `read` gives a file's text.
-    #[new]
-    fn new(
-        launch: &str,
-        options: &Options,
-        device: Option<usize>,
-        buffers: [Vec<PyBackedBytes>; 2],
-        read: &Bound<'_, PyAny>,
-    ) -> PyResult<Self> {
-        let launch = serde_json::from_str(launch).map_err(value_error)?;
-        let buffers = buffers.map(|all| all.iter().map(|bytes| bytes.to_vec()).collect());
-        let read = |file: &str| read.call1((file,)).and_then(|text| text.extract()).ok();
-        Ok(Capture(inspect::Capture::new(launch, options.settings.clone(), device, buffers, read)))
-    }
-
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
         Ok(py.detach(|| self.0.save(&path))?)
     }
@@ -128,8 +125,8 @@ pub struct Replay(inspect::Replay, u64);
 #[pymethods]
 impl Replay {
     fn findings(&self) -> String {
-        let finding = |it| finding_json(it, Some(self.1), self.0.render(it));
-        json!(self.0.findings().map(finding).collect::<Vec<_>>()).to_string()
+        let findings = self.0.findings().map(|it| it.reported(Some(self.1), self.0.render(it)));
+        json!(findings.collect::<Vec<_>>()).to_string()
     }
 
     fn page(&self) -> String {

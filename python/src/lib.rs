@@ -1,21 +1,20 @@
 //! The module `tilesim._native`: the Rust facade, with JSON for records and bytes for arrays.
 
 mod buffers;
+mod device;
 mod inspect;
 mod product;
 mod progress;
+mod rendezvous;
 
 use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 use tilesim::config::{ConfigFile, Syntax, Verdict};
-use tilesim::inspect::Settings;
-use tilesim::{Chip, Dtype, Error, Finding, Kind, Report, Target, render};
-use tilesim_emulator::probe::{Probe, Watch};
+use tilesim::{Chip, Dtype, Error, Kind, Target, render};
 
 pyo3::create_exception!(_native, Failure, PyException, "Holds the JSON of a failed lowering.");
 
@@ -84,92 +83,15 @@ impl Interrupt {
     }
 }
 
-#[pyclass(frozen)]
-struct Options {
-    settings: Settings,
-    watches: Vec<Watch>,
-}
-
-#[pymethods]
-impl Options {
-    /// Both are JSON.
-    #[new]
-    fn new(settings: &str, watches: &str) -> PyResult<Self> {
-        Ok(Options {
-            settings: serde_json::from_str(settings).map_err(value_error)?,
-            watches: serde_json::from_str(watches).map_err(value_error)?,
-        })
-    }
-}
-
 #[pyfunction]
 fn check_kind(kind: &str) -> PyResult<()> {
     kind.parse::<Kind>().map(drop).map_err(value_error)
 }
 
-#[pyclass(frozen)]
-struct Kernel(tilesim::Kernel);
-
-#[pymethods]
-impl Kernel {
-    #[new]
-    fn lower(py: Python<'_>, launch: &str) -> PyResult<Self> {
-        let lower = || {
-            let launch = serde_json::from_str(launch);
-            tilesim::Kernel::lower(launch.map_err(|error| Error::Invalid(error.to_string()))?)
-        };
-        let kernel = py.detach(|| guarded(None, lower));
-        kernel.map(Kernel).map_err(|failure| Failure::new_err(failure.to_string()))
-    }
-
-    /// Fails if the chip's compiler would refuse the kernel, and `options` make that an error.
-    fn check(&self, options: &Options) -> PyResult<()> {
-        let options = options.settings.options(Probe::default());
-        let verdict = guarded(None, || self.0.check(&options, &mut Report::default()));
-        verdict.map_err(|failure| Failure::new_err(failure.to_string()))
-    }
-
-    /// Returns the run's findings, prints and failure, if any, as JSON. `device` names the one
-    /// that runs a launch on its own, if there are several.
-    fn run(
-        &self,
-        inputs: Vec<PyBuffer<u8>>,
-        outputs: Vec<PyBuffer<u8>>,
-        options: &Options,
-        interrupt: &Bound<'_, Interrupt>,
-        device: Option<usize>,
-        on_hit: Py<PyAny>,
-    ) -> PyResult<String> {
-        let has_stops = !options.watches.is_empty();
-        let mut options = options.settings.options(inspect::probe(&options.watches, on_hit));
-        let seed = Some(options.seed);
-        options.interrupt = interrupt.get().0.clone();
-
-        let mut report = Report::default();
-        let mut run = |buffers: tilesim::Buffers| match device {
-            Some(device) => self.0.run_on(device, buffers, &options, &mut report),
-            None => self.0.run(buffers, &options, &mut report),
-        };
-        let result = buffers::lend(&inputs, &outputs, |buffers| {
-            // The line would overwrite a debugger's prompt.
-            let shown = || match has_stops {
-                true => run(buffers),
-                false => progress::shown(self.0.launch(), &options.progress, || run(buffers)),
-            };
-            interrupt.py().detach(|| guarded(seed, shown))
-        });
-        let failure = result.map_err(value_error)?.err();
-        let findings: Vec<_> =
-            report.findings.iter().map(|it| finding_json(it, seed, render(it, seed))).collect();
-        let outcome =
-            json!({ "findings": findings, "printed": report.printed, "failure": failure });
-        Ok(outcome.to_string())
-    }
-
-    /// The failure, as JSON, of a launch that only the `present` devices have reached.
-    fn absence(&self, present: Vec<usize>, options: &Options) -> String {
-        error_json(&self.0.absence(&present), Some(options.settings.seed)).to_string()
-    }
+/// A file's text, as the command reads it.
+#[pyfunction]
+fn decode(text: &[u8]) -> String {
+    tilesim_isa::decode_text(text)
 }
 
 /// Runs `work`, and describes its error or its panic.
@@ -188,7 +110,7 @@ fn error_json(error: &Error, seed: Option<u64>) -> Value {
     let text = error.to_string();
     match error {
         Error::Finding(finding) => {
-            json!({ "type": "finding", "finding": finding_json(finding, seed, render(finding, seed)) })
+            json!({ "type": "finding", "finding": finding.reported(seed, render(finding, seed)) })
         }
         Error::Unsupported(cause) => {
             json!({ "type": "unsupported", "text": text, "site": cause.site })
@@ -196,26 +118,6 @@ fn error_json(error: &Error, seed: Option<u64>) -> Value {
         Error::Interrupted => json!({ "type": "interrupted" }),
         _ => json!({ "type": "invalid", "text": text }),
     }
-}
-
-fn finding_json(finding: &Finding, seed: Option<u64>, report: String) -> Value {
-    let party = |party: &tilesim::Party| {
-        let (site, actor) = (&party.site, party.actor.to_string());
-        json!({ "file": site.file, "line": site.line, "where": actor, "action": party.action })
-    };
-    json!({
-        "kind": finding.kind,
-        "severity": finding.severity,
-        "message": finding.message,
-        "at": party(&finding.at),
-        "other": finding.other.as_ref().map(party),
-        "buffer": finding.buffer,
-        "index": finding.index,
-        "notes": finding.notes,
-        "help": finding.help,
-        "seed": seed,
-        "report": report,
-    })
 }
 
 fn value_error(cause: impl ToString) -> PyErr {
@@ -226,9 +128,12 @@ fn value_error(cause: impl ToString) -> PyErr {
 mod _native {
     #[pymodule_export]
     use super::{
-        Failure, Interrupt, Kernel, Options, check, check_kind, command, describe_target,
-        inspect::{Capture, Replay, Snapshot},
+        Failure, Interrupt, check, check_kind, command, decode, describe_target,
+        device::{Device, Kernel, Module},
+        inspect::{Capture, Kept, Replay, Snapshot},
         is_known_dtype,
         product::product,
+        progress::show_status_of,
+        rendezvous::Rendezvous,
     };
 }

@@ -1,19 +1,20 @@
-//! A line on the terminal that follows a long launch.
+//! A line on the terminal that follows a long launch, or `tilesim.fuzz`.
 
-use std::io::{IsTerminal, Write, stderr};
+use std::io::{IsTerminal, stderr};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
+use pyo3::prelude::*;
+use tilesim::cli::show_status;
 use tilesim::{Chip, Launch, Progress};
 
 const QUIET: Duration = Duration::from_secs(2);
 const REFRESH: Duration = Duration::from_millis(250);
-/// A line that wrapped could not be erased.
+/// It leaves room for the counts.
 const MAX_NAME: usize = 28;
-const ERASE: &str = "\r\x1b[K";
 
 pub fn shown<T>(launch: &Launch, progress: &Progress, run: impl FnOnce() -> T) -> T {
-    if !stderr().is_terminal() || std::env::var_os("TERM").is_some_and(|term| term == "dumb") {
+    if !stderr().is_terminal() {
         return run();
     }
     std::thread::scope(|scope| {
@@ -34,11 +35,22 @@ fn draw(launch: &Launch, progress: &Progress, ended: &Receiver<()>) {
     let units = if let Chip::Gpu(_) = launch.target.chip { "clusters" } else { "grid steps" };
     loop {
         let (done, total, seconds) = (progress.done(), progress.total(), start.elapsed().as_secs());
-        let line =
-            format!("{ERASE}tilesim: {name:.MAX_NAME$}: {done} of {total} {units}, {seconds} s");
-        if stderr().write_all(line.as_bytes()).is_err() || !goes_on(REFRESH) {
-            break;
+        show_status(|| {
+            format!("tilesim: {name:.MAX_NAME$}: {done} of {total} {units}, {seconds} s")
+        });
+        if !goes_on(REFRESH) {
+            return show_status(String::new);
         }
     }
-    let _ = stderr().write_all(ERASE.as_bytes());
+}
+
+/// `text` is called only if there is a terminal to show it.
+#[pyfunction(name = "show_status")]
+pub fn show_status_of(text: &Bound<'_, PyAny>) -> PyResult<()> {
+    let mut outcome = Ok(());
+    show_status(|| {
+        let line = text.call0().and_then(|line| line.extract());
+        line.map_err(|error| outcome = Err(error)).unwrap_or_default()
+    });
+    outcome
 }

@@ -1,6 +1,6 @@
-"""Runs JAX's Hopper, Blackwell and TPU kernels on a CPU.
+"""Runs Hopper, Blackwell and TPU kernels on a CPU.
 
-Importing this package does not import JAX; entering `emulate` does. Its modules load on first use,
+This package imports neither JAX nor Triton before the program does. Its modules load on first use,
 because the `tilesim` command comes through here and must start at once.
 """
 
@@ -8,7 +8,7 @@ import sys
 
 if sys.version_info < (3, 12):  # noqa: UP036
     raise ImportError(
-        f"tilesim and JAX need Python 3.12 or later, but this is {sys.version.split()[0]}. "
+        f"tilesim needs Python 3.12 or later, but this is {sys.version.split()[0]}. "
         "Make an environment with a newer one, as in `uv venv --python 3.12`."
     )
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tilesim._inspect import Inspection
     from tilesim._launch import Launch
     from tilesim._memory import Barrier, Buffer, Memory
-    from tilesim._ptx import TensorMap, run_ptx
+    from tilesim._ptx import Module, TensorMap, load_ptx, run_ptx
     from tilesim._run import Run, current_target, emulate
     from tilesim._stops import Stop, Watch, at_line, on_write
 
@@ -38,6 +38,7 @@ __all__ = [
     "KernelWarning",
     "Launch",
     "Memory",
+    "Module",
     "Party",
     "Run",
     "Stop",
@@ -50,6 +51,7 @@ __all__ = [
     "current_target",
     "emulate",
     "fuzz",
+    "load_ptx",
     "on_write",
     "run_ptx",
 ]

@@ -2,16 +2,17 @@
 
 import argparse
 import enum
-import importlib
 import json
 import os
 import runpy
 import sys
+import threading
 from collections.abc import Sequence
 from typing import get_args
 
 import tilesim
 from tilesim._run import Checks
+from tilesim._tally import TALLY, closing_line
 
 
 class Status(enum.IntEnum):
@@ -24,7 +25,7 @@ class Status(enum.IntEnum):
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m tilesim",
-        description="Runs a JAX script, with its Mosaic kernels on an emulated chip.",
+        description="Runs a script, with its Pallas and Triton kernels on an emulated chip.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         epilog="Example:\n  python -m tilesim --target b200 --checks warn train.py --steps 2\n\n"
         "Exit status: 0 all is well, 1 a kernel or the script is at fault,\n"
@@ -63,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str]) -> Status:
+def main(argv: Sequence[str]) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
     try:
@@ -79,32 +80,56 @@ def main(argv: Sequence[str]) -> Status:
     except ValueError as error:
         parser.error(str(error))
     try:
-        importlib.import_module("tilesim._jax")
         if options.script != "-":
             open(options.script, "rb").close()
-    except ImportError as error:
-        parser.exit(Status.BAD_USAGE, f"{parser.prog}: {error}\n")
     except OSError as error:
         cause = f"cannot read {options.script}: {error.strerror}"
         parser.exit(Status.BAD_USAGE, f"{parser.prog}: {cause}\n")
 
-    status, cause = Status.OK, ""
+    status, cause = _run(block, options.script, options.args)
+    if options.json:
+        findings = [json.loads(finding.to_json()) for finding in block.findings]
+        print(json.dumps({"ok": not cause, "error": cause or None, "findings": findings}))
+    sys.stdout.flush()
+    print(closing_line(TALLY), file=sys.stderr)
+    if isinstance(status, KeyboardInterrupt):
+        raise status
+    return status
+
+
+def _run(
+    block: tilesim.Run, script: str, arguments: Sequence[str]
+) -> tuple[int | KeyboardInterrupt, str]:
+    """Returns how the process is to end, and why if that is not well. Errors are shown here."""
+    status, cause = 0, ""
     try:
         with block:
-            _run_script(options.script, options.args)
+            try:
+                _run_script(script, arguments)
+            except SystemExit as asked:
+                status, cause = _status_of(asked), repr(asked) if asked.code else ""
+            # As Python does before it exits: a thread's kernels belong in the block too.
+            vars(threading)["_shutdown"]()
     except (tilesim.KernelError, tilesim.Unsupported) as error:
-        print(cause := str(error), file=sys.stderr)
-        is_fault = isinstance(error, tilesim.KernelError)
-        status = Status.KERNEL_FAULT if is_fault else Status.UNSUPPORTED
-    except BaseException as error:
-        is_well = isinstance(error, SystemExit) and not error.code
-        cause = "" if is_well else repr(error)
-        raise
-    finally:
-        if options.json:
-            findings = [json.loads(finding.to_json()) for finding in block.findings]
-            print(json.dumps({"ok": not cause, "error": cause or None, "findings": findings}))
-    return status
+        print(cause := "\n".join([str(error), *getattr(error, "__notes__", ())]), file=sys.stderr)
+        is_fault = isinstance(error, tilesim.KernelError) or block._device.first_fault
+        return Status.KERNEL_FAULT if is_fault else Status.UNSUPPORTED, cause
+    except KeyboardInterrupt as interrupt:
+        return interrupt, repr(interrupt)
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        return Status.KERNEL_FAULT, repr(error)
+    if block._device.first_fault:
+        print(block._device.first_fault, file=sys.stderr)
+        return Status.KERNEL_FAULT, block._device.first_fault
+    return status, cause
+
+
+def _status_of(asked: SystemExit) -> int:
+    if asked.code is None or isinstance(asked.code, int):
+        return asked.code or 0
+    print(asked.code, file=sys.stderr)
+    return Status.KERNEL_FAULT
 
 
 def _run_script(script: str, arguments: Sequence[str]) -> None:

@@ -1,18 +1,23 @@
 """A call of a PTX entry on memory of this process."""
 
-import ctypes
 import dataclasses
+import functools
+import json
 import os
 import struct
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
 
-from tilesim._launch import Array, Launch, Share, Site
+from tilesim import _native
+from tilesim._device import Device
+from tilesim._launch import Array, Launch, Site
 
+type Lent = tuple[int, int, bool]
 type Param = Mapping[str, Any]
 """As docs/ptx.md has them."""
 
+_NOT_THE_USERS = ("tilesim", "triton", "contextlib")
 _ALIGNMENT = 16
 """What compilers and TMA care about. A buffer keeps its address modulo this."""
 
@@ -31,64 +36,79 @@ class View:
     """Keeps the allocation alive."""
     is_writable: bool = True
 
+    def whole(self, name: str) -> Array:
+        """The allocation, as a launch's buffer."""
+        lead = self.allocation.start % _ALIGNMENT
+        count, rest = divmod(lead + len(self.allocation), self.element_bytes)
+        if rest:
+            return Array("uint8", (lead + len(self.allocation),), name, None)
+        return Array(self.dtype, (count,) if lead or self.shape is None else self.shape, name, None)
+
+    def lent(self) -> Lent:
+        return self.allocation.start, len(self.allocation), self.is_writable
+
 
 class Call:
-    """The kernel works on copies, so a failed launch leaves the caller's arrays as they were."""
+    """Collects the allocations that a launch borrows."""
 
-    def __init__(self) -> None:
-        self._buffers: dict[range, tuple[Array, View]] = {}
+    def __init__(self, producer: Literal["triton"] | None = None) -> None:
+        self._producer = producer
+        self.buffers: dict[range, tuple[Array, View]] = {}
 
     def pointer(self, name: str, view: View) -> Param:
-        whole, lead = view.allocation, view.allocation.start % _ALIGNMENT
-        if whole not in self._buffers:
-            for other, (array, _) in self._buffers.items():
-                if max(other.start, whole.start) < min(other.stop, whole.stop):
-                    raise ValueError(f"`{name}` overlaps `{array.name}`, and neither is a view")
-            count, rest = divmod(lead + len(whole), view.element_bytes)
-            if rest:
-                array = Array("uint8", (lead + len(whole),), name, None)
-            else:
-                shape = (count,) if lead or view.shape is None else view.shape
-                array = Array(view.dtype, shape, name, None)
-            self._buffers[whole] = (array, view)
+        whole = view.allocation
+        if whole not in self.buffers:
+            self.buffers[whole] = (view.whole(name), view)
         elif view.is_writable:
-            self._buffers[whole] = (self._buffers[whole][0], view)
-        array, offset = self._buffers[whole][0], lead + view.address - whole.start
+            self.buffers[whole] = (self.buffers[whole][0], view)
+        array, offset = (
+            self.buffers[whole][0],
+            view.address - whole.start + whole.start % _ALIGNMENT,
+        )
         return {"buffer": array.name, "dtype": array.dtype, "shape": array.shape, "offset": offset}
 
     def run(
-        self, target: str, module: str, record: Param, launch_now: Callable[[Launch, Share], None]
+        self,
+        device: Device,
+        module: tuple[str, _native.Module],
+        record: Param,
+        others: Callable[[], Iterable[tuple[str, View]]] = tuple,
     ) -> None:
-        """`record` is the call's JSON, whose pointers have all come from this object."""
+        """`record` is the call's JSON. A kernel that follows pointers may also reach `others`."""
         launch = Launch(
-            target=target,
+            target=device.target.name,
             name=record["entry"],
-            module=module,
+            module="",
             inputs=(),
-            outputs=tuple(array for array, _ in self._buffers.values()),
+            outputs=tuple(array for array, _ in self.buffers.values()),
             aliases=(),
-            call_site=_call_site(),
+            call_site=call_site(),
             function_sites={},
             compiler_params={},
             mesh=(),
             communicates=False,
             scratch=(),
             ptx=record,
+            producer=self._producer,
         )
-        copies = [bytearray(whole.start % _ALIGNMENT) + _read(whole) for whole in self._buffers]
-        launch_now(launch, Share([], copies))
-        changes = []
-        for (whole, (array, view)), copy in zip(self._buffers.items(), copies, strict=True):
-            if (new := bytes(copy[whole.start % _ALIGNMENT :])) != _read(whole):
-                if not view.is_writable:
-                    raise ValueError(f"the kernel writes to `{array.name}`, which is read-only")
-                changes.append((whole.start, new))
-        for start, new in changes:
-            ctypes.memmove(start, new, len(new))
+        held: list[tuple[str, View]] = []
+
+        def reachable() -> list[tuple[str, Lent]]:
+            held.extend(others())
+            return [(json.dumps(vars(view.whole(name))), view.lent()) for name, view in held]
+
+        memory = [view.lent() for _, view in self.buffers.values()], reachable
+        start = functools.partial(device.native.launch, module[1], launch.to_json(), memory)
+        launch = dataclasses.replace(launch, module=module[0])
+        kept, error = device.execute(launch, start)
+        device.note(launch, kept)
+        if error is not None:
+            raise error
 
 
-def _read(whole: range) -> bytes:
-    return bytes((ctypes.c_char * len(whole)).from_address(whole.start)) if whole else b""
+def load(device: Device, text: str, file: str | None = None) -> tuple[str, _native.Module]:
+    with device.refusals():
+        return text, _native.Module(text, file or "<ptx>", device.target.name)
 
 
 def any_integer(value: int) -> Param:
@@ -108,9 +128,9 @@ def tensor_map(
     return {"tensor_map": {"base": base, **fields, **more}}
 
 
-def _call_site() -> Site:
+def call_site() -> Site:
     """The first line up the stack that is neither tilesim's nor Triton's."""
     frame: Any = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("tilesim", "triton"):
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USERS:
         frame = frame.f_back
     return Site(os.fspath(frame.f_code.co_filename), frame.f_lineno) if frame else Site()

@@ -24,6 +24,8 @@ class Party:
     """The warp or core, and its place in the grid."""
     action: str
     """What it does there, such as "writes". It may be empty."""
+    column: int = 0
+    """Counted from 0."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Finding:
     """The seed that replays it; `None` if it was found before the kernel ran."""
     report: str = dataclasses.field(repr=False)
     """All of this laid out for people, with the source lines."""
+    column: int = 0
+    """Counted from 0."""
 
     def __str__(self) -> str:
         return self.report
@@ -65,15 +69,6 @@ class Finding:
     def to_json(self) -> str:
         """One object with every field, `report` included."""
         return json.dumps(dataclasses.asdict(self))
-
-
-def repeats(finding: Finding, earlier: Finding) -> bool:
-    """Whether the two are of one kind and severity, at one pair of lines in either order."""
-
-    def key(one: Finding) -> object:
-        return one.kind, one.severity, {(s.file, s.line) for s in (one, one.other) if s is not None}
-
-    return key(finding) == key(earlier)
 
 
 class KernelError(Exception):
@@ -115,19 +110,9 @@ def unsupported(what: str, site: Site) -> Unsupported:
 
 
 def read_finding(record: Mapping[str, Any]) -> Finding:
-    return Finding(
-        kind=record["kind"],
-        severity=record["severity"],
-        message=record["message"],
-        **record["at"],
-        other=record["other"] and Party(**record["other"]),
-        buffer=record["buffer"],
-        index=None if record["index"] is None else tuple(record["index"]),
-        notes=tuple(record["notes"]),
-        help=record["help"],
-        seed=record["seed"],
-        report=record["report"],
-    )
+    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
+    fields["other"] = record["other"] and Party(**record["other"])
+    return Finding(**fields)
 
 
 def read_failure(record: Mapping[str, Any]) -> Exception:

@@ -15,15 +15,13 @@ from tilesim._memory import Memory
 
 def capture(launch: Launch) -> _native.Capture:
     kept = launch._kept
-    if kept is None or kept.buffers is None:
+    if kept is None or kept.native is None:
         raise ValueError(
             f"the inputs of this launch of {launch.name} were not kept, or it has not run yet; "
             "pass `keep_inputs=True` to `emulate`, and ask once the block has ended"
         )
     # `linecache` also knows the cells of a notebook.
-    read = lambda file: "".join(linecache.getlines(file))
-    options = _native.Options(kept.settings, "[]")
-    return _native.Capture(launch.to_json(), options, kept.device, kept.buffers, read)
+    return kept.native.capture(lambda file: "".join(linecache.getlines(file)))
 
 
 class Inspection:

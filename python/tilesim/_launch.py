@@ -1,10 +1,10 @@
-"""The plain records that pass between JAX and the native module."""
+"""The plain records that pass between the adapters and the native module."""
 
 import dataclasses
 import json
 import math
 import os
-from collections.abc import Buffer, Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tilesim import _native
@@ -69,12 +69,13 @@ class Scratch:
 
 @dataclasses.dataclass
 class Kept:
-    """What it takes to repeat one run of a launch."""
+    """What it takes to repeat one run of a launch, once that has run and if it was kept."""
 
-    settings: str = "{}"
-    device: int | None = None
-    buffers: tuple[list[bytes], list[bytes]] | None = None
-    """The inputs and the outputs of all devices that ran together, as they were at the start."""
+    native: _native.Kept | None = None
+
+    def __reduce__(self) -> tuple[type["Kept"], tuple[()]]:
+        """An error can go to another process, though without its launch's arrays."""
+        return Kept, ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,6 +108,8 @@ class Launch:
     """The names and places of a GPU kernel's scratch buffers, for findings."""
     ptx: Mapping[str, Any] | None = None
     """If the module is PTX: its entry, grid, block and parameters. Its buffers are the outputs."""
+    producer: Literal["mosaic", "triton", "cuda"] | None = None
+    """Whose compiler made the module. By default, Mosaic for MLIR and CUDA for PTX."""
     _kept: Kept | None = dataclasses.field(default=None, repr=False, compare=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -121,12 +124,6 @@ class Launch:
 
         return Inspection(self)
 
-    def _starts_defined(self, output: int) -> bool:
-        """Whether the kernel finds something there: an aliased input, or barrier semaphores."""
-        lasts = self.communicates and "collective_id" in self.compiler_params
-        is_aliased = any(output == pair[1] for pair in self.aliases)
-        return self.ptx is not None or is_aliased or (lasts and output == len(self.outputs) - 1)
-
     @property
     def devices(self) -> int:
         """How many run it together."""
@@ -137,16 +134,3 @@ class Launch:
         record = dataclasses.asdict(dataclasses.replace(self, _kept=None))
         del record["_kept"]
         return json.dumps(record)
-
-
-@dataclasses.dataclass(frozen=True)
-class Share:
-    """One device's buffers for one run of a launch."""
-
-    inputs: Sequence[Buffer]
-    outputs: Sequence[Buffer]
-    kept: Kept = dataclasses.field(default_factory=Kept)
-
-
-type Execute = Callable[[int | None, Share], None]
-"""Takes the device's place in the mesh, in row-major order, if there are several."""

@@ -1,18 +1,28 @@
-"""Runs a PTX entry on NumPy arrays."""
+"""Loads PTX modules, and launches their entries on NumPy arrays."""
 
+import collections
+import ctypes
 import dataclasses
 import os
 import pathlib
-from collections.abc import Iterable, Sequence
+import types
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import ml_dtypes  # noqa: F401  So that NumPy knows `bfloat16` by name.
 import numpy as np
 
+from tilesim import _native
 from tilesim._arguments import whole_number
-from tilesim._call import Call, Param, View, any_float, any_integer, tensor_map
+from tilesim._call import Call, Param, View, any_float, any_integer, load, tensor_map
 from tilesim._run import Run, emulate
 
 _NAMED_SCALARS = {"int32": "s32", "uint32": "u32", "int64": "s64", "uint64": "u64"}
+_TMA_TYPES = {"int32": 3, "int64": 5, "float16": 6, "float32": 7, "float64": 8, "bfloat16": 9}
+"""As `CUtensorMapDataType` numbers them."""
+_TMA_BITS = {1: 0, 2: 1, 4: 2, 8: 4}
+"""Any other type goes as the unsigned one of so many bytes."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +37,76 @@ class TensorMap:
     """In bytes: 32, 64 or 128. Both 0 and 16 are none."""
     fill_nan: bool = False
     """Whether a load fills what lies outside the array with NaN, in place of zeros."""
+
+
+class Module:
+    """A PTX module on a GPU. Its variables keep their values from one launch to the next."""
+
+    def __init__(self, ptx: str | os.PathLike[str], target: str, options: dict[str, Any]) -> None:
+        if isinstance(ptx, str) and ptx.endswith(".ptx") and "\n" not in ptx:
+            raise TypeError(f"ptx must be the text or a path, as in pathlib.Path({ptx!r})")
+        # Each launch reads them again.
+        lists: dict[str, Any] = {k: list(v) for k, v in options.items() if isinstance(v, Iterator)}
+        self._target, self._options = target, options | lists
+        self._file = None if isinstance(ptx, str) else os.fspath(ptx)
+        text = ptx if isinstance(ptx, str) else _native.decode(pathlib.Path(ptx).read_bytes())
+        self._loaded = load(emulate(target, **self._options)._device, text, self._file)
+        self._given = weakref.WeakValueDictionary[tuple[int, str], np.ndarray]()
+        self.variables: Mapping[str, np.ndarray] = _variables(self._loaded[1])
+        """The global and constant variables, as flat arrays that share their memory."""
+
+    def launch(
+        self,
+        entry: str,
+        *,
+        grid: int | Sequence[int],
+        block: int | Sequence[int],
+        args: Iterable[Any] = (),
+        shared_bytes: int = 0,
+        cluster: int | Sequence[int] | None = None,
+        **options: Any,
+    ) -> Run:
+        """Runs one kernel, as `run_ptx` does. `options` replace those of `load_ptx`."""
+        run, call = emulate(self._target, **self._options | options), Call()
+        record = {
+            "entry": entry,
+            "grid": _sizes("grid", grid),
+            "block": _sizes("block", block),
+            "cluster": None if cluster is None else _sizes("cluster", cluster),
+            "shared_bytes": whole_number("shared_bytes", shared_bytes, range(2**32)),
+            "params": [_param(call, f"arg{number}", one) for number, one in enumerate(args)],
+            "file": self._file,
+        }
+        for _, view in call.buffers.values():
+            if (
+                isinstance(view.owner, np.ndarray)
+                and view.is_writable == view.owner.flags.writeable
+            ):
+                self._given.setdefault((id(view.owner), entry), view.owner)
+        return run._alone(lambda device: call.run(device, self._loaded, record, self._earlier))
+
+    def _earlier(self) -> Iterator[tuple[str, View]]:
+        """A launch may have stored a pointer to any array that the module was given."""
+        for (_, entry), array in list(self._given.items()):
+            name = f"an array that was given to `{entry}`"
+            yield name, _view(name, array)
+
+
+def _variables(module: _native.Module) -> Mapping[str, np.ndarray]:
+    """By symbol, and by the name in C++ where only one has that."""
+    by_symbol, by_name = {}, collections.defaultdict(list)
+    for symbol, name, dtype, address, size in module.variables():
+        memory = (ctypes.c_char * size).from_address(address or 1)
+        vars(memory)["owner"] = module
+        by_symbol[symbol] = np.frombuffer(memoryview(memory), dtype)
+        by_name[name].append(by_symbol[symbol])
+    unique = {name: arrays[0] for name, arrays in by_name.items() if len(arrays) == 1}
+    return types.MappingProxyType(unique | by_symbol)
+
+
+def load_ptx(ptx: str | os.PathLike[str], target: str, **options: Any) -> Module:
+    """Loads a module, from its text or a `pathlib.Path`. `options` are those of `emulate`."""
+    return Module(ptx, target, options)
 
 
 def run_ptx(
@@ -49,25 +129,13 @@ def run_ptx(
       entry: The kernel's name.
       grid, block, cluster: Up to three sizes each, x first.
       args: For each parameter, an array for a pointer, a `TensorMap`, a number, `None` for a
-        null pointer, or `bytes` for a struct.
+        null pointer, or a tuple of those or `bytes` for a struct.
       shared_bytes: Of dynamic shared memory.
       **options: As for `emulate`.
     """
-    run, call = emulate(target, **options), Call()
-    record = {
-        "entry": entry,
-        "grid": _sizes("grid", grid),
-        "block": _sizes("block", block),
-        "cluster": None if cluster is None else _sizes("cluster", cluster),
-        "shared_bytes": whole_number("shared_bytes", shared_bytes, range(2**32)),
-        "params": [_param(call, f"arg{number}", one) for number, one in enumerate(args)],
-        "file": None if isinstance(ptx, str) else os.fspath(ptx),
-    }
-    if isinstance(ptx, str) and ptx.endswith(".ptx") and "\n" not in ptx:
-        raise TypeError(f"ptx must be the text or a path, as in pathlib.Path({ptx!r})")
-    module = ptx if isinstance(ptx, str) else pathlib.Path(ptx).read_text(errors="replace")
-    call.run(run.target, module, record, run._launch_alone)
-    return run
+    shape: dict[str, Any] = {"grid": grid, "block": block, "cluster": cluster}
+    module = load_ptx(ptx, target, **options)
+    return module.launch(entry, args=args, shared_bytes=shared_bytes, **shape)
 
 
 def _sizes(name: str, sizes: object) -> list[int]:
@@ -83,10 +151,16 @@ def _param(call: Call, name: str, value: object) -> Param:
             if array.ndim == 0 or array.strides[-1] != array.itemsize or min(array.strides) < 0:
                 raise ValueError(f"the tensor map {name} needs contiguous rows in ascending order")
             base = call.pointer(name, _view(name, array))
-            strides = array.strides[:-1]
-            return tensor_map(base, array.shape, strides, box, swizzle=swizzle, fill_nan=fill_nan)
+            if (element := _TMA_TYPES.get(array.dtype.name, _TMA_BITS.get(array.itemsize))) is None:
+                raise ValueError(f"the tensor map {name} cannot have elements of {array.dtype}")
+            options = {"swizzle": swizzle, "fill_nan": fill_nan, "element_type": element}
+            return tensor_map(base, array.shape, array.strides[:-1], box, **options)
         case np.integer() if value.dtype.name in _NAMED_SCALARS:
             return {_NAMED_SCALARS[value.dtype.name]: int(value)}
+        case tuple():
+            return {"struct": [_param(call, f"{name}[{at}]", one) for at, one in enumerate(value)]}
+        case np.generic() if not isinstance(value, np.flexible):
+            return {"scalar": list(value.tobytes())}
         case np.generic() | bytes():
             return {"bytes": list(value if isinstance(value, bytes) else value.tobytes())}
         case int():

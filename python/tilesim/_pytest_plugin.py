@@ -6,6 +6,7 @@ from typing import Any
 import pytest
 
 import tilesim
+from tilesim._tally import TALLY, closing_line
 
 _Phase = Generator[None, object, object]
 
@@ -39,9 +40,29 @@ class _Emulation:
     def __init__(self, session: "tilesim.Run | None") -> None:
         self._session = session
         self._marked: tilesim.Run | None = None
+        self._is_used = session is not None
 
     def pytest_report_header(self) -> list[str]:
         return [f"tilesim: emulating {self._session.target}"] if self._session else []
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._is_used and hasattr(session.config, "workeroutput"):
+            session.config.workeroutput["tilesim"] = dict(TALLY)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        """Adds up the workers of xdist."""
+        if (tally := getattr(node, "workeroutput", {}).get("tilesim")) is not None:
+            self._is_used = True
+            TALLY.update(tally)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
+        # After pytest's own list of failures.
+        yield
+        if self._is_used:
+            is_bad = bool(TALLY["error"]) or not TALLY["checked"]
+            terminalreporter.write_line(closing_line(TALLY), red=is_bad, bold=is_bad)
 
     def _settled(self) -> _Phase:
         if (run := self._marked or self._session) is None:
@@ -58,6 +79,7 @@ class _Emulation:
     def pytest_runtest_setup(self, item: pytest.Item) -> _Phase:
         try:
             if marker := item.get_closest_marker("emulate"):
+                self._is_used = True
                 self._marked = self._block(*marker.args, **marker.kwargs).__enter__()
         except (Exception, pytest.skip.Exception):
             # pytest tears down only what it has set up.

@@ -1,36 +1,26 @@
-"""The `emulate` block: runs the kernels that JAX lowers, and keeps what they report."""
+"""The `emulate` block: installs the adapters of the frameworks in use, and reports at its end."""
 
 import contextlib
-import dataclasses
-import functools
-import json
-import sys
+import threading
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Literal, Self, get_args
 
-from tilesim import _native
+from tilesim import _native, _triton
 from tilesim._arguments import file_and_line, whole_number
 from tilesim._ctrl_c import CTRL_C, shield
-from tilesim._findings import (
-    Finding,
-    KernelError,
-    KernelWarning,
-    read_failure,
-    read_finding,
-    repeats,
-    unsupported,
-)
-from tilesim._float_mode import keeping_subnormals
-from tilesim._keeper import Keeper
-from tilesim._launch import Execute, Launch, Share, Target
+from tilesim._device import Device
+from tilesim._findings import Finding, KernelWarning
+from tilesim._imports import when_imported
+from tilesim._launch import Launch, Target
 from tilesim._stops import Stops, Watch
-from tilesim._world import Meeting, World
 
 Checks = Literal["raise", "warn", "off"]
 _IGNORE_EXAMPLE = ("race", "kernel.py:12")
 _open_targets: list[str] = []
+_patching = threading.RLock()
+"""Adapters patch the whole process, so blocks must nest, which only one thread can promise."""
 
 
 def emulate(
@@ -87,7 +77,7 @@ def emulate(
         "resident_clusters": resident_clusters,
         "step_limit": step_limit,
     }
-    return Run(chip, json.dumps(settings | switches), Stops(stops, chip), keep_inputs)
+    return Run(Device(chip, settings | switches, Stops(stops, chip), keep_inputs))
 
 
 def current_target() -> str | None:
@@ -107,38 +97,46 @@ def _ignored(entry: object) -> dict[str, object]:
 class Run:
     """One `emulate` block. JAX runs asynchronously, so its lists are complete once it has ended."""
 
-    def __init__(self, target: Target, settings: str, stops: Stops, keeps: bool | None) -> None:
-        self.target = target.name
+    def __init__(self, device: Device) -> None:
+        self.target = device.target.name
         """The chip's name in lower case, such as "h100"."""
-        self.findings: list[Finding] = []
+        self.findings: list[Finding] = device.findings
         """Warnings and errors, those that ended a launch included."""
-        self.launches: list[Launch] = []
+        self.launches: list[Launch] = device.launches
         """One entry for each time that a kernel ran."""
-        self._target = target
-        self._options = _native.Options(settings, stops.to_json())
-        self._stops = stops
-        self._keeper = Keeper(keeps, settings)
-        self._kernels: dict[str, _native.Kernel] = {}
-        self._errors: list[Exception] = []
-        self._world = World(has_failed=lambda: bool(self._errors))
-        self._unannounced: list[Finding] = []
-        self._state: Literal["new", "open", "ended"] = "new"
+        self._device = device
+        self._undo = contextlib.ExitStack()
+        self._wait_for_launches: Callable[[], None] = lambda: None
+        self._is_new = True
 
     def __enter__(self) -> Self:
-        if self._state != "new":
+        if not self._is_new:
             raise RuntimeError("this block has been entered before; call tilesim.emulate again")
-        from tilesim import _jax, _triton
-
-        self._hook = _jax.Hook(self._target, self._prepare)
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(CTRL_C.listening())
-            stack.enter_context(self._hook.installed())
-            stack.enter_context(_triton.installed(self._target, self._launch_at_once))
+        if not _patching.acquire(blocking=False):
+            raise RuntimeError("another thread has a tilesim.emulate block open")
+        with contextlib.ExitStack() as unless_entered:
+            undo = unless_entered.enter_context(self._undo)
+            undo.callback(_patching.release)
+            undo.enter_context(CTRL_C.listening())
+            when_imported("jax", self._install_jax, undo)
+            if self._device.target.family == "GPU":
+                when_imported("triton", self._install_triton, undo, _triton.without_interpreter)
             _open_targets.append(self.target)
-            stack.callback(_open_targets.pop)
-            self._undo = stack.pop_all()
-        self._state = "open"
+            undo.callback(_open_targets.pop)
+            unless_entered.pop_all()
+        self._is_new = False
         return self
+
+    def _install_jax(self) -> None:
+        from tilesim._jax import Hook
+
+        self._undo.enter_context((hook := Hook(self._device)).installed())
+        self._wait_for_launches = hook.wait_for_launches
+
+    def _install_triton(self) -> None:
+        from tilesim._triton import driver
+
+        self._undo.enter_context(driver.active(self._device))
 
     @shield
     def __exit__(
@@ -147,146 +145,32 @@ class Run:
         raised: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        try:
-            with CTRL_C.draining(raised), self._undo:
-                self._hook.wait_for_launches()
-        finally:
-            self._state = "ended"
-            self._kernels.clear()
+        with CTRL_C.draining(raised), self._undo:
+            self._wait_for_launches()
         self._report(raised)
         if raised is None:
-            for complaint in self._stops.complaints():
+            for complaint in self._device.stops.complaints():
                 warnings.warn(complaint, stacklevel=2)
 
     @shield
     def _settle(self, raised: BaseException | None) -> None:
         """Reports as the block's end would, and leaves the block open."""
         with CTRL_C.draining(raised):
-            self._hook.wait_for_launches()
+            self._wait_for_launches()
         self._report(raised)
 
     def _report(self, raised: BaseException | None) -> None:
-        errors, self._errors = self._errors, []
-        findings, self._unannounced = self._unannounced, []
-        if isinstance(raised, KeyboardInterrupt):
-            return
-        for finding in findings:
-            warnings.warn_explicit(str(finding), KernelWarning, finding.file, finding.line)
-        for error in errors:
-            # XLA keeps only the text of a callback's exception.
-            if raised is not None and str(error) in str(raised):
-                raise error.with_traceback(raised.__traceback__) from None
-        if errors:
-            raise errors[0].with_traceback(None)
-
-    def _launch_alone(self, launch: Launch, share: Share) -> None:
-        """The whole of a block that has one launch, and needs no hooks."""
-        self._state = "open"
+        findings, self._device.unannounced = self._device.unannounced, []
         try:
-            with CTRL_C.listening():
-                self._launch_at_once(launch, share)
+            for finding in [] if isinstance(raised, KeyboardInterrupt) else findings:
+                warnings.warn_explicit(str(finding), KernelWarning, finding.file, finding.line)
         finally:
-            self._state = "ended"
+            self._device.errors.settle(raised)
+
+    def _alone(self, launch: Callable[[Device], None]) -> Self:
+        """The whole of a block that has one launch, and needs no adapter."""
+        self._is_new = False
+        with CTRL_C.listening():
+            launch(self._device)
         self._report(None)
-
-    def _launch_at_once(self, launch: Launch, share: Share) -> None:
-        """With no XLA in between, an error reaches the caller itself, and so only once."""
-        try:
-            self._prepare(launch)(None, share)
-        except Exception as error:
-            self._errors = [other for other in self._errors if other is not error]
-            raise
-
-    def _prepare(self, launch: Launch) -> Execute:
-        for array in launch.inputs + launch.outputs:
-            if not _native.is_known_dtype(array.dtype):
-                raise unsupported(f"arrays of {array.dtype}", launch.call_site)
-        record = launch.to_json()
-        if (kernel := self._kernels.get(record)) is None:
-            try:
-                kernel = _native.Kernel(record)
-            except _native.Failure as failure:
-                raise self._read_failure(json.loads(str(failure))) from None
-        # A PTX launch holds its arguments' values, so there is no end to how many there are.
-        if launch.ptx is None:
-            self._kernels[record] = kernel
-        try:
-            kernel.check(self._options)
-        except _native.Failure as failure:
-            from tilesim._jax import refusal
-
-            error = self._read_failure(json.loads(str(failure)))
-            raise (refusal(error.finding) if isinstance(error, KernelError) else error) from None
-        run = functools.partial(self._run, kernel, launch)
-        meeting = Meeting(launch.devices, run, functools.partial(self._give_up, kernel))
-
-        def execute(device: int | None, share: Share) -> None:
-            if self._state != "open":
-                raise RuntimeError(
-                    f"{launch.name} was compiled in a tilesim.emulate block that ended"
-                )
-            kept = self._keeper.new(None if launch.communicates else device)
-            share = dataclasses.replace(share, kept=kept)
-            self.launches.append(dataclasses.replace(launch, _kept=kept))
-            if device is None or not launch.communicates:
-                run([share], device)
-            else:
-                share = self._world.with_lasting_outputs(launch, device, share)
-                self._world.attend(meeting, device, share)
-
-        return execute
-
-    @keeping_subnormals()
-    def _run(
-        self,
-        kernel: _native.Kernel,
-        launch: Launch,
-        shares: Sequence[Share],
-        device: int | None = None,
-    ) -> None:
-        inputs = [buffer for share in shares for buffer in share.inputs]
-        outputs = [buffer for share in shares for buffer in share.outputs]
-        raised: list[Exception] = []
-
-        def on_hit(hit: str, snapshot: _native.Snapshot) -> bool:
-            try:
-                self._stops.call(hit, snapshot, device)
-            except Exception as error:
-                raised.append(error)
-            return not raised
-
-        self._keeper.before_run(launch, shares)
-        interrupt, known = CTRL_C.interrupt, len(self.findings)
-        outcome = json.loads(kernel.run(inputs, outputs, self._options, interrupt, device, on_hit))
-        if outcome["printed"]:
-            # A device's runtime writes to the file descriptor, whatever `sys.stdout` is.
-            sys.stdout.flush()
-            with open(1, "wb", closefd=False) as stdout:
-                stdout.write(outcome["printed"].encode())
-        for finding in map(read_finding, outcome["findings"]):
-            if not any(repeats(finding, earlier) for earlier in self.findings):
-                self.findings.append(finding)
-                self._unannounced.append(finding)
-        failure = outcome["failure"]
-        error = raised[0] if raised else failure and self._read_failure(failure)
-        if len(self.findings) > known:
-            self._keeper.after_finding(launch, shares)
-        if isinstance(error, KernelError):
-            error.launch = dataclasses.replace(launch, _kept=shares[0].kept)
-        if error is not None:
-            if not isinstance(error, InterruptedError):
-                self._errors.append(error)
-            raise error
-
-    def _give_up(self, kernel: _native.Kernel, present: Sequence[int]) -> None:
-        """A device that has failed earlier never comes, and its error is the one to report."""
-        if not self._errors:
-            record = json.loads(kernel.absence(present, self._options))
-            self._errors.append(self._read_failure(record))
-        raise self._errors[-1]
-
-    def _read_failure(self, record: dict[str, object]) -> Exception:
-        error = read_failure(record)
-        if isinstance(error, KernelError):
-            self.findings.append(error.finding)
-        return error
+        return self

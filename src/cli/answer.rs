@@ -1,12 +1,12 @@
 //! A command's answer: lines for people, or with `--json` the same facts as one object.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::{Status, Stop};
+use super::{Out, Status, Stop, complain};
 use crate::single::Tensor;
 use crate::{Dtype, Target};
 
@@ -14,20 +14,21 @@ use crate::{Dtype, Target};
 const SHOWN: usize = 4;
 
 pub struct Answer<'a> {
-    out: &'a mut dyn Write,
+    out: &'a mut Out,
     object: Option<Map<String, Value>>,
+    has_stdout: bool,
 }
 
 /// The object is printed even if `work` fails. It always has `ok`, `error` and each of `lists`.
 pub fn answer(
-    out: &mut dyn Write,
+    out: &mut Out,
     is_json: bool,
     lists: &[&str],
     work: impl FnOnce(&mut Answer) -> Result<Status, Stop>,
 ) -> Result<Status, Stop> {
     let lists = lists.iter().map(|&key| (key.to_owned(), json!([])));
     let object = is_json.then(|| lists.chain([("error".to_owned(), Value::Null)]).collect());
-    let mut answer = Answer { out, object };
+    let mut answer = Answer { out, object, has_stdout: true };
     let result = work(&mut answer);
     if let Err(Stop::Report(_, text)) = &result {
         answer.set("error", text.trim_start_matches("error: "));
@@ -44,9 +45,28 @@ impl Answer<'_> {
         self.object.is_some()
     }
 
+    /// An output file takes standard output, so the lines for people go to standard error.
+    pub fn leave_stdout(&mut self) {
+        self.has_stdout = false;
+    }
+
     /// For people only.
     pub fn say(&mut self, line: impl Display) -> io::Result<()> {
-        if self.is_json() { Ok(()) } else { writeln!(self.out, "{line}") }
+        if !self.has_stdout {
+            complain(line);
+        } else if !self.is_json() {
+            writeln!(self.out, "{line}")?;
+        }
+        Ok(())
+    }
+
+    /// As [`Answer::say`]. `text` is told whether to use colours, and must quote nothing of a user's.
+    pub fn paint(&mut self, text: impl Fn(bool) -> String) -> io::Result<()> {
+        let is_coloured = self.has_stdout
+            && !self.is_json()
+            && io::stdout().is_terminal()
+            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        if is_coloured { writeln!(self.out.0, "{}", text(true)) } else { self.say(text(false)) }
     }
 
     /// For JSON only.
@@ -81,6 +101,9 @@ impl Answer<'_> {
         if self.is_json() {
             self.set("printed", text);
             return Ok(());
+        }
+        if !self.has_stdout {
+            return text.lines().try_for_each(|line| self.say(line));
         }
         self.out.write_all(text.as_bytes())?;
         self.out.flush()

@@ -1,6 +1,5 @@
 //! `tilesim conform`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -8,7 +7,7 @@ use tilesim_conformance::{Case, Miss, golden_folder};
 
 use super::answer::{Answer, answer};
 use super::source::{MAX_CONFIG_FILE_MIB, Source};
-use super::{Status, Stop, complain};
+use super::{Out, Status, Stop, complain};
 
 /// How many misses of one file are shown without `--all`.
 const SHOWN: usize = 5;
@@ -28,7 +27,7 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn conform(arguments: &Arguments, out: &mut impl Write) -> Result<Status, Stop> {
+pub fn conform(arguments: &Arguments, out: &mut Out) -> Result<Status, Stop> {
     answer(out, arguments.json, &["files", "misses"], |answer| replay_all(arguments, answer))
 }
 
@@ -87,16 +86,9 @@ fn replay(path: &Path, cases: &mut Vec<Case>) -> Result<(), String> {
         return tilesim_conformance::run(path, |case| cases.push(case))
             .map_err(|it| it.to_string());
     }
-    // The runner takes files, since most families are a pair of them.
-    let keep = |lines: Vec<u8>| {
-        let folder = tempfile::tempdir()?;
-        let file = folder.path().join("verdicts.jsonl");
-        std::fs::write(&file, lines).map(|()| (folder, file))
-    };
-    let (_folder, file) =
-        keep(source.bytes(MAX_CONFIG_FILE_MIB)?).map_err(|cause| format!("{source}: {cause}"))?;
-    let rename = |case| cases.push(Case { file: source.to_string().into(), ..case });
-    tilesim_conformance::run(&file, rename).map_err(|it| it.to_string())
+    let lines = source.bytes(MAX_CONFIG_FILE_MIB)?;
+    tilesim_conformance::run_verdicts(&source.to_string(), &lines, |case| cases.push(case));
+    Ok(())
 }
 
 fn passed(cases: &[Case]) -> usize {

@@ -42,13 +42,19 @@ impl<N: Into<String>> From<(N, Dtype, Vec<u64>)> for Wanted {
     }
 }
 
+/// The parts of `[NAME=]FILE`.
+pub fn name_and_path(argument: &Path) -> (Option<&str>, &Path) {
+    match argument.to_str().and_then(|text| text.split_once('=')) {
+        Some((name, path)) if !argument.exists() => (Some(name), Path::new(path)),
+        _ => (None, argument),
+    }
+}
+
 impl Inputs {
     pub fn open(arguments: &[PathBuf], seed: u64) -> Result<Inputs, Stop> {
         let mut offered: Vec<Offered> = Vec::new();
         for argument in arguments {
-            let named = argument.to_str().and_then(|text| text.split_once('='));
-            let named = named.filter(|_| !argument.exists());
-            let path = named.map_or(&**argument, |(_, path)| Path::new(path));
+            let (named, path) = name_and_path(argument);
             let (file, arrays) = (Source(path), arrays::read(path).map_err(Stop::bad_input)?);
             let count = arrays.len();
             if named.is_some() && count != 1 {
@@ -56,7 +62,7 @@ impl Inputs {
                 return Err(Stop::bad_input(cause));
             }
             for (own_name, array) in arrays {
-                let name = named.map_or(&*own_name, |(name, _)| name).to_lowercase();
+                let name = named.unwrap_or(&own_name).to_lowercase();
                 if offered.iter().any(|other| other.name == name) {
                     return Err(Stop::bad_input(format!("{file}: `{name}` is given twice")));
                 }

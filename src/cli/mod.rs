@@ -9,10 +9,12 @@ mod explain;
 mod fuzz;
 mod inputs;
 mod operations;
+mod outputs;
 mod ptx;
 mod replay;
 mod run;
 mod source;
+mod status_line;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -20,6 +22,12 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+pub use self::status_line::show_status;
+use tilesim_runtime::files::terminal::{Visible, visible};
+
+/// Standard output. It and [`complain`] are the ways to the terminal.
+type Out = Visible<BufWriter<io::StdoutLock<'static>>>;
 
 /// What a shell reports for a process that a closed pipe ended.
 const CLOSED_PIPE: u8 = 141;
@@ -100,12 +108,17 @@ impl From<io::Error> for Stop {
 pub fn main(arguments: impl IntoIterator<Item = OsString>, python: Option<OsString>) -> u8 {
     let command = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments.command,
-        Err(usage) => {
-            let _ = usage.print();
-            return if usage.use_stderr() { Status::BadInput } else { Status::Well } as u8;
+        // It quotes the arguments, which may be the names of anyone's files.
+        Err(usage) if usage.use_stderr() => {
+            complain(usage.to_string().trim_end());
+            return Status::BadInput as u8;
+        }
+        Err(help) => {
+            let _ = help.print();
+            return Status::Well as u8;
         }
     };
-    let out = &mut BufWriter::new(io::stdout().lock());
+    let out = &mut Visible(BufWriter::new(io::stdout().lock()));
     let result = match command {
         Command::Check(arguments) => check::check(&arguments, out),
         Command::Run(arguments) => run::run(&arguments, out),
@@ -138,5 +151,5 @@ fn completions(shell: clap_complete::Shell, out: &mut impl Write) -> Result<Stat
 
 /// `eprintln!` without its panic. If standard error is closed, nobody is left to tell.
 fn complain(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{text}");
+    let _ = writeln!(io::stderr(), "{}", visible(&text.to_string()));
 }

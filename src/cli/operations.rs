@@ -95,6 +95,10 @@ pub fn run(config: &Config, inputs: &mut Inputs) -> Result<Results, Stop> {
             let notes = pipeline_notes(result.vmem_bytes, &result.schedule);
             Results { arrays: names.zip(result.outputs).collect(), notes }
         }
+        other => {
+            let text = format!("error: the command cannot run `{}`", other.name());
+            return Err(Stop::Report(Status::Unsupported, text));
+        }
     })
 }
 

@@ -1,16 +1,17 @@
 //! Reads a PTX launch: `NAME.json`, with `NAME.ptx` and `NAME.npz` beside it.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::de::IgnoredAny;
+use tilesim_isa::decode_text;
 
 use super::Stop;
 use super::arrays::{self, MAX_ELEMENTS};
 use super::replay::Forms;
 use super::source::Source;
-use crate::inspect::{Capture, Settings};
 use crate::{Array, Dtype, Launch, PtxCall, Target};
+use tilesim_runtime::inspect::{Capture, Settings};
 
 const MAX_MODULE_MIB: u64 = 64;
 
@@ -30,12 +31,14 @@ pub fn is_launch(path: &Path, text: &str) -> bool {
 }
 
 /// `module` and `buffers` are the files to take instead of those beside the launch.
+/// `files` gets each file that belongs to the launch.
 pub fn read(
     source: Source,
     text: &str,
     module: Option<&Path>,
     buffers: Option<&Path>,
     target: Option<Target>,
+    files: &mut Vec<PathBuf>,
 ) -> Result<(Capture, Forms), Stop> {
     let sibling = |given: Option<&Path>, extension, flag| match given {
         Some(path) => Ok(path.to_owned()),
@@ -44,6 +47,8 @@ pub fn read(
         }
         None => Ok(source.0.with_extension(extension)),
     };
+    files.extend(module.into_iter().chain(buffers).map(Path::to_owned));
+    files.extend(["ptx", "npz"].iter().filter_map(|&extension| sibling(None, extension, "").ok()));
     let mut call: PtxCall = serde_json::from_str(text)
         .map_err(|cause| Stop::bad_input(format!("{source}: {cause}")))?;
     let target = target.ok_or_else(|| {
@@ -52,7 +57,7 @@ pub fn read(
     let module_path = sibling(module, "ptx", "--ptx")?;
     let module = Source(&module_path).bytes(MAX_MODULE_MIB).map_err(Stop::bad_input)?;
     call.file = Some(module_path.display().to_string());
-    let launch = Launch::of_ptx(target, String::from_utf8_lossy(&module).into_owned(), call);
+    let launch = Launch::of_ptx(target, decode_text(&module), call);
     let (buffers, forms) = match &launch.outputs[..] {
         [] => Default::default(),
         wanted => {
@@ -60,9 +65,11 @@ pub fn read(
         }
     };
     // A compiler may have named the source relative to where it ran.
-    let beside =
-        |file: &str| module_path.with_file_name(file).to_str().and_then(crate::report::read);
-    let read = |file: &str| crate::report::read(file).or_else(|| beside(file));
+    let read = |file: &str| {
+        let places = [file.into(), module_path.with_file_name(file)];
+        files.extend_from_slice(&places);
+        places.iter().find_map(|place| tilesim_runtime::read_source(place.to_str()?))
+    };
     Ok((Capture::new(launch, Settings::default(), None, [Vec::new(), buffers], read), forms))
 }
 

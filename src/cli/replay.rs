@@ -9,9 +9,9 @@ use tilesim_isa::host_shape;
 
 use super::answer::Answer;
 use super::{Status, Stop, arrays, complain};
-use crate::inspect::{Capture, Replay};
 use crate::single::Tensor;
 use crate::{Array, Checks, Dtype, Error, Severity};
+use tilesim_runtime::inspect::{Capture, Replay};
 
 type Named = Vec<(String, Tensor)>;
 /// The type and shape in which `--output` has each buffer of a PTX launch, if not its own.
@@ -38,10 +38,10 @@ pub struct Arguments {
     show: Vec<String>,
     /// Write the order of events as a Perfetto trace
     #[arg(long, value_name = "OUT.json")]
-    timeline: Option<PathBuf>,
+    pub timeline: Option<PathBuf>,
     /// Write the report page
     #[arg(long, value_name = "OUT.html")]
-    page: Option<PathBuf>,
+    pub page: Option<PathBuf>,
 }
 
 pub fn replay(
@@ -66,7 +66,7 @@ pub fn replay(
     let replay = capture.replay(&capture.settings.options(probe));
 
     answer.printed(&replay.report.printed)?;
-    let status = report(&replay, answer);
+    let status = report(&replay, capture.settings.seed, answer);
     answer.heading(&capture.launch.name, capture.launch.target)?;
     let mut all = Named::new();
     if replay.failure.is_none() {
@@ -98,13 +98,11 @@ pub fn replay(
     Ok(status)
 }
 
-fn report(replay: &Replay, answer: &mut Answer) -> Status {
+fn report(replay: &Replay, seed: u64, answer: &mut Answer) -> Status {
     for finding in replay.findings() {
         let report = replay.render(finding);
         complain(&report);
-        let mut item = serde_json::json!(finding);
-        item["report"] = report.into();
-        answer.push("findings", item);
+        answer.push("findings", serde_json::json!(finding.reported(Some(seed), report)));
     }
     let status = match &replay.failure {
         None | Some(Error::Finding(_)) => {

@@ -1,14 +1,15 @@
 //! `tilesim run`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
+use tilesim_isa::decode_text;
+
 use super::answer::{Answer, answer};
-use super::inputs::Inputs;
+use super::inputs::{Inputs, name_and_path};
 use super::source::Source;
-use super::{Status, Stop, arrays, choice, operations, ptx, replay};
+use super::{Out, Status, Stop, arrays, choice, operations, outputs, ptx, replay};
 use crate::Target;
-use crate::inspect::{Capture, MAGIC};
+use tilesim_runtime::inspect::{Capture, MAGIC};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -43,7 +44,7 @@ pub struct Arguments {
     launch: replay::Arguments,
 }
 
-pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<Status, Stop> {
+pub fn run(arguments: &Arguments, out: &mut Out) -> Result<Status, Stop> {
     let lists = ["inputs", "results", "findings", "memory", "notes", "wrote"];
     answer(out, arguments.json, &lists, |answer| run_file(arguments, answer))
 }
@@ -51,10 +52,11 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<Status, Stop> 
 fn run_file(arguments: &Arguments, answer: &mut Answer) -> Result<Status, Stop> {
     let source = Source(&arguments.file);
     let bytes = source.runnable().map_err(Stop::bad_input)?;
-    let text = std::str::from_utf8(&bytes).unwrap_or_default().trim_start_matches('\u{feff}');
     let is_capture = bytes.starts_with(MAGIC);
+    let text = if is_capture { String::new() } else { decode_text(&bytes) };
     let Arguments { file, id, inputs, ptx, .. } = arguments;
-    if !is_capture && ptx.is_none() && !ptx::is_launch(file, text) {
+    if !is_capture && ptx.is_none() && !ptx::is_launch(file, &text) {
+        drop(text);
         return run_config(arguments, &bytes, answer);
     }
     if id.is_some() || inputs.len() > 1 || (is_capture && (ptx.is_some() || !inputs.is_empty())) {
@@ -63,12 +65,13 @@ fn run_file(arguments: &Arguments, answer: &mut Answer) -> Result<Status, Stop> 
              and a PTX launch takes one file of buffers",
         ));
     }
+    let mut files = vec![file.clone()];
     let (mut capture, forms) = if is_capture {
         let capture = Capture::read(&bytes).map_err(|cause| format!("{source}: {cause}"));
         (capture.map_err(Stop::bad_input)?, replay::Forms::new())
     } else {
         let (module, buffers) = (ptx.as_deref(), inputs.first().map(PathBuf::as_path));
-        ptx::read(source, text, module, buffers, arguments.target)?
+        ptx::read(source, &text, module, buffers, arguments.target, &mut files)?
     };
     drop(bytes);
     if let Some(target) = arguments.target.filter(|&target| target != capture.launch.target) {
@@ -77,8 +80,19 @@ fn run_file(arguments: &Arguments, answer: &mut Answer) -> Result<Status, Stop> 
             "{source}: this was captured on {own}, not on {target}"
         )));
     }
+    prepare_outputs(arguments, &files, answer)?;
     capture.settings.seed = arguments.seed.unwrap_or(capture.settings.seed);
     replay::replay(capture, &arguments.launch, arguments.output.as_deref(), &forms, answer)
+}
+
+fn prepare_outputs(
+    arguments: &Arguments,
+    inputs: &[PathBuf],
+    answer: &mut Answer,
+) -> Result<(), Stop> {
+    let Arguments { output, launch: replay::Arguments { timeline, page, .. }, .. } = arguments;
+    let named = [("--output", output), ("--timeline", timeline), ("--page", page)];
+    outputs::prepare(&named, inputs, answer)
 }
 
 fn run_config(arguments: &Arguments, bytes: &[u8], answer: &mut Answer) -> Result<Status, Stop> {
@@ -90,6 +104,8 @@ fn run_config(arguments: &Arguments, bytes: &[u8], answer: &mut Answer) -> Resul
             "{source} is a config, and some of these options are for launches; `tilesim explain` draws a config"
         )));
     }
+    let files = arguments.inputs.iter().map(|argument| name_and_path(argument).1.to_owned());
+    prepare_outputs(arguments, &Vec::from_iter(files.chain([arguments.file.clone()])), answer)?;
     let mut inputs = Inputs::open(&arguments.inputs, arguments.seed.unwrap_or_default())?;
     let results = operations::run(config, &mut inputs)?;
 

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::config::{ConfigFile, Syntax};
-use crate::inspect::{MAGIC, MAX_MIB};
+use tilesim_runtime::inspect::{MAGIC, MAX_MIB};
 
 pub const MAX_CONFIG_FILE_MIB: u64 = 256;
 

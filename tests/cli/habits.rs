@@ -2,11 +2,9 @@
 
 use serde_json::json;
 
-use crate::{Folder, SPLAT};
+use crate::{COPY, Folder, SPLAT};
 
 const COMMANDS: [&str; 6] = ["check", "run", "explain", "conform", "fuzz", "completions"];
-const COPY: &str = r#"{"op": "async_copy", "target": "h100", "dtype": "float32",
-    "gmem_shape": [8, 32], "slice_shape": [8, 32], "swizzle": 128}"#;
 
 #[test]
 fn every_help_has_an_example() {
@@ -65,4 +63,13 @@ fn a_ptx_launch_on_standard_input_gives_its_finding_as_json() {
     let finding = &outcome.json()[0]["findings"][0];
     assert_eq!((outcome.status, &finding["kind"]), (1, &json!("assertion")));
     assert!(finding["report"].as_str().unwrap().contains("k.ptx:5"), "{finding}");
+    assert_eq!((&finding["file"], &finding["line"]), (&json!("k.ptx"), &json!(5)));
+    assert_eq!(finding["where"], "warp 0 (warpgroup 0) of block (0, 0, 0)");
+
+    let manual = include_str!("../../docs/findings/README.md");
+    let rows = manual.lines().skip_while(|line| !line.starts_with("| Key |")).skip(2);
+    let cells = rows.map_while(|row| row.split('|').nth(1));
+    let mut keys: Vec<_> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
+    keys.sort_unstable();
+    assert_eq!(keys, Vec::from_iter(finding.as_object().unwrap().keys()));
 }

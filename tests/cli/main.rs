@@ -5,9 +5,12 @@ mod conform;
 mod explain;
 mod fuzz;
 mod habits;
+#[cfg(unix)]
+mod outputs;
 mod ptx;
 mod reading;
 mod run;
+mod text;
 
 use std::fs;
 use std::path::PathBuf;
@@ -18,6 +21,9 @@ use tempfile::TempDir;
 
 const SPLAT: &str =
     r#"{"op": "splat_store", "target": "h100", "shape": [128], "dtype": "float32"}"#;
+
+const COPY: &str = r#"{"op": "async_copy", "target": "h100", "dtype": "float32",
+    "gmem_shape": [8, 32], "slice_shape": [8, 32], "swizzle": 128}"#;
 
 /// A folder to run the command in.
 struct Folder(TempDir);

@@ -139,6 +139,21 @@ fn a_mistake_gets_its_line_and_cause() {
 }
 
 #[test]
+fn a_value_of_the_wrong_kind_is_named_at_any_depth() {
+    let copy = r#""op": "async_copy", "target": "h100""#;
+    let pipeline = r#""op": "tpu_pipeline", "target": "tpu-v4""#;
+    for (start, field, error) in [
+        (copy, r#""transpose": [-1]"#, "`transpose[0]`: -1 is negative"),
+        (copy, r#""swizzle": 1e999"#, "`swizzle`: expected an integer, but found the number 1e999"),
+        (copy, r#""DType": 1.5"#, "`DType`: expected a string, but found the number 1.5"),
+        (pipeline, r#""inputs": [[64]]"#, "`inputs[0]`: expected an object, but found a list"),
+        (pipeline, r#""inputs": [{"a": 1, "A": 1}]"#, "`inputs[0]`: duplicate field `a`"),
+    ] {
+        assert_error(&format!("{{{start}, {field}}}"), &format!("line 1: {error}"));
+    }
+}
+
+#[test]
 fn toml_mistakes_get_their_lines_too() {
     assert!(read(PIPELINE_TOML)[0].is_ok());
     assert_error(

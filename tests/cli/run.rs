@@ -15,7 +15,7 @@ fn copy(dtype: &str) -> String {
 }
 
 /// A `.npy` file of version 1.0.
-fn npy(descr: &str, shape: &str, fortran: bool, data: impl IntoIterator<Item = u8>) -> Vec<u8> {
+pub fn npy(descr: &str, shape: &str, fortran: bool, data: impl IntoIterator<Item = u8>) -> Vec<u8> {
     let order = if fortran { "True" } else { "False" };
     let header =
         format!("{{'descr': '{descr}', 'fortran_order': {order}, 'shape': ({shape}), }}\n");
@@ -24,7 +24,7 @@ fn npy(descr: &str, shape: &str, fortran: bool, data: impl IntoIterator<Item = u
     start.concat().into_iter().chain(data).collect()
 }
 
-fn npz(name: &str, npy: &[u8]) -> Vec<u8> {
+pub fn npz(name: &str, npy: &[u8]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     archive.start_file(format!("{name}.npy"), SimpleFileOptions::default()).unwrap();
     archive.write_all(npy).unwrap();
@@ -67,6 +67,42 @@ fn every_way_to_store_an_array_gives_the_same_copy() {
 }
 
 #[test]
+fn the_ml_dtypes_that_a_file_can_name_keep_their_values() {
+    // Each is -3.
+    for (descr, element) in [("<V2", &[0x40, 0xc0][..]), (">V2", &[0xc0, 0x40]), ("<f1", &[0xc2])] {
+        let folder = Folder::new().with("a.npy", npy(descr, "4, 32", false, element.repeat(128)));
+        for dtype in ["bf16", "f16", "f32", "e4m3", "e5m2", "i16", "i8", "i4"] {
+            let outcome = folder.piping(&copy(dtype), "run - -i a.npy --json");
+            assert_eq!(outcome.json()[0]["inputs"][0]["first"][0], -3.0, "{descr} as {dtype}");
+        }
+        for dtype in ["u16", "u8"] {
+            folder.piping(&copy(dtype), "run - -i a.npy").assert_fails(2, "is -3, which uint");
+        }
+    }
+}
+
+#[test]
+fn raw_bytes_of_an_unknown_type_are_refused_with_a_way_out() {
+    let file = |descr| npz("gmem", &npy(descr, "4, 32", false, [0xb8; 128]));
+    let folder = Folder::new().with("raw.npz", file("<V1")).with("bits.npz", file("|u1"));
+    for dtype in ["e2m1", "e5m2", "bf16", "i8", "u8", "i4", "f32"] {
+        let outcome = folder.piping(&copy(dtype), "run - -i raw.npz");
+        outcome.assert_fails(2, "save `array.astype(numpy.float32)`");
+    }
+    for file in ["raw", "bits"] {
+        let outcome = folder.piping(&copy("e4m3"), &format!("run - -i {file}.npz --json"));
+        assert_eq!(outcome.json()[0]["inputs"][0]["first"][0], -1.0);
+    }
+
+    let launch = r#"{"entry": "k", "grid": [1], "block": [1],
+        "params": [{"buffer": "x", "dtype": "int8", "shape": [4]}]}"#;
+    let module = ".version 8.0 .target sm_90 .address_size 64 .entry k(.param .u64 x) { ret; }";
+    let buffers = npz("x", &npy("<V1", "4,", false, [0x0f; 4]));
+    let folder = folder.with("k.json", launch).with("k.ptx", module).with("k.npz", buffers);
+    folder.tilesim("run k.json --target h100").assert_fails(2, "array `x`: its elements are raw");
+}
+
+#[test]
 fn a_seeded_matmul_is_the_product_of_the_inputs_that_it_saves() {
     let folder = Folder::new().with("mma.json", MATMUL);
     assert_eq!(folder.tilesim("run mma.json --seed 3 --output out.npz").status, 0);
@@ -77,7 +113,9 @@ fn a_seeded_matmul_is_the_product_of_the_inputs_that_it_saves() {
         assert!((actual - exact).abs() < 1e-4, "{at}: {actual} is not {exact}");
     }
     let first = fs::read(folder.path("out.npz")).unwrap();
-    for (arguments, is_same) in [("--input out.npz", true), ("--seed 4", false), ("--seed 3", true)]
+    let folder = folder.with("first.npz", &first);
+    for (arguments, is_same) in
+        [("--input first.npz", true), ("--seed 4", false), ("--seed 3", true)]
     {
         assert_eq!(folder.tilesim(&format!("run mma.json -o out.npz {arguments}")).status, 0);
         assert_eq!(fs::read(folder.path("out.npz")).unwrap() == first, is_same, "{arguments}");
@@ -139,7 +177,8 @@ fn an_unfit_array_is_named_and_the_old_output_stays() {
         ("i8", ones("<i2", "4, 32", 256), "its element 0 is 257, which int8 cannot hold"),
         ("i8", ones("<f2", "4, 32", 256), "which int8 cannot hold"),
         ("i4", npy("|i1", "4, 32", false, 0..128), "its element 8 is 8, which int4 cannot hold"),
-        ("f32", ones("|V2", "4, 32", 256), "raw elements of 16 bits cannot be float32"),
+        ("f32", ones("<V4", "4, 32", 512), "raw bytes or bcomplex32"),
+        ("f32", ones("<c4", "4, 32", 512), "no operation takes elements of type complex32"),
         ("i8", ones("|i1", "4, 32", 100), "a: it is truncated"),
         ("i8", ones("|i1", "4000000000, 4000000000", 1), "has more than"),
         ("i8", ones("<c8", "4, 32", 1024), "no operation takes elements of type"),

@@ -12,7 +12,7 @@ ROOT = pathlib.Path(__file__).resolve().parents[2]
 # A file, an expression in it, and a wrong one.
 FAULTS = {
     "TMA drops the 32-byte swizzle": (
-        "isa/src/config/async_copy/plan.rs",
+        "ops/src/config/async_copy/plan.rs",
         "Swizzle::from_span(span)",
         "Swizzle::from_span(if span == 32 { 16 } else { span })",
     ),
@@ -22,17 +22,17 @@ FAULTS = {
         "integer(IntOp::MinUnsigned)",
     ),
     "the halves of an f16 accumulator change places": (
-        "emulator/src/gpu/wgmma.rs",
+        "emulator/src/gpu/units/wgmma.rs",
         "even | (odd << 16)",
         "odd | (even << 16)",
     ),
     "a `wgmma` of 24 columns drops its accumulator": (
-        "emulator/src/gpu/wgmma.rs",
+        "emulator/src/gpu/units/wgmma.rs",
         "!accumulates",
         "!accumulates || mma.n == 24",
     ),
     "a ragged block lacks its last row": (
-        "emulator/src/tpu/pipeline.rs",
+        "emulator/src/tpu/units/pipeline/mod.rs",
         "(start + size).min(extent)",
         "if start + size > extent { extent - 1 } else { start + size }",
     ),

@@ -25,3 +25,10 @@ fn the_type_gives_the_sign() {
     assert_eq!(reduce("sub.u32 %r0, THREAD, 1;", "max.s32"), [0, 0, 1, 2, 0]);
     assert_eq!(reduce("sub.u32 %r0, THREAD, 1;", "max.u32"), [u32::MAX, 0, 1, 2, 0]);
 }
+
+#[test]
+fn a_float_add_keeps_subnormals() {
+    for operation in ["add.f32", "add.noftz.f32"] {
+        assert_eq!(reduce("add.u32 %r0, THREAD, 1;", operation), [5, 10, 15, 20, 0]);
+    }
+}

@@ -1,4 +1,4 @@
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 
 use crate::kernel::Ptx;
 
@@ -128,4 +128,53 @@ fn a_wait_that_counts_its_tries_still_gets_its_signal() {
         spin: add.u32 %r1, %r1, 1; ld.acquire.gpu.global.u32 %r0, [INPUT];
         setp.eq.u32 %p1, %r0, 0; setp.ne.u32 %p2, %r1, 0; and.pred %p1, %p1, %p2; @%p1 bra spin; STORE_R0";
     assert_eq!(Ptx::new(&[text]).threads(1).blocks(2, 1).run().unwrap(), [5, 0]);
+}
+
+fn with_step_limit(text: &str, blocks: u32, limit: u64) -> Ptx {
+    let mut kernel = Ptx::new(&[text]).blocks(blocks, 1);
+    kernel.options.step_limit = NonZeroU64::new(limit);
+    kernel
+}
+
+#[test]
+fn one_block_of_an_endless_grid_reaches_the_step_limit_long_before_the_others() {
+    let place = "mad.lo.u32 %r1, %ctaid.x, 32, THREAD; mad.wide.u32 %d0, %r1, 8, OUTPUT;";
+    // A try takes 36 steps or more, and any block but the first traps on a third of the limit.
+    for (store, tries) in
+        [("st.global.u32 [%d0], %r0", 9000), ("red.global.add.u32 [%d0], 1", 1700)]
+    {
+        let text = format!(
+            "{place} setp.ne.u32 %p0, %ctaid.x, 0; selp.u32 %r2, {tries}, -1, %p0;
+            again: add.u32 %r0, %r0, 1; {store}; setp.ne.u32 %p1, %r0, %r2; @%p1 bra again; trap;"
+        );
+        let mut kernel = with_step_limit(&text, 16, 1_000_000);
+        kernel.output_words_per_thread = 2;
+        kernel.assert_finding("resource-limit", 1, "step limit");
+    }
+}
+
+#[test]
+fn a_block_that_waits_for_others_gets_no_head_start() {
+    let backoff = "mad.lo.u32 %r1, %r1, %r1, 1;".repeat(100);
+    let wait = format!(
+        "setp.ne.u32 %p0, %ctaid.x, 0; @%p0 bra work;
+        spin: {backoff} add.u32 %r2, %r2, 1; st.global.v2.u32 [OUTPUT], {{%r1, %r2}};
+        ld.acquire.gpu.global.u32 %r0, [INPUT]; setp.ne.u32 %p1, %r0, 40; @%p1 bra spin; exit;
+        work: add.u32 %r0, %r0, 1; setp.lt.u32 %p1, %r0, 50000; @%p1 bra work;
+        red.release.gpu.global.add.u32 [INPUT], 1;"
+    );
+    with_step_limit(&wait, 41, 4_000_000).threads(1).run().unwrap();
+}
+
+#[test]
+fn each_separate_access_counts_towards_the_step_limit() {
+    let stores = |stride: u32| {
+        let text = format!(
+            "mad.wide.u32 %d0, THREAD, {stride}, OUTPUT; again: add.u32 %r0, %r0, 1;
+            st.global.u32 [%d0], %r0; setp.lt.u32 %p0, %r0, 1000; @%p0 bra again;"
+        );
+        Ptx { output_words_per_thread: 2, ..with_step_limit(&text, 1, 20_000) }
+    };
+    stores(4).run().unwrap();
+    stores(8).assert_finding("resource-limit", 1, "step limit");
 }

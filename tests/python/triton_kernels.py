@@ -24,6 +24,11 @@ class Tensor:
         return self.array.itemsize
 
 
+def allocate(size, alignment, stream):
+    """For `triton.set_allocator`."""
+    return Tensor(np.empty(size, np.int8))
+
+
 class _Dtype(types.SimpleNamespace):
     def __init__(self, dtype):
         super().__init__(name=dtype.name, itemsize=dtype.itemsize)

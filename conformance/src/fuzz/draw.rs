@@ -7,8 +7,9 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
 use serde_json::Value;
 use tilesim_isa::Target;
-use tilesim_isa::config::{Check, Config, Operation};
+use tilesim_isa::feature::Feature;
 use tilesim_isa::target::Chip;
+use tilesim_ops::config::{Check, Config, Operation};
 
 use crate::generate::{copy, mma, tmem_ref, tpu};
 use crate::reference::elements;
@@ -34,8 +35,8 @@ pub struct Scope {
 pub fn targets_of(op: &str) -> Vec<Target> {
     let has = |target: &Target| match (op, target.chip) {
         ("async_copy" | "splat_store", chip) => matches!(chip, Chip::Gpu(_)),
-        ("wgmma", Chip::Gpu(gpu)) => gpu.has_wgmma,
-        ("tcgen05_mma" | "tmem_ref", Chip::Gpu(gpu)) => gpu.has_tcgen05,
+        ("wgmma", Chip::Gpu(gpu)) => gpu.features.has(Feature::Wgmma),
+        ("tcgen05_mma" | "tmem_ref", Chip::Gpu(gpu)) => gpu.features.has(Feature::Tcgen05),
         (_, chip) => matches!((op, chip), ("block_spec" | "tpu_pipeline", Chip::Tpu(_))),
     };
     Target::ALL.iter().copied().filter(has).collect()

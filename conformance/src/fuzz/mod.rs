@@ -9,7 +9,7 @@ mod workers;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tilesim_isa::config::{Config, Rule};
+use tilesim_ops::config::{Config, Rule};
 
 pub use self::draw::{Drawer, Scope, case_random, targets_of};
 pub use self::shrink::shrink;

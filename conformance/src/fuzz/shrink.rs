@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tilesim_isa::config::Config;
+use tilesim_ops::config::Config;
 
 use crate::reference::elements;
 

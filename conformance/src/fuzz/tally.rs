@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tilesim_isa::config::Config;
+use tilesim_ops::config::Config;
 
 use super::{End, without_numbers};
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-use tilesim_isa::config::Config;
+use tilesim_ops::config::Config;
 
 use super::{End, guarded};
 

@@ -4,9 +4,9 @@ use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::select;
-use tilesim_isa::config::async_copy::{AsyncCopy, Direction, ReductionOp};
-use tilesim_isa::config::splat_store::SplatStore;
 use tilesim_isa::number::{Dtype, Float};
+use tilesim_ops::config::async_copy::{AsyncCopy, Direction, ReductionOp};
+use tilesim_ops::config::splat_store::SplatStore;
 
 fn dtype() -> impl Strategy<Value = Dtype> {
     let floats = [Float::F32, Float::F16, Float::Bf16, Float::E4m3, Float::E2m1].map(Dtype::Float);

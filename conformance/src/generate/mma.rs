@@ -3,9 +3,9 @@
 use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
-use tilesim_isa::config::Semantics;
-use tilesim_isa::config::mma::{MemorySpace, Tcgen05Mma, Wgmma};
 use tilesim_isa::number::{Dtype, Float};
+use tilesim_ops::config::Semantics;
+use tilesim_ops::config::mma::{MemorySpace, Tcgen05Mma, Wgmma};
 
 const F32: Dtype = Dtype::Float(Float::F32);
 const F16: Dtype = Dtype::Float(Float::F16);

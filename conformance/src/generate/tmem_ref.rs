@@ -3,9 +3,9 @@
 use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
-use tilesim_isa::config::Semantics;
-use tilesim_isa::config::tmem_ref::{Access, TmemRef, View};
 use tilesim_isa::number::{Dtype, Float};
+use tilesim_ops::config::Semantics;
+use tilesim_ops::config::tmem_ref::{Access, TmemRef, View};
 
 use super::mma::{any_dtype, any_size, semantics};
 

@@ -5,10 +5,10 @@ use proptest::option::{of, weighted};
 use proptest::prelude::*;
 use proptest::sample::select;
 use tilesim_isa::Target;
-use tilesim_isa::config::block_spec::{BlockSpec, IndexMap, MemorySpace};
-use tilesim_isa::config::tpu_pipeline::{Operand, Scratch, TpuPipeline};
 use tilesim_isa::number::{Dtype, Float};
 use tilesim_isa::target::Chip;
+use tilesim_ops::config::block_spec::{BlockSpec, IndexMap, MemorySpace};
+use tilesim_ops::config::tpu_pipeline::{Operand, Scratch, TpuPipeline};
 
 pub fn target() -> impl Strategy<Value = Target> {
     let is_tpu = |target: &Target| matches!(target.chip, Chip::Tpu(_));

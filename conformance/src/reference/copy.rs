@@ -2,11 +2,11 @@
 
 use ndarray::{ArrayD, IxDyn};
 use tilesim_emulator::Stop;
-use tilesim_emulator::single::{Failure, Tensor, async_copy, splat_store};
 use tilesim_isa::Target;
-use tilesim_isa::config::async_copy::{AsyncCopy, Direction, ReductionOp};
-use tilesim_isa::config::splat_store::SplatStore;
 use tilesim_isa::number::Dtype;
+use tilesim_ops::config::async_copy::{AsyncCopy, Direction, ReductionOp};
+use tilesim_ops::config::splat_store::SplatStore;
+use tilesim_ops::single::{Failure, Tensor, async_copy, splat_store};
 
 use super::{Compared, Unequal, noise, picked, same};
 
@@ -90,7 +90,14 @@ fn quirk(copy: &AsyncCopy, axes: &[Axis]) -> Option<&'static str> {
 fn is_illegal(copy: &AsyncCopy, axes: &[Axis], elements: usize) -> bool {
     let bits = i64::from(copy.dtype.bits());
     let blocks = copy.collective_size as i64;
-    axes.last().is_some_and(|axis| axis.tile.is_none() && axis.start * bits % 128 != 0)
+    let is_off = |elements: i64| elements * bits % 128 != 0;
+    let is_misaligned = |axis: &Axis| match axis.tile {
+        // Tiles of one element are dropped, which leaves the row as it was.
+        None | Some(1) => is_off(axis.start),
+        // An array that is shorter than a tile is itself the stride from one tile to the next.
+        Some(tile) => axis.size < tile && axis.length > Some(tile) && is_off(axis.size),
+    };
+    axes.last().is_some_and(is_misaligned)
         || (blocks > 1 && elements as i64 * bits % (1024 * blocks) != 0)
 }
 

@@ -1,9 +1,9 @@
 //! MMAs, on inputs for which no sum is rounded.
 
 use ndarray::{Array2, ArrayD};
-use tilesim_emulator::single::{Failure, MmaInputs, Tensor, tcgen05_mma_inputs};
-use tilesim_isa::config::mma::{MmaError, Tcgen05Mma};
 use tilesim_isa::number::Dtype;
+use tilesim_ops::config::mma::{MmaError, Tcgen05Mma};
+use tilesim_ops::single::{Failure, MmaInputs, Tensor, tcgen05_mma_inputs};
 
 use super::{Compared, dims, picked, same};
 

@@ -8,10 +8,10 @@ mod tmem;
 
 use ndarray::{ArrayD, IxDyn};
 use tilesim_emulator::Stop;
-use tilesim_emulator::single::{self, Failure, Tensor};
-use tilesim_isa::config::{Config, Operation, Rule};
 use tilesim_isa::host_shape;
 use tilesim_isa::number::Dtype;
+use tilesim_ops::config::{Config, Operation, Rule};
+use tilesim_ops::single::{self, Failure, Tensor};
 
 /// Why a legal config was not found equal to its reference.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,6 +49,7 @@ pub fn compare(config: &Config, seed: u64) -> Compared {
         Operation::TmemRef(op) => tmem::compare(op, target, random),
         Operation::BlockSpec(op) => pipeline::compare_blocks(op, target, random),
         Operation::TpuPipeline(op) => pipeline::compare(op, target, random),
+        _ => Err(Unequal::Undecided("its operation has no reference")),
     }
 }
 
@@ -86,6 +87,7 @@ pub fn elements(operation: &Operation) -> u64 {
             let scratch = op.scratch.iter().map(|it| count(it.block_shape.iter().copied()));
             operands.chain(scratch).fold(0, u64::saturating_add)
         }
+        _ => 0,
     }
 }
 

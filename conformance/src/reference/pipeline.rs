@@ -1,11 +1,11 @@
 //! Block specs and pipelines, with no buffers and no DMAs.
 
 use ndarray::{ArrayD, Dimension};
-use tilesim_emulator::single::{Event, Tensor, block_spec, tpu_pipeline};
 use tilesim_isa::Target;
-use tilesim_isa::config::block_spec::{BlockSpec, IndexMap};
-use tilesim_isa::config::tpu_pipeline::{Operand, TpuPipeline};
 use tilesim_isa::number::Dtype;
+use tilesim_ops::config::block_spec::{BlockSpec, IndexMap};
+use tilesim_ops::config::tpu_pipeline::{Operand, TpuPipeline};
+use tilesim_ops::single::{Event, Tensor, block_spec, tpu_pipeline};
 
 use super::{Compared, dims, noise, picked, same};
 

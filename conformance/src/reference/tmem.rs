@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use ndarray::{Array2, s};
-use tilesim_emulator::single::{Tensor, tmem_ref, tmem_ref_inputs};
 use tilesim_isa::Target;
-use tilesim_isa::config::tmem_ref::TmemRef;
+use tilesim_ops::config::tmem_ref::TmemRef;
+use tilesim_ops::single::{Tensor, tmem_ref, tmem_ref_inputs};
 
 use super::{Compared, noise, same};
 

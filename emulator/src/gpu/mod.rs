@@ -1,41 +1,24 @@
-//! The GPU executor.
+//! The GPU executor. Each of its layers imports only from those before it:
 //!
-//! `grid` decides which clusters of which devices run, `cluster` which of their warps, and `warp` which lanes. `step`
-//! hands each instruction to the file of its family, and those reach data only through `memory`.
+//! 1. `machine`: warps, registers, pointers, and who makes an access.
+//! 2. `memory`: the bytes, and their bounds.
+//! 3. `events`: what units announce, and the trait that receives it.
+//! 4. `units`: what each family of instructions does.
+//! 5. `observers`: the checkers and the probe. They know no unit, and no unit knows them.
+//! 6. `scheduler`: which clusters, warps and lanes run.
 
-mod access;
-mod alu;
-mod barrier;
-mod cluster;
-mod deadlock;
-mod definedness;
-mod exchange;
-mod grid;
-mod lanes;
-mod launch_control;
-mod limits;
-mod load_store;
-mod matrix_transfer;
-mod mbarrier;
+mod events;
+mod machine;
 mod memory;
-mod mma_sync;
-mod operand;
-mod order;
-mod print;
-mod probed;
-mod registers;
-mod resident;
-mod signals;
-mod step;
-mod tcgen05;
-mod thread_async;
-mod tma;
-mod warp;
-mod wgmma;
+mod observers;
+mod scheduler;
+mod units;
 
 use tilesim_isa::gpu::Program;
 
-use crate::{Buffers, Fault, Kind, Options, Report, Stop};
+use self::memory::Global;
+pub use self::memory::{Journal, Lent};
+use crate::{Buffers, Options, Report, Stop};
 
 /// Runs one program on each device. `buffers` must be those of their `global_buffers`: the inputs
 /// of one device after the other, and likewise the outputs.
@@ -45,21 +28,28 @@ pub fn run(
     options: &Options,
     report: &mut Report,
 ) -> Result<(), Stop> {
-    programs.iter().try_for_each(limits::check)?;
+    start(programs, Global::new(&programs[0], buffers), options, report)
+}
+
+/// Runs a program in place. The journal says how to take its writes back.
+pub fn run_lent(
+    program: &Program,
+    buffers: &mut [Lent],
+    options: &Options,
+    report: &mut Report,
+) -> (Result<(), Stop>, Journal) {
+    let mut journal = Journal::new(buffers);
+    let global = Global::lent(program, buffers, &mut journal);
+    (start(std::slice::from_ref(program), global, options, report), journal)
+}
+
+fn start(
+    programs: &[Program],
+    global: Global,
+    options: &Options,
+    report: &mut Report,
+) -> Result<(), Stop> {
+    programs.iter().try_for_each(scheduler::check_limits)?;
     options.probe.iter().for_each(|probe| probe.begin(&programs[0].sites));
-    grid::run(programs, memory::Global::new(&programs[0], buffers), options, report)
-}
-
-#[cold]
-fn illegal(message: impl Into<String>) -> Fault {
-    Fault::new(Kind::IllegalInstruction, message)
-}
-
-/// The positions of the set bits, lowest first.
-fn members(mut mask: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let position = (mask != 0).then(|| mask.trailing_zeros() as usize);
-        mask &= mask.wrapping_sub(1);
-        position
-    })
+    scheduler::run(programs, global, options, report)
 }

@@ -8,12 +8,13 @@ mod timeline;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rustc_hash::FxHashMap;
 use tilesim_isa::{Site, Sites};
 
 pub use self::snapshot::{Barrier, Buffer, Element, Snapshot};
 pub(crate) use self::snapshot::{Stretches, is_called};
 pub use self::timeline::{Event, EventId, EventKind, Fill, Timeline, Track};
-use crate::{Actor, Fault, Finding, Kind, Options, Stop};
+use crate::{Actor, Finding, Stop};
 
 #[derive(Default)]
 pub struct Probe {
@@ -63,8 +64,8 @@ pub struct History {
     pub timeline: Timeline,
     /// At the most telling [`Moment`] that came.
     pub memory: Option<(Moment, Arc<Snapshot>)>,
-    /// Each finding, with the first event after it.
-    marks: Vec<(Finding, EventId)>,
+    /// By its line numbers, each finding with the first event after it.
+    marks: FxHashMap<[u32; 2], Vec<(Finding, EventId)>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,8 +80,12 @@ pub enum Moment {
 impl History {
     /// The first event after `finding` was made.
     pub fn moment_of(&self, finding: &Finding) -> EventId {
-        let mark = self.marks.iter().find(|mark| mark.0.is_repeated_by(finding));
-        mark.map_or(self.timeline.end(), |mark| mark.1)
+        self.mark_of(finding).unwrap_or(self.timeline.end())
+    }
+
+    fn mark_of(&self, finding: &Finding) -> Option<EventId> {
+        let marks = self.marks.get(&finding.line_numbers())?;
+        marks.iter().find(|mark| mark.0.is_repeated_by(finding)).map(|mark| mark.1)
     }
 }
 
@@ -130,10 +135,10 @@ impl Probe {
 
     pub(crate) fn note_finding(&self, finding: &Finding) {
         if let Some(mut history) = self.history()
-            && !history.marks.iter().any(|mark| mark.0.is_repeated_by(finding))
+            && history.mark_of(finding).is_none()
         {
             let now = history.timeline.end();
-            history.marks.push((finding.clone(), now));
+            history.marks.entry(finding.line_numbers()).or_default().push((finding.clone(), now));
         }
     }
 
@@ -179,37 +184,5 @@ impl Probe {
             }
             _ => Ok(()),
         }
-    }
-}
-
-/// A NaN or an infinity that was made from finite inputs.
-pub(crate) struct NonFinite {
-    pub value: f64,
-    /// Empty for a sum of many.
-    pub inputs: Vec<f64>,
-}
-
-impl NonFinite {
-    pub fn stop(self, site: &Site, actor: Actor, options: &Options) -> Result<(), Stop> {
-        let inputs: Vec<_> = self.inputs.iter().map(|&input| shortest(input)).collect();
-        let inputs = if inputs.is_empty() { "finite inputs".to_owned() } else { inputs.join(", ") };
-        let fault =
-            Fault::new(Kind::Assertion, format!("an operation makes {} from {inputs}", self.value))
-                .with_note("the run was asked to stop at the first NaN or infinity")
-                .with_help(
-                    "if the value is masked later, pass this line to `ignore` as an assertion",
-                );
-        match fault.at(site, actor) {
-            Stop::Finding(finding) if options.ignores(&finding) => Ok(()),
-            stop => Err(stop),
-        }
-    }
-}
-
-fn shortest(value: f64) -> String {
-    if f64::from(value as f32) == value {
-        format!("{:?}", value as f32)
-    } else {
-        format!("{value:?}")
     }
 }

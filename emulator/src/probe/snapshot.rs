@@ -10,7 +10,7 @@ use tilesim_isa::host_shape;
 use tilesim_isa::number::{Dtype, low_mask};
 use tilesim_isa::{Site, SiteId, Sites};
 
-use crate::single::Tensor;
+use crate::Tensor;
 
 /// Those of the block or core that has stopped come first.
 #[derive(Default)]

@@ -7,23 +7,16 @@ mod builder;
 mod mosaic;
 mod ptx;
 
-use tilesim_isa::gpu::{GlobalBuffer, Program};
-use tilesim_isa::target::Gpu;
+use tilesim_isa::gpu::GlobalBuffer;
 
-use crate::{Array, Error, Launch};
+pub use self::mosaic::lower;
+pub use self::ptx::{Bound, Global, PtxModule};
+use crate::{Array, Launch};
 
 /// Far beyond any kernel that a device compiler would finish.
 const MAX_INSTRUCTIONS: usize = 1 << 22;
 /// What CUDA gives a thread.
 const MAX_LOCAL_BYTES: u64 = 512 << 10;
-
-/// A program for each of the devices that run the launch together.
-pub fn lower(launch: &Launch, chip: &'static Gpu) -> Result<Vec<Program>, Error> {
-    match &launch.ptx {
-        Some(call) => Ok(vec![ptx::lower_module(launch, call, chip)?]),
-        None => mosaic::lower(launch, chip),
-    }
-}
 
 fn global_buffers(launch: &Launch) -> Vec<GlobalBuffer> {
     let buffer = |role: &str, index: usize, array: &Array, starts_defined| GlobalBuffer {
@@ -41,11 +34,13 @@ fn global_buffers(launch: &Launch) -> Vec<GlobalBuffer> {
 }
 
 /// Why one operation cannot be lowered. The walk over the module adds its line.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Refusal {
     Unsupported(String),
     Invalid(String),
     TensorMap(tilesim_isa::gpu::tma::TensorMapError),
+    /// It has no instruction to be lowered to, since no target has this.
+    Lacks(tilesim_isa::feature::Feature),
     /// An error of an operation nested inside this one.
     Located(crate::Error),
 }

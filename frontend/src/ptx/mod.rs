@@ -1,6 +1,8 @@
 //! The syntax of PTX. What an instruction means is `crate::gpu`'s business.
 
+mod constant;
 mod module;
+mod operand;
 mod parser;
 mod token;
 

@@ -2,6 +2,7 @@
 
 use logos::{Lexer, Logos};
 
+use super::constant::Constant;
 use super::token::Token;
 use super::{Instruction, Operand, Position, Statement, SyntaxError};
 
@@ -42,6 +43,11 @@ impl<'t> Parser<'t> {
 
     fn error(&self, cause: String) -> SyntaxError {
         self.at.error(cause)
+    }
+
+    /// Of the token.
+    pub fn text(&self) -> &'t str {
+        self.lexer.slice()
     }
 
     pub fn expected(&self, what: &str) -> SyntaxError {
@@ -90,6 +96,16 @@ impl<'t> Parser<'t> {
         self.advance().map(|()| word)
     }
 
+    /// A word and the modifiers after it. White space may stand before any of them.
+    pub fn with_modifiers(&mut self, what: &str) -> Parsed<String> {
+        let mut whole = self.word(what)?.to_owned();
+        while let Some(Token::Directive(modifier)) = self.token {
+            whole.push_str(modifier);
+            self.advance()?;
+        }
+        Ok(whole)
+    }
+
     pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         if self.depth == MAX_NESTING {
             return Err(self.error(format!("nested more than {MAX_NESTING} deep")));
@@ -123,10 +139,10 @@ impl<'t> Parser<'t> {
 
     pub fn number<T: TryFrom<u64>>(&mut self, what: &str) -> Parsed<T> {
         let number = match self.token {
-            Some(Token::Number(text)) => literal(text),
+            Some(Token::Number(text)) => Constant::literal(text).and_then(Constant::bits),
             _ => None,
         };
-        let Some(Operand::Integer(number)) = number else { return Err(self.expected(what)) };
+        let Some(number) = number else { return Err(self.expected(what)) };
         let number = T::try_from(number).map_err(|_| self.expected(what))?;
         self.advance().map(|()| number)
     }
@@ -143,8 +159,8 @@ impl<'t> Parser<'t> {
             return self.directive(name).map(Some);
         }
         let at = self.at;
-        let guard = if self.eat(b'@')? { Some(self.term()?) } else { None };
-        let opcode = self.word("an instruction")?.to_owned();
+        let guard = if self.eat(b'@')? { Some(self.simple_operand()?) } else { None };
+        let opcode = self.with_modifiers("an instruction")?;
         if guard.is_none() && self.eat(b':')? {
             if self.token != Some(Token::Directive(".branchtargets")) {
                 return Ok(Some(Statement::Label(opcode)));
@@ -162,7 +178,7 @@ impl<'t> Parser<'t> {
         if self.eat(b'(')? {
             self.list(b')', Self::operand).map(Operand::Vector)
         } else {
-            self.term()
+            self.simple_operand()
         }
     }
 
@@ -178,7 +194,12 @@ impl<'t> Parser<'t> {
         while self.eat(b',')? {
             match self.word("`function_name` or `inlined_at`")? {
                 "inlined_at" => outer = Some(place(self)?),
-                _ => _ = self.operand()?,
+                _ => {
+                    self.word("a label")?;
+                    if self.eat(b'+')? {
+                        self.constant()?;
+                    }
+                }
             }
         }
         Ok(Statement::Location(own, outer))
@@ -224,113 +245,6 @@ impl<'t> Parser<'t> {
         self.expect(b'>')?;
         Ok((name, Some(count)))
     }
-
-    pub fn operand(&mut self) -> Parsed<Operand> {
-        let first = self.term()?;
-        if let Operand::Integer(value) = first {
-            self.rest_of_expression(value, 0).map(Operand::Integer)
-        } else if self.eat(b'|')? {
-            Ok(Operand::Pair(Box::new(first), Box::new(self.term()?)))
-        } else if self.eat(b'+')? || self.token == Some(Token::Mark(b'-')) {
-            Ok(Operand::Sum(Box::new(first), Box::new(self.nested(Self::operand)?)))
-        } else {
-            Ok(first)
-        }
-    }
-
-    /// Applies the operators that follow `left` and bind more tightly than `outer` (4.5.3).
-    fn rest_of_expression(&mut self, mut left: u64, outer: u8) -> Parsed<u64> {
-        loop {
-            let (precedence, apply): (u8, fn(u64, u64) -> u64) = match self.token {
-                Some(Token::Mark(b'|')) => (1, |a, b| a | b),
-                Some(Token::Mark(b'^')) => (2, |a, b| a ^ b),
-                Some(Token::Mark(b'&')) => (3, |a, b| a & b),
-                Some(Token::ShiftLeft) => (4, |a, b| a.unbounded_shl(b as u32)),
-                Some(Token::ShiftRight) => (4, |a, b| a.unbounded_shr(b as u32)),
-                Some(Token::Mark(b'/')) => (6, |a, b| a / b),
-                Some(Token::Mark(b'+')) => (5, u64::wrapping_add),
-                Some(Token::Mark(b'-')) => (5, u64::wrapping_sub),
-                Some(Token::Mark(b'*')) => (6, u64::wrapping_mul),
-                _ => return Ok(left),
-            };
-            if precedence <= outer {
-                return Ok(left);
-            }
-            let (operator, at) = (self.token, self.at);
-            self.advance()?;
-            let right = self.integer_term()?;
-            let right = self.rest_of_expression(right, precedence)?;
-            let divides = operator == Some(Token::Mark(b'/'));
-            // A literal's signedness is not kept, and these two depend on it.
-            let is_unsure =
-                (divides || operator == Some(Token::ShiftRight)) && (left | right) >> 63 != 0;
-            if is_unsure || (divides && right == 0) {
-                return Err(at.error("tilesim divides and shifts only positive constants"));
-            }
-            left = apply(left, right);
-        }
-    }
-
-    fn integer_term(&mut self) -> Parsed<u64> {
-        match self.nested(Self::term)? {
-            Operand::Integer(value) => Ok(value),
-            _ => Err(self.error("a constant expression has an operand that is no integer".into())),
-        }
-    }
-
-    fn term(&mut self) -> Parsed<Operand> {
-        let Some(token) = self.token else { return Err(self.expected("an operand")) };
-        let unexpected = |parser: &Self| parser.expected("an operand");
-        let simple = match token {
-            Token::Number(text) => Some(literal(text).ok_or_else(|| unexpected(self))?),
-            Token::Word(word) => Some(named(word)),
-            Token::Mark(b'{' | b'[' | b'(' | b'!' | b'~' | b'-' | b'+') => None,
-            _ => return Err(unexpected(self)),
-        };
-        self.advance()?;
-        Ok(match (simple, token) {
-            (Some(simple), _) => simple,
-            (_, Token::Mark(b'{')) => Operand::Vector(self.list(b'}', Self::operand)?),
-            (_, Token::Mark(b'[')) => Operand::Address(self.list(b']', Self::operand)?),
-            (_, Token::Mark(b'(')) => {
-                let inner = self.nested(Self::operand)?;
-                self.expect(b')').map(|()| inner)?
-            }
-            (_, Token::Mark(b'!')) => Operand::Not(Box::new(self.nested(Self::term)?)),
-            (_, Token::Mark(b'+')) => self.nested(Self::term)?,
-            (_, Token::Mark(b'~')) => Operand::Integer(!self.integer_term()?),
-            _ => match self.nested(Self::term)? {
-                Operand::Integer(value) => Operand::Integer(value.wrapping_neg()),
-                Operand::F32(bits) => Operand::F32(bits ^ (1 << 31)),
-                Operand::F64(bits) => Operand::F64(bits ^ (1 << 63)),
-                _ => return Err(self.error("only a number can be negated".into())),
-            },
-        })
-    }
-}
-
-fn named(word: &str) -> Operand {
-    match word.strip_prefix('$').map(str::parse) {
-        Some(Ok(index)) => Operand::Argument(index),
-        _ if word == "WARP_SZ" => Operand::Integer(32),
-        _ if word == "_" => Operand::Sink,
-        _ => Operand::Name(word.to_owned()),
-    }
-}
-
-fn literal(text: &str) -> Option<Operand> {
-    let is_decimal = text.bytes().all(|byte| byte.is_ascii_digit() || b".eE+-".contains(&byte));
-    if is_decimal && text.contains(['.', 'e', 'E']) {
-        return text.parse().ok().map(f64::to_bits).map(Operand::F64);
-    }
-    let (digits, radix) = match text.split_at_checked(2) {
-        Some(("0f" | "0F", hex)) => return u32::from_str_radix(hex, 16).ok().map(Operand::F32),
-        Some(("0d" | "0D", hex)) => return u64::from_str_radix(hex, 16).ok().map(Operand::F64),
-        Some(("0x" | "0X", hex)) => (hex, 16),
-        Some(("0b" | "0B", binary)) => (binary, 2),
-        _ => (text, if text.starts_with('0') { 8 } else { 10 }),
-    };
-    u64::from_str_radix(digits.trim_end_matches('U'), radix).ok().map(Operand::Integer)
 }
 
 #[cfg(test)]
@@ -376,6 +290,17 @@ mod tests {
     fn constant_expressions_have_the_precedence_of_c() {
         let text = "op (0xf0 & 0xcc) ^ 0xaa, 1 | 2 & ~2, 9 - 2 - 3, 1 << 1 + 2 * 2;";
         assert_eq!(operands(text), [0x6a, 1, 4, 32].map(Integer));
+    }
+
+    #[test]
+    fn white_space_may_stand_before_any_modifier() {
+        let opcode = "cp.async.bulk.tensor.2d.global.shared::cta.L2::cache_hint.32x32b.x1";
+        let joined = parse_statements(&format!("{opcode} %tid.x, .5e1;")).unwrap();
+        for space in [" .", "\n\t.", "/* */."] {
+            let spaced = format!("{opcode} %tid.x").replace('.', space);
+            assert_eq!(parse_statements(&format!("{spaced}, .5e1;")).unwrap(), joined);
+        }
+        assert_eq!(parse_statements(".loc 1 2 3, function_name f+4\n.loc 1 3 3").unwrap().len(), 2);
     }
 
     #[test]

@@ -10,16 +10,15 @@ pub(super) enum Token<'t> {
     #[regex(r"[a-zA-Z_%$][a-zA-Z0-9_$]*(\.[a-zA-Z0-9_]+(::[a-zA-Z0-9_]+)*)*")]
     Word(&'t str),
     #[regex(r"\.[a-zA-Z][a-zA-Z0-9_]*(::[a-zA-Z0-9_]+)*")]
+    #[regex(r"\.[0-9]+[dx][a-zA-Z0-9_]*")]
     Directive(&'t str),
     #[regex(r"[0-9][0-9a-zA-Z]*(\.[0-9]*([eE][+-]?[0-9]+)?)?")]
     #[regex(r"(\.[0-9]+([eE][+-]?[0-9]+)?)|([0-9]+[eE][+-][0-9]+)")]
     Number(&'t str),
     #[regex(r#""([^"\\\n]|\\.)*""#)]
     String(&'t str),
-    #[token("<<")]
-    ShiftLeft,
-    #[token(">>")]
-    ShiftRight,
-    #[regex(r"[{}\[\]()<>,;:@!|+=&^~*/-]", |lexer| lexer.slice().as_bytes()[0])]
+    #[regex(r"<<|>>|[<>=!]=|&&|\|\|")]
+    Operator,
+    #[regex(r"[{}\[\]()<>,;:@!|+=&^~*/?-]", |lexer| lexer.slice().as_bytes()[0])]
     Mark(u8),
 }

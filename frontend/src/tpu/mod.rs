@@ -25,10 +25,9 @@ use tilesim_isa::target::Tpu;
 use tilesim_isa::tpu::{Operand, Parameter, Program};
 
 pub use self::refusals::Refusal;
+use self::types::Lowered;
 use crate::mlir::Module;
 use crate::{Error, Launch};
-
-type Lowered<T = ()> = Result<T, Error>;
 
 /// The program, and the reasons why `chip`'s compiler would refuse it.
 pub fn lower(launch: &Launch, chip: &Tpu) -> Result<(Program, Vec<Refusal>), Error> {

@@ -1,6 +1,6 @@
 //! DMAs and semaphores, within a core and between cores.
 
-use tilesim_isa::tpu::{Compute, Dma, Op, Peer, Ref};
+use tilesim_isa::tpu::{Dma, Op, Peer, Ref};
 
 use super::Lowered;
 use super::builder::Builder;
@@ -83,13 +83,7 @@ impl Builder<'_, '_> {
         };
         let (counts_bytes, sized_by) = (self.counts_bytes(semaphore), self.data(op, sized_by)?);
         let semaphore = self.semaphore(op, semaphore)?;
-        let wait = match counts_bytes {
-            true => Op::DmaWait { semaphore, sized_by },
-            false => {
-                Op::SemaphoreWait { semaphore, amount: self.compute(Compute::Splat(1), &[], 1) }
-            }
-        };
-        self.emit(wait);
+        self.emit(Op::DmaWait { semaphore, sized_by, counts_bytes });
         Ok(())
     }
 

@@ -4,8 +4,9 @@ use tilesim_isa::SiteId;
 use tilesim_isa::number::{Dtype, Float, sign_extend};
 use tilesim_isa::tpu::{Buffer, Dimension, Space, Unary};
 
-use super::Lowered;
 use crate::mlir::{Module, Type, Value};
+
+pub(super) type Lowered<T = ()> = Result<T, crate::Error>;
 
 /// Far beyond any chip, and small enough that offsets in bits cannot overflow.
 const MAX_ELEMENTS: u64 = 1 << 48;

@@ -1,9 +1,15 @@
 //! Address operands, and tilesim's map of the generic address space.
 //!
 //! Every buffer lies in the middle of a region of its own, so that a stray index never lands in
-//! another buffer, and addresses are known before the launch.
+//! another buffer, and addresses are known before the launch. [`AddressMap`] has the exceptions.
 
-use super::{Reg, SharedId};
+use std::ops::Range;
+
+use super::Reg;
+
+/// An index into [`Program::shared_buffers`](super::Program::shared_buffers).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SharedId(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
@@ -40,6 +46,72 @@ pub const RANK_SHIFT: u32 = 24;
 /// The address of the first byte of global buffer number `buffer`.
 pub fn global_base(buffer: usize) -> u64 {
     ((FIRST_BUFFER_REGION + buffer as u64) << REGION_BITS) + HALF_REGION
+}
+
+/// The address of a module's variable number `number`. Scratch memory comes after the variables.
+pub fn static_base(number: usize) -> u64 {
+    global_base((1 << 16) + number)
+}
+
+/// Finds the buffer that a global address belongs to, though it may be out of its bounds.
+#[derive(Clone, Debug)]
+pub struct AddressMap {
+    /// So many buffers are at their [`global_base`].
+    numbered: usize,
+    /// In order, and apart. Each has its addresses, and its buffer's number and first byte.
+    windows: Vec<(Range<u64>, usize, u64)>,
+}
+
+impl Default for AddressMap {
+    fn default() -> Self {
+        AddressMap::numbering(usize::MAX)
+    }
+}
+
+impl AddressMap {
+    /// So many buffers can have regions before those at which a host keeps its heap.
+    pub const REGIONS_BELOW_HOST: usize = 64;
+
+    pub fn numbering(numbered: usize) -> AddressMap {
+        AddressMap { numbered, windows: Vec::new() }
+    }
+
+    /// Takes the address and the size of each buffer. An address between them may be that of an
+    /// array which the launch was not given, unless it is sure to be `stray` from one that it was.
+    pub fn add_host_arrays(&mut self, arrays: impl Iterator<Item = (u64, u64)>, stray: bool) {
+        let arrays = arrays.enumerate().map(|(at, (base, bytes))| (base, bytes.min(1 << 55), at));
+        let mut arrays: Vec<_> = arrays.filter(|array| array.0 != 0).collect();
+        arrays.sort_unstable();
+        // An allocator keeps at least its own 16 bytes between two arrays.
+        let reach = if stray { HALF_REGION } else { 16 };
+        let mut start = 0;
+        for (place, &(base, bytes, buffer)) in arrays.iter().enumerate() {
+            let (end, next) = (base + bytes, arrays.get(place + 1).map_or(u64::MAX, |it| it.0));
+            // Indices are too large more often than they are negative.
+            let stop = (end + reach).min(next - next.saturating_sub(end) / 4).max(end);
+            self.windows.push((start.max(base.saturating_sub(reach))..stop, buffer, base));
+            start = stop;
+        }
+    }
+
+    /// For a [`static_base`] above all addresses so far.
+    pub fn add_region(&mut self, base: u64, buffer: usize) {
+        self.windows.push((base - HALF_REGION..base + HALF_REGION, buffer, base));
+    }
+
+    /// The buffer, and the offset from its first byte.
+    #[inline]
+    pub fn find(&self, address: u64) -> Option<(usize, i64)> {
+        match Region::of(Space::Generic, address) {
+            Region::Global { buffer, offset } if buffer < self.numbered => Some((buffer, offset)),
+            _ => {
+                let place = self.windows.partition_point(|window| window.0.end <= address);
+                let (_, buffer, base) =
+                    self.windows.get(place).filter(|it| it.0.start <= address)?;
+                Some((*buffer, address.wrapping_sub(*base) as i64))
+            }
+        }
+    }
 }
 
 /// What a generic address points into.

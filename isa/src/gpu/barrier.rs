@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Reg;
-use super::instruction::Visitor;
+use super::register::Visitor;
 
 /// The named barriers of a block.
 pub const NAMED_BARRIERS: usize = 16;

@@ -1,4 +1,4 @@
-//! Instructions and their registers.
+//! Instructions.
 
 use super::Address;
 use super::alu::AluOp;
@@ -6,33 +6,14 @@ use super::barrier::{BarrierOp, Fence};
 use super::mbarrier::Mbarrier;
 use super::memory::MemoryOp;
 use super::mma_sync::MmaSync;
+use super::register::{Reg, Role, Visitor};
 use super::tcgen05::Tcgen05Op;
 use super::thread_async::ThreadAsyncOp;
-use super::tma::TmaOp;
+use super::tma::{Mode, Tile, TmaOp};
 use super::warp::WarpOp;
 use super::wgmma::WgmmaOp;
 use crate::SiteId;
-
-/// A 32-bit slot of every lane, or two neighbouring slots that hold 64 bits, low half first.
-/// A value narrower than its register is kept zero-extended, and a predicate is 0 or 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Reg(u32);
-
-impl Reg {
-    pub const fn new(slot: u32, wide: bool) -> Reg {
-        Reg((slot << 1) | wide as u32)
-    }
-
-    #[inline(always)]
-    pub const fn slot(self) -> usize {
-        (self.0 >> 1) as usize
-    }
-
-    #[inline(always)]
-    pub const fn is_wide(self) -> bool {
-        self.0 & 1 != 0
-    }
-}
+use crate::feature::Feature;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Guard {
@@ -99,11 +80,12 @@ pub enum Op {
     },
 }
 
-/// The special registers that differ between threads or blocks. An axis is 0, 1 or 2.
+/// The special registers that differ between threads, blocks or launches. An axis is 0, 1 or 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Special {
     ThreadId(u8),
     BlockId(u8),
+    GridSize(u8),
     LaneId,
     ClusterRank,
     /// `activemask`: the lanes that execute the instruction.
@@ -112,27 +94,6 @@ pub enum Special {
     Multiprocessor,
     /// Stands in for every clock and timer: it counts how often the cluster has read one.
     Clock,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Read,
-    Written,
-}
-
-/// Lists an instruction's registers, which is all that passes over a program need to know of it.
-pub(super) struct Visitor<'v>(&'v mut dyn FnMut(&mut Reg, Role));
-
-impl Visitor<'_> {
-    pub fn reads<'r>(&mut self, regs: impl IntoIterator<Item = &'r mut Reg>) -> &mut Self {
-        regs.into_iter().for_each(|reg| self.0(reg, Role::Read));
-        self
-    }
-
-    pub fn writes<'r>(&mut self, regs: impl IntoIterator<Item = &'r mut Reg>) -> &mut Self {
-        regs.into_iter().for_each(|reg| self.0(reg, Role::Written));
-        self
-    }
 }
 
 /// The registers of one instruction, its guard's among them.
@@ -183,6 +144,28 @@ impl Instruction {
 }
 
 impl Op {
+    /// What a chip must have to run it, if some target lacks that.
+    pub fn requires(&self) -> Option<Feature> {
+        Some(match self {
+            Op::Wgmma(_) => Feature::Wgmma,
+            Op::Tcgen05(_) => Feature::Tcgen05,
+            Op::TryCancel { .. } => Feature::ClusterLaunchControl,
+            Op::Tma(op) => match **op {
+                TmaOp::TensorLoad { src: Tile { mode: Mode::FourRows(_), .. }, .. } => {
+                    Feature::TmaGather
+                }
+                TmaOp::TensorStore { dst: Tile { mode: Mode::FourRows(_), .. }, .. } => {
+                    Feature::TmaScatter
+                }
+                _ => Feature::Tma,
+            },
+            Op::Memory(
+                MemoryOp::LoadMatrix { layout, .. } | MemoryOp::StoreMatrix { layout, .. },
+            ) if layout.is_of_bytes() => Feature::ByteMatrices,
+            _ => return None,
+        })
+    }
+
     /// Whether a device compiler drops the instruction when nothing uses its results.
     pub fn is_removable(&self) -> bool {
         match self {

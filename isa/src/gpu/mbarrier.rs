@@ -1,6 +1,6 @@
 //! Barriers in shared memory (9.7.13.15).
 
-use super::instruction::Visitor;
+use super::register::Visitor;
 use super::{Address, Reg};
 
 /// The largest count of arrivals, and the largest magnitude of pending bytes.

@@ -1,7 +1,7 @@
 //! Loads, stores and atomics through the generic proxy.
 
 use super::alu::AluOp;
-use super::instruction::Visitor;
+use super::register::Visitor;
 use super::{Address, Reg};
 
 #[derive(Clone, Debug, PartialEq)]

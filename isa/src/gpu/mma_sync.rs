@@ -1,7 +1,7 @@
 //! One warp's matrix multiply (9.7.14.5).
 
 use super::Reg;
-use super::instruction::Visitor;
+use super::register::Visitor;
 use crate::mma::Arithmetic;
 
 pub const ROWS: usize = 16;

@@ -14,6 +14,7 @@ pub mod mbarrier;
 pub mod memory;
 pub mod mma_sync;
 mod program;
+mod register;
 mod swizzle;
 pub mod tcgen05;
 pub mod thread_async;
@@ -21,11 +22,12 @@ pub mod tma;
 pub mod warp;
 pub mod wgmma;
 
-pub use address::{Address, Space};
+pub use address::{Address, SharedId, Space};
 pub use device::Device;
 pub use element_layout::ElementLayout;
-pub use instruction::{Guard, Instruction, Op, Reg, Role, Special, Uses};
-pub use program::{GlobalBuffer, Program, Shape, SharedBuffer, SharedId, TmemBuffer};
+pub use instruction::{Guard, Instruction, Op, Special, Uses};
+pub use program::{GlobalBuffer, Program, Shape, SharedBuffer, TmemBuffer};
+pub use register::{Reg, Role};
 pub use swizzle::Swizzle;
 
 /// The threads of a warp.

@@ -23,6 +23,7 @@ pub struct Program {
     pub parameters: Vec<u8>,
     /// For each device of the launch, its inputs and then its outputs.
     pub global_buffers: Vec<GlobalBuffer>,
+    pub address_map: super::address::AddressMap,
     /// What the last of `global_buffers` hold at the start. Those are the program's own.
     pub statics: Vec<Vec<u8>>,
     /// Whether its author deals in threads, as in CUDA and Triton, and not in Mosaic's warpgroups.
@@ -48,6 +49,8 @@ pub struct Shape {
 }
 
 impl Shape {
+    pub const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
+
     pub fn threads_per_block(&self) -> u32 {
         product(self.block)
     }
@@ -69,10 +72,6 @@ pub struct GlobalBuffer {
     /// Whether it has contents at the start, as all but a plain output have.
     pub starts_defined: bool,
 }
-
-/// An index into [`Program::shared_buffers`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SharedId(pub u32);
 
 /// A part of shared memory that the kernel declared. Buffers may overlap.
 #[derive(Clone, Debug, PartialEq, Eq)]

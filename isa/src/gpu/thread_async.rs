@@ -1,7 +1,7 @@
 //! Transfers that a thread starts and does not wait for, but that stay in the generic proxy.
 
 use super::alu::AluOp;
-use super::instruction::Visitor;
+use super::register::Visitor;
 use super::{Address, Reg};
 
 #[derive(Clone, Debug, PartialEq)]

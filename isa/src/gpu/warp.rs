@@ -2,7 +2,7 @@
 
 use super::Reg;
 use super::alu::AluOp;
-use super::instruction::Visitor;
+use super::register::Visitor;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum WarpOp {

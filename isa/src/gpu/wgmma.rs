@@ -1,6 +1,6 @@
 //! Hopper's warpgroup matrix multiply (9.7.15).
 
-use super::instruction::Visitor;
+use super::register::Visitor;
 use super::{Reg, SharedId};
 use crate::mma::Arithmetic;
 

@@ -4,6 +4,7 @@ use super::low_mask;
 
 /// A binary floating-point format. `E4m3` has 4 bits of exponent and 3 of fraction, and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Float {
     /// `float64`
     F64,

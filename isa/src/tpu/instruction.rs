@@ -76,6 +76,8 @@ pub enum Op {
     DmaWait {
         semaphore: Ref,
         sized_by: Ref,
+        /// As for [`Dma`].
+        counts_bytes: bool,
     },
     SemaphoreSignal {
         semaphore: Ref,
@@ -152,7 +154,7 @@ pub struct Dma {
     pub semaphore: Ref,
     /// Signalled when the source has been read.
     pub send_semaphore: Option<Ref>,
-    /// A DMA semaphore gets the copy's size in bytes, and a regular one gets 1.
+    /// A DMA semaphore gets the copy's size in bytes, and a regular one gets 1 unless that is 0.
     pub counts_bytes: bool,
     pub peer: Peer,
 }

@@ -6,6 +6,7 @@ Results are taken in the order of their cases, so the executor and its size chan
 import collections
 import concurrent.futures
 import contextlib
+import functools
 import itertools
 import os
 import random
@@ -20,6 +21,7 @@ from tilesim._fuzz.report import FAILING, FuzzCase, FuzzError, FuzzFailure, Fuzz
 from tilesim._fuzz.space import Config, Product, Space, label
 from tilesim._fuzz.store import REPLAY_VARIABLE, Store, current_test, read_case
 from tilesim._fuzz.trial import BROKEN, End, Job
+from tilesim._native import show_status
 from tilesim._run import emulate
 
 _USUAL_CASES = 100
@@ -58,8 +60,8 @@ def fuzz(
       cases: How many to draw. By default 100, or a smaller space whole.
       seconds: Stops drawing after this long.
       seed: Decides the configs and their schedules.
-      tolerance: The error that a float result may have, as a share of the reference's largest
-        magnitude. By default it follows from the types.
+      tolerance: The error that a float result may have, as a share of its reference's largest
+        magnitude. By default each result's follows from its own type and those of the inputs.
       compare: Replaces that rule. It gets the result and the reference's, and fails by returning
         `False` or raising `AssertionError`.
       executor: Where the cases run; by default, in local processes.
@@ -90,13 +92,14 @@ def fuzz(
         return _replay(job, configs, path, name if replay is None else None)
 
     count = cases or min(configs.size, sys.maxsize if seconds else _USUAL_CASES)
-    settings = label((reference, compare, space, seed, tolerance, timeout, options))
-    store, workers = Store(directory, name, settings), workers or os.cpu_count() or 1
+    call = label((reference, compare, space, seed, tolerance, timeout, options))
     parcel = sandbox.Parcel.of(job, timeout)
+    store = Store(directory, name, call, parcel.fingerprint)
+    workers = workers or os.cpu_count() or 1
     with contextlib.ExitStack() as stack:
         executor = executor or stack.enter_context(concurrent.futures.ThreadPoolExecutor(workers))
         stack.callback(sandbox.release, parcel)
-        stack.callback(_show, "")
+        stack.callback(show_status, lambda: "")
         start = lambda config, seed: executor.submit(sandbox.run_case, parcel, config, seed)
         report = _Campaign(configs, store, start, workers, seed).run(int(count), seconds)
     if report.failures and check:
@@ -123,10 +126,12 @@ def _space(space: Any, seed: int, count: int) -> Space:
 def _replay(job: Job, space: Space, path: str | os.PathLike[str], name: str | None) -> FuzzReport:
     owner, labels, seed = read_case(path)
     if name not in (None, owner):
-        print(f"tilesim: skipping {name}, since {path} is a case of {owner}", file=sys.stderr)
+        print(f"tilesim: skipping {name}, since {path} is a case of {owner!r}", file=sys.stderr)
         return FuzzReport(seed, (), ())
     config, run = space.restore(labels), emulate(job.target, seed=seed, **job.options)
     end = job.judge(run, config, *job.run_kernel(run, config))
+    if end.outcome == BROKEN:
+        raise FuzzError(f"{end.cause}\n{end.detail}".rstrip(), FuzzReport(seed, (), ()))
     case = FuzzCase(config, seed, cast(Outcome, end.outcome), end.cause, end.detail)
     if case.outcome != "passed":
         raise FuzzError(end.cause, FuzzReport(seed, (case,), (FuzzFailure(case, 1, None),)))
@@ -153,10 +158,10 @@ class _Campaign:
         try:
             self._draw(count, seconds)
             for case in list(self._smallest.values()):
-                _show(f"shrinking {case.cause}")
+                show_status(functools.partial("shrinking {}".format, case.cause))
                 self._shrink(case)
         except KeyboardInterrupt:
-            _show("")
+            show_status(lambda: "")
             print(
                 f"{self._report()}\ninterrupted: the same call goes on from here", file=sys.stderr
             )
@@ -180,7 +185,7 @@ class _Campaign:
                 if case.outcome in FAILING:
                     self._smallest.setdefault(case.cause, case)
                 elapsed = time.monotonic() - begun
-                _show(lambda: FuzzReport(self._seed, tuple(self._cases), ())._headline())
+                show_status(lambda: FuzzReport(self._seed, tuple(self._cases), ())._headline())
                 if seconds is not None and elapsed >= seconds:
                     return
 
@@ -208,7 +213,7 @@ class _Campaign:
         self, pairs: Iterable[tuple[Config, int]], ahead: int
     ) -> Generator[FuzzCase, None, None]:
         def begin(config: Config, seed: int) -> tuple[Config, int, str, Any]:
-            key = Store.key(self._space.labels(config), seed)
+            key = Store.key(config, seed)
             is_known = key in self._store.known
             return config, seed, key, None if is_known else self._start(sandbox.pack(config), seed)
 
@@ -239,9 +244,3 @@ class _Campaign:
 
         failures = tuple(map(failure, self._smallest.values()))
         return FuzzReport(self._seed, tuple(self._cases), failures)
-
-
-def _show(line: str | Callable[[], str]) -> None:
-    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
-        text = line if isinstance(line, str) else line()
-        print(f"\r\x1b[K{text:.79}", end="", file=sys.stderr, flush=True)

@@ -23,8 +23,12 @@ import uuid
 from collections.abc import Mapping
 from typing import IO, Any, Self, cast
 
-import cloudpickle
+try:
+    import cloudpickle
+except ImportError as error:
+    raise ImportError("tilesim.fuzz needs JAX's extra: `pip install 'tilesim[jax]'`") from error
 
+from tilesim._fuzz.sameness import Reads, digest, fingerprint, is_users_file, native_variables
 from tilesim._fuzz.trial import BROKEN, End, Job
 
 ENDLESS = "it did not end within"
@@ -51,11 +55,13 @@ class Parcel:
     folder: str
     jax_settings: Mapping[str, Any]
     timeout: float
+    fingerprint: str
+    """The same for parcels that set up the same process."""
 
     @classmethod
     def of(cls, job: Job, timeout: float) -> Self:
         try:
-            jobs = [pack(job)]
+            jobs, prints = [pack(job)], [fingerprint(job)]
         except Exception as error:
             raise TypeError(f"`build` and `reference` must be picklable: {error}") from error
         names = {getattr(it, "__module__", None) for it in (job.build, job.reference, job.compare)}
@@ -65,14 +71,16 @@ class Parcel:
                     cloudpickle.register_pickle_by_value(module)
                     stack.callback(cloudpickle.unregister_pickle_by_value, module)
             jobs.append(pack(job))
+            prints.append(fingerprint(job))
         jax = sys.modules.get("jax")
         settings = {name: getattr(jax.config, name) for name in _JAX_SETTINGS} if jax else {}
-        return cls(uuid.uuid4().hex, tuple(jobs), tuple(sys.path), os.getcwd(), settings, timeout)
+        setting = tuple(sys.path), os.getcwd(), settings, timeout
+        whole = digest((prints, setting, sys.version, native_variables(environment())))
+        return cls(uuid.uuid4().hex, tuple(jobs), *setting, whole)
 
 
-def is_users_file(path: str | None) -> bool:
-    libraries = sys.prefix, sys.base_prefix, os.path.dirname(os.path.dirname(__file__))
-    return bool(path) and not str(path).startswith(tuple(os.path.join(it, "") for it in libraries))
+def environment() -> dict[str, str]:
+    return {"RAYON_NUM_THREADS": "1", **os.environ, "JAX_PLATFORMS": "cpu"}
 
 
 class _Sandbox:
@@ -86,7 +94,7 @@ class _Sandbox:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={"RAYON_NUM_THREADS": "1", **os.environ, "JAX_PLATFORMS": "cpu"},
+            env=environment(),
             # Ctrl-C is for the parent, which keeps the results and then ends this.
             start_new_session=True,
         )
@@ -201,6 +209,7 @@ def _serve() -> None:
     with open(os.dup(0), "rb") as questions, open(os.dup(1), "wb") as answers:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
+        reads = Reads()
         parcel = pickle.load(questions)
         try:
             job = _load(parcel)
@@ -211,5 +220,6 @@ def _serve() -> None:
             config, seed = pickle.load(questions)
             # In case the parent is killed while this case never ends.
             signal.alarm(int(min(2 * parcel.timeout + 1, 2**30)))
-            answer(job.run(pickle.loads(config), seed), answers)
+            end = job.run(pickle.loads(config), seed)
+            answer(end._replace(reads=reads.so_far()), answers)
             signal.alarm(0)

@@ -48,7 +48,7 @@ def literal(name: str, text: str) -> Any:
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
-        raise ValueError(f"the space no longer has the value {text} for {name!r}") from None
+        raise ValueError(f"the space no longer has the value {text!r} for {name!r}") from None
 
 
 def values_of(name: object, values: Any) -> Sequence[Any]:

@@ -1,33 +1,23 @@
 """The files of a run: a journal until it has finished, and a record of each failure."""
 
 import contextlib
-import hashlib
-import importlib.metadata
 import json
 import os
 import pathlib
 import shlex
 import sys
+import uuid
 import warnings
 from typing import Any
 
-from tilesim._fuzz.sandbox import is_users_file
-from tilesim._fuzz.space import Labels
+from tilesim._fuzz.sameness import Read, digest, fingerprint, still_holds
+from tilesim._fuzz.sandbox import environment
+from tilesim._fuzz.space import Config, Labels
 from tilesim._fuzz.trial import End
 
 REPLAY_VARIABLE = "TILESIM_REPLAY"
-_VERSION = 1
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(value if isinstance(value, bytes) else repr(value).encode()).hexdigest()
-
-
-def _file_digest(path: str) -> str | None:
-    try:
-        return _digest(pathlib.Path(path).read_bytes())
-    except OSError:
-        return None
+_CASE_VERSION = 1
+_JOURNAL_VERSION = 2
 
 
 def current_test() -> str | None:
@@ -37,42 +27,55 @@ def current_test() -> str | None:
 class Store:
     """A run goes on without its files if they cannot be written."""
 
-    def __init__(self, folder: str | os.PathLike[str], name: str, settings: object) -> None:
-        """`settings` is whatever decides how a case ends, apart from source files."""
+    def __init__(self, folder: str | os.PathLike[str], name: str, call: object, job: str) -> None:
+        """`name` and `call` choose the journal. `job` is the fingerprint of its parcel."""
         self._folder, self._name, self._has_failed = pathlib.Path(folder), name, False
-        versions = [importlib.metadata.version(it) for it in ("tilesim", "jax")]
-        self._journal = (
-            self._folder / f"unfinished-{_digest((name, settings, versions))[:16]}.jsonl"
-        )
-        self.known = self._resume()
+        self._journal = self._folder / f"unfinished-{digest((name, call))[:16]}.jsonl"
+        self._reads: set[Read] = set()
+        self.known: dict[str, End] = {}
         """How each case has ended, by `key`."""
-        files = {getattr(it, "__dict__", {}).get("__file__") for it in list(sys.modules.values())}
-        sources = {path: _file_digest(path) for path in files if path and is_users_file(path)}
-        lines = [{"version": _VERSION, "sources": sources}, *self.known.items()]
-        self._write(self._journal, "".join(f"{json.dumps(line)}\n" for line in lines))
+        self._run = uuid.uuid4().hex[:8]
+        """Marks its lines, since a run of an older kernel may still be adding its own."""
+        lines = self._resume(job)
+        header = json.dumps({"version": _JOURNAL_VERSION, "job": job, "run": self._run})
+        self._write(self._journal, "".join(f"{line}\n" for line in [header, *lines]))
 
-    def _resume(self) -> dict[str, End]:
-        """What an earlier run has learnt holds only while none of the user's files has changed."""
-        known = {}
+    def _resume(self, job: str) -> list[str]:
+        """Takes over an earlier run's ends, if all is as it was. Returns their lines."""
+        known, lines, reads = {}, [], set[Read]()
         # The last line may have been cut short.
-        with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
             first, *rest = self._journal.read_text().splitlines()
             header = json.loads(first)
-            if header["version"] == _VERSION and all(
-                _file_digest(path) == digest for path, digest in header["sources"].items()
-            ):
-                for key, end in map(json.loads, rest):
-                    known[key] = End(*end)
-        return known
+            if header["version"] != _JOURNAL_VERSION or header["job"] != job:
+                return _afresh("the call, its code or tilesim")
+            for line in rest:
+                run, key, (outcome, cause, detail), more = json.loads(line)
+                if run == header["run"]:
+                    reads.update((str(kind), str(name), value) for kind, name, value in more)
+                    known[key] = End(outcome, cause, detail)
+                    lines.append(line)
+        now = environment()
+        if changed := sorted(read[1] for read in reads if not still_holds(read, now)):
+            return _afresh(repr(changed[0]))
+        if known:
+            self.known, self._reads, self._run = known, reads, header["run"]
+        return lines
 
     @staticmethod
-    def key(labels: Labels, seed: int) -> str:
-        return json.dumps([labels, seed])
+    def key(config: Config, seed: int) -> str:
+        """Values that print alike may differ, so labels would not do."""
+        return digest([seed, *((name, fingerprint(value)) for name, value in config.items())])
 
     def note(self, key: str, end: End) -> None:
-        self.known[key] = end
-        with contextlib.suppress(OSError), self._journal.open("a") as journal:
-            journal.write(f"{json.dumps([key, end])}\n")
+        self.known[key] = end._replace(reads=frozenset())
+        if not end.reads:
+            return
+        line = json.dumps([self._run, key, end[:3], [*end.reads - self._reads]])
+        with contextlib.suppress(OSError):
+            with self._journal.open("a") as journal:
+                journal.write(f"{line}\n")
+            self._reads |= end.reads
 
     def finish(self) -> None:
         with contextlib.suppress(OSError):
@@ -81,8 +84,8 @@ class Store:
 
     def save(self, labels: Labels, seed: int, cause: str) -> str | None:
         """Returns the command that replays the case."""
-        record = {"version": _VERSION, "name": self._name, "config": labels, "seed": seed}
-        path = self._folder / f"case-{_digest(record)[:8]}.json"
+        record = {"version": _CASE_VERSION, "name": self._name, "config": labels, "seed": seed}
+        path = self._folder / f"case-{digest(record)[:8]}.json"
         if not self._write(path, f"{json.dumps({**record, 'cause': cause})}\n"):
             return None
         if test := current_test():
@@ -94,11 +97,10 @@ class Store:
         return f"{REPLAY_VARIABLE}={shlex.quote(str(path))} {shlex.join(command)}"
 
     def _write(self, path: pathlib.Path, text: str) -> bool:
-        partial = path.with_suffix(f".{os.getpid()}.partial")
+        """In place, which keeps links and permissions."""
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            partial.write_text(text)
-            partial.replace(path)
+            path.write_text(text)
         except OSError as error:
             if not self._has_failed:
                 warnings.warn(f"tilesim.fuzz cannot keep its results: {error}", stacklevel=1)
@@ -107,13 +109,18 @@ class Store:
         return True
 
 
+def _afresh(cause: str) -> list[str]:
+    print(f"tilesim: not resuming, since {cause} has changed", file=sys.stderr)
+    return []
+
+
 def read_case(path: str | os.PathLike[str]) -> tuple[str, Labels, int]:
     """The name of a saved case's run, its config and its seed."""
     record: Any = None
     with contextlib.suppress(ValueError, RecursionError):
         record = json.loads(pathlib.Path(path).read_bytes())
     match record:
-        case {"version": int(version)} if version > _VERSION:
+        case {"version": int(version)} if version > _CASE_VERSION:
             raise ValueError(f"{path} has version {version}, which needs a newer tilesim")
         case {"version": 1, "name": str(name), "config": dict(labels), "seed": int(seed)}:
             return name, labels, seed

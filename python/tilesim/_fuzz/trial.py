@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilesim._findings import Finding, KernelError, KernelWarning, Unsupported
+from tilesim._fuzz.sameness import Read
 from tilesim._fuzz.space import Config
 from tilesim._run import Run, emulate
 
@@ -17,6 +18,8 @@ _CHECKS = ValueError, NotImplementedError, AssertionError
 _MATMUL = re.compile(r"tpu\.matmul|wgmma\.mma|tcgen05\.mma|mma\.sync")
 _FLOAT32_TOLERANCE = 1e-4
 _BFLOAT16_EPSILON = 2**-7
+_MAX_TOLERANCE = 0.5
+"""Two last places of a 4-bit float would let a result of zeros pass."""
 _MAX_CAUSE = 160
 
 
@@ -25,6 +28,8 @@ class End(NamedTuple):
     """An `Outcome`, or `BROKEN`."""
     cause: str = ""
     detail: str = ""
+    reads: frozenset[Read] = frozenset()
+    """All that its process had read by then. Empty if the process did not live to tell."""
 
 
 BROKEN = "broken"
@@ -47,8 +52,6 @@ class Job:
             inputs, actual = self.run_kernel(run, config)
         except Exception as error:
             return _end_of(error, has_launched=bool(run.launches))
-        if not run.launches:
-            return End(BROKEN, "no kernel ran: is it called with `interpret=`?")
         return self.judge(run, config, inputs, actual)
 
     def run_kernel(self, run: Run, config: Config) -> tuple[Sequence[Any], Any]:
@@ -65,6 +68,8 @@ class Job:
         )
 
     def judge(self, run: Run, config: Config, inputs: Sequence[Any], actual: Any) -> End:
+        if not run.launches:
+            return End(BROKEN, "no kernel ran: is it called with `interpret=`?")
         if errors := [finding for finding in run.findings if finding.severity == "error"]:
             return End("finding", _cause_of(errors[0]), str(errors[0]))
         try:
@@ -91,11 +96,13 @@ class Job:
         actual, expected = jax.tree.leaves(actual), jax.tree.leaves(expected)
         if len(actual) != len(expected) or not actual:
             raise ValueError(f"the kernel has {len(actual)} results, the reference {len(expected)}")
-        tolerance = self.tolerance
-        if tolerance is None:
-            tolerance = _usual_tolerance(run, [*jax.tree.leaves(inputs), *actual])
-        pairs = enumerate(zip(actual, expected, strict=True))
-        return next(filter(None, (_differs(n, *pair, tolerance) for n, pair in pairs)), None)
+        for number, (result, right) in enumerate(zip(actual, expected, strict=True)):
+            tolerance = self.tolerance
+            if tolerance is None:
+                tolerance = _usual_tolerance(run, jax.tree.leaves(inputs), result)
+            if wrong := _differs(number, result, right, tolerance):
+                return wrong
+        return None
 
 
 class _BadBuild(TypeError):
@@ -109,19 +116,21 @@ def _takes_config(reference: Callable[..., Any]) -> bool:
         return False
 
 
-def _usual_tolerance(run: Run, arrays: Sequence[Any]) -> float:
+def _usual_tolerance(run: Run, inputs: Sequence[Any], result: Any) -> float:
     """Two last places of the coarsest float. A matrix unit may round float32 to bfloat16."""
     import jax.numpy as jnp
 
-    dtypes = [jnp.result_type(array) for array in arrays]
-    finfo: Any = jnp.finfo
-    steps = [float(finfo(it).eps) for it in dtypes if jnp.issubdtype(it, jnp.floating)]
+    def step(array: Any) -> float:
+        dtype = jnp.result_type(array)
+        finfo: Any = jnp.finfo
+        return float(finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.floating) else 0
+
     # Narrower inputs are exact in the reference too, so only a result of such a type counts.
-    steps = [*(min(step, _BFLOAT16_EPSILON) for step in steps), *steps[-1:]]
+    steps = [step(result), *(min(step(array), _BFLOAT16_EPSILON) for array in inputs)]
     has_matmul = any(_MATMUL.search(launch.module) for launch in run.launches)
-    if has_matmul and max(steps, default=0) < _FLOAT32_TOLERANCE:
+    if has_matmul and max(steps) < _FLOAT32_TOLERANCE:
         steps.append(_BFLOAT16_EPSILON)
-    return max(_FLOAT32_TOLERANCE, 2 * max(steps, default=0))
+    return min(max(_FLOAT32_TOLERANCE, 2 * max(steps)), _MAX_TOLERANCE)
 
 
 def _differs(number: int, actual: Any, expected: Any, tolerance: float) -> End | None:

@@ -3,6 +3,5 @@
 # First, so that too old a JAX is told so before anything else fails on it.
 from tilesim._jax import private as private
 from tilesim._jax.hook import Hook
-from tilesim._jax.refusals import refusal
 
-__all__ = ["Hook", "refusal"]
+__all__ = ["Hook"]

@@ -10,9 +10,11 @@ import numpy as np
 from tilesim._ctrl_c import shield
 from tilesim._findings import unsupported
 from tilesim._jax import meetings
+from tilesim._jax.gates import BATON, number
 from tilesim._jax.lines import Source, call_site, current_source
 from tilesim._jax.private import callbacks, hlo
-from tilesim._launch import Array, Execute, Launch, MeshAxis, Share, Target
+from tilesim._jax.world import Execute, Share, World
+from tilesim._launch import Array, Launch, MeshAxis, Target
 
 _BARRIER_SEMAPHORES = Array("int32", (1024,), "the barrier semaphores", None)
 
@@ -60,16 +62,14 @@ def describe(
     )
 
 
-def emit(ctx: Any, operands: Sequence[Any], launch: Launch, execute: Execute) -> Any:
+def emit(ctx: Any, operands: Sequence[Any], launch: Launch, execute: Execute, world: World) -> Any:
     aliased, count, output_count = dict(launch.aliases), len(operands), len(ctx.avals_out)
     if is_numbered := _has_own_number(ctx):
         operands = [*operands, hlo.partition_id()]
         ctx = ctx.replace(avals_in=[*ctx.avals_in, jax.core.ShapedArray((), np.uint32)])
     if launch.communicates:
-        operands = [*operands, meetings.new_baton()]
-        ctx = ctx.replace(
-            avals_in=[*ctx.avals_in, meetings.BATON], avals_out=[*ctx.avals_out, meetings.BATON]
-        )
+        operands = [*operands, number(0)]
+        ctx = ctx.replace(avals_in=[*ctx.avals_in, BATON], avals_out=[*ctx.avals_out, BATON])
 
     def callback(_: Any, outputs: Sequence[Any], *inputs: Any) -> None:
         device = int(np.asarray(inputs[count])) if is_numbered else None
@@ -80,7 +80,7 @@ def emit(ctx: Any, operands: Sequence[Any], launch: Launch, execute: Execute) ->
     has_effects = not _is_partitioned(ctx)
     results = call_on_buffers(ctx, operands, callback, launch.aliases, has_effects=has_effects)
     if launch.communicates:
-        meetings.mark(ctx, results[-1].owner)
+        meetings.mark(ctx, results[-1].owner, world, call_on_buffers)
     return results[:output_count]
 
 

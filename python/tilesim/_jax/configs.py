@@ -74,7 +74,7 @@ def async_copy(c: Config) -> Program:
             reduction_op=c.get("reduction_op"),
         )
 
-    scratch = _like(c.get("smem_shape") or shape, c["dtype"]), mgpu.TMABarrier()
+    scratch = _like(c.get("smem_shape") or shape, c["dtype"]), mgpu.Barrier(arrival_count=1)
     return _mosaic(body, _like(c["gmem_shape"], c["dtype"]), scratch, c["collective_size"])
 
 

@@ -6,7 +6,6 @@ it makes, and the custom call that it emits is swapped for a callback.
 
 import contextlib
 import functools
-import threading
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,9 +15,11 @@ from unittest import mock
 import jax
 import numpy as np
 
-from tilesim._findings import unsupported
+from tilesim._device import Device
+from tilesim._findings import Unsupported, unsupported
 from tilesim._jax import callback, precision
 from tilesim._jax.devices import device_patches
+from tilesim._jax.kernels import Kernels
 from tilesim._jax.lines import PACKAGE, call_site, definition_site, line_patches, lowering
 from tilesim._jax.meetings import meeting_patches
 from tilesim._jax.naming import naming_patches
@@ -38,7 +39,6 @@ from tilesim._jax.private import (
     tpu_rules,
 )
 from tilesim._jax.tensor_dots import lower_dot
-from tilesim._launch import Execute, Launch, Target
 
 _CUDA_VERSION = 13000
 _TPU_PARAMS = (
@@ -56,30 +56,25 @@ _gpu_custom_call = gpu._mosaic_gpu_lowering_rule
 _tpu_custom_call = tpu._tpu_custom_call_lowering
 _serialize_tpu_module = tpu._lower_mosaic_module_to_asm
 
-_patching = threading.RLock()
-"""Patches hold for the whole process, so blocks must nest, which only one thread can promise."""
-
 
 class Hook:
-    """Passes each kernel that JAX lowers to `prepare`, and calls the result to run it."""
+    """Passes each kernel that JAX lowers to a device."""
 
-    def __init__(self, target: Target, prepare: Callable[[Launch], Execute]) -> None:
-        self._target = target
-        self._prepare = prepare
+    def __init__(self, device: Device) -> None:
+        self._target, self._kernels = device.target, Kernels(device)
+        # A chip would raise the other errors too, so a fallback may deal with them.
+        self._prepare = device.errors.raised_at_once(Unsupported)(self._kernels.prepare)
         self._tpu_modules: dict[bytes, str] = {}
-        self._has_kernels = False
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         if jax.__version__ not in KNOWN_VERSIONS:
             warnings.warn(
                 f"tilesim is tested with JAX {', '.join(KNOWN_VERSIONS)}, not {jax.__version__}",
-                stacklevel=5,
+                skip_file_prefixes=(PACKAGE, contextlib.__file__.removesuffix(".py")),
             )
         with contextlib.ExitStack() as stack:
-            if not _patching.acquire(blocking=False):
-                raise RuntimeError("another thread has a tilesim.emulate block open")
-            stack.callback(_patching.release)
+            stack.callback(self._kernels.end)
             stack.callback(_clear_caches)
             for patch in self._patches():
                 stack.enter_context(patch)
@@ -88,7 +83,7 @@ class Hook:
 
     def wait_for_launches(self) -> None:
         """Waits even for computations whose results the program has dropped."""
-        if not self._has_kernels:
+        if not self._kernels:
             return
         # A CPU device runs computations in the order of their dispatch.
         with jax.core.eval_context(), jax.set_mesh(None), jax.transfer_guard("allow"):
@@ -176,7 +171,9 @@ class Hook:
             for op in reversed(list(module.body))
             if op.operation.name == "func.func"
         )
-        settings = {key: params.get(key) for key in ("collective_id", "skip_device_barrier")}
+        settings = {
+            key: _plain(params.get(key)) for key in ("collective_id", "skip_device_barrier")
+        }
         text, communicates = _generic_text(module), gpu._has_communication(module)
         return self._emit(ctx, operands, name, text, aliases, settings, communicates)
 
@@ -193,7 +190,7 @@ class Hook:
         config = params["config"]
         if (module := self._tpu_modules.get(config.lowered_module_asm)) is None:
             raise unsupported("a TPU module serialised outside this `emulate` block", call_site())
-        settings = {key: getattr(config, key, None) for key in _TPU_PARAMS}
+        settings = {key: _plain(getattr(config, key, None)) for key in _TPU_PARAMS}
         name = params["kernel_name"] or "kernel"
         aliases, communicates = params["input_output_aliases"], config.has_communication
         pinned = config.input_memory_spaces or (), config.output_memory_spaces or ()
@@ -221,13 +218,26 @@ class Hook:
             pinned=pinned,
         )
         execute = self._prepare(launch)
-        self._has_kernels = True
-        return callback.emit(ctx, operands, launch, execute)
+        return callback.emit(ctx, operands, launch, execute, self._kernels.world)
 
 
 @jax.jit
 def _marker(value: jax.Array) -> jax.Array:
     return value + 1
+
+
+def _plain(setting: Any) -> Any:
+    """As JSON can hold it. JAX keeps mappings frozen, and lets NumPy's scalars through."""
+    if isinstance(setting, Mapping):
+        return {str(key): _plain(value) for key, value in setting.items()}
+    if isinstance(setting, np.generic):
+        return _plain(setting.item())
+    is_plain = isinstance(setting, int | str | None)
+    return (
+        setting
+        if is_plain or (isinstance(setting, float) and np.isfinite(setting))
+        else str(setting)
+    )
 
 
 def _clear_caches() -> None:

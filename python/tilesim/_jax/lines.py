@@ -5,11 +5,13 @@ import contextvars
 import dataclasses
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any
 from unittest import mock
 
-from tilesim._jax.private import gpu, ir, mlir, sources
+from tilesim._jax.private import config, gpu, ir, mlir, pjit, sources, tpu_lowering
 from tilesim._launch import Site
 from tilesim._names import Names
 
@@ -18,7 +20,9 @@ PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Taken once, so that an inner block never wraps the outer block's patches.
 _build_gpu_module = gpu._kernel_to_module
 _user_context = sources.user_context
+_current = sources.current
 _location = mlir.source_info_to_location
+_is_cacheable: Any = getattr(tpu_lowering, "_is_cacheable_eqn", None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,11 +43,17 @@ current_source: contextvars.ContextVar[Source | None] = contextvars.ContextVar(
 )
 _user_traceback: contextvars.ContextVar[Any] = contextvars.ContextVar("traceback", default=None)
 """Of the innermost equation being lowered that the user wrote."""
+_pinned_under: contextvars.ContextVar[FrameType | None] = contextvars.ContextVar(
+    "pinned", default=None
+)
+"""The user's innermost frame when JAX last pinned a traceback, for all that it traces next."""
 
 
 def line_patches() -> Iterator[contextlib.AbstractContextManager[Any]]:
     yield _excluding_tilesim()
     yield mock.patch.object(sources, "user_context", _tracking_user_context)
+    yield mock.patch.object(sources, "current", _current_source_info)
+    yield mock.patch.object(tpu_lowering, "_is_cacheable_eqn", _keeps_its_lines, create=True)
     yield mock.patch.object(mlir, "source_info_to_location", _inherited_location)
     yield mock.patch.object(gpu, "_kernel_to_module", _build_gpu_module_with_lines)
 
@@ -99,24 +109,51 @@ def argument_names(jaxpr: Any) -> Sequence[str]:
 @contextlib.contextmanager
 def _tracking_user_context(traceback: Any, **options: Any) -> Iterator[None]:
     """JAX cuts an equation's traceback off at its jaxpr, so those of its helpers have no line."""
-    is_users = sources.user_frame(traceback) is not None
-    token = _user_traceback.set(traceback if is_users else _user_traceback.get())
+    frame, is_users = _users_frame(), sources.user_frame(traceback) is not None
+    # The user's code that has been called since has lines of its own.
+    outer = _user_traceback.get() if frame is _pinned_under.get() else None
+    token = _user_traceback.set(traceback if is_users else outer)
+    pin = _pinned_under.set(frame)
     try:
         with _user_context(traceback, **options):
             yield
     finally:
+        _pinned_under.reset(pin)
         _user_traceback.reset(token)
 
 
+def _current_source_info() -> Any:
+    """While JAX transforms an equation, all that it traces gets that equation's traceback. The
+    user's code that it calls meanwhile, such as the backward rule of a `custom_vjp`, has its own.
+    """
+    info = _current()
+    if (pinned := _pinned_under.get()) and _users_frame() is not pinned:
+        return info.replace(traceback=sources.Traceback.get_traceback())
+    return info
+
+
+def _users_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and not sources.is_user_filename(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def _keeps_its_lines(eqn: Any) -> bool:
+    """A cached lowering is known only by the line that uses it, which a jitted helper's is not."""
+    inner = eqn.params["jaxpr"].eqns if eqn.primitive is pjit.jit_p else ()
+    has_own_lines = any(sources.user_frame(one.source_info.traceback) for one in inner)
+    return not has_own_lines and bool(_is_cacheable(eqn))
+
+
 def _inherited_location(ctx: Any, primitive: Any, name_stack: Any, traceback: Any) -> Any:
-    """Puts what helpers such as `emit_pipeline` add to a kernel on the line that calls them."""
-    if (
-        current_source.get() is not None
-        and traceback is not None
-        and not sources.user_frame(traceback)
-    ):
+    """The user's innermost line. For what `emit_pipeline` and the like add, that is their call."""
+    if current_source.get() is None:
+        return _location(ctx, primitive, name_stack, traceback)
+    if traceback is not None and not sources.user_frame(traceback):
         traceback = _user_traceback.get() or traceback
-    return _location(ctx, primitive, name_stack, traceback)
+    with config.include_full_tracebacks_in_locations(False):
+        return _location(ctx, primitive, name_stack, traceback)
 
 
 def call_site() -> Site:

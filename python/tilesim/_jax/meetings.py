@@ -6,19 +6,20 @@ scalar that means nothing, from the launch before it, and hands it on.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+import json
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
 import jax
-import numpy as np
 
+from tilesim._ctrl_c import shield
+from tilesim._jax.gates import BATON, Gates, Mesh, everyone, groups_of, number
 from tilesim._jax.private import dispatch, ir, mlir, pxla, sdy
+from tilesim._jax.world import World
 
-BATON = jax.core.ShapedArray((), np.uint32)
 _MARK = "tilesim.meeting"
-_HAS_MEETINGS = object()
-"""Among what a compiled program keeps alive, if its devices wait for each other."""
 
 # Taken once, so that an inner block never wraps the outer block's patches.
 _dispatch = pxla.ExecuteReplicated.__call__
@@ -30,26 +31,29 @@ def meeting_patches() -> Iterator[contextlib.AbstractContextManager[Any]]:
     yield mock.patch.object(pxla.ExecuteReplicated, "__call__", _dispatch_and_wait)
 
 
-def new_baton() -> Any:
-    return mlir.ir_constant(np.zeros(BATON.shape, BATON.dtype))
-
-
-def mark(ctx: Any, call: Any) -> None:
+def mark(ctx: Any, call: Any, world: World, call_back: Callable[..., Any]) -> None:
     """`call` has a baton as its last operand and as its last result."""
-    call.attributes[_MARK] = ir.UnitAttr.get()
-    ctx.module_context.add_keepalive(_HAS_MEETINGS)
+    mesh = {str(axis): size for axis, size in ctx.module_context.axis_context.mesh.shape.items()}
+    call.attributes[_MARK] = ir.StringAttr.get(json.dumps(mesh))
+    if _gates_of(ctx.module_context.keepalives) is None:
+        ctx.module_context.add_keepalive(Gates(ctx, world, call_back))
 
 
-def _has_meetings(program: Any) -> bool:
-    return any(kept is _HAS_MEETINGS for kept in program.keepalive)
+def _gates_of(kept_alive: Sequence[Any]) -> Gates | None:
+    """A program has them if its devices wait for each other."""
+    return next((one for one in kept_alive if isinstance(one, Gates)), None)
 
 
 def _dispatch_and_wait(program: Any, *args: Any) -> Any:
     """XLA may have just one thread for each device. Calls that pile up behind a program block some
     of those, and the last device would never get one to come to a meeting on.
     """
-    results = _dispatch(program, *args)
-    if _has_meetings(program):
+    if (gates := _gates_of(program.keepalive)) is None:
+        return _dispatch(program, *args)
+    # A device whose operand is an earlier program's error would never start.
+    jax.block_until_ready(args)
+    with gates.world.program(len(program._local_devices)):
+        results = _dispatch(program, *args)
         # Without effects, JAX's next call would take a fast path around this function.
         program.has_unordered_effects = True
         for device in program._local_devices:
@@ -60,24 +64,60 @@ def _dispatch_and_wait(program: Any, *args: Any) -> Any:
 
 def _lower_in_order(*args: Any, **kwargs: Any) -> Any:
     lowered = _lower_program(*args, **kwargs)
-    if _has_meetings(lowered):
+    if (gates := _gates_of(lowered.keepalive)) is not None:
         with lowered.module.context, ir.Location.unknown():
-            relay = _Relay(lowered.module)
+            relay = _Relay(lowered.module, gates)
             relay.start(relay.main)
+        callbacks = lowered.host_callbacks
+        callbacks[:] = [functools.partial(_telling, gates.world, one) for one in callbacks]
     return lowered
 
 
-class _Relay:
-    """Passes one baton through a module's meetings, and all that encloses them."""
+@shield
+def _telling(world: World, callback: Callable[..., Any], *args: Any) -> Any:
+    """XLA ends a device's program when a callback raises, be it ours or the user's."""
+    try:
+        return callback(*args)
+    except BaseException as error:
+        world.fail(error)
+        raise
 
-    def __init__(self, module: Any) -> None:
+
+class _Relay:
+    """Passes one baton through a module's meetings and gates, and all that encloses them."""
+
+    def __init__(self, module: Any, gates: Gates) -> None:
         self._functions = ir.SymbolTable(module.operation)
+        self._gates = gates
+        self._gated: Mesh | None = None
+        """The mesh, inside a `shard_map` in which a device may skip a meeting."""
         self._takes_baton: dict[str, bool] = {}
         self.main = _blocks(self._functions["main"])[0]
+        # Found first, since a meeting loses its mark once it has the baton.
+        self._skippable: dict[Any, Mesh] = {}
+        self._survey(self.main, None, is_conditional=False, seen=set())
+
+    def _survey(self, block: Any, mapped: Any, *, is_conditional: bool, seen: set[Any]) -> None:
+        """`mapped` is the body of the innermost `shard_map` around `block`."""
+        if (block, mapped, is_conditional) in seen:
+            return
+        seen.add((block, mapped, is_conditional))
+        for op in [op.operation for op in block.operations]:
+            if is_conditional and _MARK in op.attributes:
+                self._skippable[mapped] = json.loads(op.attributes[_MARK].value)
+            owner = self._functions[op.attributes["callee"].value] if op.name == "func.call" else op
+            branches = op.name in ("stablehlo.case", "stablehlo.while")
+            for inner in _blocks(owner):
+                if op.name == "sdy.manual_computation":
+                    self._survey(inner, inner, is_conditional=False, seen=seen)
+                else:
+                    self._survey(
+                        inner, mapped, is_conditional=is_conditional or branches, seen=seen
+                    )
 
     def start(self, block: Any) -> None:
         with ir.InsertionPoint.at_block_begin(block):
-            baton = new_baton()
+            baton = number(0)
         self._through_block(block, baton)
 
     def _through_block(self, block: Any, baton: Any) -> Any:
@@ -89,6 +129,10 @@ class _Relay:
     def _leads_to_meeting(self, op: Any) -> bool:
         if op.name == "func.call":
             return self._extend_function(op.attributes["callee"].value)
+        if self._gated and groups_of(op, self._gated):
+            return True
+        if any(block in self._skippable for block in _blocks(op)):
+            return True
         inner = (one.operation for block in _blocks(op) for one in block.operations)
         return _MARK in op.attributes or any(map(self._leads_to_meeting, inner))
 
@@ -113,6 +157,8 @@ class _Relay:
             del op.attributes[_MARK]
             op.operands[len(op.operands) - 1] = baton
             return op.results[-1]
+        if self._gated and (groups := groups_of(op, self._gated)):
+            return self._gates.put_before(op, groups, baton)
         match op.name:
             case "func.call":
                 pass
@@ -135,7 +181,12 @@ class _Relay:
 
     def _through_isolated(self, block: Any) -> Any:
         ty = ir.RankedTensorType.get([], mlir.dtype_to_ir_type(BATON.dtype))
+        outer, own = self._gated, self._skippable.get(block)
+        self._gated = own or outer
         baton = self._through_block(block, block.add_argument(ty, ir.Location.unknown()))
+        if own:
+            baton = self._gates.put_before(_terminator(block), everyone(own), baton)
+        self._gated = outer
         _also_return(block, baton)
         return baton
 
@@ -144,8 +195,12 @@ def _blocks(op: Any) -> list[Any]:
     return [block for region in op.regions for block in region.blocks]
 
 
+def _terminator(block: Any) -> Any:
+    return block.operations[len(block.operations) - 1].operation
+
+
 def _also_return(block: Any, value: Any) -> None:
-    _extended(block.operations[len(block.operations) - 1].operation, [value], [])
+    _extended(_terminator(block), [value], [])
 
 
 def _replicate_last(op: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 KNOWN_VERSIONS = ("0.11.1", "0.11.2", "0.12.1")
-_INSTALL = f"`pip install jax=={KNOWN_VERSIONS[-1]}`"
+_INSTALL = f"`pip install 'tilesim[jax]' jax=={KNOWN_VERSIONS[-1]}`"
 
 if jax.__version_info__ < tuple(map(int, KNOWN_VERSIONS[0].split("."))):
     raise ImportError(
@@ -30,6 +30,7 @@ def _private(module: str, *names: str) -> Any:
 
 
 callbacks = _private("jax._src.buffer_callback", "_buffer_callback_lowering")
+config = _private("jax._src.config", "include_full_tracebacks_in_locations")
 dispatch = _private("jax._src.dispatch", "runtime_tokens")
 hlo = _private("jaxlib.mlir.dialects.stablehlo", "partition_id")
 ir = _private("jaxlib.mlir.ir", "loc_tracebacks", "_globals")
@@ -43,6 +44,7 @@ mlir = _private(
 )
 sdy = _private("jaxlib.mlir.dialects.sdy", "TensorShardingAttr", "TensorShardingPerValueAttr")
 sources = _private("jax._src.source_info_util", "_exclude_paths", "_exclude_path_regex")
+pjit = _private("jax._src.pjit", "jit_p")
 pxla = _private("jax._src.interpreters.pxla", "ExecuteReplicated")
 pallas_call = _private("jax._src.pallas.pallas_call", "pallas_call_p")
 mpmd = _private("jax._src.pallas.mpmd", "_mpmd_map_mgpu_lowering", "_mpmd_map_tpu_lowering")

@@ -1,17 +1,19 @@
-"""From a Triton kernel's arguments to the parameters of its PTX entry."""
+"""From a Triton kernel's arguments to the parameters of its PTX entry.
 
+Values are converted as the `extract` functions of Triton's `backends/nvidia/driver.c` do it.
+"""
+
+import ctypes
 import math
+import operator
+import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import ml_dtypes
-import numpy as np
-
 from tilesim import _native
-from tilesim._call import Call, Param, View, any_float, any_integer, tensor_map
+from tilesim._call import Call, Param, View, any_integer, tensor_map
 from tilesim._findings import Unsupported
 
-_HALVES = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 _DRIVER_TYPES = {8: 10, 9: 8, 10: 9}
 """Where `tensormap.replace` and `CUtensorMapDataType` number element types differently."""
 _TF32 = 11
@@ -27,22 +29,72 @@ def flatten(call: Call, kernel: Any, values: Sequence[Any]) -> list[Param]:
         elif kind.startswith("tensordesc"):
             yield from _descriptor(call, name, value, next(maps, None))
         elif kind.startswith("*"):
-            yield call.pointer(name, _view(name, value))
-        elif kind in _HALVES:
-            yield {"bytes": list(np.array(value, _HALVES[kind]).tobytes())}
-        elif kind.startswith("f"):
-            yield any_float(float(value))
+            yield pointer(call, name, value)
+        elif kind.startswith(("i", "u")):
+            yield _integer(name, kind, value)
         elif kind != "constexpr":
-            yield any_integer(int(value))
+            yield {"bytes": list(_float(kind, value))}
 
     arguments = zip(kernel.src.signature.items(), values, strict=True)
     return [param for (name, kind), value in arguments for param in params(name, kind, value)]
+
+
+def pointer(call: Call, name: str, value: Any) -> Param:
+    if not (value is None or isinstance(value, int) or hasattr(value, "data_ptr")):
+        # The words are Triton's.
+        cause = "Pointer argument must be either uint64 or have data_ptr method"
+        raise TypeError(f"{cause}: `{name}` is {value!r}")
+    address = value.data_ptr() if hasattr(value, "data_ptr") else value
+    if not address:
+        return {"scratch_bytes": 0}
+    if _has_extent(_unwrapped(value)):
+        return call.pointer(name, _view(name, value))
+    # It leads somewhere only if another argument says which memory is there.
+    return {"scalar": list(address.to_bytes(8, "little"))}
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.base if type(value).__name__ == "TensorWrapper" else value
+
+
+def is_cpu_tensor(value: Any) -> bool:
+    return _has_extent(value) and str(getattr(value, "device", "cpu")) == "cpu"
+
+
+def _has_extent(value: Any) -> bool:
+    return all(hasattr(value, one) for one in ("data_ptr", "shape", "stride", "element_size"))
+
+
+def _integer(name: str, kind: str, value: Any) -> Param:
+    """It must fit a C `long`, and is then cut to its width without a word."""
+    value, is_signed, bits = operator.index(value), kind[0] == "i", int(kind[1:])
+    if value not in (range(-(2**63), 2**63) if is_signed else range(2**64)):
+        raise OverflowError(f"`{name}` is of type {kind}, and cannot be {value}")
+    # The entry reads one byte of a boolean's four.
+    return any_integer(value % 2 ** max(bits, 8))
+
+
+def _float(kind: str, value: Any) -> bytes:
+    double, single = ctypes.c_double(value), ctypes.c_float(value)
+    match kind:
+        case "fp64":
+            return bytes(double)
+        case "fp32" | "f32":
+            return bytes(single)
+        case "fp16":
+            return struct.pack("<e", double.value)
+        case "bf16":
+            # Cut, not rounded.
+            return bytes(single)[2:]
+    raise RuntimeError(f"Unknown data type: {kind!r}")
 
 
 def _descriptor(call: Call, name: str, descriptor: Any, layout: Any) -> Iterator[Param]:
     """The map, then the tensor's shape and strides."""
     if layout is None or layout["fp4_padded"] or layout.get("is_im2col"):
         raise Unsupported(f"tilesim does not support `{name}`: it is no plain tiled tensor map")
+    if descriptor.strides[-1] != 1:
+        raise AssertionError(f"the last stride of `{name}` must be 1")
     rounds = getattr(descriptor, "round_f32_to_tf32", False)
     yield tensor_map(
         call.pointer(name, _view(name, descriptor.base)),
@@ -55,18 +107,17 @@ def _descriptor(call: Call, name: str, descriptor: Any, layout: Any) -> Iterator
         if rounds
         else _DRIVER_TYPES.get(layout["elem_type"], layout["elem_type"]),
     )
-    yield from (any_integer(int(size)) for size in (*descriptor.shape, *descriptor.strides))
+    yield from (_integer(name, "i32", size) for size in descriptor.shape)
+    yield from (_integer(name, "i64", stride) for stride in descriptor.strides)
 
 
 def _view(name: str, tensor: Any) -> View:
     """Of a PyTorch tensor, or of anything else that Triton takes for one."""
-    if type(tensor).__name__ == "TensorWrapper":
-        tensor = tensor.base
-    if not all(hasattr(tensor, one) for one in ("data_ptr", "shape", "stride", "element_size")):
+    if not _has_extent(tensor := _unwrapped(tensor)):
         raise TypeError(f"`{name}` must be a tensor, not {tensor!r}")
-    if (device := str(getattr(tensor, "device", "cpu"))) != "cpu":
+    if not is_cpu_tensor(tensor):
         raise ValueError(
-            f"`{name}` is on {device}, but inside `emulate` tensors must be on the CPU"
+            f"`{name}` is on {tensor.device}, but inside `emulate` tensors must be on the CPU"
         )
     address, width, shape = tensor.data_ptr(), tensor.element_size(), tuple(tensor.shape)
     if hasattr(tensor, "untyped_storage"):

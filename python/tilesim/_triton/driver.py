@@ -1,9 +1,7 @@
 """What Triton takes for a CUDA driver. Its own compiler, `ptxas` included, runs as ever."""
 
 import contextlib
-import functools
 import hashlib
-import math
 import os
 import types
 import warnings
@@ -14,16 +12,20 @@ from unittest import mock
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import ASTSource, CompiledKernel
+from triton.runtime.interpreter import InterpretedFunction
 
-from tilesim._call import Call
-from tilesim._launch import Launch, Share, Target
-from tilesim._triton.arguments import flatten
+from tilesim._call import call_site
+from tilesim._device import Device
+from tilesim._findings import unsupported
+from tilesim._launch import Target
+from tilesim._triton import autotuner, launcher
 
 KNOWN_VERSIONS = ("3.6", "3.9")
 _FIRST_DEVICE = 1000
 """Triton keeps compiled kernels by device number, so each target has one that no GPU has."""
-_HOOK_ARGUMENTS = 6
-"""What comes between a launch's grid and its kernel's arguments."""
+
+_OFF = property(lambda _: False, lambda _, value: None, lambda _: None)
+"""A knob that neither the environment nor the program can turn on."""
 
 _hash_source = ASTSource.hash
 
@@ -65,32 +67,41 @@ class _Driver:
         return torch.device("cpu")
 
     def get_benchmarker(self) -> Callable[..., Sequence[float]]:
-        return _run_once
-
-
-def _run_once(launch: Callable[[], object], quantiles: Sequence[float], **_: object) -> list[float]:
-    """An autotuner gets to check every config, and finds them all equally fast."""
-    launch()
-    return [1.0] * len(quantiles)
+        return autotuner.run_once
 
 
 @contextlib.contextmanager
-def active(target: Target, launch_now: Callable[[Launch, Share], None]) -> Iterator[None]:
+def active(device: Device) -> Iterator[None]:
     if ".".join(triton.__version__.split(".")[:2]) not in KNOWN_VERSIONS:
         known = " and ".join(KNOWN_VERSIONS)
         warnings.warn(
             f"tilesim is tested with Triton {known}, not {triton.__version__}", stacklevel=2
         )
 
-    def launcher(kernel: Any) -> Callable[..., None]:
+    def launcher_of(kernel: Any) -> Callable[..., None]:
         kernel._init_handles()
-        return functools.partial(_launch, kernel, target, launch_now)
+        return device.errors.raised_at_once()(
+            lambda *given: launcher.launch(kernel, device, *given)
+        )
 
-    with (
-        mock.patch.object(triton.runtime.driver, "_active", _Driver(target)),
-        mock.patch.object(CompiledKernel, "run", property(launcher)),
-        mock.patch.object(ASTSource, "hash", _hash_with_file),
-    ):
+    @device.errors.raised_at_once()
+    def refuse_to_interpret(*_: Any, **__: Any) -> None:
+        what = "a kernel that was defined under TRITON_INTERPRET=1, where nothing is checked"
+        raise unsupported(f"{what} (unset it before Triton is imported)", call_site())
+
+    with contextlib.ExitStack() as stack:
+        patches: list[contextlib.AbstractContextManager[Any]] = [
+            mock.patch.object(triton.runtime.driver, "_active", _Driver(device.target)),
+            mock.patch.object(CompiledKernel, "run", property(launcher_of)),
+            mock.patch.object(ASTSource, "hash", _hash_with_file),
+            mock.patch.object(InterpretedFunction, "run", refuse_to_interpret),
+            *autotuner.patches(),
+        ]
+        for patch in patches:
+            stack.enter_context(patch)
+        # Nothing can be compiled once Triton's own library has been defined for its interpreter.
+        if not isinstance(triton.language.sum, InterpretedFunction):
+            stack.enter_context(mock.patch.object(type(triton.knobs.runtime), "interpret", _OFF))
         yield
 
 
@@ -98,24 +109,3 @@ def _hash_with_file(source: Any) -> str:
     """Triton's cache would hand a copied kernel the PTX, and so the lines, of its original."""
     key = _hash_source(source) + source.fn.fn.__code__.co_filename
     return hashlib.sha256(os.fsencode(key)).hexdigest()
-
-
-def _launch(
-    kernel: Any, target: Target, launch_now: Callable[[Launch, Share], None], *given: Any
-) -> None:
-    metadata, call = kernel.metadata, Call()
-    grid = [int(given[0]) * metadata.num_ctas, int(given[1]), int(given[2])]
-    if 0 in grid:
-        return
-    params = flatten(call, kernel, given[3 + _HOOK_ARGUMENTS :])
-    for size in (metadata.global_scratch_size, metadata.profile_scratch_size):
-        params.append({"scratch_bytes": size * math.prod(grid)})
-    record = {
-        "entry": metadata.name,
-        "grid": grid,
-        "block": [32 * metadata.num_warps],
-        "cluster": [metadata.num_ctas],
-        "shared_bytes": metadata.shared,
-        "params": params,
-    }
-    call.run(target.name, kernel.asm["ptx"], record, launch_now)

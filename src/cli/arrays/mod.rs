@@ -21,7 +21,7 @@ pub const MAX_ELEMENTS: u64 = 1 << 27;
 /// An array as its file has it.
 pub struct Stored {
     tensor: Tensor,
-    /// The file gives only the width of an element, as NumPy does for the types of `ml_dtypes`.
+    /// The file gives only the width of an element, as NumPy does for most types of `ml_dtypes`.
     is_opaque: bool,
 }
 
@@ -83,8 +83,9 @@ impl Stored {
 
     /// Its bytes, if it is a vector of them.
     pub fn flat_bytes(&self) -> Option<Vec<u8>> {
-        let Stored { tensor, .. } = self;
-        (tensor.dtype() == Dtype::Uint(8) && tensor.shape().len() == 1).then(|| tensor.to_bytes())
+        let Stored { tensor, is_opaque } = self;
+        let is_bytes = !is_opaque && tensor.dtype() == Dtype::Uint(8) && tensor.shape().len() == 1;
+        is_bytes.then(|| tensor.to_bytes())
     }
 
     /// Floats are rounded to `dtype`, and integers must fit it. For a float type that NumPy lacks,
@@ -92,23 +93,35 @@ impl Stored {
     pub fn into_tensor(self, dtype: Dtype, shape: &[u64]) -> Result<Tensor, String> {
         let Stored { tensor, is_opaque } = self;
         let found = tensor.dtype();
+        let is_float = matches!(dtype, Dtype::Float(_));
+        // The input's type is then the only word on theirs, as it is for bits in a `uint8` array.
+        let is_saved_raw = numpy::lacks(dtype) && dtype != Dtype::Float(Float::E5m2);
+        let fits = || tensor.bits().iter().all(|&bits| bits >> dtype.bits() == 0);
+        if is_opaque && !(is_saved_raw && dtype.bits() <= 8 && fits()) {
+            return Err(untyped(dtype));
+        }
         if !tensor.shape().iter().map(|&size| size as u64).eq(shape.iter().copied()) {
             return Err(format!("its shape must be {shape:?}, not {:?}", tensor.shape()));
         }
-        let is_as_wide = found == numpy::container(dtype);
-        let is_float = matches!(dtype, Dtype::Float(_));
         if found == dtype {
             Ok(tensor)
-        } else if is_as_wide && (is_opaque || (is_float && numpy::lacks(dtype))) {
+        } else if is_opaque || (is_float && numpy::lacks(dtype) && found == numpy::container(dtype))
+        {
             Ok(Tensor::from_bits(dtype, tensor.bits().clone()))
-        } else if is_opaque {
-            Err(format!("its raw elements of {} bits cannot be {dtype}", found.bits()))
         } else if is_float {
             Ok(Tensor::from_values(dtype, &tensor.values()))
         } else {
             to_integers(&tensor, dtype)
         }
     }
+}
+
+/// `float8_e4m3fn`, `float8_e4m3fnuz`, `int4` and others make the same file, so none can be converted.
+fn untyped(wanted: Dtype) -> String {
+    format!(
+        "its elements are raw bytes (`V1`) that cannot be {wanted}, and NumPy does not save which \
+         type of ml_dtypes they have; save `array.astype(numpy.float32)` instead"
+    )
 }
 
 fn to_integers(tensor: &Tensor, dtype: Dtype) -> Result<Tensor, String> {

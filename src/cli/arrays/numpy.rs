@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{BufWriter, Cursor, Read, Write};
 use std::path::Path;
 
-use npyz::{DType, Endianness, Order, TypeChar, WriterBuilder};
-use tilesim_conformance::read_npy_header;
+use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
+use tilesim_conformance::npy_header;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -28,14 +28,29 @@ pub fn container(dtype: Dtype) -> Dtype {
 }
 
 pub fn read_npy(mut file: impl Read) -> Result<Stored, String> {
-    let header = read_npy_header(&mut file).map_err(|cause| format!("bad header: {cause}"))?;
+    let bad_header = |cause| format!("bad header: {cause}");
+    let mut header = npy_header(&mut file).map_err(bad_header)?;
+    // `npyz` cannot parse the codes of two types of `ml_dtypes`: `complex32` and `float8_e5m2`.
+    let find = |code: &[u8]| header.windows(code.len()).position(|text| text == code);
+    if find(b"c4'").is_some() {
+        return Err("no operation takes elements of type complex32".into());
+    }
+    let e5m2 = find(b"<f1'").or(find(b">f1'")).or(find(b"|f1'"));
+    if let Some(at) = e5m2 {
+        header[at + 1] = b'u';
+    }
+    let header = NpyHeader::from_reader(&header[..]).map_err(bad_header)?;
     let unusable = || format!("no operation takes elements of type {}", header.dtype().descr());
     let DType::Plain(plain) = header.dtype() else { return Err(unusable()) };
     let width = plain.size_field();
     let dtype = match (plain.type_char(), width) {
         (TypeChar::Bool, 1) => Dtype::Bool,
         (TypeChar::Int, 1 | 2 | 4 | 8) => Dtype::Int(width as u8 * 8),
-        (TypeChar::Uint | TypeChar::RawData, 1 | 2 | 4 | 8) => Dtype::Uint(width as u8 * 8),
+        (TypeChar::Uint, 1) if e5m2.is_some() => Dtype::Float(Float::E5m2),
+        // No other type of `ml_dtypes` has two bytes.
+        (TypeChar::RawData, 2) => Dtype::Float(Float::Bf16),
+        (TypeChar::Uint, 1 | 2 | 4 | 8) | (TypeChar::RawData, 1) => Dtype::Uint(width as u8 * 8),
+        (TypeChar::RawData, 4) => return Err(unusable() + ", which are raw bytes or bcomplex32"),
         (TypeChar::Float, 2) => Dtype::Float(Float::F16),
         (TypeChar::Float, 4) => Dtype::Float(Float::F32),
         (TypeChar::Float, 8) => Dtype::Float(Float::F64),
@@ -54,7 +69,7 @@ pub fn read_npy(mut file: impl Read) -> Result<Stored, String> {
     } else {
         Stored::new(dtype, header.shape(), &bytes)?.tensor
     };
-    Ok(Stored { tensor, is_opaque: plain.type_char() == TypeChar::RawData })
+    Ok(Stored { tensor, is_opaque: plain.type_char() == TypeChar::RawData && width == 1 })
 }
 
 pub fn read_npz(bytes: &[u8]) -> Result<Vec<(String, Stored)>, String> {
@@ -80,7 +95,7 @@ pub fn read_npz(bytes: &[u8]) -> Result<Vec<(String, Stored)>, String> {
 ///
 /// A type that NumPy lacks is widened exactly, and its bits are kept beside it as `NAME_bits`.
 pub fn write_npz(path: &Path, arrays: &[(String, Tensor)]) -> Result<(), Box<dyn Error>> {
-    crate::replace::replace(path, |file| write_archive(file, arrays))
+    tilesim_runtime::files::replace::replace(path, |file| write_archive(file, arrays))
 }
 
 fn write_archive(file: &File, arrays: &[(String, Tensor)]) -> Result<(), Box<dyn Error>> {

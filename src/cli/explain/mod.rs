@@ -5,19 +5,19 @@ mod schedule;
 mod swizzle;
 mod tmem;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use self::diagram::Diagram;
 use self::swizzle::{Lanes, Rows};
 use super::answer::{Answer, answer};
 use super::source::Source;
-use super::{Status, Stop, choice};
+use super::{Out, Status, Stop, choice, outputs};
 use crate::Target;
 use crate::config::mma::{Swizzles, Wgmma};
 use crate::config::tmem_ref::TmemLayout;
 use crate::config::{Config, Operation};
-use crate::replace::replace;
+use tilesim_runtime::files::replace::replace;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tilesim explain copy.toml --access 16x2x16 --svg copy.svg")]
@@ -41,19 +41,20 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn explain(arguments: &Arguments, out: &mut impl Write) -> Result<Status, Stop> {
+pub fn explain(arguments: &Arguments, out: &mut Out) -> Result<Status, Stop> {
     answer(out, arguments.json, &["diagrams", "wrote"], |answer| explain_file(arguments, answer))
 }
 
 fn explain_file(arguments: &Arguments, answer: &mut Answer) -> Result<Status, Stop> {
     let source = Source(&arguments.file);
     let file = source.configs().map_err(Stop::bad_input)?;
+    outputs::prepare(&[("--svg", &arguments.svg)], std::slice::from_ref(&arguments.file), answer)?;
     let config = choice::legal_config(source, &file, arguments.id.as_deref(), arguments.target)?;
     let diagrams = draw(&config, &arguments.access)?;
-    let is_coloured = std::io::stdout().is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let texts: Vec<_> = diagrams.iter().map(|diagram| diagram.text(is_coloured)).collect();
-    answer.say(texts.join("\n").trim_end())?;
+    answer.paint(|is_coloured| {
+        let texts: Vec<_> = diagrams.iter().map(|diagram| diagram.text(is_coloured)).collect();
+        texts.join("\n").trim_end().to_owned()
+    })?;
     diagrams.iter().for_each(|diagram| answer.push("diagrams", diagram.to_json()));
     if let Some(path) = &arguments.svg {
         let written = replace(path, |mut file| file.write_all(diagram::svg(&diagrams).as_bytes()));
@@ -82,9 +83,10 @@ fn draw(config: &Config, accesses: &[Lanes]) -> Result<Vec<Diagram>, Stop> {
         }
         Operation::BlockSpec(spec) => others.push(schedule::of_block_spec(spec, target)?),
         Operation::TpuPipeline(pipeline) => others.push(schedule::of_pipeline(pipeline, target)?),
-        Operation::SplatStore(_) => {
-            let text = "error: a splat store has no swizzle, TMEM layout or schedule to draw";
-            return Err(Stop::Report(Status::Unsupported, text.into()));
+        other => {
+            let name = other.name().replace('_', " ");
+            let text = format!("error: a {name} has no swizzle, TMEM layout or schedule to draw");
+            return Err(Stop::Report(Status::Unsupported, text));
         }
     }
     if shared.is_empty() && !accesses.is_empty() {

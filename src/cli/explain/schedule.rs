@@ -1,6 +1,6 @@
 //! What a TPU's block pipeline moves around each grid step.
 
-use tilesim_emulator::single::{Walk, schedule};
+use tilesim_ops::single::{Walk, schedule};
 
 use super::diagram::{Cell, Diagram};
 use crate::Target;

@@ -1,6 +1,6 @@
 //! Runs the cases, shows how far they are, and keeps what an interruption would lose.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,18 +13,17 @@ use tilesim_conformance::fuzz::{
     Drawer, End, Group, Subject, Tally, Workers, fingerprint, guarded, judge, shrink,
 };
 
-use super::super::complain;
+use super::super::{complain, outputs, show_status};
 use super::cases::Cases;
 use super::jax::{Installed, Oracle};
 use super::{Arguments, Stop, summary};
 use crate::config::Config;
-use crate::replace::replace;
+use tilesim_runtime::files::replace::{self, replace};
 
 const REFRESH: Duration = Duration::from_secs(1);
 /// For one case. The largest that is run takes about a second.
 const PATIENCE: Duration = Duration::from_secs(60);
 const CHECKPOINT_VERSION: u32 = 1;
-const ERASE: &str = "\r\x1b[K";
 
 pub struct Outcome {
     pub tally: Tally,
@@ -70,7 +69,12 @@ pub fn run(arguments: &Arguments, cases: &Cases, jax: Option<&Installed>) -> Res
     let settings =
         format!("{} {cases:?} {jax:?} {:?}", env!("CARGO_PKG_VERSION"), arguments.seconds);
     let name = format!("unfinished-{:016x}.json", fingerprint(&settings));
-    let mut folder = Folder { path: &arguments.directory, has_failed: false };
+    let inputs = Vec::from_iter(arguments.space.iter().chain(&arguments.replay).cloned());
+    let mut folder = Folder { path: &arguments.directory, inputs, has_failed: false };
+    // A replay saves no failures.
+    if arguments.replay.is_none() {
+        folder.check(&name).map_err(|cause| Stop::cannot_write(folder.path, cause))?;
+    }
     let mut state = folder.resume(&name);
     let worker = {
         let (cases, jax) = (Arc::new(cases.clone()), jax.cloned());
@@ -95,7 +99,7 @@ pub fn run(arguments: &Arguments, cases: &Cases, jax: Option<&Installed>) -> Res
         state.seconds = earlier + start.elapsed().as_secs_f64();
         if shown.elapsed() >= REFRESH {
             folder.write(&name, &serde_json::json!(state));
-            show(&format!("{}, {:.0} s", summary::counts(&state.tally), state.seconds));
+            show_status(|| format!("{}, {:.0} s", summary::counts(&state.tally), state.seconds));
             shown = Instant::now();
         }
     }
@@ -103,10 +107,10 @@ pub fn run(arguments: &Arguments, cases: &Cases, jax: Option<&Installed>) -> Res
 
     let mut subject = worker();
     for group in state.tally.failures.iter_mut().filter(|_| !cases.are_given()) {
-        show(&format!("shrinking {}", group.cause));
+        show_status(|| format!("shrinking {}", group.cause));
         make_smaller(group, &mut *subject, is_interrupted);
     }
-    show("");
+    show_status(String::new);
     let saved = state.tally.failures.iter().map(|group| match &arguments.replay {
         Some(path) => Some(path.clone()),
         None => {
@@ -143,19 +147,22 @@ fn make_smaller(group: &mut Group, subject: &mut dyn Subject, gives_up: impl Fn(
     });
 }
 
-fn show(line: &str) {
-    if io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb") {
-        let _ = write!(io::stderr(), "{ERASE}{line:.79}");
-    }
-}
-
-/// The run goes on without its files if they cannot be written.
+/// The run goes on without its files if they can no longer be written.
 struct Folder<'a> {
     path: &'a Path,
+    inputs: Vec<PathBuf>,
     has_failed: bool,
 }
 
 impl Folder<'_> {
+    /// It makes no folder, since most runs need none.
+    fn check(&self, name: &str) -> io::Result<()> {
+        let file = self.path.join(name);
+        let is_missing = |path: &&Path| *path != Path::new("") && path.symlink_metadata().is_err();
+        let first_to_make = file.ancestors().take_while(is_missing).last().unwrap_or(&file);
+        replace::check(first_to_make.components().as_path())
+    }
+
     fn resume(&self, name: &str) -> Checkpoint {
         let fresh = Checkpoint { version: CHECKPOINT_VERSION, ..Checkpoint::default() };
         let path = self.path.join(name);
@@ -175,6 +182,7 @@ impl Folder<'_> {
     fn write(&mut self, name: &str, json: &serde_json::Value) -> Option<PathBuf> {
         let path = self.path.join(name);
         let written = fs::create_dir_all(self.path).and_then(|()| {
+            outputs::spare(&path, &self.inputs).map_err(io::Error::other)?;
             replace(&path, |mut file| file.write_all(format!("{json}\n").as_bytes()))
         });
         if let Err(cause) = &written

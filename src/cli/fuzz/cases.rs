@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use tilesim_conformance::fuzz::{Drawer, Scope, case_random, targets_of};
+use tilesim_ops::read::Space;
 
 use super::super::check::locate;
 use super::super::source::Source;
 use super::{Arguments, Stop};
 use crate::Target;
 use crate::config::{Config, Operation};
-use crate::read::Space;
 
 const DEFAULT_CASES: u64 = 10_000;
 /// How often a narrowed case is drawn again while its check refuses it.

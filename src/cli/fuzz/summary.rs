@@ -18,7 +18,7 @@ const WIDTH: usize = 100;
 /// A config as it is stored.
 pub fn record(config: &Config) -> Value {
     let mut record = json!(config);
-    record["version"] = crate::read::VERSION.into();
+    record["version"] = tilesim_ops::config::VERSION.into();
     record
 }
 

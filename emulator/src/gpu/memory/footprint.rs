@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::Swizzle;
 use tilesim_isa::gpu::descriptor::MatrixDescriptor;
 
-use crate::shadow::PAGE;
+use crate::check::shadow::PAGE;
 
 /// Bounds what a thread remembers, to about 4 MB.
 const MAX_REMEMBERED_CHUNKS: usize = 1 << 20;
@@ -108,7 +108,7 @@ impl Footprint {
         &self.pages
     }
 
-    pub(super) fn span(&self) -> Range<usize> {
+    pub fn span(&self) -> Range<usize> {
         self.span.clone()
     }
 

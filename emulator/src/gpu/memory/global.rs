@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::{GlobalBuffer, Program};
 
+use super::journal::{Journal, Lent};
 use super::{POISON, overwrite};
 use crate::{AccessKind, Buffers, Fault, Kind};
 
@@ -26,6 +27,8 @@ pub(in crate::gpu) struct Global<'a> {
     unwritten: Vec<Vec<u128>>,
     /// Counts changes.
     version: u64,
+    /// For memory that is only lent.
+    journal: Option<&'a mut Journal>,
 }
 
 impl<'a> Global<'a> {
@@ -43,6 +46,22 @@ impl<'a> Global<'a> {
                 buffers.push(Buffer::Output(bytes));
             }
         }
+        Global::with_statics(program, buffers, None)
+    }
+
+    pub fn lent(program: &Program, lent: &'a mut [Lent], journal: &'a mut Journal) -> Self {
+        let buffers = lent.iter_mut().map(|lent| match lent {
+            Lent::ReadOnly(bytes) => Buffer::Input(Cow::Borrowed(bytes)),
+            Lent::Writable(bytes) => Buffer::Output(bytes),
+        });
+        Global::with_statics(program, buffers.collect(), Some(journal))
+    }
+
+    fn with_statics(
+        program: &Program,
+        mut buffers: Vec<Buffer<'a>>,
+        journal: Option<&'a mut Journal>,
+    ) -> Self {
         buffers.extend(program.statics.iter().map(|bytes| Buffer::Input(bytes.clone().into())));
         let pages = |(buffer, declared): (&Buffer, &GlobalBuffer)| match buffer {
             Buffer::Output(bytes) if !declared.starts_defined => {
@@ -51,7 +70,7 @@ impl<'a> Global<'a> {
             _ => Vec::new(),
         };
         let unwritten = buffers.iter().zip(&program.global_buffers).map(pages).collect();
-        Global { buffers, unwritten, version: 0 }
+        Global { buffers, unwritten, version: 0, journal }
     }
 
     pub fn version(&self) -> u64 {
@@ -63,6 +82,13 @@ impl<'a> Global<'a> {
         match &self.buffers[buffer] {
             Buffer::Input(bytes) => bytes,
             Buffer::Output(bytes) => bytes,
+        }
+    }
+
+    #[inline]
+    fn note(&self, buffer: usize, bytes: Range) {
+        if let Some(journal) = &self.journal {
+            journal.touch(buffer, bytes);
         }
     }
 
@@ -92,7 +118,13 @@ impl<'a> Global<'a> {
                 let start = rest.trailing_zeros() as usize;
                 let run = start..start + (rest >> start).trailing_ones() as usize;
                 rest &= !mask(&run);
-                self.version += u64::from(overwrite(&mut bytes[run.clone()], &page.bytes[run]));
+                let (old, new) = (&mut bytes[run.clone()], &page.bytes[run]);
+                let may_write = |journal: &mut &mut Journal| {
+                    old != new && journal.save(page.buffer, page.start + start, old)
+                };
+                if self.journal.as_mut().is_none_or(may_write) {
+                    self.version += u64::from(overwrite(old, new));
+                }
             }
         }
     }
@@ -121,6 +153,16 @@ impl Overlay {
         self.pages.len() * size_of::<Page>()
     }
 
+    /// The buffer and the start of each page that has been written.
+    pub fn pages(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.pages.iter().map(|page| (page.buffer, page.start))
+    }
+
+    /// The start of each page that has some of these bytes.
+    pub fn pages_of(bytes: &Range) -> impl Iterator<Item = usize> {
+        split(bytes.start, bytes.len()).map(|page| page.0)
+    }
+
     pub(super) fn has_written(&self, buffer: usize) -> bool {
         self.written_buffers.contains(&buffer)
     }
@@ -138,6 +180,7 @@ impl Overlay {
     #[inline]
     pub(super) fn read(&self, global: &Global, buffer: usize, offset: usize, bytes: &mut [u8]) {
         bytes.copy_from_slice(&global.bytes(buffer)[offset..][..bytes.len()]);
+        global.note(buffer, offset..offset + bytes.len());
         if self.has_written(buffer) {
             for (start, in_page, in_access) in split(offset, bytes.len()) {
                 if let Some(&position) = self.positions.get(&(buffer, start)) {
@@ -190,6 +233,7 @@ impl Overlay {
             let published = &global.bytes(buffer)[start..];
             let count = published.len().min(PAGE_BYTES);
             page.bytes[..count].copy_from_slice(&published[..count]);
+            global.note(buffer, start..start + count);
             if !self.written_buffers.contains(&buffer) {
                 self.written_buffers.push(buffer);
             }
@@ -246,11 +290,13 @@ pub(super) fn out_of_bounds(
 #[cold]
 pub(super) fn unmapped(program: &Program, address: u64) -> Fault {
     if program.device.is_multicast(address) {
-        return crate::gpu::illegal("only `multimem` and bulk stores can use a multimem address");
+        return crate::gpu::machine::illegal(
+            "only `multimem` and bulk stores can use a multimem address",
+        );
     }
     if program.is_ptx && HOST_ADDRESSES.contains(&address) {
         return Fault::unsupported(format!(
-            "pointers that no parameter gave, such as one kept in an array: {address:#x} looks like the host's"
+            "a pointer to memory that the launch was not given: {address:#x} looks like the host's, but lies in none of its arrays"
         ));
     }
     let message = format!("the address {address:#x} lies in none of the kernel's buffers");

@@ -1,40 +1,34 @@
-//! The one way to a cluster's data. Every access says who makes it, through which proxy and from
-//! which line, and is held to the bounds of the buffer that its address came from.
+//! A cluster's memories, and its view of global memory. Every access is held to the bounds of the
+//! buffer that its address came from.
 
 mod footprint;
 mod global;
-mod pointer;
+mod journal;
+pub mod mbarrier;
 mod scattered;
 mod shared;
-mod snapshot;
 mod tensor;
 
 use std::ops::Range;
 
-use tilesim_isa::gpu::address::{DYNAMIC_SHARED_START, RANK_SHIFT, Region};
-use tilesim_isa::gpu::{Address, LANES, Program, SharedId, Space};
+use tilesim_isa::gpu::address::{RANK_SHIFT, Region};
+use tilesim_isa::gpu::{Address, LANES, Program, Reg, SharedId, Space};
 
 pub(super) use footprint::{Footprint, Walk};
 pub(super) use global::{Global, Overlay, global_element};
-pub(super) use pointer::{Pointer, SharedPointer};
 pub(super) use scattered::{Scattered, WARP_BYTES};
 pub(super) use shared::shared_element;
 pub(super) use tensor::{Allocator, TMEM_STRIDE, tmem_element};
 
+pub use self::journal::{Journal, Lent};
+use self::mbarrier::Mbarriers;
 use self::shared::SharedMemory;
 use self::tensor::TensorMemory;
-use super::definedness::Definedness;
-use super::mbarrier::Mbarriers;
-use super::order::Order;
-use super::probed::{Probed, Space as Written, Writers};
-use crate::gpu::access::Access;
-use crate::probe::Snapshot;
-use crate::{AccessKind, Fault, Kind};
-
-use crate::POISON;
+use crate::gpu::machine::{Access, Effect, Issue, Pointer, SharedPointer, illegal};
+use crate::{AccessKind, Fault, Kind, POISON};
 
 /// The memories that last as long as one cluster.
-pub(super) struct ClusterMemory {
+pub struct ClusterMemory {
     /// By the block's rank.
     shared: Vec<SharedMemory>,
     tensor: Vec<TensorMemory>,
@@ -42,34 +36,36 @@ pub(super) struct ClusterMemory {
     local: Vec<u8>,
     /// Counts the cluster's writes, apart from a thread's that change nothing.
     version: u64,
-    /// `None` if checks are off.
-    pub order: Option<Order>,
-    /// `None` if checks are off.
-    pub definedness: Option<Definedness>,
-    pub probed: Option<Box<Probed>>,
+    pub mbarriers: Mbarriers,
     /// The warp, buffer and bytes of the latest synchronising reads of global memory, one for each
     /// warp, which say what a spinning warp waits for.
     pub polls: Vec<(u32, usize, Range<usize>)>,
 }
 
 impl ClusterMemory {
-    pub fn new(program: &Program, warps: usize, order: Option<Order>) -> ClusterMemory {
+    pub fn new(program: &Program, warps: usize) -> ClusterMemory {
         let blocks = 0..program.shape.blocks_per_cluster();
-        let shared_bytes = (DYNAMIC_SHARED_START + program.shape.shared_bytes) as usize;
         ClusterMemory {
-            definedness: order.as_ref().map(|_| Definedness::new(blocks.len(), shared_bytes)),
             shared: blocks.clone().map(|_| SharedMemory::new(program.shape.shared_bytes)).collect(),
             tensor: blocks.map(|_| TensorMemory::default()).collect(),
             local: vec![POISON; warps * LANES * program.local_bytes as usize],
             version: 0,
             polls: Vec::new(),
-            probed: None,
-            order,
+            mbarriers: Mbarriers::default(),
         }
     }
 
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    pub fn shared_bytes(&self, block: usize) -> &[u8] {
+        self.shared[block].bytes()
+    }
+
+    /// Any cell, allocated or not.
+    pub fn tmem_cell(&self, block: usize, lane: u32, column: u32) -> u32 {
+        self.tensor[block].cell(lane, column)
     }
 
     /// Whether a warp, by its number in the cluster, has polled global memory in this round.
@@ -83,8 +79,8 @@ impl ClusterMemory {
     }
 }
 
-pub(super) struct Memory<'a> {
-    program: &'a Program,
+pub struct Memory<'a> {
+    pub program: &'a Program,
     global: &'a Global<'a>,
     unpublished: &'a mut Overlay,
     own: &'a mut ClusterMemory,
@@ -100,41 +96,40 @@ impl<'a> Memory<'a> {
         Memory { program, global, unpublished, own }
     }
 
-    #[inline]
-    pub fn order(&mut self) -> Option<&mut Order> {
-        self.own.order.as_mut()
-    }
-
-    #[inline]
-    pub fn definedness(&mut self) -> Option<&mut Definedness> {
-        self.own.definedness.as_mut()
-    }
-
-    #[inline]
-    pub fn probed(&mut self) -> Option<&mut Probed> {
-        self.own.probed.as_deref_mut()
-    }
-
-    #[inline]
-    pub fn stops_at_nan(&self) -> bool {
-        self.own.probed.as_ref().is_some_and(|probed| probed.probe.stops_at_nan)
-    }
-
-    pub fn snapshot(&self, mbarriers: &Mbarriers, first: usize) -> Snapshot {
-        self.own.snapshot(self.program, mbarriers, first)
-    }
-
-    #[inline]
-    pub fn is_polling(&self, warp: usize) -> bool {
-        self.own.is_polling(warp)
+    pub fn cluster(&self) -> &ClusterMemory {
+        self.own
     }
 
     pub fn blocks(&self) -> usize {
         self.own.shared.len()
     }
 
-    pub fn version(&self) -> u64 {
-        self.own.version
+    #[inline]
+    pub fn pointer(&self, warp: &Issue, address: &Address, lane: usize) -> Result<Pointer, Fault> {
+        self.resolve(address, warp.registers.get(address.base, lane), lane)
+    }
+
+    pub fn shared_pointer(
+        &self,
+        warp: &Issue,
+        address: &Address,
+        lane: usize,
+    ) -> Result<SharedPointer, Fault> {
+        match self.pointer(warp, address, lane)? {
+            Pointer::Shared(pointer) => Ok(pointer),
+            _ => Err(illegal("the instruction needs an address in shared memory, but got another")),
+        }
+    }
+
+    /// The ranks in a multicast mask.
+    pub fn multicast_blocks(&self, warp: &Issue, mask: Reg, lane: usize) -> Result<u32, Fault> {
+        let (mask, blocks) = (warp.word(mask, lane), self.blocks());
+        if mask >> blocks != 0 {
+            return Err(illegal(format!(
+                "the multicast mask {mask:#b} names blocks outside the cluster of {blocks}"
+            )));
+        }
+        Ok(mask)
     }
 
     /// Where `value`, the value of `address` in one lane, points.
@@ -157,11 +152,13 @@ impl<'a> Memory<'a> {
 
     #[inline]
     pub fn resolve_global(&self, address: u64) -> Result<Pointer, Fault> {
-        match Region::of(Space::Generic, address) {
-            Region::Global { buffer, offset } if buffer < self.program.global_buffers.len() => {
+        if let Region::Parameters { offset } = Region::of(Space::Generic, address) {
+            return Ok(Pointer::Parameters { offset });
+        }
+        match self.program.address_map.find(address) {
+            Some((buffer, offset)) if buffer < self.program.global_buffers.len() => {
                 Ok(Pointer::Global { buffer, offset })
             }
-            Region::Parameters { offset } => Ok(Pointer::Parameters { offset }),
             _ => Err(global::unmapped(self.program, address)),
         }
     }
@@ -169,7 +166,6 @@ impl<'a> Memory<'a> {
     #[inline]
     pub fn read(&mut self, access: Access, from: Pointer, bytes: &mut [u8]) -> Result<(), Fault> {
         let range = self.admit(access, AccessKind::Read, from, bytes.len())?;
-        self.check_order(access, None, from, range.clone());
         if let (true, Pointer::Global { buffer, .. }) = (access.atomic, from) {
             self.own.polls.retain(|poll| poll.0 != access.actor);
             self.own.polls.push((access.actor, buffer, range.clone()));
@@ -179,63 +175,41 @@ impl<'a> Memory<'a> {
     }
 
     #[inline]
-    pub fn write(&mut self, access: Access, to: Pointer, bytes: &[u8]) -> Result<(), Fault> {
+    pub fn write(&mut self, access: Access, to: Pointer, bytes: &[u8]) -> Result<Effect, Fault> {
         let range = self.admit(access, AccessKind::Write, to, bytes.len())?;
         let changed = match to {
             Pointer::Global { buffer, .. } => {
                 self.unpublished.write(self.global, buffer, range.start, bytes)
             }
             Pointer::Shared(SharedPointer { block, .. }) => {
-                if let Some(probed) = self.probed() {
-                    probed.writers.note(block, Written::Shared, range.clone(), access.site);
-                }
-                self.own.shared[block].write(range.clone(), bytes, self.own.version + 1)
+                self.own.shared[block].write(range, bytes, self.own.version + 1)
             }
-            Pointer::Local { .. } => overwrite(&mut self.own.local[range.clone()], bytes),
+            Pointer::Local { .. } => overwrite(&mut self.own.local[range], bytes),
             Pointer::Parameters { .. } => {
-                return Err(super::illegal("a kernel's parameters cannot be written"));
+                return Err(illegal("a kernel's parameters cannot be written"));
             }
         };
         self.own.version += u64::from(changed);
-        if let Some(definedness) = self.definedness() {
-            definedness.define(access, to, range.clone());
-        }
-        self.check_order(access, Some(changed), to, range);
-        Ok(())
+        Ok(if changed { Effect::Write } else { Effect::SilentWrite })
     }
 
-    /// A block's whole shared memory, of which the caller reads only `footprint`.
-    pub fn read_shared(
-        &mut self,
-        access: Access,
+    /// Returns where the footprint starts.
+    pub fn admit_footprint(
+        &self,
+        kind: AccessKind,
         block: usize,
         origin: Option<SharedId>,
         footprint: &Footprint,
-    ) -> Result<&[u8], Fault> {
-        self.admit_footprint(access, AccessKind::Read, block, origin, footprint)?;
-        Ok(self.own.shared[block].bytes())
+    ) -> Result<SharedPointer, Fault> {
+        let span = footprint.span();
+        let at = SharedPointer { block, offset: span.start as u32, origin };
+        shared::check_bounds(self.program, at, span.len(), kind).map(|()| at)
     }
 
-    /// A block's whole shared memory, of which the caller writes only `footprint`.
-    pub fn write_shared(
-        &mut self,
-        access: Access,
-        block: usize,
-        origin: Option<SharedId>,
-        footprint: &Footprint,
-    ) -> Result<&mut [u8], Fault> {
-        self.admit_footprint(access, AccessKind::Write, block, origin, footprint)?;
+    /// A block's whole shared memory, of which the caller writes only an admitted `footprint`.
+    pub fn shared_bytes_mut(&mut self, block: usize, footprint: &Footprint) -> &mut [u8] {
         self.own.version += 1;
-        if let Some(definedness) = self.definedness() {
-            definedness.define_chunks(block, footprint);
-        }
-        if let Some(probed) = self.probed() {
-            for start in footprint.chunks().iter().map(|&chunk| chunk as usize) {
-                let chunk = start..start + Footprint::CHUNK;
-                probed.writers.note(block, Written::Shared, chunk, access.site);
-            }
-        }
-        Ok(self.own.shared[block].bytes_mut(footprint.span(), self.own.version))
+        self.own.shared[block].bytes_mut(footprint.span(), self.own.version)
     }
 
     /// Whether `footprint`, which has been admitted before, may have changed after `version`.
@@ -246,6 +220,18 @@ impl<'a> Memory<'a> {
     /// An mbarrier's operations are atomic, so only their place matters.
     pub fn check_mbarrier(&self, at: SharedPointer) -> Result<(), Fault> {
         shared::check_bounds(self.program, at.aligned(8, "an mbarrier")?, 8, AccessKind::Write)
+    }
+
+    pub fn mbarriers_mut(&mut self) -> &mut Mbarriers {
+        &mut self.own.mbarriers
+    }
+
+    /// Whether a buffer is an input of this device that nothing has written so far.
+    #[inline]
+    pub fn is_own_pristine_input(&self, buffer: usize) -> bool {
+        self.global.is_pristine_input(buffer)
+            && !self.unpublished.has_written(buffer)
+            && self.program.device.owner(buffer) == self.program.device.index
     }
 
     /// For bytes of an output that have just been read, which have no value yet, if any.
@@ -264,92 +250,30 @@ impl<'a> Memory<'a> {
         }
     }
 
-    /// Tensor memory from the first of `lanes` and `columns` on, in rows of [`TMEM_STRIDE`].
-    pub fn tmem(
+    pub fn admit_tmem(
         &mut self,
-        access: Access,
         kind: AccessKind,
         block: usize,
-        lanes: Range<u32>,
-        columns: Range<u32>,
-    ) -> Result<&mut [u32], Fault> {
-        self.tmem_in_parts(access, kind, block, lanes, &[columns])
+        lanes: &Range<u32>,
+        columns: &Range<u32>,
+    ) -> Result<(), Fault> {
+        self.own.version += u64::from(kind == AccessKind::Write);
+        self.own.tensor[block].check_bounds(kind, lanes, columns)
     }
 
-    /// As [`Memory::tmem`], from the first of several ranges of columns on.
-    pub fn tmem_in_parts(
-        &mut self,
-        access: Access,
-        kind: AccessKind,
-        block: usize,
-        lanes: Range<u32>,
-        parts: &[Range<u32>],
-    ) -> Result<&mut [u32], Fault> {
-        let (writes, memory) = (kind == AccessKind::Write, &mut self.own.tensor[block]);
-        self.own.version += u64::from(writes);
-        for columns in parts {
-            memory.check_bounds(kind, &lanes, columns)?;
-            if let Some(order) = &mut self.own.order {
-                order.tmem(access, writes, block, lanes.clone(), columns.clone());
-            }
-            if let Some(probed) = self.own.probed.as_mut().filter(|_| writes) {
-                for start in lanes.clone().map(|lane| Writers::cell(lane, columns.start)) {
-                    let cells = start..start + columns.len();
-                    probed.writers.note(block, Written::Tensor, cells, access.site);
-                }
-            }
-        }
-        Ok(memory.cells_from(lanes.start, parts.first().map_or(0, |columns| columns.start)))
+    /// Tensor memory from an admitted cell on, in rows of [`TMEM_STRIDE`].
+    pub fn tmem_from(&mut self, block: usize, lane: u32, column: u32) -> &mut [u32] {
+        self.own.tensor[block].cells_from(lane, column)
     }
 
     pub fn tmem_allocator(&mut self, block: usize) -> &mut Allocator {
         &mut self.own.tensor[block].allocator
     }
 
-    fn admit_footprint(
-        &mut self,
-        access: Access,
-        kind: AccessKind,
-        block: usize,
-        origin: Option<SharedId>,
-        footprint: &Footprint,
-    ) -> Result<(), Fault> {
-        let span = footprint.span();
-        let at = SharedPointer { block, offset: span.start as u32, origin };
-        shared::check_bounds(self.program, at, span.len(), kind)?;
-        if let Some(order) = &mut self.own.order {
-            order.shared_chunks(access, kind == AccessKind::Write, at, footprint);
-        }
-        Ok(())
-    }
-
-    /// `changed` is `None` for a read. Reads of the device's own unwritten inputs are free.
-    #[inline]
-    fn check_order(
-        &mut self,
-        access: Access,
-        changed: Option<bool>,
-        at: Pointer,
-        range: Range<usize>,
-    ) {
-        let Some(order) = &mut self.own.order else { return };
-        match at {
-            Pointer::Shared(at) => order.shared_bytes(access, changed, at, range.len()),
-            Pointer::Global { buffer, .. }
-                if !self.global.is_pristine_input(buffer)
-                    || self.unpublished.has_written(buffer)
-                    || self.program.device.owner(buffer) != self.program.device.index =>
-            {
-                order.global_bytes(access, changed, buffer, range);
-            }
-            _ => {}
-        }
-    }
-
     /// Checks an access of `count` bytes, and returns their place in the memory that holds them.
     #[inline]
     fn admit(
-        &mut self,
+        &self,
         access: Access,
         kind: AccessKind,
         at: Pointer,

@@ -8,28 +8,25 @@ use tilesim_isa::gpu::address::{RANK_SHIFT, Region};
 use tilesim_isa::gpu::memory::Transfer;
 use tilesim_isa::gpu::{Address, LANES};
 
-use super::{Memory, Pointer, SharedPointer, shared};
-use crate::gpu::access::Access;
-use crate::gpu::members;
-use crate::gpu::probed::Space;
-use crate::gpu::registers::Lanes;
-use crate::{AccessKind, Fault};
+use super::{Memory, shared};
+use crate::AccessKind;
+use crate::gpu::machine::{Lanes, SharedPointer, members};
 
 /// The most that a warp moves with one load or store.
 pub(in crate::gpu) const WARP_BYTES: usize = LANES * Transfer::MAX_BYTES;
 
 /// Aligned places within the bounds of one buffer of one block.
 pub(in crate::gpu) struct Scattered {
-    lowest: SharedPointer,
-    offsets: Lanes,
-    lanes: u32,
-    bytes: usize,
+    pub lowest: SharedPointer,
+    pub offsets: Lanes,
+    pub lanes: u32,
+    pub bytes: usize,
     /// From the lowest byte to the highest.
-    span: usize,
+    pub span: usize,
 }
 
 impl Scattered {
-    fn offsets(&self, lanes: u32) -> impl Iterator<Item = u32> {
+    pub fn offsets(&self, lanes: u32) -> impl Iterator<Item = u32> {
         members(lanes).map(|lane| self.offsets[lane])
     }
 
@@ -45,27 +42,9 @@ impl Scattered {
 }
 
 impl Memory<'_> {
-    /// Writes neighbouring lanes of `size` bytes each to global memory, within its bounds.
-    pub fn write_lanes(
-        &mut self,
-        access: Access,
-        to: Pointer,
-        bytes: &[u8],
-        size: usize,
-    ) -> Result<(), Fault> {
-        let Pointer::Global { buffer, offset } = to else { return self.write(access, to, bytes) };
-        let (mut old, mut start) = ([0; WARP_BYTES], 0);
-        self.unpublished.read(self.global, buffer, offset as usize, &mut old[..bytes.len()]);
-        // The checker excuses a lane that changes nothing, so those are written apart.
-        let changes = |at: usize| bytes[at..][..size].iter().zip(&old[at..]).any(|(a, b)| a != b);
-        while start < bytes.len() {
-            let (first, mut later) = (changes(start), (start + size..bytes.len()).step_by(size));
-            let end = later.find(|&at| changes(at) != first).unwrap_or(bytes.len());
-            let to = Pointer::Global { buffer, offset: offset + start as i64 };
-            self.write(access, to, &bytes[start..end])?;
-            start = end;
-        }
-        Ok(())
+    /// What the cluster sees of some bytes within the bounds of a global buffer.
+    pub fn peek(&self, buffer: usize, offset: usize, bytes: &mut [u8]) {
+        self.unpublished.read(self.global, buffer, offset, bytes);
     }
 
     /// Where `lanes` point with their `values` of `address`, if all point into the memory of `block`.
@@ -98,69 +77,34 @@ impl Memory<'_> {
         .then_some(Scattered { lowest, offsets, lanes, bytes, span })
     }
 
-    /// Gives `put` the number of each register that is loaded, and its words. Does nothing and
-    /// returns false if some bytes are undefined.
+    /// Gives `put` the number of each register that is loaded, and its words.
     #[inline]
-    pub fn read_scattered(
-        &mut self,
-        access: Access,
-        from: &Scattered,
-        mut put: impl FnMut(usize, &Lanes),
-    ) -> bool {
-        let Scattered { lowest, lanes, bytes, span, .. } = *from;
-        if let Some(definedness) = &self.own.definedness
-            && !definedness.is_beyond_doubt(lowest, span)
-            && !from
-                .offsets(lanes)
-                .all(|offset| definedness.has_defined(SharedPointer { offset, ..lowest }, bytes))
-        {
-            return false;
-        }
-        if let Some(order) = &mut self.own.order {
-            order.shared_scattered(access, None, lowest, from.offsets(lanes), bytes);
-        }
-        let shared = self.own.shared[lowest.block].bytes();
-        for index in 0..bytes.div_ceil(4) {
-            let words = match bytes {
+    pub fn read_scattered(&self, from: &Scattered, mut put: impl FnMut(usize, &Lanes)) {
+        let shared = self.own.shared[from.lowest.block].bytes();
+        for index in 0..from.bytes.div_ceil(4) {
+            let words = match from.bytes {
                 1 => from.gather::<1>(shared),
                 2 => from.gather::<2>(shared),
                 _ => from.gather::<4>(&shared[4 * index..]),
             };
             put(index, &words);
         }
-        true
     }
 
-    /// `data` gives a lane's bytes, which must be defined.
+    /// `data` gives a lane's bytes. Returns the lanes that changed some.
     #[inline]
     pub fn write_scattered(
         &mut self,
-        access: Access,
         to: &Scattered,
         data: impl Fn(usize) -> [u8; Transfer::MAX_BYTES],
-    ) {
-        let (&Scattered { lowest, lanes, bytes, .. }, own) = (to, &mut *self.own);
+    ) -> u32 {
+        let (shared, version) = (&mut self.own.shared[to.lowest.block], self.own.version + 1);
         let mut changed = 0;
-        for lane in members(lanes) {
-            let range = to.offsets[lane] as usize..to.offsets[lane] as usize + bytes;
-            let shared = &mut own.shared[lowest.block];
-            changed |=
-                u32::from(shared.write(range.clone(), &data(lane)[..bytes], own.version + 1))
-                    << lane;
-            if let Some(definedness) = &mut own.definedness {
-                definedness.define(access, Pointer::Shared(lowest), range);
-            }
+        for lane in members(to.lanes) {
+            let range = to.offsets[lane] as usize..to.offsets[lane] as usize + to.bytes;
+            changed |= u32::from(shared.write(range, &data(lane)[..to.bytes], version)) << lane;
         }
-        own.version += u64::from(changed != 0);
-        if let Some(probed) = &mut own.probed {
-            for start in to.offsets(lanes).map(|offset| offset as usize) {
-                probed.writers.note(lowest.block, Space::Shared, start..start + bytes, access.site);
-            }
-        }
-        for (lanes, changed) in [(changed, true), (lanes & !changed, false)] {
-            if let Some(order) = own.order.as_mut().filter(|_| lanes != 0) {
-                order.shared_scattered(access, Some(changed), lowest, to.offsets(lanes), bytes);
-            }
-        }
+        self.own.version += u64::from(changed != 0);
+        changed
     }
 }

@@ -5,8 +5,9 @@ use std::ops::Range;
 use tilesim_isa::gpu::Program;
 use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
 
-use super::{POISON, SharedPointer, overwrite};
+use super::{POISON, overwrite};
 use crate::finding::quoted;
+use crate::gpu::machine::SharedPointer;
 use crate::{AccessKind, Fault, Kind};
 
 const PAGE_BYTES: usize = 1024;

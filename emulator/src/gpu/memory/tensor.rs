@@ -6,8 +6,7 @@ use tilesim_isa::gpu::Program;
 use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, TMEM_LANES, TmemAddress};
 
 use super::POISON;
-use crate::gpu::access::Access;
-use crate::gpu::illegal;
+use crate::gpu::machine::{Access, illegal};
 use crate::{AccessKind, Fault, Kind};
 
 /// The words from one lane to the next. The padding keeps lanes out of each other's cache sets.

@@ -7,6 +7,7 @@ mod chain;
 mod coalesce;
 mod contract;
 mod dead_code;
+mod provenance;
 mod simplify;
 mod special;
 
@@ -19,6 +20,7 @@ use tilesim_isa::target::Gpu;
 
 pub use self::approximate::Division;
 pub use self::contract::Fuser;
+pub use self::provenance::PointerUse;
 
 /// One value per lane, of at most 64 bits. It does not change while it is in scope.
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +63,8 @@ pub struct Builder {
     /// The line of the instructions that are emitted next.
     pub site: SiteId,
     pub shape: Shape,
+    /// If not, the shape has the largest grid, and the program serves any.
+    pub knows_grid: bool,
     /// How much of the shape's shared memory is not dynamic.
     pub static_shared_bytes: u32,
     pub has_explicit_cluster: bool,
@@ -92,6 +96,7 @@ impl Builder {
             site: SiteId::UNKNOWN,
             device: tilesim_isa::gpu::Device::ALONE,
             shape: Shape { grid: [1; 3], cluster: [1; 3], block: [1; 3], shared_bytes: 0 },
+            knows_grid: true,
             static_shared_bytes: 0,
             has_explicit_cluster: false,
             instructions: Vec::new(),
@@ -162,7 +167,11 @@ impl Builder {
     }
 
     pub fn known(&self, value: Scalar) -> Option<u64> {
-        match self.definitions[value.reg.slot()] {
+        self.value_in(value.reg)
+    }
+
+    fn value_in(&self, reg: Reg) -> Option<u64> {
+        match self.definitions[reg.slot()] {
             Definition::Constant(constant) => Some(constant),
             _ => None,
         }

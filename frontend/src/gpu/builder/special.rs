@@ -48,9 +48,12 @@ impl Builder {
             "cluster_ctaid" => within_grid(IntOp::RemUnsigned),
             "tid" => self.index(Special::ThreadId(axis as u8), block),
             "ntid" => self.constant(block.into(), 32),
-            "nctaid" => self.constant(grid.into(), 32),
+            "nctaid" => self.grid_size(axis),
             "cluster_nctaid" => self.constant(cluster.into(), 32),
-            "nclusterid" => self.constant(grid.checked_div(cluster)?.into(), 32),
+            "nclusterid" => {
+                let blocks = self.grid_size(axis);
+                self.int_with(IntOp::DivUnsigned, blocks, cluster.into())
+            }
             _ => return None,
         })
     }
@@ -90,6 +93,13 @@ impl Builder {
         let reading = self.fresh(32);
         self.emit(Op::Special { dst: reading.reg, which: Special::Clock });
         self.resize(reading, bits)
+    }
+
+    fn grid_size(&mut self, axis: usize) -> Scalar {
+        match self.shape.grid[axis] {
+            size if self.knows_grid => self.constant(size.into(), 32),
+            most => self.index(Special::GridSize(axis as u8), most + 1),
+        }
     }
 
     fn cluster_rank(&mut self) -> Scalar {

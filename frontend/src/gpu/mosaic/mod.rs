@@ -76,6 +76,7 @@ fn lower_for(
         constants: code.constants,
         local_bytes,
         parameters: host.parameters,
+        address_map: Default::default(),
         global_buffers: (0..device.count).flat_map(|_| global_buffers(launch)).collect(),
         statics: Vec::new(),
         is_ptx: false,
@@ -126,6 +127,11 @@ impl<'m, 't> Lowering<'m, 't> {
             Refusal::TensorMap(cause) => {
                 Error::TensorMap { cause, site: self.module.sites[op.site].clone() }
             }
+            Refusal::Lacks(feature) => Error::Refused {
+                cause: feature.lacked(),
+                by: "`ptxas`",
+                site: self.module.sites[op.site].clone(),
+            },
             Refusal::Located(error) => error,
         }
     }

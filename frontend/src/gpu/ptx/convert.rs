@@ -1,5 +1,6 @@
 //! `cvt` and `cvt.pack` (9.7.9.21 and 9.7.9.22).
 
+use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::alu::{AluOp, Comparison, Conversion, FloatOp, IntOp, Number};
 use tilesim_isa::number::{Float, Overflow, Rounding, low_mask};
 
@@ -86,7 +87,7 @@ impl Lowering<'_, '_> {
         };
         let Some((ty, is_new)) = m.take_with(named) else { return unknown_form() };
         if is_new {
-            self.require_blackwell(m)?;
+            self.require(Feature::NarrowConversions, m)?;
         }
         Ok(ty)
     }
@@ -111,7 +112,7 @@ impl Lowering<'_, '_> {
 
     /// From `s2f6x2`, which counts in 64ths, to `bf16x2`. Each element can have a scale.
     fn cvt_fixed_point(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
-        self.require_blackwell(m)?;
+        self.require(Feature::NarrowConversions, m)?;
         if !m.take("rn") || !m.take("bf16x2") || m.take("satfinite") {
             return unknown_form();
         }

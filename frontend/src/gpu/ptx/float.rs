@@ -1,11 +1,12 @@
 //! Floating-point arithmetic (9.7.3 and 9.7.4).
 
+use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::alu::{AluOp, Conversion, FloatOp, Function, IntOp, Number};
 use tilesim_isa::number::{Float, Rounding};
 
 use super::arithmetic::counted;
 use super::convert::ROUNDINGS;
-use super::{Builder, Lowered, Lowering, Modifiers, PtxType, Scalar, invalid, unknown_form};
+use super::{Builder, Lowered, Lowering, Modifiers, PtxType, Scalar, unknown_form};
 use crate::gpu::builder::{Division, Fuser};
 use crate::ptx::Operand;
 
@@ -35,15 +36,6 @@ impl Modifiers<'_> {
 }
 
 impl Lowering<'_, '_> {
-    /// For a form that the assembler refuses on an earlier chip, whatever its other modifiers.
-    pub(super) fn require_blackwell(&self, m: &mut Modifiers) -> Lowered {
-        if self.builder.chip.compute_capability.0 >= 10 {
-            return Ok(());
-        }
-        m.take_all();
-        invalid("it needs a Blackwell")
-    }
-
     pub(super) fn float(
         &mut self,
         name: &str,
@@ -56,7 +48,7 @@ impl Lowering<'_, '_> {
             return unknown_form();
         }
         if format == Float::F32 && ty.count == 2 {
-            self.require_blackwell(m)?;
+            self.require(Feature::ExtendedFloat, m)?;
         }
         if ty.bits() == 32
             && format == Float::F32
@@ -126,7 +118,7 @@ impl Lowering<'_, '_> {
         narrow: Float,
         sources: &[Operand],
     ) -> Lowered<Scalar> {
-        self.require_blackwell(m)?;
+        self.require(Feature::ExtendedFloat, m)?;
         let (op, count) = match name {
             "add" => (FloatOp::Add, 2),
             "sub" => (FloatOp::Sub, 2),
@@ -189,7 +181,7 @@ impl Lowering<'_, '_> {
         let op = if is_max { FloatOp::Max { keeps_nan } } else { FloatOp::Min { keeps_nan } };
         let takes_three = sources.len() == 3 && format == Float::F32 && !signs;
         if takes_three {
-            self.require_blackwell(m)?;
+            self.require(Feature::ExtendedFloat, m)?;
         }
         self.each_element(ty, counted(sources, 2 + usize::from(takes_three))?, |builder, xs| {
             let prepared = |&x: &Scalar| {

@@ -100,24 +100,33 @@ impl Lowering<'_, '_> {
     pub(super) fn isspacep(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
         let [dst, address] = operands_of(operands)?;
         let address = self.read(address, 64)?;
-        let (start, length) = match m.verb() {
-            "shared::cluster" => (self.builder.constant(SHARED_WINDOW, 64), 1 << 32),
+        let (space, constants) = (m.verb(), self.constant_window());
+        let builder = &mut *self.builder;
+        let mut lies_in = |start: u64, end: u64| {
+            let offset = builder.int_with(IntOp::Sub, address, start);
+            builder.compare_with(Comparison::LessUnsigned, offset, end.wrapping_sub(start))
+        };
+        let is_inside = match space {
+            "shared::cluster" => lies_in(SHARED_WINDOW, SHARED_WINDOW + (1 << 32)),
             "shared" | "shared::cta" => {
-                let own = self.builder.dynamic_shared_memory();
-                (
-                    self.builder.change_space(own, Space::Shared, Space::Generic),
-                    self.builder.shape.shared_bytes.into(),
-                )
+                let own = builder.dynamic_shared_memory();
+                let own = builder.change_space(own, Space::Shared, Space::Generic);
+                let offset = builder.int(IntOp::Sub, address, own);
+                let bytes = builder.shape.shared_bytes.into();
+                builder.compare_with(Comparison::LessUnsigned, offset, bytes)
             }
-            "local" => (self.builder.constant(LOCAL_WINDOW, 64), 1 << 32),
+            "local" => lies_in(LOCAL_WINDOW, LOCAL_WINDOW + (1 << 32)),
+            "const" => lies_in(constants.start, constants.end),
+            "param" | "param::entry" => lies_in(PARAMETERS, PARAMETERS + (1 << 32)),
             // Everything outside the other windows, which wraps round to null (6.4.1.1).
             "global" => {
-                (self.builder.constant(PARAMETERS, 64), SHARED_WINDOW.wrapping_sub(PARAMETERS))
+                let is_off_chip = lies_in(PARAMETERS, SHARED_WINDOW);
+                let is_constant = lies_in(constants.start, constants.end);
+                let is_not_constant = builder.not(is_constant);
+                builder.int(IntOp::And, is_off_chip, is_not_constant)
             }
             _ => return unknown_form(),
         };
-        let offset = self.builder.int(IntOp::Sub, address, start);
-        let is_inside = self.builder.compare_with(Comparison::LessUnsigned, offset, length);
         self.write(dst, is_inside)
     }
 

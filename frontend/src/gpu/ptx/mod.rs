@@ -23,11 +23,12 @@ mod thread_async;
 mod tma;
 mod wgmma;
 
+use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::{Op, Special};
 
 use self::modifiers::{Modifiers, PtxType};
 use self::module::Linkage;
-pub(super) use self::module::lower_module;
+pub use self::module::{Bound, Global, PtxModule};
 use self::scopes::{Scopes, Symbol};
 use super::builder::{Builder, Label, Scalar, Variable};
 use super::{Lowered, Refusal, exactly, invalid, unsupported};
@@ -217,6 +218,15 @@ impl<'b, 'p> Lowering<'b, 'p> {
         Ok(())
     }
 
+    /// For a form that the assembler refuses on an earlier chip, whatever its other modifiers.
+    fn require(&self, feature: Feature, m: &mut Modifiers) -> Lowered {
+        if self.builder.chip.features.has(feature) {
+            return Ok(());
+        }
+        m.take_all();
+        invalid(format!("it needs a {}", feature.introduced_in().1))
+    }
+
     fn instruction(&mut self, instruction: &Instruction) -> Lowered {
         let Instruction { guard, opcode, operands, .. } = instruction;
         self.guard = guard.as_ref().map(|guard| self.read(guard, 1)).transpose()?;
@@ -226,7 +236,7 @@ impl<'b, 'p> Lowering<'b, 'p> {
                 invalid(format!("`{opcode}`: {cause}"))
             }
             Err(Refusal::Unsupported(what)) if !what.is_empty() => unsupported(what),
-            Err(located @ Refusal::Located(_)) => Err(located),
+            Err(refusal @ (Refusal::Located(_) | Refusal::Lacks(_))) => Err(refusal),
             Ok(()) if modifiers.are_all_taken() => Ok(()),
             // A modifier that nothing took could change the meaning, the operands' too.
             _ => unsupported(format!("the PTX instruction `{opcode}`")),

@@ -1,5 +1,6 @@
 //! `tcgen05` (9.7.16.7 to 9.7.16.12).
 
+use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::Space;
 use tilesim_isa::gpu::barrier::Fence;
 use tilesim_isa::gpu::tcgen05::{
@@ -8,8 +9,8 @@ use tilesim_isa::gpu::tcgen05::{
 use tilesim_isa::gpu::{Op, Reg};
 
 use super::arithmetic::counted;
-use super::operands::{elements, inside_brackets};
-use super::{Lowered, Lowering, Modifiers, invalid, operands_of, unknown_form};
+use super::operands::inside_brackets;
+use super::{Lowered, Lowering, Modifiers, Refusal, invalid, operands_of, unknown_form};
 use crate::ptx::Operand;
 
 impl Lowering<'_, '_> {
@@ -73,7 +74,12 @@ impl Lowering<'_, '_> {
                 })
             }
             "mma" => Tcgen05Op::Mma(self.tcgen05_mma(m, paired, operands)?),
-            "ld" if m.take("red") => return self.tmem_reduction(m, operands),
+            "ld" if m.has("red") => {
+                let has = |&feature: &Feature| self.builder.chip.features.has(feature);
+                let lacked =
+                    [Feature::Tcgen05, Feature::TmemReduction].into_iter().find(|it| !has(it));
+                return lacked.map_or_else(unknown_form, |feature| Err(Refusal::Lacks(feature)));
+            }
             "ld" | "st" => return self.tmem_transfer(verb == "ld", m, operands),
             "fence::before_thread_sync" => return self.emit(Op::Fence(Fence::BeforeThreadSync)),
             "fence::after_thread_sync" => return self.emit(Op::Fence(Fence::AfterThreadSync)),
@@ -118,16 +124,6 @@ impl Lowering<'_, '_> {
         }
         let registers = self.read_words(data, count)?;
         self.emit(Op::Tcgen05(Box::new(Tcgen05Op::Store(transfer(registers)))))
-    }
-
-    /// The launch is refused for it, so only its results need to exist.
-    fn tmem_reduction(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
-        m.take_all();
-        operands.iter().take(2).try_for_each(|result| {
-            self.produce_words(result, elements(result).len(), |registers| {
-                Op::Tcgen05(Box::new(Tcgen05Op::LoadAndReduce(registers)))
-            })
-        })
     }
 
     fn tmem_address(&mut self, operand: &Operand) -> Lowered<Reg> {

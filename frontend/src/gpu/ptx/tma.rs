@@ -120,8 +120,8 @@ fn reducer(m: &mut Modifiers, op: Reduction) -> Lowered<Reducer> {
         ("s64", TmaType::S64),
         ("f16", TmaType::F16),
         ("bf16", TmaType::Bf16),
-        // The manual says that this form flushes subnormals.
-        ("f32", TmaType::F32Ftz),
+        // Subnormals are kept, with or without `.noftz` (9.7.10.28.4.2 of PTX 9.4).
+        ("f32", TmaType::F32),
         ("f64", TmaType::F64),
     ])?;
     op.on(dtype).map_or_else(|| invalid("no bulk reduction has this operation and type"), Ok)

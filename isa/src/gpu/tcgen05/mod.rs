@@ -9,7 +9,7 @@ pub use layout::{
     metadata_is_meaningful, scale_cell,
 };
 
-use super::instruction::Visitor;
+use super::register::Visitor;
 use super::wgmma::Descriptor;
 use super::{Address, Reg};
 
@@ -19,27 +19,14 @@ pub const TMEM_COLUMNS: u32 = 512;
 /// `paired` is `.cta_group::2`: the blocks whose ranks differ in the lowest bit work together.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Tcgen05Op {
-    Alloc {
-        result: Address,
-        columns: Reg,
-        paired: bool,
-    },
-    Dealloc {
-        address: Reg,
-        columns: Reg,
-        paired: bool,
-    },
+    Alloc { result: Address, columns: Reg, paired: bool },
+    Dealloc { address: Reg, columns: Reg, paired: bool },
     RelinquishAllocPermit,
     Load(TmemTransfer),
-    /// `tcgen05.ld.red` into these registers, which no target has.
-    LoadAndReduce(Box<[Reg]>),
     Store(TmemTransfer),
     WaitLoads,
     WaitStores,
-    Commit {
-        mbarrier: Address,
-        multicast: Option<Reg>,
-    },
+    Commit { mbarrier: Address, multicast: Option<Reg> },
     Copy(TmemCopy),
     Mma(Mma),
 }
@@ -99,7 +86,6 @@ impl Tcgen05Op {
             Tcgen05Op::Dealloc { address, columns, .. } => v.reads([address, columns]),
             Tcgen05Op::RelinquishAllocPermit | Tcgen05Op::WaitLoads | Tcgen05Op::WaitStores => v,
             Tcgen05Op::Load(load) => v.reads([&mut load.address]).writes(&mut load.registers),
-            Tcgen05Op::LoadAndReduce(registers) => v.writes(registers),
             Tcgen05Op::Store(store) => v.reads([&mut store.address]).reads(&mut store.registers),
             Tcgen05Op::Commit { mbarrier, multicast } => {
                 v.reads([&mut mbarrier.base]).reads(multicast)

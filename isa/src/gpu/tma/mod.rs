@@ -8,7 +8,7 @@ pub use tensor_map::{
     Field, Im2col, Interleave, MAX_BOX_SIZE, MAX_RANK, TensorMap, TensorMapError, TmaType,
 };
 
-use super::instruction::Visitor;
+use super::register::Visitor;
 use super::{Address, Reg};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,14 +76,6 @@ pub struct Completion {
 }
 
 impl TmaOp {
-    pub fn gathers_or_scatters(&self) -> bool {
-        matches!(
-            self,
-            TmaOp::TensorLoad { src: tile, .. } | TmaOp::TensorStore { dst: tile, .. }
-                if matches!(tile.mode, Mode::FourRows(_))
-        )
-    }
-
     /// Whether several blocks may update the same global memory through this instruction.
     pub fn may_communicate(&self) -> bool {
         matches!(

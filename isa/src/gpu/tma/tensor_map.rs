@@ -348,7 +348,8 @@ impl TensorMap {
             box_sizes: std::array::from_fn(|d| (word(3 + d) >> 40) & 0xffff),
             element_strides: std::array::from_fn(|d| word(3 + d) >> 56),
             im2col,
-            ..TensorMap::new(TmaType::U8, rank as usize, word(1))
+            // The chip keeps one less than the rank, so a field that was left zero means rank 1.
+            ..TensorMap::new(TmaType::U8, rank.max(1) as usize, word(1))
         }
         .with_enumerations([dtype, interleave, swizzle, 0, fill])?;
         map.check().map(|()| map)

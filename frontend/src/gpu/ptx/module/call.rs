@@ -65,7 +65,7 @@ impl<'p> Lowering<'_, 'p> {
         let arguments =
             if let Some(Operand::Vector(arguments)) = rest.get(1) { &arguments[..] } else { &[] };
         let actuals = Actuals { results, arguments };
-        if let Some(&function) = self.linkage().functions.get(&**name) {
+        if let Some(function) = self.linkage().function(name) {
             return self.call_of(function, actuals);
         }
         // Through a pointer, it is whichever function has that address.

@@ -13,6 +13,10 @@ use crate::gpu::{Lowered, MAX_INSTRUCTIONS, Refusal, invalid, unsupported};
 use crate::ptx::{Function, Instruction, Operand, Statement};
 
 const MAX_BLOCKS: usize = 1 << 15;
+/// The process is asked for room again after so much work.
+const WORK_AT_ONCE: usize = 100_000;
+/// With its line and its register.
+const BYTES_FOR_AN_INSTRUCTION: u64 = 512;
 
 pub(super) struct Item<'p> {
     pub instruction: &'p Instruction,
@@ -122,10 +126,22 @@ impl<'p> Lowering<'_, 'p> {
     pub(in crate::gpu::ptx) fn spend(&mut self, work: usize) -> Lowered {
         let Some(linkage) = &mut self.linkage else { return Ok(()) };
         linkage.work += work;
-        if linkage.work.max(self.builder.len()) > MAX_INSTRUCTIONS {
+        let work = linkage.work.max(self.builder.len());
+        if work > MAX_INSTRUCTIONS {
             return unsupported(format!(
                 "kernels of over {MAX_INSTRUCTIONS} instructions and registers, with their calls inlined"
             ));
+        }
+        if work > linkage.affordable_work {
+            let ahead = work + WORK_AT_ONCE - linkage.affordable_work;
+            linkage.affordable_work += ahead;
+            // The lists so far may double, and the passes over them need room of their own.
+            let bytes = (ahead + self.builder.len() / 2) as u64 * BYTES_FOR_AN_INSTRUCTION;
+            if !(linkage.module.has_room)(bytes) {
+                return unsupported(
+                    "a kernel of this size in the memory that this process has left",
+                );
+            }
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! What the assembler refuses in any function of a module, whether or not it runs.
 
 use tilesim_isa::Unsupported;
+use tilesim_isa::feature::{Architecture, Feature};
 use tilesim_isa::target::Gpu;
 
 use super::for_each_statement;
@@ -18,72 +19,13 @@ const MNEMONICS: &str = "abs activemask add addc alloca and applypriority atom b
     trap txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vote \
     vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma wmma xor";
 
-#[derive(Clone, Copy)]
-enum Needs {
-    From(u32),
-    /// Also a target with a suffix, such as `sm_90a`.
-    SpecificFrom(u32),
-    Hopper,
-}
-
-/// Each row is a mnemonic, some of its modifiers, and the targets that have that form.
-const NEEDS: [(&str, &[&str], Needs); 37] = {
-    use Needs::*;
-    [
-        ("wgmma", &[], Hopper),
-        ("tcgen05", &[], SpecificFrom(100)),
-        ("setmaxnreg", &[], SpecificFrom(90)),
-        ("tensormap", &["replace"], SpecificFrom(90)),
-        ("tensormap", &[], From(90)),
-        ("clusterlaunchcontrol", &[], From(100)),
-        ("cp", &["cta_group::1"], SpecificFrom(100)),
-        ("cp", &["cta_group::2"], SpecificFrom(100)),
-        ("cp", &["tile::gather4"], From(100)),
-        ("cp", &["tile::scatter4"], SpecificFrom(100)),
-        ("cp", &["bulk"], From(90)),
-        ("cp", &[], From(80)),
-        ("mbarrier", &["try_wait"], From(90)),
-        ("mbarrier", &["expect_tx"], From(90)),
-        ("mbarrier", &["complete_tx"], From(90)),
-        ("mbarrier", &[], From(80)),
-        ("barrier", &["cluster"], From(90)),
-        ("fence", &["proxy", "async"], From(90)),
-        ("elect", &[], From(90)),
-        ("mapa", &[], From(90)),
-        ("getctarank", &[], From(90)),
-        ("griddepcontrol", &[], From(90)),
-        ("multimem", &[], From(90)),
-        ("st", &["async"], From(90)),
-        ("red", &["async"], From(90)),
-        ("st", &["bulk"], From(100)),
-        ("stmatrix", &["b8"], SpecificFrom(100)),
-        ("stmatrix", &[], From(90)),
-        ("ldmatrix", &["b8"], SpecificFrom(100)),
-        ("redux", &["f32"], SpecificFrom(100)),
-        ("redux", &[], From(80)),
-        ("cvt", &["e2m1x2"], SpecificFrom(100)),
-        ("cvt", &["ue8m0x2"], SpecificFrom(100)),
-        ("add", &["f32x2"], From(100)),
-        ("sub", &["f32x2"], From(100)),
-        ("mul", &["f32x2"], From(100)),
-        ("fma", &["f32x2"], From(100)),
-    ]
-};
-
-/// The number in a target such as `sm_90a`, and whether a letter follows.
-pub(super) fn architecture(module: &Module) -> Option<(u32, bool)> {
-    let name = module.target.0.strip_prefix("sm_")?;
-    let number = name.strip_suffix(['a', 'f']).unwrap_or(name);
-    Some((number.parse().ok()?, number != name))
-}
-
 pub(super) fn check(module: &Module, chip: &Gpu, locations: &mut Locations) -> Result<(), Error> {
     let (target, at) = (&module.target.0, module.target.1);
-    let Some((number, is_specific)) = architecture(module) else {
+    let Some(architecture) = Architecture::named(target) else {
         return Err(locations.malformed(at, format!("`{target}` is no target")));
     };
     let own = 10 * chip.compute_capability.0 + chip.compute_capability.1;
-    if number > own || (is_specific && number != own) {
+    if !architecture.runs_on(Architecture { number: own, is_specific: true }) {
         let cause = format!("a module for `{target}` cannot run on this chip, which is `sm_{own}`");
         return Err(Error::Refused { cause, by: "the driver", site: locations.in_module(at) });
     }
@@ -103,20 +45,14 @@ pub(super) fn check(module: &Module, chip: &Gpu, locations: &mut Locations) -> R
                     verdict = Err(locations
                         .malformed(instruction.at, format!("PTX has no instruction `{mnemonic}`")));
                 }
-                let has = |modifier: &&str| opcode.split('.').any(|part| part == *modifier);
-                let needed = match NEEDS
-                    .iter()
-                    .find(|row| row.0 == mnemonic && row.1.iter().all(has))
-                    .map(|row| row.2)
-                {
-                    Some(Needs::From(least)) if number < least => format!("`sm_{least}` or later"),
-                    Some(Needs::SpecificFrom(least)) if number < least || !is_specific => {
-                        format!("`sm_{least}a`")
-                    }
-                    Some(Needs::Hopper) if (number, is_specific) != (90, true) => {
-                        "`sm_90a`".to_owned()
-                    }
-                    _ => return,
+                let Some(feature) =
+                    Feature::required_by(opcode).filter(|&it| !architecture.has(it))
+                else {
+                    return;
+                };
+                let needed = match feature.introduced_in().0 {
+                    Architecture { number, is_specific: true } => format!("`sm_{number}a`"),
+                    Architecture { number, .. } => format!("`sm_{number}` or later"),
                 };
                 let site = source.map_or_else(
                     || locations.in_module(instruction.at),

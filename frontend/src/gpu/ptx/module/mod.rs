@@ -4,22 +4,26 @@ mod call;
 mod carried;
 mod flow;
 mod function;
+mod globals;
 mod legality;
+mod loaded;
 mod parameters;
 mod sites;
 mod variables;
 
-use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::{Device, Program, Shape};
-use tilesim_isa::target::Gpu;
 use tilesim_isa::{Site, Unsupported};
 
 use self::call::Frame;
+pub use self::globals::Global;
+use self::loaded::Key;
+pub use self::loaded::{Bound, PtxModule};
 use self::sites::Locations;
 use self::variables::Layout;
 use super::{Builder, Lowering, Refusal};
-use crate::ptx::{Function, Instruction, Module, Position, Statement, parse_module};
-use crate::{Error, Launch, PtxCall};
+use crate::Error;
+use crate::gpu::builder::PointerUse;
+use crate::ptx::{Function, Instruction, Position, Statement};
 
 /// Those of an entry that are checked, or that change nothing here (11.4, 11.7).
 const DIRECTIVES: [&str; 10] = [
@@ -37,8 +41,7 @@ const DIRECTIVES: [&str; 10] = [
 
 /// What the functions of one kernel share.
 pub(super) struct Linkage<'p> {
-    /// By name. A definition replaces a declaration.
-    functions: FxHashMap<&'p str, &'p Function>,
+    module: &'p PtxModule,
     /// Those that a pointer may lead to, with their addresses.
     callbacks: Vec<(&'p Function, u64)>,
     locations: Locations<'p>,
@@ -47,61 +50,56 @@ pub(super) struct Linkage<'p> {
     frames: Vec<Frame<'p>>,
     /// Counts the statements that have been read, again for each call.
     work: usize,
+    /// The work up to which the process is known to have enough memory.
+    affordable_work: usize,
 }
 
-pub(in crate::gpu) fn lower_module(
-    launch: &Launch,
-    call: &PtxCall,
-    chip: &'static Gpu,
-) -> Result<Program, Error> {
-    call.check_version().map_err(Error::Call)?;
-    if !launch.inputs.is_empty() || !launch.mesh.is_empty() {
-        return Err(Error::Call("a PTX launch has neither `inputs` nor a mesh".into()));
+impl<'p> Linkage<'p> {
+    fn function(&self, name: &str) -> Option<&'p Function> {
+        self.module.globals.functions.get(name).map(|&at| &self.module.syntax.functions[at])
     }
-    let file = call.file().to_owned();
-    let module = parse_module(&launch.module).map_err(|error| Error::Ptx {
-        file: file.clone(),
-        line: error.line,
-        column: error.column,
-        cause: error.cause,
-    })?;
-    let (entry, mut locations) = (find_entry(&module, &call.entry)?, Locations::new(&module, file));
-    legality::check(&module, chip, &mut locations)?;
+}
 
-    let mut builder = Builder::new(chip);
-    builder.shape = parameters::shape(entry, call)?;
+/// A program that lacks its grid, its parameters and its buffers. `launch` is the first one's line.
+fn lower_entry(
+    module: &PtxModule,
+    key: &Key,
+    launch: &Site,
+) -> Result<(Program, PointerUse), Error> {
+    let (entry, chip) = (&module.syntax.functions[key.entry], module.chip);
+    let mut locations = Locations::new(&module.syntax, module.file.clone());
+    if let Some(name) = entry.directives.keys().find(|name| !DIRECTIVES.contains(&&name[1..])) {
+        let (what, site) = (format!("the directive `{name}`"), locations.in_module(entry.at));
+        return Err(Unsupported { what, site }.into());
+    }
+    let (mut builder, &Key { cluster, block, shared_bytes, .. }) = (Builder::new(chip), key);
+    builder.shape = Shape { grid: Shape::MAX_GRID, cluster, block, shared_bytes };
+    builder.knows_grid = false;
     builder.has_explicit_cluster = entry.directives.contains_key(".reqnctapercluster")
         || entry.directives.contains_key(".explicitcluster");
-    let own_site = locations.in_module(entry.at);
-    if let Some(name) = entry.directives.keys().find(|name| !DIRECTIVES.contains(&&name[1..])) {
-        return Err(Unsupported { what: format!("the directive `{name}`"), site: own_site }.into());
-    }
-    let site =
-        locations.id(if launch.call_site.is_known() { launch.call_site.clone() } else { own_site });
+    let site = locations.sites.push(launch.clone());
     let mut linkage = Linkage {
-        functions: FxHashMap::default(),
+        module,
         callbacks: Vec::new(),
         locations,
-        layout: Layout::new(crate::gpu::global_buffers(launch)),
+        layout: Layout::default(),
         frames: Vec::new(),
         work: 0,
+        affordable_work: 0,
     };
-    let (defined, declared) =
-        module.functions.iter().partition::<Vec<_>, _>(|it| it.body.is_some());
-    linkage.functions.extend(declared.into_iter().chain(defined).map(|it| (&*it.name, it)));
-    let (parameters, places) = parameters::pack(entry, call, &mut linkage, site)?;
 
     let mut lowering = Lowering::new(&mut builder, Some(&mut linkage));
     lowering.builder.site = site;
-    let lowered = lowering.link(&module, entry).and_then(|()| lowering.kernel(entry, &places));
+    let lowered = lowering.link(entry).and_then(|()| lowering.kernel(entry, &key.offsets));
     lowered.map_err(|refusal| lowering.locate(refusal, entry.at))?;
     let Linkage { locations, layout, .. } = linkage;
     builder.contract().map_err(|(site, what)| Unsupported {
         what: what.into(),
         site: locations.sites[site].clone(),
     })?;
-    let (shape, code): (Shape, _) = (builder.shape, builder.finish());
-    Ok(Program {
+    let (shape, uses) = (builder.shape, builder.pointer_use(&key.pointers));
+    let code = builder.finish();
+    let program = Program {
         chip,
         device: Device::ALONE,
         shape,
@@ -109,30 +107,17 @@ pub(in crate::gpu) fn lower_module(
         slots: code.slots,
         constants: code.constants,
         local_bytes: layout.most_local_bytes,
-        parameters,
-        global_buffers: layout.global_buffers,
-        statics: layout.statics,
+        parameters: Vec::new(),
+        global_buffers: Vec::new(),
+        address_map: Default::default(),
+        statics: Vec::new(),
         is_ptx: true,
         shared_buffers: layout.shared_buffers,
         tmem_buffers: Vec::new(),
         site,
         sites: locations.sites,
-    })
-}
-
-/// By its own name, or by the plain name of the only C++ function that has it.
-fn find_entry<'m>(module: &'m Module, name: &str) -> Result<&'m Function, Error> {
-    let entries = module.functions.iter().filter(|it| it.is_entry && it.body.is_some());
-    let plain: Vec<_> =
-        entries.clone().filter(|it| variables::plain_name(&it.name) == name).collect();
-    let found = entries
-        .clone()
-        .find(|it| it.name == name)
-        .or(plain.first().copied().filter(|_| plain.len() == 1));
-    found.ok_or_else(|| {
-        let names: Vec<_> = entries.map(|it| &it.name).collect();
-        Error::Call(format!("the module has no entry `{name}`; its entries are {names:?}"))
-    })
+    };
+    Ok((program, uses))
 }
 
 /// In the order of the text, and without the scopes themselves.
@@ -155,6 +140,11 @@ fn callee(instruction: &Instruction) -> Option<&str> {
 }
 
 impl<'p> Lowering<'_, 'p> {
+    /// The generic addresses of constant memory. An inline assembly has none.
+    pub(super) fn constant_window(&self) -> std::ops::Range<u64> {
+        self.linkage.as_ref().map_or(0..0, |linkage| linkage.module.globals.constant_window.clone())
+    }
+
     fn linkage(&mut self) -> &mut Linkage<'p> {
         self.linkage.as_mut().expect("an inline assembly never comes here")
     }
@@ -168,6 +158,9 @@ impl<'p> Lowering<'_, 'p> {
             Refusal::Located(error) => error,
             Refusal::Invalid(cause) => locations.malformed(at, cause),
             Refusal::Unsupported(what) => Unsupported { what, site }.into(),
+            Refusal::Lacks(feature) => {
+                Error::Refused { cause: feature.lacked(), by: "`ptxas`", site }
+            }
             Refusal::TensorMap(cause) => Error::TensorMap { cause, site },
         }
     }

@@ -1,14 +1,16 @@
 //! Holds a call to its entry: the shape of the launch, and the bytes of its parameters.
 
-use tilesim_isa::gpu::address::global_base;
-use tilesim_isa::gpu::tma::{MAX_RANK, TensorMap, TensorMapError, TmaType};
-use tilesim_isa::gpu::{Shape, Swizzle};
+use rustc_hash::FxHashMap;
+use tilesim_isa::gpu::address::static_base;
+use tilesim_isa::gpu::tma::{Field, MAX_RANK, TensorMap, TensorMapError, TmaType};
+use tilesim_isa::gpu::{GlobalBuffer, Shape, Swizzle};
 use tilesim_isa::number::{Dtype, Float};
-use tilesim_isa::{SiteId, Unsupported};
+use tilesim_isa::{Site, Unsupported};
 
-use super::Linkage;
-use super::variables::{Layout, extent};
-use crate::gpu::Refusal;
+use super::globals::MAX_STATIC_BYTES;
+use super::sites::Locations;
+use super::variables::extent;
+use crate::gpu::{Lowered, Refusal, invalid, unsupported};
 use crate::ptx::{Function, Variable};
 use crate::{Error, Param, Pointer, PtxCall, TensorMapParam};
 
@@ -51,13 +53,53 @@ pub(super) fn shape(entry: &Function, call: &PtxCall) -> Result<Shape, Error> {
     Ok(Shape { grid, cluster, block, shared_bytes: call.shared_bytes })
 }
 
-/// The parameters' bytes, and the offset of each.
+/// What pointers can point to.
+pub(super) struct Memory<'m> {
+    /// By name, with their addresses.
+    buffers: FxHashMap<&'m str, (&'m GlobalBuffer, u64)>,
+    /// Scratch memory comes after so many variables.
+    variables: usize,
+}
+
+impl<'m> Memory<'m> {
+    pub fn new(buffers: &'m [GlobalBuffer], bases: &[u64], variables: usize) -> Self {
+        // A variable may have the name of an argument, and comes after it.
+        let buffers = buffers.iter().zip(bases).rev().map(|(it, &base)| (&*it.name, (it, base)));
+        Memory { buffers: buffers.collect(), variables }
+    }
+
+    fn address(&self, Pointer { buffer, dtype, shape, offset }: &Pointer) -> Lowered<u64> {
+        let fits = |own: &GlobalBuffer| (own.element_bits, &own.shape) == (dtype.bits(), shape);
+        match self.buffers.get(&**buffer).filter(|it| fits(it.0)) {
+            Some((_, base)) if dtype.bytes(shape) >= Some(*offset) => {
+                Ok(base.wrapping_add(*offset))
+            }
+            Some(_) => invalid(format!("the offset {offset} is outside `{buffer}`")),
+            None => {
+                invalid(format!("`{buffer}` has another type or shape elsewhere in the launch"))
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Packed {
+    pub bytes: Vec<u8>,
+    /// Where each parameter starts.
+    pub offsets: Vec<u32>,
+    /// Where the pointers to arrays are, those in structs and tensor maps too.
+    pub pointers: Vec<u32>,
+    /// The size of each scratch memory.
+    pub scratch: Vec<u64>,
+}
+
 pub(super) fn pack(
     entry: &Function,
     call: &PtxCall,
-    linkage: &mut Linkage,
-    site: SiteId,
-) -> Result<(Vec<u8>, Vec<u32>), Error> {
+    memory: Memory,
+    locations: &Locations,
+    site: &Site,
+) -> Result<Packed, Error> {
     let (name, wanted, given) = (&entry.name, entry.parameters.len(), call.params.len());
     if wanted != given {
         let first = entry
@@ -69,114 +111,147 @@ pub(super) fn pack(
             "`{name}` takes {wanted} parameters, but the launch gives {given}{first}"
         )));
     }
-    let (mut packed, mut offsets) = (Vec::new(), Vec::new());
+    let mut packed = Packed::default();
     for (number, (formal, param)) in entry.parameters.iter().zip(&call.params).enumerate() {
-        let which = format!("parameter {number} (`{}`) of `{name}`", formal.name);
+        let which = || format!("parameter {number} (`{}`) of `{name}`", formal.name);
         let declared = extent(formal).ok().filter(|&(bytes, _)| bytes <= MAX_PARAMETER_BYTES);
         let Some((size, alignment)) =
-            declared.filter(|_| packed.len() as u64 <= MAX_PARAMETER_BYTES)
+            declared.filter(|_| packed.bytes.len() as u64 <= MAX_PARAMETER_BYTES)
         else {
-            let cause = format!("{which} has no known size within {MAX_PARAMETER_BYTES} bytes");
-            return Err(linkage.locations.malformed(formal.at, cause));
+            let cause = format!("{} has no known size within {MAX_PARAMETER_BYTES} bytes", which());
+            return Err(locations.malformed(formal.at, cause));
         };
-        let bytes =
-            encode(param, formal, size, &mut linkage.layout).map_err(|refusal| match refusal {
+        packed.align(alignment as usize);
+        packed.offsets.push(packed.bytes.len() as u32);
+        packed.parameter(param, formal, (size, alignment), &memory).map_err(|refusal| {
+            let (which, site) = (which(), site.clone());
+            match refusal {
                 Refusal::TensorMap(cause) => {
-                    let map = param.pointer().map_or("", |base| &base.buffer);
-                    let (cause, site) = (
-                        format!("the tensor map of `{map}`, {which}: {cause}"),
-                        &linkage.locations.sites[site],
-                    );
-                    Error::Refused { cause, by: "`cuTensorMapEncodeTiled`", site: site.clone() }
+                    let map = param.pointers().first().map_or("", |base| &base.buffer);
+                    let cause = format!("the tensor map of `{map}`, {which}: {cause}");
+                    Error::Refused { cause, by: "`cuTensorMapEncodeTiled`", site }
                 }
                 Refusal::Invalid(cause) => Error::Call(format!("{which}: {cause}")),
                 Refusal::Unsupported(what) => {
-                    let site = linkage.locations.sites[site].clone();
                     Unsupported { what: format!("{what}, in {which}"), site }.into()
                 }
+                Refusal::Lacks(feature) => Error::Call(format!("{which}: {}", feature.lacked())),
                 Refusal::Located(error) => error,
-            })?;
-        packed.resize(packed.len().next_multiple_of(alignment as usize), 0);
-        offsets.push(packed.len() as u32);
-        packed.extend(bytes);
-    }
-    Ok((packed, offsets))
-}
-
-fn encode(
-    param: &Param,
-    formal: &Variable,
-    size: u64,
-    layout: &mut Layout,
-) -> Result<Vec<u8>, Refusal> {
-    let word = |value: u64, bytes: u64| value.to_le_bytes()[..bytes as usize].to_vec();
-    let float = |value: f64, bytes| {
-        word(if bytes == 4 { Float::F32.encode(value) } else { value.to_bits() }, bytes)
-    };
-    let (is_float, is_integer) = (formal.ty.starts_with('f'), formal.ty.starts_with(['s', 'u']));
-    let (what, suits, bytes) = match *param {
-        Param::S32(value) => ("an `s32`", !is_float, word(value as u64, 4)),
-        Param::U32(value) => ("a `u32`", !is_float, word(value.into(), 4)),
-        Param::S64(value) => {
-            ("an `s64`", !is_float && (!formal.is_pointer || value == 0), word(value as u64, 8))
-        }
-        Param::U64(value) => {
-            ("a `u64`", !is_float && (!formal.is_pointer || value == 0), word(value, 8))
-        }
-        Param::F32(value) => ("an `f32`", !is_integer, float(value.into(), 4)),
-        Param::F64(value) => ("an `f64`", !is_integer && !formal.is_pointer, float(value, 8)),
-        Param::Int(value) => {
-            let bits = 8 * size.clamp(1, 8);
-            if !(-(1i128 << (bits - 1))..1 << bits).contains(&value.into()) {
-                return Err(Refusal::Invalid(format!("{value} does not fit its {bits} bits")));
             }
-            (
-                "an integer",
-                !is_float && (!formal.is_pointer || value == 0),
-                word(value as u64, bits / 8),
-            )
-        }
-        Param::FloatBits(bits) => (
-            "a float",
-            !is_integer && !formal.is_pointer,
-            float(f64::from_bits(bits), if size == 4 { 4 } else { 8 }),
-        ),
-        Param::Bytes(ref bytes) => ("a value", true, bytes.clone()),
-        Param::ScratchBytes(0) => ("a pointer", !is_float, word(0, 8)),
-        Param::ScratchBytes(bytes) => {
-            let address = layout.add_static("the scratch memory", bytes, 8)?;
-            ("a pointer", !is_float, word(address, 8))
-        }
-        Param::Buffer(ref pointer) => ("a pointer", !is_float, word(address(pointer, layout)?, 8)),
-        Param::TensorMap(ref map) => {
-            ("a tensor map", true, tensor_map(map, address(&map.base, layout)?)?)
-        }
-    };
-    if suits && bytes.len() as u64 == size {
-        return Ok(bytes);
+        })?;
     }
-    let pointer = if formal.is_pointer { "a pointer, " } else { "" };
-    Err(Refusal::Invalid(format!(
-        "it is {pointer}`.{}` with {size} bytes, but the launch gives {what} with {}",
-        formal.ty,
-        bytes.len()
-    )))
+    Ok(packed)
 }
 
-fn address(
-    Pointer { buffer, dtype, shape, offset }: &Pointer,
-    layout: &Layout,
-) -> Result<u64, Refusal> {
-    let mut buffers = layout.global_buffers.iter();
-    match buffers
-        .position(|own| (&own.name, own.element_bits, &own.shape) == (buffer, dtype.bits(), shape))
-    {
-        Some(number) if dtype.bytes(shape) >= Some(*offset) => Ok(global_base(number) + offset),
-        Some(_) => Err(Refusal::Invalid(format!("the offset {offset} is outside `{buffer}`"))),
-        None => Err(Refusal::Invalid(format!(
-            "`{buffer}` has another type or shape elsewhere in the launch"
-        ))),
+impl Packed {
+    fn align(&mut self, alignment: usize) {
+        self.bytes.resize(self.bytes.len().next_multiple_of(alignment), 0);
     }
+
+    fn parameter(
+        &mut self,
+        param: &Param,
+        formal: &Variable,
+        (size, alignment): (u64, u32),
+        memory: &Memory,
+    ) -> Lowered {
+        let (is_float, is_integer) =
+            (formal.ty.starts_with('f'), formal.ty.starts_with(['s', 'u']));
+        let takes_integer = |value| !is_float && (!formal.is_pointer || value == 0);
+        let takes_float = !is_integer && !formal.is_pointer;
+        let (start, bits) = (self.bytes.len(), 8 * size.clamp(1, 8));
+        let (what, suits) = match *param {
+            Param::S32(_) => ("an `s32`", !is_float),
+            Param::U32(_) => ("a `u32`", !is_float),
+            Param::S64(value) => ("an `s64`", takes_integer(value as u64)),
+            Param::U64(value) => ("a `u64`", takes_integer(value)),
+            Param::Int(value) => ("an integer", takes_integer(value as u64)),
+            Param::F32(_) => ("an `f32`", !is_integer),
+            Param::F64(_) => ("an `f64`", takes_float),
+            Param::FloatBits(_) => ("a float", takes_float),
+            Param::Bytes(_) | Param::Scalar(_) => ("a value", true),
+            Param::ScratchBytes(_) | Param::Buffer(_) => ("a pointer", !is_float),
+            Param::TensorMap(_) => ("a tensor map", true),
+            Param::Struct(_) => ("a struct", true),
+        };
+        match *param {
+            Param::Int(value) if !(-(1i128 << (bits - 1))..1 << bits).contains(&value.into()) => {
+                return invalid(format!("{value} does not fit its {bits} bits"));
+            }
+            Param::Int(value) => self.bytes.extend(&value.to_le_bytes()[..bits as usize / 8]),
+            Param::FloatBits(bits) if size == 4 => {
+                self.bytes.extend(&Float::F32.encode(f64::from_bits(bits)).to_le_bytes()[..4]);
+            }
+            Param::FloatBits(bits) => self.bytes.extend(bits.to_le_bytes()),
+            _ => self.member(param, alignment as usize, memory)?,
+        }
+        if let Param::Struct(_) = param {
+            self.align(alignment as usize);
+        }
+        let given = self.bytes.len() - start;
+        if suits && given as u64 == size {
+            return Ok(());
+        }
+        let (pointer, ty) = (if formal.is_pointer { "a pointer, " } else { "" }, &formal.ty);
+        invalid(format!(
+            "it is {pointer}`.{ty}` with {size} bytes, but the launch gives {what} with {given}"
+        ))
+    }
+
+    /// Appends a value that has a size of its own. `outer` is the whole parameter's alignment.
+    fn member(&mut self, param: &Param, outer: usize, memory: &Memory) -> Lowered {
+        let start = self.bytes.len() as u32;
+        match param {
+            Param::S32(value) => self.bytes.extend(value.to_le_bytes()),
+            Param::U32(value) => self.bytes.extend(value.to_le_bytes()),
+            Param::S64(value) => self.bytes.extend(value.to_le_bytes()),
+            Param::U64(value) => self.bytes.extend(value.to_le_bytes()),
+            Param::F32(value) => self.bytes.extend(value.to_le_bytes()),
+            Param::F64(value) => self.bytes.extend(value.to_le_bytes()),
+            Param::Bytes(bytes) | Param::Scalar(bytes) => self.bytes.extend(bytes),
+            Param::Int(_) | Param::FloatBits(_) => {
+                return invalid("a number in a struct must have a type, such as `np.int32`");
+            }
+            Param::ScratchBytes(0) => self.bytes.extend([0; 8]),
+            &Param::ScratchBytes(bytes) => {
+                if bytes.saturating_add(self.scratch.iter().sum()) > MAX_STATIC_BYTES {
+                    return unsupported(format!("over {MAX_STATIC_BYTES} bytes of scratch memory"));
+                }
+                self.pointers.push(start);
+                self.bytes.extend(static_base(memory.variables + self.scratch.len()).to_le_bytes());
+                self.scratch.push(bytes);
+            }
+            Param::Buffer(pointer) => {
+                self.pointers.push(start);
+                self.bytes.extend(memory.address(pointer)?.to_le_bytes());
+            }
+            Param::TensorMap(map) => {
+                self.pointers.push(start + Field::Address.place().0 as u32);
+                self.bytes.extend(tensor_map(map, memory.address(&map.base)?)?);
+            }
+            Param::Struct(members) => {
+                for member in members {
+                    self.align(alignment(member, outer));
+                    self.member(member, outer, memory)?;
+                }
+                self.align(alignment(param, outer));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// As C++ aligns a member. None is aligned more than the `outer` parameter, which may be packed.
+fn alignment(member: &Param, outer: usize) -> usize {
+    outer.min(match member {
+        Param::Bytes(_) => 1,
+        Param::Scalar(bytes) => bytes.len().next_power_of_two(),
+        Param::S32(_) | Param::U32(_) | Param::F32(_) => 4,
+        // It is 64 before CUDA 13.
+        Param::TensorMap(_) => 128,
+        Param::Struct(members) => members.iter().map(|it| alignment(it, outer)).max().unwrap_or(1),
+        _ => 8,
+    })
 }
 
 fn tensor_map(param: &TensorMapParam, address: u64) -> Result<Vec<u8>, Refusal> {

@@ -1,0 +1,207 @@
+//! What units announce as they execute, and the trait that receives it.
+//!
+//! Observers are statically dispatched, and their `observe` is always inlined. So the `match` on an
+//! event folds away where the event is made, and one that nobody handles costs nothing.
+
+use std::ops::Range;
+
+use tilesim_isa::gpu::alu::AluOp;
+use tilesim_isa::gpu::barrier::Fence;
+use tilesim_isa::gpu::memory::{MatrixLayout, Ordering};
+use tilesim_isa::gpu::mma_sync::MmaSync;
+use tilesim_isa::gpu::tcgen05::{Band, TmemAddress, TmemTransfer};
+use tilesim_isa::gpu::wgmma::Wgmma;
+use tilesim_isa::gpu::{Instruction, Reg};
+use tilesim_isa::mma::{Arithmetic, DEPTH_BYTES};
+
+use super::machine::{
+    Access, Effect, Field, Flow, Issue, Lanes, Pointer, SharedPointer, Source, TensorMma, Warp,
+};
+use super::memory::{Footprint, Memory, Scattered};
+use crate::tensor_core::Operand;
+use crate::{Fault, Finding, Stop};
+
+/// Watches one cluster. It can end the run, but it cannot change a byte.
+pub trait Observer {
+    fn observe(&mut self, event: &Event);
+
+    /// Unless some observer says so, a warp announces neither its arithmetic nor an instruction
+    /// that a guard turns off in every lane. It asks again after each instruction that it announces.
+    fn follows_every_instruction(&self, _warp: u32) -> bool {
+        false
+    }
+
+    /// Whether a field is known to hold a value that nobody wrote. No such value is illegal: it is
+    /// reported where it starts to matter.
+    fn knows_undefined(&self, _block: usize, _field: Field) -> bool {
+        false
+    }
+
+    /// Comes after [`Event::Reached`] and [`Event::Ended`], for an observer that stops at once.
+    fn checkpoint(&mut self, _warp: &Issue, _memory: &Memory) -> Result<(), Stop> {
+        Ok(())
+    }
+
+    /// About how much memory it has taken, which counts towards a limit.
+    fn record_bytes(&self) -> usize {
+        0
+    }
+
+    /// Hands over what it has found since the last round.
+    fn report(&mut self, _warps: &[Warp], _findings: &mut Vec<Finding>) {}
+}
+
+/// No observer at all.
+impl Observer for () {
+    #[inline(always)]
+    fn observe(&mut self, _: &Event) {}
+}
+
+/// A `warp` that is a number counts within the cluster.
+#[rustfmt::skip]
+pub enum Event<'a> {
+    /// `lanes` have come to an instruction. Its guard leaves those of the warp's mask, or none.
+    Reached { warp: &'a Issue<'a>, instruction: &'a Instruction, lanes: u32, memory: &'a Memory<'a> },
+    /// Some lanes have executed it, or have tried to.
+    Ended { warp: &'a Issue<'a>, instruction: &'a Instruction, flow: &'a Result<Flow, Fault> },
+    WarpExited { block: usize, index: usize },
+    ClusterExited,
+
+    /// An access that is within its bounds. An asynchronous one is made when it is issued.
+    Access { by: Access, effect: Effect, extent: Extent<'a>, memory: &'a Memory<'a> },
+    /// Where the data of the latest accesses has come from and gone to.
+    Moved { by: Access, data: Move<'a>, memory: &'a Memory<'a> },
+    /// A TMA store goes on beyond the `bytes` that are left of a row.
+    Spilled { by: Access, row: Pointer, bytes: usize },
+
+    /// Comes before the accesses of a load or an atomic that is not weak.
+    Acquire { warp: &'a Issue<'a>, address: Reg },
+    /// Comes after the accesses of a store or an atomic that is not weak.
+    Release { warp: &'a Issue<'a>, address: Reg },
+    /// Ends either. `observes` is whether the warp gets to see a value.
+    Synchronized { warp: u32, ordering: Ordering, observes: bool },
+    Fence { warp: u32, fence: Fence },
+
+    GroupCommitted { warp: u32, queue: Queue },
+    GroupsAwaited { warp: u32, queue: Queue, newest_pending: u32 },
+    /// `tcgen05.wait::ld` or `tcgen05.wait::st`.
+    TmemAwaited { warp: u32, loads: bool },
+
+    BarrierArrived { warp: u32, barrier: Barrier, will_wait: bool, relaxed: bool, completes: bool },
+    BarrierPassed { warp: u32, barrier: Barrier },
+    MbarrierInitialized { by: Access, at: SharedPointer },
+    /// An arrival or a count of bytes, by the warp itself or by the unit on its route.
+    MbarrierSignalled { by: Access, at: SharedPointer, completes: bool },
+    /// A wait that finds the latest phase complete, or else must block for the open one.
+    MbarrierAwaited { by: Access, at: SharedPointer, passes: bool },
+
+    /// Responses to `try_cancel` land between instructions, in the order of their requests.
+    ResponseRequested { warp: u32 },
+    /// The events from here to [`Event::ResponseLanded`] are those of the oldest request.
+    ResponseLanding { warp: u32 },
+    ResponseLanded { warp: u32 },
+
+    /// These shared addresses and columns of tensor memory begin a new life.
+    ScopeEntered { block: usize, shared: Range<u32>, tensor: Range<u32> },
+    TmemAllocated { by: Access, block: usize, columns: Range<u32>, paired: bool },
+    TmemFreed { by: Access, block: usize, columns: Range<u32>, paired: bool },
+
+    /// The tensor core is about to add a product to `d`.
+    Accumulating { d: &'a [u32] },
+    Accumulated { arithmetic: Arithmetic, factors: Factors<'a>, d: &'a [u32], row_stride: usize },
+}
+
+/// The bytes of one access.
+#[rustfmt::skip]
+pub enum Extent<'a> {
+    Bytes { at: Pointer, count: usize },
+    /// Those of some of the lanes.
+    Scattered { places: &'a Scattered, lanes: u32 },
+    /// Whole chunks, in the block and the buffer of `at`.
+    Chunks { at: SharedPointer, footprint: &'a Footprint },
+    Tmem { block: usize, lanes: Range<u32>, columns: Range<u32> },
+}
+
+/// Where the lanes of a load or a store each have their bytes.
+#[derive(Clone, Copy)]
+pub enum Places<'a> {
+    Same(Pointer),
+    /// One after the other in a global buffer.
+    Consecutive(Pointer),
+    Scattered(&'a Scattered),
+}
+
+/// A flow of data. What a unit holds on the way is *staged*, or is one of its operands.
+#[rustfmt::skip]
+pub enum Move<'a> {
+    Load { dst: &'a [Reg], lanes: u32, from: Places<'a>, bytes: usize },
+    Store { src: &'a [Reg], lanes: u32, to: Places<'a>, bytes: usize },
+    LoadRow { dst: &'a [Reg], row: usize, layout: MatrixLayout, from: Pointer },
+    StoreRow { src: &'a [Reg], row: usize, layout: MatrixLayout, to: Pointer },
+    /// Comes between an atomic's read of `old` and its write, and stages the new value.
+    Update { update: &'a Update<'a>, old: u64 },
+    /// `sources` has the lane that each one reads, if not its own.
+    Shuffle { dst: Reg, in_range: Reg, value: Reg, lanes: u32, sources: &'a Lanes<Option<u32>> },
+    /// Each lane's result is computed from the values of its whole group.
+    Combine { dst: Reg, value: Reg, lanes: u32, groups: &'a Lanes },
+
+    StageBytes { from: Pointer, count: usize },
+    StageChunks { from: SharedPointer, footprint: &'a Footprint },
+    /// These of the staged bytes have been written.
+    Unstage { bytes: Range<usize>, to: Pointer },
+    /// All have, a row to each lane. Elements of `narrow_bits` have been given a byte each.
+    UnstageToTmem { block: usize, columns: Range<u32>, narrow_bits: Option<u32> },
+    /// The `parts` of the columns of some lanes, from `first` on. The route says which way.
+    TmemTransfer { transfer: &'a TmemTransfer, block: usize, first: TmemAddress, parts: [Range<u32>; 2] },
+
+    SharedOperand { slot: Slot, source: &'a Source, footprint: &'a Footprint },
+    /// The rows of A.
+    TmemOperand { block: usize, lanes: Range<u32>, columns: Range<u32> },
+    MmaSync(&'a MmaSync),
+    Wgmma { mma: &'a Wgmma, accumulates: bool },
+    /// One band of it. `metadata` has a value for each row if it is sparse.
+    TensorMma { mma: &'a TensorMma, block: usize, band: &'a Band, metadata: &'a [u64] },
+}
+
+/// One lane's atomic: the `size` bytes `at` become `op(old, values[0], values[1])`.
+pub struct Update<'a> {
+    pub op: AluOp,
+    pub lane: usize,
+    pub at: Pointer,
+    pub size: usize,
+    pub values: [u64; 2],
+    /// The registers that each value came from, lowest first.
+    pub operands: [&'a [Reg]; 2],
+    pub dst: Option<Reg>,
+}
+
+/// An operand that the tensor core holds. B has a half for each block of a pair.
+#[derive(Clone, Copy)]
+pub enum Slot {
+    A,
+    B(usize),
+}
+
+/// The rows of A and the columns of B.
+pub enum Factors<'a> {
+    Decoded([&'a Operand; 2]),
+    Encoded([&'a [[u8; DEPTH_BYTES]]; 2]),
+}
+
+/// Asynchronous operations that a warp commits and awaits in groups.
+#[derive(Clone, Copy)]
+pub enum Queue {
+    ThreadCopies,
+    /// Each lane has groups of its own. A wait may be for their reads only.
+    BulkCopies {
+        lanes: u32,
+        reads_only: bool,
+    },
+    Wgmma,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Barrier {
+    Named { block: usize, id: usize },
+    Cluster,
+}

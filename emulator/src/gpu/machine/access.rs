@@ -1,0 +1,77 @@
+//! Who touches memory, by which route, and from which line.
+
+use tilesim_isa::SiteId;
+
+use super::SharedPointer;
+use crate::AccessKind;
+
+/// What accompanies every read and write of a cluster's memories.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access {
+    /// The warp's number within its cluster.
+    pub actor: u32,
+    pub route: Route,
+    /// Whether it is an atomic, a reduction, or a load or store that synchronises.
+    pub atomic: bool,
+    pub site: SiteId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Read,
+    Write,
+    /// A write that leaves the bytes as they were.
+    SilentWrite,
+}
+
+impl Effect {
+    pub fn writes(self) -> bool {
+        self != Effect::Read
+    }
+
+    pub fn kind(self) -> AccessKind {
+        if self.writes() { AccessKind::Write } else { AccessKind::Read }
+    }
+}
+
+/// The unit that makes an access, which decides its proxy and what awaits it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// The warp itself, through the generic proxy.
+    Generic,
+    /// A `cp.async`.
+    ThreadCopy,
+    /// An `st.async` or `red.async`, whose bytes are counted like a copy's.
+    Posted {
+        block: u8,
+        offset: u32,
+    },
+    /// A copy whose bytes are counted by the mbarrier at `offset` of block `block`.
+    Counted {
+        block: u8,
+        offset: u32,
+    },
+    /// A copy in a lane's bulk group.
+    Bulk {
+        lane: u8,
+    },
+    Wgmma,
+    /// A lane's `tcgen05.mma` or `tcgen05.cp`.
+    TensorCore {
+        lane: u8,
+    },
+    TmemLoad,
+    TmemStore,
+    /// `tcgen05.dealloc`
+    TmemRelease,
+}
+
+impl Route {
+    pub fn is_in_generic_proxy(self) -> bool {
+        matches!(self, Route::Generic | Route::ThreadCopy | Route::Posted { .. })
+    }
+
+    pub fn counted_by(mbarrier: SharedPointer) -> Route {
+        Route::Counted { block: mbarrier.block as u8, offset: mbarrier.offset }
+    }
+}

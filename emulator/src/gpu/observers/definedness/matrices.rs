@@ -1,0 +1,143 @@
+//! An MMA's result is undefined in the rows of A and the columns of B that have an undefined element.
+
+use tilesim_isa::gpu::mma_sync::{COLUMNS, MmaSync, rhs_position};
+use tilesim_isa::gpu::wgmma::{Lhs, ROWS_PER_WARP, Wgmma, accumulator_position, lhs_position};
+use tilesim_isa::gpu::{LANES, Reg};
+use tilesim_isa::mma::{DEPTH_BYTES, Element};
+
+use super::{Definedness, Mark, Taint, Taints, all_defined};
+use crate::gpu::machine::{Access, SharedPointer, Source};
+use crate::gpu::memory::Footprint;
+
+/// A mark for each row of A or column of B; those past the end are defined. The B of a sparse MMA
+/// has a mark for each byte of each column, until a row has [picked](Lines::picked) its own.
+#[derive(Clone, Default)]
+pub(super) struct Lines(Vec<Mark>);
+
+impl Lines {
+    pub(super) fn of(marks: Vec<Mark>) -> Lines {
+        if all_defined(&marks) { Lines::default() } else { Lines(marks) }
+    }
+
+    pub fn part(&self, first: usize, count: usize) -> Lines {
+        Lines::of(self.0.iter().skip(first).take(count).copied().collect())
+    }
+
+    /// Makes the lines from `first` on depend on `other`'s as well.
+    pub fn include(&mut self, first: usize, other: &Lines) {
+        if !other.is_defined() {
+            self.0.resize(self.0.len().max(first + other.0.len()), Mark::DEFINED);
+            self.0[first..].iter_mut().zip(&other.0).for_each(|(own, &mark)| *own = own.or(mark));
+        }
+    }
+
+    /// The columns of a sparse MMA's B, for a row that uses these of their bytes.
+    pub fn picked(&self, bytes: &[usize]) -> Lines {
+        let column = |marks: &[Mark]| Mark::of_any(bytes.iter().map(|&byte| marks[byte]));
+        Lines::of(self.0.chunks(2 * DEPTH_BYTES).map(column).collect())
+    }
+
+    pub(super) fn is_defined(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn get(&self, line: usize) -> Mark {
+        self.0.get(line).copied().unwrap_or_default()
+    }
+}
+
+impl Definedness<'_> {
+    /// The lines of an operand that has just been read from shared memory.
+    pub(super) fn shared_lines(
+        &mut self,
+        by: Access,
+        source: &Source,
+        footprint: &Footprint,
+    ) -> Lines {
+        let offset = footprint.chunks().first().copied().unwrap_or(0);
+        let at = SharedPointer { block: source.block, offset, origin: source.origin };
+        let Some(marks) = self.load_chunks(by, at, footprint) else { return Lines::default() };
+        let bits = match source.element {
+            Element::Float(format) if !source.packed => format.bits().min(8) as usize,
+            _ => 8,
+        };
+        let (count, width) = (source.count as usize, source.element.bytes());
+        let depth = DEPTH_BYTES << u8::from(source.doubled);
+        let mark = |line: usize, byte: usize| {
+            let at = if source.transposed {
+                (byte / width * count + line) * width + byte % width
+            } else {
+                line * depth + byte
+            };
+            // Sixteen narrow elements leave the end of their chunk unused.
+            let (chunk, bit) = (at - at % Footprint::CHUNK, at % Footprint::CHUNK * bits);
+            marks[chunk + bit / 8].or(marks[chunk + (bit + bits - 1) / 8])
+        };
+        let lines = (0..count).map(|line| (0..depth).map(move |byte| mark(line, byte)));
+        Lines::of(if source.doubled {
+            lines.flatten().collect()
+        } else {
+            lines.map(Mark::of_any).collect()
+        })
+    }
+}
+
+impl Taints {
+    /// The lines of an operand in registers.
+    fn lines(&self, regs: &[Reg], count: usize, at: fn(usize, usize) -> (usize, usize)) -> Lines {
+        let mut lines = vec![Mark::DEFINED; count];
+        for (index, &reg) in regs.iter().enumerate() {
+            for lane in 0..LANES {
+                let line = &mut lines[at(lane, index).0];
+                *line = line.or(self.get(reg, lane).mark);
+            }
+        }
+        Lines(lines)
+    }
+
+    /// `d` becomes `a * b + c`, of 16 rows and `columns` columns.
+    fn multiply(&mut self, d: &[Reg], [a, b]: [&Lines; 2], c: Option<&[Reg]>, columns: usize) {
+        let elements = ROWS_PER_WARP * columns / LANES;
+        // The register that has an element, and the element's bits in it.
+        let place = |regs: &[Reg], element: usize| match elements / regs.len() {
+            1 => (regs[element], u64::MAX),
+            _ => (regs[element / 2], 0xffff << (16 * (element % 2))),
+        };
+        for lane in 0..LANES {
+            let mut results = vec![Taint::default(); d.len()];
+            for element in 0..elements {
+                let (row, column) = accumulator_position(lane, element);
+                let old = c.map(|c| place(c, element)).map_or(Mark::DEFINED, |(reg, bits)| {
+                    let taint = self.get(reg, lane);
+                    Taint::new(taint.bits & bits, taint.mark).mark
+                });
+                let mark = old.or(a.get(row)).or(b.get(column)).computed();
+                let (new, result) = (
+                    Taint::new(place(d, element).1, mark),
+                    &mut results[element * d.len() / elements],
+                );
+                *result = Taint::new(result.bits | new.bits, result.mark.or(new.mark));
+            }
+            d.iter().zip(results).for_each(|(&reg, taint)| self.set(reg, lane, taint));
+        }
+    }
+
+    pub fn wgmma(&mut self, mma: &Wgmma, [shared_a, b]: [&Lines; 2], accumulates: bool) {
+        let a = match &mma.a {
+            Lhs::Shared(_) => shared_a,
+            Lhs::Registers(a) if self.has_any(a) => &self.lines(a, ROWS_PER_WARP, lhs_position),
+            Lhs::Registers(_) => &Lines::default(),
+        };
+        if !a.is_defined() || !b.is_defined() || self.has_any(&mma.c) || self.has_any(&mma.d) {
+            self.multiply(&mma.d, [a, b], accumulates.then_some(&mma.c), mma.n as usize);
+        }
+    }
+
+    pub fn mma_sync(&mut self, mma: &MmaSync) {
+        if !self.is_empty() {
+            let a = self.lines(&mma.a, ROWS_PER_WARP, lhs_position);
+            let b = self.lines(&mma.b, COLUMNS, rhs_position);
+            self.multiply(&mma.d, [&a, &b], Some(&mma.c), COLUMNS);
+        }
+    }
+}

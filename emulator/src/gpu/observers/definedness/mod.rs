@@ -1,0 +1,357 @@
+//! Follows values that nobody wrote, and reports those that reach an output, an address or a branch.
+//!
+//! Memory has a [`Mark`] for each byte, and registers a [`Taint`] that is exact to the bit. A warp
+//! without a tainted register pays nothing for its arithmetic. What is not followed counts as defined.
+
+mod arithmetic;
+mod matrices;
+mod registers;
+mod report;
+mod shared;
+mod tensor;
+mod transfers;
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+use tilesim_isa::SiteId;
+use tilesim_isa::gpu::Program;
+use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
+
+use self::matrices::Lines;
+use self::registers::{Taint, Taints};
+pub use self::report::unwritten_outputs;
+use self::report::{Escape, Sink};
+use self::shared::SharedMarks;
+use self::tensor::TensorMarks;
+use crate::Finding;
+use crate::check::Waivers;
+use crate::gpu::events::{Event, Extent, Move, Observer, Slot};
+use crate::gpu::machine::{Access, Field, Pointer, SharedPointer, Warp, warps_per_block};
+use crate::gpu::memory::{Footprint, Memory};
+
+/// Bounds the memory that a cluster spends on its undefined output. Errors get as much again.
+const MAX_OUTPUT_BYTES: usize = 1 << 14;
+
+/// The state of a byte. From 2 on, it is the number of a [`Reading`] and a bit for "computed".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+struct Mark(u8);
+
+impl Mark {
+    const DEFINED: Mark = Mark(0);
+    /// Only memory has this mark: a read replaces it with its own.
+    const UNWRITTEN: Mark = Mark(1);
+
+    fn is_defined(self) -> bool {
+        self == Mark::DEFINED
+    }
+
+    fn is_computed(self) -> bool {
+        self.0 > 1 && self.0 & 1 != 0
+    }
+
+    fn computed(self) -> Mark {
+        Mark(self.0 | u8::from(self.0 > 1))
+    }
+
+    /// The graver of the two, or else the first.
+    fn or(self, other: Mark) -> Mark {
+        if self.is_defined() || (other.is_computed() && !self.is_computed()) { other } else { self }
+    }
+
+    fn of_any(marks: impl IntoIterator<Item = Mark>) -> Mark {
+        marks.into_iter().fold(Mark::DEFINED, Mark::or)
+    }
+}
+
+#[inline]
+fn all_defined(marks: &[Mark]) -> bool {
+    marks.iter().fold(0, |all, mark| all | mark.0) == 0
+}
+
+/// A line that has read unwritten memory.
+#[derive(Clone, Copy)]
+struct Reading {
+    by: Access,
+    from: Source,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Shared(SharedPointer),
+    Tensor,
+    Output(usize),
+}
+
+impl Source {
+    fn is_same_buffer(self, other: Source) -> bool {
+        match (self, other) {
+            (Source::Shared(one), Source::Shared(other)) => one.origin == other.origin,
+            (Source::Output(one), Source::Output(other)) => one == other,
+            _ => matches!((self, other), (Source::Tensor, Source::Tensor)),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Readings(Vec<Reading>);
+
+impl Readings {
+    /// What a byte's mark becomes when it is read. Once marks run out, it counts as defined.
+    fn read(&mut self, mark: Mark, by: Access, from: Source) -> Mark {
+        if mark != Mark::UNWRITTEN {
+            return mark;
+        }
+        let known =
+            self.0.iter().position(|old| old.by.site == by.site && old.from.is_same_buffer(from));
+        let Ok(mark) = u8::try_from(2 * known.unwrap_or(self.0.len()) + 2) else {
+            return Mark::DEFINED;
+        };
+        if known.is_none() {
+            self.0.push(Reading { by, from });
+        }
+        Mark(mark)
+    }
+
+    fn of(&self, mark: Mark) -> Reading {
+        self.0[usize::from(mark.0 / 2 - 1)]
+    }
+}
+
+/// What one cluster knows of its memories and registers.
+pub struct Definedness<'a> {
+    program: &'a Program,
+    waivers: Waivers,
+    /// By the block's rank.
+    shared: Vec<SharedMarks>,
+    tensor: Vec<TensorMarks>,
+    /// By the warp's number in the cluster.
+    taints: Vec<Taints>,
+    /// The marks of the bytes that a unit has staged, unless all are defined.
+    staged: Option<Vec<Mark>>,
+    /// Those of the tensor core's operands.
+    a: Lines,
+    b: [Lines; 2],
+    readings: Readings,
+    /// The undefined bytes stored in global memory, by buffer and offset. They may yet be overwritten.
+    output: BTreeMap<(usize, usize), (Mark, Access)>,
+    escapes: Vec<Escape>,
+    seen: FxHashSet<(Mark, SiteId)>,
+}
+
+impl Observer for Definedness<'_> {
+    #[inline(always)]
+    fn observe(&mut self, event: &Event) {
+        match *event {
+            Event::Reached { warp, instruction, lanes, .. }
+                if self.follows_every_instruction(warp.actor) =>
+            {
+                self.follow_registers(warp, instruction, lanes);
+            }
+            Event::Access { by, effect, ref extent, .. } if effect.writes() => {
+                self.written(by, extent)
+            }
+            Event::Moved { by, ref data, memory } => self.moved(by, data, memory),
+            Event::ScopeEntered { block, ref shared, ref tensor } => {
+                self.shared[block].forget(shared.start as usize..shared.end as usize);
+                self.tensor[block].forget(tensor);
+            }
+            Event::TmemAllocated { block, ref columns, .. } => self.tensor[block].forget(columns),
+            Event::ClusterExited => {
+                for ((buffer, offset), (mark, by)) in std::mem::take(&mut self.output) {
+                    self.escape(mark, by, Sink::Output { buffer, offset });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn follows_every_instruction(&self, warp: u32) -> bool {
+        !self.taints[warp as usize].is_empty()
+    }
+
+    fn knows_undefined(&self, block: usize, Field { lane, column, bytes }: Field) -> bool {
+        self.defined_bytes(block, lane, column)[bytes].contains(&false)
+    }
+
+    fn record_bytes(&self) -> usize {
+        let shared = self.shared.len() * self.program.shape.shared_bytes as usize;
+        let output = 2 * self.output.len() * size_of::<((usize, usize), (Mark, Access))>();
+        let tensor: usize = self.tensor.iter().map(TensorMarks::bytes).sum();
+        shared + output + tensor + self.taints.iter().map(Taints::bytes).sum::<usize>()
+    }
+
+    fn report(&mut self, warps: &[Warp], findings: &mut Vec<Finding>) {
+        let actor = |warp: u32| warps[warp as usize].actor();
+        findings
+            .extend(self.escapes.drain(..).map(|it| it.finding(self.program, self.waivers, actor)));
+    }
+}
+
+impl<'a> Definedness<'a> {
+    pub fn new(program: &'a Program, waivers: Waivers) -> Self {
+        let blocks = program.shape.blocks_per_cluster() as usize;
+        let shared_bytes = (DYNAMIC_SHARED_START + program.shape.shared_bytes) as usize;
+        Definedness {
+            program,
+            waivers,
+            shared: (0..blocks).map(|_| SharedMarks::new(shared_bytes)).collect(),
+            tensor: (0..blocks).map(|_| TensorMarks::default()).collect(),
+            taints: vec![Taints::default(); blocks * warps_per_block(&program.shape)],
+            staged: None,
+            a: Lines::default(),
+            b: Default::default(),
+            readings: Readings::default(),
+            output: BTreeMap::new(),
+            escapes: Vec::new(),
+            seen: FxHashSet::default(),
+        }
+    }
+
+    #[inline(always)]
+    fn moved(&mut self, by: Access, data: &Move, memory: &Memory) {
+        let warp = by.actor as usize;
+        match *data {
+            Move::Load { dst, lanes, from, bytes } => {
+                self.follow_load(by, dst, lanes, from, bytes, memory)
+            }
+            Move::Store { src, lanes, to, bytes } => self.follow_store(by, src, lanes, to, bytes),
+            Move::LoadRow { dst, row, layout, from } => {
+                self.follow_row_load(by, dst, row, layout, from)
+            }
+            Move::StoreRow { src, row, layout, to } => {
+                self.follow_row_store(by, src, row, layout, to)
+            }
+            Move::Update { update, old } => self.follow_update(by, update, old, memory),
+            Move::Shuffle { dst, in_range, value, lanes, sources } => {
+                self.taints[warp].shuffle([dst, in_range, value], lanes, sources);
+            }
+            Move::Combine { dst, value, lanes, groups } => {
+                self.taints[warp].combine(dst, value, lanes, groups)
+            }
+            Move::StageBytes { from, count } => self.staged = self.load(by, from, count),
+            Move::StageChunks { from, footprint } => {
+                self.staged = self.load_chunks(by, from, footprint)
+            }
+            Move::Unstage { ref bytes, to } => {
+                if let Some(marks) = self.staged.take() {
+                    self.store(by, to, &marks[bytes.clone()]);
+                    self.staged = Some(marks);
+                }
+            }
+            Move::UnstageToTmem { block, ref columns, narrow_bits } => {
+                self.copy_to_tmem(block, columns, narrow_bits)
+            }
+            Move::TmemTransfer { transfer, block, first, ref parts } => {
+                self.follow_tmem_transfer(by, transfer, block, first, parts);
+            }
+            Move::SharedOperand { slot: Slot::A, source, footprint } => {
+                self.a = self.shared_lines(by, source, footprint)
+            }
+            Move::SharedOperand { slot: Slot::B(half), source, footprint } => {
+                self.b[half] = self.shared_lines(by, source, footprint);
+            }
+            Move::TmemOperand { block, ref lanes, ref columns } => {
+                self.a = self.tmem_rows(by, block, lanes, columns)
+            }
+            Move::MmaSync(mma) => self.taints[warp].mma_sync(mma),
+            Move::Wgmma { mma, accumulates } => {
+                self.taints[warp].wgmma(mma, [&self.a, &self.b[0]], accumulates)
+            }
+            Move::TensorMma { mma, block, band, metadata } => {
+                self.follow_tensor_mma(mma, block, band, metadata)
+            }
+        }
+    }
+
+    /// Every write defines its bytes. One of undefined data is followed by a [`Move`].
+    #[inline(always)]
+    fn written(&mut self, by: Access, extent: &Extent) {
+        match *extent {
+            Extent::Bytes { at, count } => self.define(by, at, count),
+            Extent::Scattered { places, lanes } => {
+                let shared = &mut self.shared[places.lowest.block];
+                for start in places.offsets(lanes).map(|offset| offset as usize) {
+                    shared.define(start..start + places.bytes);
+                }
+            }
+            Extent::Chunks { at, footprint } => self.shared[at.block].define_chunks(footprint),
+            // An MMA may keep what it finds.
+            Extent::Tmem { .. } => {}
+        }
+    }
+
+    #[inline]
+    fn define(&mut self, by: Access, to: Pointer, count: usize) {
+        match to {
+            Pointer::Shared(at) => {
+                self.shared[at.block].define(at.offset as usize..at.offset as usize + count)
+            }
+            // An atomic update keeps what it finds.
+            Pointer::Global { buffer, offset } if !self.output.is_empty() && !by.atomic => {
+                let bytes = (buffer, offset as usize)..(buffer, offset as usize + count);
+                while let Some((&byte, _)) = self.output.range(bytes.clone()).next() {
+                    self.output.remove(&byte);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub fn has_defined(&self, at: SharedPointer, count: usize) -> bool {
+        self.shared[at.block].is_defined(at.offset as usize..at.offset as usize + count)
+    }
+
+    /// The marks of bytes that have just been read, unless all are defined.
+    #[inline]
+    fn load(&mut self, by: Access, from: Pointer, count: usize) -> Option<Vec<Mark>> {
+        let Pointer::Shared(at) = from else { return None };
+        let (shared, bytes) =
+            (&self.shared[at.block], at.offset as usize..at.offset as usize + count);
+        (!shared.is_defined(bytes.clone())).then(|| {
+            let marks = shared.get(bytes).iter();
+            marks.map(|&mark| self.readings.read(mark, by, Source::Shared(at))).collect()
+        })
+    }
+
+    /// As [`Definedness::load`], for the bytes of a footprint in its order.
+    fn load_chunks(
+        &mut self,
+        by: Access,
+        at: SharedPointer,
+        footprint: &Footprint,
+    ) -> Option<Vec<Mark>> {
+        let shared = &mut self.shared[at.block];
+        (!shared.has_defined(footprint)).then(|| {
+            let chunk =
+                |&start: &u32| shared.get(start as usize..start as usize + Footprint::CHUNK);
+            let marks = footprint.chunks().iter().flat_map(chunk);
+            marks.map(|&mark| self.readings.read(mark, by, Source::Shared(at))).collect()
+        })
+    }
+
+    /// Gives bytes that have just been written the marks of their data.
+    fn store(&mut self, by: Access, to: Pointer, marks: &[Mark]) {
+        let marks = marks.iter().map(|&mark| if by.atomic { mark.computed() } else { mark });
+        match to {
+            Pointer::Shared(at) => self.shared[at.block].set(at.offset as usize, marks),
+            Pointer::Global { buffer, offset } => {
+                for (offset, mark) in (offset as usize..).zip(marks) {
+                    let room = MAX_OUTPUT_BYTES << u8::from(mark.is_computed());
+                    if !mark.is_defined() && self.output.len() < room {
+                        self.output.insert((buffer, offset), (mark, by));
+                    }
+                }
+            }
+            Pointer::Local { .. } | Pointer::Parameters { .. } => {}
+        }
+    }
+
+    fn escape(&mut self, mark: Mark, by: Access, sink: Sink) {
+        if self.seen.insert((mark, by.site)) {
+            self.escapes.push(Escape { mark, reading: self.readings.of(mark), by, sink });
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Puts the use of an unwritten value into words.
+
+use tilesim_isa::gpu::Program;
+
+use super::{Mark, Reading, Source};
+use crate::check::{Waiver, Waivers};
+use crate::finding::quoted;
+use crate::gpu::machine::{Access, Route};
+use crate::gpu::memory::{Global, global_element, shared_element};
+use crate::{Actor, Finding, Kind, Party, Severity};
+
+/// Where a value starts to matter.
+#[derive(Clone, Copy)]
+pub(super) enum Sink {
+    Output { buffer: usize, offset: usize },
+    Address,
+    Branch,
+}
+
+pub(super) struct Escape {
+    pub(super) mark: Mark,
+    pub(super) reading: Reading,
+    pub(super) by: Access,
+    pub(super) sink: Sink,
+}
+
+impl Escape {
+    /// `actor` names a warp of the cluster.
+    pub fn finding(
+        &self,
+        program: &Program,
+        waivers: Waivers,
+        actor: impl Fn(u32) -> Actor,
+    ) -> Finding {
+        let Escape { mark, reading, by, sink } = *self;
+        let source = match reading.from {
+            Source::Shared(at) => shared_element(program, at).0,
+            Source::Tensor => "tensor memory".to_owned(),
+            Source::Output(buffer) => program.global_buffers[buffer].name.clone(),
+        };
+        let (mut buffer, mut index, mut severity) = (source.clone(), None, Severity::Error);
+        let notes = vec!["on a chip, this memory holds whatever was there before".to_owned()];
+        let (reached, action) = match sink {
+            Sink::Output { buffer: output, offset } => {
+                let output = &program.global_buffers[output];
+                let element = global_element(output, offset as i64);
+                (buffer, index) = (output.name.clone(), Some(element));
+                if !mark.is_computed() && waivers.excuse(Waiver::CopiedUndefined) {
+                    severity = Severity::Warning;
+                }
+                (quoted(&output.name), "stores the value")
+            }
+            Sink::Address => ("an address".to_owned(), "uses the value in an address"),
+            Sink::Branch => ("a branch".to_owned(), "branches on the value"),
+        };
+        let how = if mark.is_computed() { "computed" } else { "copied" };
+        let help = match (reading.from, reading.by.route) {
+            (Source::Output(_), _) => {
+                "an output does not start as zeros: write it first, or alias it to an input"
+            }
+            (Source::Tensor, Route::TensorCore { .. }) if !program.is_ptx => {
+                "tensor memory does not start as zeros: pass `accumulate=False` to the first `plgpu.tcgen05_mma`, and write its operands first"
+            }
+            _ if program.is_ptx => {
+                "write these elements before reading them; multiplying by zero does not mask a NaN"
+            }
+            _ => {
+                "write these elements before reading them, or mask them with `jnp.where`; multiplying by zero does not mask a NaN"
+            }
+        };
+        let party = |access: Access, action: &str| Party {
+            site: program.sites[access.site].clone(),
+            actor: actor(access.actor),
+            action: action.to_owned(),
+        };
+        Finding {
+            kind: Kind::Uninitialized,
+            severity,
+            message: format!(
+                "a value {how} from an unwritten part of {} reaches {reached}",
+                quoted(&source)
+            ),
+            at: party(reading.by, "reads unwritten memory"),
+            other: Some(party(by, action)),
+            buffer: Some(buffer),
+            index,
+            notes,
+            help: Some(help.to_owned()),
+        }
+    }
+}
+
+/// A warning for each output, of any device, that the launch leaves unwritten in part.
+pub fn unwritten_outputs(program: &Program, global: &Global) -> impl Iterator<Item = Finding> {
+    program.global_buffers.iter().enumerate().filter_map(|(number, buffer)| {
+        let (bytes, first) = global.unwritten_bytes(number)?;
+        let total: u64 = buffer.shape.iter().product();
+        let count = (8 * bytes).div_ceil(buffer.element_bits.into()).min(total);
+        let (site, mut actor) = (program.sites[program.site].clone(), Actor::Launch);
+        if program.device.count > 1 {
+            actor.place_on(program.device.owner(number));
+        }
+        Some(Finding {
+            kind: Kind::Uninitialized,
+            severity: Severity::Warning,
+            message: format!(
+                "{count} of the {total} elements of {} are never written",
+                quoted(&buffer.name)
+            ),
+            at: Party { site, actor, action: String::new() },
+            other: None,
+            buffer: Some(buffer.name.clone()),
+            index: Some(global_element(buffer, first as i64)),
+            notes: vec!["on a chip, they hold whatever was there before".to_owned()],
+            help: Some("write every element, or discard these after the call".to_owned()),
+        })
+    })
+}

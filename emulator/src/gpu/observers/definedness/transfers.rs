@@ -1,0 +1,155 @@
+//! Carries marks between registers and shared or global memory.
+
+use tilesim_isa::gpu::Reg;
+use tilesim_isa::gpu::memory::MatrixLayout;
+
+use super::arithmetic::propagate;
+use super::{Definedness, Mark, Source, Taint};
+use crate::gpu::events::{Places, Update};
+use crate::gpu::machine::{Access, Pointer, SharedPointer, members};
+use crate::gpu::memory::Memory;
+
+/// Each of `lanes`, with the start of its `bytes`.
+fn each_lane(places: Places, lanes: u32, bytes: usize) -> impl Iterator<Item = (usize, Pointer)> {
+    members(lanes).enumerate().map(move |(rank, lane)| match places {
+        Places::Consecutive(Pointer::Global { buffer, offset }) => {
+            (lane, Pointer::Global { buffer, offset: offset + (rank * bytes) as i64 })
+        }
+        Places::Same(at) | Places::Consecutive(at) => (lane, at),
+        Places::Scattered(it) => {
+            (lane, SharedPointer { offset: it.offsets[lane], ..it.lowest }.into())
+        }
+    })
+}
+
+impl Definedness<'_> {
+    /// The marks of bytes that have just been read, unless all are defined.
+    #[inline]
+    fn marks(
+        &mut self,
+        by: Access,
+        from: Pointer,
+        count: usize,
+        memory: &Memory,
+    ) -> Option<Vec<Mark>> {
+        let Pointer::Global { buffer, offset } = from else { return self.load(by, from, count) };
+        let unwritten = memory.unwritten(buffer, offset as usize..offset as usize + count)?;
+        let mark = self.readings.read(Mark::UNWRITTEN, by, Source::Output(buffer));
+        Some(unwritten.into_iter().map(|is| if is { mark } else { Mark::DEFINED }).collect())
+    }
+
+    #[inline(always)]
+    pub(super) fn follow_load(
+        &mut self,
+        by: Access,
+        dst: &[Reg],
+        lanes: u32,
+        from: Places,
+        bytes: usize,
+        memory: &Memory,
+    ) {
+        let is_defined = match from {
+            Places::Same(at) => self.marks(by, at, bytes, memory).is_none(),
+            Places::Consecutive(at) => {
+                self.marks(by, at, bytes * lanes.count_ones() as usize, memory).is_none()
+            }
+            Places::Scattered(it) => {
+                let (shared, start) = (&self.shared[it.lowest.block], it.lowest.offset as usize);
+                shared.is_beyond_doubt(start..start + it.span)
+                    || it
+                        .offsets(lanes)
+                        .all(|at| shared.is_defined(at as usize..at as usize + bytes))
+            }
+        };
+        if !is_defined {
+            self.load_undefined(by, dst, each_lane(from, lanes, bytes), bytes, memory);
+        }
+    }
+
+    #[cold]
+    fn load_undefined(
+        &mut self,
+        by: Access,
+        dst: &[Reg],
+        from: impl Iterator<Item = (usize, Pointer)>,
+        bytes: usize,
+        memory: &Memory,
+    ) {
+        for (lane, at) in from {
+            let marks = self.marks(by, at, bytes, memory).unwrap_or_default();
+            for (&reg, word) in dst.iter().zip(marks.chunks(4)) {
+                self.taints[by.actor as usize].set(reg, lane, Taint::of_bytes(word));
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn follow_store(
+        &mut self,
+        by: Access,
+        src: &[Reg],
+        lanes: u32,
+        to: Places,
+        bytes: usize,
+    ) {
+        if !self.taints[by.actor as usize].has_any(src) {
+            return;
+        }
+        for (lane, at) in each_lane(to, lanes, bytes) {
+            let taints = &self.taints[by.actor as usize];
+            let marks = src.iter().flat_map(|&reg| taints.get(reg, lane).bytes::<4>());
+            let marks: Vec<Mark> = marks.take(bytes).collect();
+            // A store that is ordered still only copies its value.
+            self.store(Access { atomic: false, ..by }, at, &marks);
+        }
+    }
+
+    pub(super) fn follow_update(&mut self, by: Access, update: &Update, old: u64, memory: &Memory) {
+        let Update { op, lane, at, size, values: [b, c], operands, dst } = *update;
+        let read =
+            self.marks(by, at, size, memory).map_or_else(Taint::default, |it| Taint::of_bytes(&it));
+        let taints = &mut self.taints[by.actor as usize];
+        let [of_b, of_c] = operands.map(|words| Taint::of_words(taints, words, lane));
+        let new = propagate(op, [old, b, c], [read, of_b, of_c]);
+        self.staged = (new.bits != 0).then(|| new.bytes::<8>().to_vec());
+        dst.into_iter().for_each(|dst| taints.set(dst, lane, read));
+    }
+
+    #[inline]
+    pub(super) fn follow_row_load(
+        &mut self,
+        by: Access,
+        dst: &[Reg],
+        row: usize,
+        layout: MatrixLayout,
+        from: Pointer,
+    ) {
+        let Some(marks) = self.load(by, from, 16) else { return };
+        let taints = &mut self.taints[by.actor as usize];
+        for (index, mark) in marks.into_iter().enumerate() {
+            let (register, lane, byte) = layout.holder(row, index);
+            let mut word = taints.get(dst[register], lane).bytes::<4>();
+            word[byte] = mark;
+            taints.set(dst[register], lane, Taint::of_bytes(&word));
+        }
+    }
+
+    #[inline]
+    pub(super) fn follow_row_store(
+        &mut self,
+        by: Access,
+        src: &[Reg],
+        row: usize,
+        layout: MatrixLayout,
+        to: Pointer,
+    ) {
+        let taints = &self.taints[by.actor as usize];
+        if !taints.is_empty() {
+            let marks: [Mark; 16] = std::array::from_fn(|index| {
+                let (register, lane, byte) = layout.holder(row, index);
+                taints.get(src[register], lane).bytes::<4>()[byte]
+            });
+            self.store(by, to, &marks);
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The checkers and the probe. Each is an [`Observer`], and a new one is a field of [`Observers`].
+
+mod definedness;
+mod lanes;
+mod probe;
+mod races;
+
+use tilesim_isa::gpu::{Program, Uses};
+
+use self::definedness::Definedness;
+pub use self::definedness::unwritten_outputs;
+use self::lanes::LaneChecker;
+use self::probe::Probed;
+use self::races::Races;
+pub use self::races::{AccessLog, LaunchRaces, Side};
+use super::events::{Event, Observer};
+use super::machine::{ClusterId, Field, Issue, SharedPointer, Warp};
+use super::memory::{ClusterMemory, Memory};
+use crate::check::Waivers;
+use crate::{Checks, Finding, Options, Producer, Stop};
+
+/// What the observers of all clusters of one device have in common.
+pub struct Setup<'a> {
+    program: &'a Program,
+    options: &'a Options,
+    waivers: Waivers,
+    uses: Vec<Uses>,
+}
+
+impl<'a> Setup<'a> {
+    pub fn new(program: &'a Program, options: &'a Options) -> Self {
+        let presumed = if program.is_ptx { Producer::Cuda } else { Producer::Mosaic };
+        let uses = if options.checks == Checks::Off { Vec::new() } else { races::uses(program) };
+        Setup { program, options, waivers: Waivers::of(options, presumed), uses }
+    }
+}
+
+/// Those of one cluster that the options ask for.
+pub struct Observers<'a> {
+    lanes: Option<LaneChecker<'a>>,
+    races: Option<Races<'a>>,
+    definedness: Option<Definedness<'a>>,
+    probe: Option<Box<Probed<'a>>>,
+}
+
+/// Runs `$body` for each observer that is there, in the order in which their findings are reported.
+macro_rules! for_each {
+    ($observers:expr, |$it:ident| $body:expr) => {
+        let Observers { lanes, races, definedness, probe } = $observers;
+        for_each!(@ [lanes, races, definedness, probe] $it $body);
+    };
+    (@ [$($field:ident),*] $it:ident $body:expr) => {
+        $(if let Some($it) = $field { $body; })*
+    };
+}
+
+impl Observer for Observers<'_> {
+    #[inline(always)]
+    fn observe(&mut self, event: &Event) {
+        for_each!(self, |it| it.observe(event));
+    }
+
+    #[inline]
+    fn follows_every_instruction(&self, warp: u32) -> bool {
+        let mut follows = false;
+        for_each!(self, |it| follows |= it.follows_every_instruction(warp));
+        follows
+    }
+
+    fn knows_undefined(&self, block: usize, field: Field) -> bool {
+        self.definedness.as_ref().is_some_and(|it| it.knows_undefined(block, field))
+    }
+
+    #[inline]
+    fn checkpoint(&mut self, warp: &Issue, memory: &Memory) -> Result<(), Stop> {
+        let Some(probe) = &mut self.probe else { return Ok(()) };
+        probe.stop_at_hits(warp, memory.cluster(), self.definedness.as_ref())
+    }
+
+    fn record_bytes(&self) -> usize {
+        let mut bytes = 0;
+        for_each!(self, |it| bytes += it.record_bytes());
+        bytes
+    }
+
+    fn report(&mut self, warps: &[Warp], findings: &mut Vec<Finding>) {
+        for_each!(self, |it| it.report(warps, findings));
+    }
+}
+
+impl<'a> Observers<'a> {
+    pub fn new(setup: &'a Setup, cluster: ClusterId, warps: &[Warp]) -> Self {
+        let Setup { program, options, waivers, ref uses } = *setup;
+        let checks = options.checks != Checks::Off;
+        Observers {
+            lanes: (checks && program.is_ptx).then(|| LaneChecker::new(program, waivers)),
+            races: checks.then(|| Races::new(program, waivers, uses, cluster)),
+            definedness: checks.then(|| Definedness::new(program, waivers)),
+            probe: Probed::new(program, options, warps),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        let mut is_empty = true;
+        for_each!(self, |_it| is_empty = false);
+        is_empty
+    }
+
+    /// Lends the launch's checker for a turn that has no other at the same time, or takes it back.
+    /// Without it, accesses to global memory go into the log.
+    pub fn swap_launch(&mut self, launch: &mut Option<Box<LaunchRaces>>) {
+        self.races.iter_mut().for_each(|races| std::mem::swap(&mut races.launch, launch));
+    }
+
+    pub fn take_log(&mut self) -> AccessLog {
+        self.races.as_mut().map(|races| std::mem::take(&mut races.log)).unwrap_or_default()
+    }
+
+    pub fn log_bytes(&self) -> usize {
+        self.races.as_ref().map_or(0, |races| races.log.bytes())
+    }
+
+    /// Who has signalled the open phase of an mbarrier, if that is known.
+    pub fn signallers(&self, at: SharedPointer) -> impl Iterator<Item = Side> {
+        self.races.iter().flat_map(move |races| races.signallers(at))
+    }
+
+    /// Lets a probe keep what there is to see of a cluster that has ended so, or has not yet ended.
+    pub fn show(&self, warps: &[Warp], memory: &ClusterMemory, end: Option<Result<(), &Stop>>) {
+        self.probe.iter().for_each(|it| it.show(warps, memory, self.definedness.as_ref(), end));
+    }
+}

@@ -1,0 +1,100 @@
+//! A `wgmma`'s result registers are not ready until its group has been awaited.
+
+use tilesim_isa::SiteId;
+use tilesim_isa::gpu::alu::AluOp;
+use tilesim_isa::gpu::wgmma::{Lhs, WgmmaOp};
+use tilesim_isa::gpu::{Instruction, Op, Program, Reg, Uses};
+
+use super::{Conflict, Hazard, Place, Races, Side, Timeline, WarpClocks};
+use crate::check::{Epoch, Waiver};
+use crate::gpu::machine::Route;
+
+/// The time of the group that will deliver a value, and the instruction's line.
+#[derive(Clone, Copy)]
+struct Delivery(u32, SiteId);
+
+const DELIVERED: Delivery = Delivery(0, SiteId::UNKNOWN);
+
+#[derive(Default)]
+pub(super) struct InFlight {
+    /// By slot.
+    slots: Vec<Delivery>,
+    newest: Option<Epoch>,
+    has_fenced: bool,
+}
+
+/// Each instruction's registers if the program has a `wgmma`, and otherwise nothing.
+pub fn uses(program: &Program) -> Vec<Uses> {
+    let has_wgmma = program.instructions.iter().any(|it| matches!(it.op, Op::Wgmma(_)));
+    program.instructions.iter().filter(|_| has_wgmma).map(Instruction::uses).collect()
+}
+
+impl Races<'_> {
+    #[inline]
+    pub(super) fn has_wgmma_in_flight(&self, warp: u32) -> bool {
+        let WarpClocks { agent, accumulators, .. } = &self.warps[warp as usize];
+        accumulators.newest.is_some_and(|group| !group.happens_before(&agent.clock))
+    }
+
+    #[inline]
+    pub(super) fn follow_registers(&mut self, warp: u32, instruction: &Instruction, uses: &Uses) {
+        let is_fence = matches!(instruction.op, Op::Wgmma(WgmmaOp::Fence));
+        self.warps[warp as usize].accumulators.has_fenced |= is_fence;
+        if matches!(instruction.op, Op::Wgmma(WgmmaOp::Mma(_))) || self.has_wgmma_in_flight(warp) {
+            self.follow_while_in_flight(warp, instruction, uses);
+        }
+    }
+
+    fn follow_while_in_flight(&mut self, warp: u32, instruction: &Instruction, uses: &Uses) {
+        let side = Side { warp, route: Route::Generic, writes: false, site: instruction.site };
+        let WarpClocks { agent, accumulators, .. } = &mut self.warps[warp as usize];
+        let clock = &agent.clock;
+        let (reads, issued) = match &instruction.op {
+            // A chain of `wgmma`s may pass its accumulator on without waiting.
+            Op::Wgmma(WgmmaOp::Mma(mma)) => {
+                let group =
+                    *accumulators.newest.insert(self.timelines.open(Timeline::Wgmma { warp }));
+                let reads =
+                    if let Lhs::Registers(registers) = &mma.a { &registers[..] } else { &[] };
+                let at = Side { route: Route::Wgmma, writes: true, ..side };
+                if !accumulators.has_fenced {
+                    let (hazard, place) = (Hazard::WgmmaFence, Place::Accumulator);
+                    self.found.add(Conflict { hazard, place, at, other: None });
+                }
+                // Only the next `wgmma` reads what stays in the tensor core.
+                if mma.chain.to_next && reads.is_empty() {
+                    return;
+                }
+                (reads, Some(Delivery(group.time, instruction.site)))
+            }
+            _ => (&uses.reads[..], None),
+        };
+        let awaited = accumulators.newest.map_or(0, |group| clock.get(group.timeline as usize));
+        let delivery = |reg: &Reg| accumulators.slots.get(reg.slot()).copied();
+        let pending = reads.iter().filter_map(delivery).find(|delivery| delivery.0 > awaited);
+        // These only rename registers on a chip.
+        let is_copy = matches!(
+            instruction.op,
+            Op::Alu { op: AluOp::Move | AluOp::Extract { .. } | AluOp::Concat { .. }, .. }
+        );
+        if let Some(Delivery(time, site)) = pending.filter(|_| !is_copy) {
+            let committed = self.timelines.open(Timeline::WgmmaCommitted { warp }).timeline;
+            let is_older =
+                clock.get(committed as usize) > time && self.waivers.excuse(Waiver::OlderWgmma);
+            let hazard = if is_older { Hazard::OlderWgmma } else { Hazard::Unordered };
+            self.found.add(Conflict {
+                hazard,
+                place: Place::Accumulator,
+                at: side,
+                other: Some(Side { warp, route: Route::Wgmma, writes: true, site }),
+            });
+        }
+        let delivery = issued.or(pending.filter(|_| is_copy)).unwrap_or(DELIVERED);
+        for reg in &uses.writes {
+            if accumulators.slots.len() <= reg.slot() {
+                accumulators.slots.resize(reg.slot() + 1, DELIVERED);
+            }
+            accumulators.slots[reg.slot()] = delivery;
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! Runs the warps of one cluster in rounds, and notices when they can no longer move.
+
+use super::chooser::Chooser;
+use super::deadlock::{self, Stuck};
+use super::grid::Grid;
+use super::warp::Round;
+use crate::gpu::events::{Event, Observer};
+use crate::gpu::machine::{ClusterId, Warp, block_id, warps_per_block};
+use crate::gpu::memory::{ClusterMemory, Global, Memory, Overlay};
+use crate::gpu::observers::Observers;
+use crate::gpu::units::{Backlog, Barriers, Port, Units};
+use crate::{Report, Stop};
+
+/// A turn ends after this many rounds if other clusters may be waiting for its writes.
+const ROUNDS_PER_SHORT_TURN: u64 = 64;
+/// Any turn ends once the checks' records have grown by this much, so that they are counted in time.
+const MAX_NEW_RECORD_BYTES: usize = 4 << 20;
+/// It looks at that only once in so many rounds.
+const ROUNDS_UNCOUNTED: u64 = 16;
+/// Bounds the memory of a loop that keeps asking for work and never waits.
+const MAX_RESPONSES_IN_FLIGHT: usize = 1 << 10;
+/// After this many rounds with no effect, diverged lanes may run ahead of their warp.
+const QUIET_BEFORE_RUNNING_AHEAD: u64 = 4;
+/// After this many, a cluster that polls global memory most likely waits for another.
+const QUIET_BEFORE_SLEEPING: u64 = 8;
+/// After this many, the cluster starts to look for a state that repeats. A power of two.
+const QUIET_BEFORE_WATCHING: u64 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    Finished,
+    Paused,
+    /// A warp is about to signal, and does so in the next turn.
+    Signalling,
+    /// It goes round in circles, which only another cluster's write can end.
+    Spinning,
+}
+
+/// What a cluster can reach beyond itself during a turn.
+pub struct Outside<'a> {
+    pub global: &'a Global<'a>,
+    pub writes: &'a mut Overlay,
+    pub backlog: &'a mut Backlog,
+    pub report: &'a mut Report,
+    /// Whether it may count as spinning before that is certain, since it will be woken anyway.
+    pub may_sleep: bool,
+    /// Whether its turn can no longer matter.
+    pub is_abandoned: &'a dyn Fn() -> bool,
+}
+
+pub struct Cluster<'a> {
+    state: State<'a>,
+    pub observers: Observers<'a>,
+    watch: CycleWatch,
+}
+
+/// All that executes.
+struct State<'a> {
+    grid: &'a Grid<'a>,
+    warps: Vec<Warp>,
+    memory: ClusterMemory,
+    units: Units,
+    steps: u64,
+    /// The warps in the order of their turns.
+    order: Vec<usize>,
+    chooser: Chooser,
+    /// Where in `order` a round broke off for a signal. It goes on there, so that holding a signal
+    /// back from other clusters does not let this one's warps overtake it.
+    broke_off: Option<usize>,
+}
+
+/// Brent's cycle detection over the rounds in which no memory or mbarrier changes. Every warp has
+/// its turn in every round, so a state that repeats is never left.
+#[derive(Default)]
+struct CycleWatch {
+    /// How often global memory, the cluster's memories and its mbarriers have changed.
+    versions: [u64; 3],
+    quiet_rounds: u64,
+    remembered: Option<(Vec<Warp>, Barriers)>,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(grid: &'a Grid, id: ClusterId) -> Self {
+        let (program, shape) = (grid.program, &grid.program.shape);
+        let block = |rank: u32| {
+            let block_id = block_id(shape, id.number, rank);
+            (0..warps_per_block(shape))
+                .map(move |index| Warp::new(program, rank as usize, block_id, index))
+        };
+        let warps: Vec<Warp> = (0..shape.blocks_per_cluster()).flat_map(block).collect();
+        let observers = Observers::new(&grid.observers, id, &warps);
+        let state = State {
+            grid,
+            memory: ClusterMemory::new(program, warps.len()),
+            units: Units::new(shape),
+            steps: 0,
+            order: (0..warps.len()).collect(),
+            chooser: Chooser::of_cluster(grid.options.seed, id.number),
+            broke_off: None,
+            warps,
+        };
+        Cluster { state, observers, watch: CycleWatch::default() }
+    }
+
+    pub fn take_turn(&mut self, mut outside: Outside) -> Result<Turn, Stop> {
+        let (grid, mut rounds) = (self.state.grid, 0);
+        let max_record_bytes = self.observers.record_bytes() + MAX_NEW_RECORD_BYTES;
+        loop {
+            grid.options.interrupt.poll()?;
+            let runs_ahead = self.watch.quiet_rounds >= QUIET_BEFORE_RUNNING_AHEAD;
+            let moved = if self.observers.is_empty() {
+                self.state.round(&mut (), &mut outside, runs_ahead)
+            } else {
+                self.state.round(&mut self.observers, &mut outside, runs_ahead)
+            };
+            let has_exited = self.state.warps.iter().all(Warp::has_exited);
+            if has_exited {
+                self.observers.observe(&Event::ClusterExited);
+            }
+            // What the observers saw came before whatever stopped the round, and may be its cause.
+            let mut findings = Vec::new();
+            self.observers.report(&self.state.warps, &mut findings);
+            findings.into_iter().try_for_each(|it| outside.report.add(it, grid.options))?;
+            let moved = moved?;
+            self.show(None);
+            if has_exited {
+                return self.state.check_exit().map(|()| Turn::Finished);
+            }
+            if self.state.steps > grid.options.step_limit() {
+                return Err(self.overrun(outside.global));
+            }
+            let State { warps, memory, units, broke_off, .. } = &mut self.state;
+            let is_signalling = std::mem::take(&mut units.signals.is_any_new);
+            if broke_off.is_some() {
+                return Ok(Turn::Signalling);
+            }
+            if !moved && runs_ahead && !is_signalling {
+                return Err(deadlock::report(&[self.stuck()], outside.global, 0));
+            }
+            let versions = [outside.global.version(), memory.version(), memory.mbarriers.version()];
+            if self.watch.has_repeated(versions, warps, &units.barriers) {
+                return Ok(Turn::Spinning);
+            }
+            if is_signalling {
+                return Ok(Turn::Signalling);
+            }
+            let is_quiet = self.watch.quiet_rounds >= QUIET_BEFORE_SLEEPING;
+            if outside.may_sleep && is_quiet && !memory.polls.is_empty() {
+                return Ok(Turn::Spinning);
+            }
+            rounds += 1;
+            if (grid.synchronizes && rounds == ROUNDS_PER_SHORT_TURN)
+                || outside.writes.bytes() + self.observers.log_bytes() > grid.unpublished_bytes
+                || (rounds % ROUNDS_UNCOUNTED == 0
+                    && self.observers.record_bytes() > max_record_bytes)
+                || (outside.is_abandoned)()
+            {
+                return Ok(Turn::Paused);
+            }
+        }
+    }
+
+    /// Shows the observers a cluster that has ended so, or has not yet ended.
+    pub fn show(&self, end: Option<Result<(), &Stop>>) {
+        self.observers.show(&self.state.warps, &self.state.memory, end);
+    }
+
+    pub fn steps(&self) -> u64 {
+        self.state.steps
+    }
+
+    /// Whether it may have been waiting for another cluster since this was last asked.
+    pub fn take_has_looked_outside(&mut self) -> bool {
+        std::mem::take(&mut self.state.units.has_looked_outside) && self.state.grid.synchronizes
+    }
+
+    pub fn memory(&self) -> &ClusterMemory {
+        &self.state.memory
+    }
+
+    /// Warps that poll an mbarrier while they read a clock never repeat a state, but are stuck all the same.
+    fn overrun(&self, global: &Global) -> Stop {
+        let Grid { program, options, .. } = self.state.grid;
+        let mut paths = self
+            .state
+            .warps
+            .iter()
+            .flat_map(|warp| warp.paths.iter().map(move |path| (warp, path)));
+        let is_quiet = self.watch.quiet_rounds >= QUIET_BEFORE_WATCHING;
+        match paths
+            .clone()
+            .find(|(_, path)| path.wait.is_none())
+            .or_else(|| paths.next().filter(|_| !is_quiet))
+        {
+            Some((warp, path)) => {
+                let next = program.instructions.get(path.pc);
+                let site = &program.sites[next.map_or(program.site, |next| next.site)];
+                options.overrun("a cluster").at(site, warp.actor())
+            }
+            None => deadlock::report(&[self.stuck()], global, 0),
+        }
+    }
+
+    pub fn stuck(&self) -> Stuck<'_> {
+        let State { grid, warps, memory, units, .. } = &self.state;
+        Stuck {
+            program: grid.program,
+            warps,
+            memory,
+            barriers: &units.barriers,
+            observers: &self.observers,
+        }
+    }
+}
+
+impl State<'_> {
+    /// Returns whether any warp moved.
+    fn round(
+        &mut self,
+        observer: &mut impl Observer,
+        outside: &mut Outside,
+        runs_ahead: bool,
+    ) -> Result<bool, Stop> {
+        let (program, resumed) = (self.grid.program, self.broke_off.take());
+        if resumed.is_none() {
+            self.chooser.order(&mut self.order);
+            self.memory.polls.clear();
+        }
+        let memory = Memory::new(program, outside.global, outside.writes, &mut self.memory);
+        let mut round = Round {
+            port: Port::new(memory, observer, &mut self.steps),
+            units: &mut self.units,
+            backlog: outside.backlog,
+            printed: &mut outside.report.printed,
+        };
+        let barrier_events = round.units.barriers.events();
+        let mut moved = resumed.is_some();
+        for (position, &index) in self.order.iter().enumerate().skip(resumed.unwrap_or(0)) {
+            moved |= round.take_turn(&mut self.warps[index], runs_ahead)?;
+            if round.units.signals.is_any_new && resumed.is_none() {
+                self.broke_off = Some(position);
+                return Ok(true);
+            }
+        }
+        moved |= round.units.barriers.events() != barrier_events;
+        let in_flight = round.units.responses.in_flight();
+        if !moved || runs_ahead || in_flight > MAX_RESPONSES_IN_FLIGHT {
+            round.units.responses.land(&mut round.port).map_err(|(by, fault)| {
+                fault.at(&program.sites[by.site], self.warps[by.actor as usize].actor())
+            })?;
+            moved |= in_flight > 0;
+        }
+        Ok(moved)
+    }
+
+    fn check_exit(&self) -> Result<(), Stop> {
+        let Some((by, fault)) = self.memory.leaked_tmem() else { return Ok(()) };
+        Err(fault.at(&self.grid.program.sites[by.site], self.warps[by.actor as usize].actor()))
+    }
+}
+
+impl CycleWatch {
+    fn has_repeated(&mut self, versions: [u64; 3], warps: &[Warp], barriers: &Barriers) -> bool {
+        if versions != self.versions {
+            *self = CycleWatch { versions, ..CycleWatch::default() };
+            return false;
+        }
+        if self
+            .remembered
+            .as_ref()
+            .is_some_and(|state| state.1.same_state(barriers) && state.0 == warps)
+        {
+            return true;
+        }
+        self.quiet_rounds += 1;
+        if self.quiet_rounds >= QUIET_BEFORE_WATCHING && self.quiet_rounds.is_power_of_two() {
+            self.remembered = Some((warps.to_vec(), barriers.clone()));
+        }
+        false
+    }
+}

@@ -1,0 +1,95 @@
+//! What a chip refuses before a kernel starts, and how many clusters it then holds.
+
+use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
+use tilesim_isa::gpu::{LANES, Program, Shape};
+
+use crate::gpu::machine::{illegal, warps_per_block};
+use crate::{Actor, Fault, Kind, Stop};
+
+const MAX_BLOCK_Z: u32 = 64;
+/// Registers and local memory of one cluster. Real kernels need a hundredth of this.
+const MAX_CLUSTER_STATE_BYTES: u64 = 128 << 20;
+/// The same of all clusters that are resident at once, on all devices.
+const MAX_RESIDENT_STATE_BYTES: u64 = 4 << 30;
+
+pub fn check_limits(program: &Program) -> Result<(), Stop> {
+    check_shape(program).map_err(|fault| fault.at(&program.sites[program.site], Actor::Launch))?;
+    for instruction in &program.instructions {
+        if let Some(feature) =
+            instruction.op.requires().filter(|&it| !program.chip.features.has(it))
+        {
+            return Err(
+                illegal(feature.lacked()).at(&program.sites[instruction.site], Actor::Launch)
+            );
+        }
+    }
+    Ok(())
+}
+
+fn check_shape(program: &Program) -> Result<(), Fault> {
+    let (shape, chip) = (program.shape, program.chip);
+    let Shape { grid, cluster, block, shared_bytes } = shape;
+    let limits = [
+        ("threads in a block", shape.threads_per_block(), chip.threads_per_block),
+        ("threads along a block's z", block[2], MAX_BLOCK_Z),
+        ("blocks in a cluster", shape.blocks_per_cluster(), chip.blocks_per_cluster),
+        ("bytes of shared memory in a block", shared_bytes, chip.smem_bytes_per_block),
+        ("blocks along the grid's x", grid[0], Shape::MAX_GRID[0]),
+        ("blocks along the grid's y", grid[1], Shape::MAX_GRID[1]),
+        ("blocks along the grid's z", grid[2], Shape::MAX_GRID[2]),
+    ];
+    if let Some((what, count, limit)) = limits.into_iter().find(|(_, count, limit)| count > limit) {
+        return Err(Fault::new(
+            Kind::ResourceLimit,
+            format!("the launch has {count} {what}, but the target allows {limit}"),
+        ));
+    }
+    if shape.threads_per_block() == 0
+        || (0..3).any(|axis| grid[axis].checked_rem(cluster[axis]) != Some(0))
+    {
+        return Err(illegal(format!(
+            "a grid of {grid:?} blocks of {block:?} threads does not split into clusters of {cluster:?}"
+        )));
+    }
+    if cluster_state_bytes(program) > MAX_CLUSTER_STATE_BYTES {
+        return Err(Fault::unsupported(format!(
+            "clusters with over {MAX_CLUSTER_STATE_BYTES} bytes of registers and local memory"
+        )));
+    }
+    Ok(())
+}
+
+fn cluster_state_bytes(program: &Program) -> u64 {
+    let threads = (warps_per_block(&program.shape) * LANES) as u64
+        * u64::from(program.shape.blocks_per_cluster());
+    threads * (4 * u64::from(program.slots) + u64::from(program.local_bytes))
+}
+
+/// How many of `wanted` clusters of each device the host holds at once. Clusters that synchronise
+/// may be waiting for one another, so fewer of those could invent a deadlock.
+pub fn affordable(program: &Program, wanted: u64, synchronizes: bool) -> Result<u64, Stop> {
+    let Shape { shared_bytes, .. } = program.shape;
+    let shared = u64::from(shared_bytes) * u64::from(program.shape.blocks_per_cluster());
+    let each = (cluster_state_bytes(program) + shared).max(1) * program.device.count as u64;
+    let places = wanted.min((MAX_RESIDENT_STATE_BYTES / each).max(1));
+    let outcome = if synchronizes && places < wanted {
+        Err(Fault::unsupported(format!(
+            "resident clusters that synchronise through global memory and have over {MAX_RESIDENT_STATE_BYTES} bytes of registers and memory"
+        )))
+    } else {
+        crate::host::require_room(each * places, "resident clusters")
+    };
+    outcome.map(|()| places).map_err(|fault| fault.at(&program.sites[program.site], Actor::Launch))
+}
+
+/// An upper bound, since only the device compiler knows how many registers a block takes.
+pub fn resident_clusters(program: &Program) -> usize {
+    let (shape, chip) = (program.shape, program.chip);
+    let by_threads =
+        chip.threads_per_multiprocessor / shape.threads_per_block().next_multiple_of(LANES as u32);
+    let by_memory =
+        chip.smem_bytes_per_multiprocessor / (shape.shared_bytes + DYNAMIC_SHARED_START);
+    let blocks =
+        by_threads.min(by_memory).min(chip.blocks_per_multiprocessor) * chip.multiprocessors;
+    (blocks / shape.blocks_per_cluster()).max(1) as usize
+}

@@ -1,0 +1,207 @@
+//! A warp's turn, in which its lanes diverge and reconverge.
+//!
+//! Lanes that are at the same instruction form a path. The path that is furthest behind runs, so
+//! the others wait for it where control flow joins. They run ahead only when nothing else helps,
+//! which is the independent progress that PTX promises.
+
+use std::mem::discriminant;
+
+use tilesim_isa::gpu::barrier::BarrierOp;
+use tilesim_isa::gpu::tcgen05::Tcgen05Op;
+use tilesim_isa::gpu::warp::WarpOp;
+use tilesim_isa::gpu::{Guard, Instruction, Op, Program};
+
+use crate::gpu::events::{Event, Observer};
+use crate::gpu::machine::{Flow, Issue, Path, Warp, WriteMask, warps_per_block};
+use crate::gpu::units::{Backlog, Port, Units, alu};
+use crate::{Actor, Fault, Stop};
+
+/// A path gives way after this many jumps backwards, so that a loop cannot starve other warps.
+/// One that polls global memory gives way at the first.
+const LOOPS_PER_TURN: u32 = 16;
+
+/// What a cluster lends to its warps for a round.
+pub struct Round<'a, O> {
+    pub port: Port<'a, O>,
+    pub units: &'a mut Units,
+    pub backlog: &'a mut Backlog,
+    pub printed: &'a mut String,
+}
+
+impl<O: Observer> Round<'_, O> {
+    /// Returns whether any instruction was completed.
+    pub fn take_turn(&mut self, warp: &mut Warp, runs_ahead: bool) -> Result<bool, Stop> {
+        let (program, mut moved, mut loops) = (self.port.program, false, 0);
+        let actor = warp.block * warps_per_block(&program.shape) + warp.index;
+        warp.paths.iter_mut().for_each(|path| (path.rests, path.wait) = (false, None));
+        while let Some(at) = warp.paths.iter().position(|path| !path.rests)
+            && (at == 0 || runs_ahead)
+        {
+            let mut path = warp.paths.remove(at);
+            let (start, partners) = (path.pc, partners(warp, program, &path)?);
+            let next = warp.paths.get(at).map_or(usize::MAX, |next| next.pc);
+            let mut issue = Issue {
+                block: warp.block,
+                block_id: warp.block_id,
+                index: warp.index,
+                actor: actor as u32,
+                live: warp.paths.iter().fold(path.lanes, |lanes, other| lanes | other.lanes),
+                partners,
+                mask: WriteMask::ALL,
+                pc: start,
+                site: program.site,
+                registers: &mut warp.registers,
+            };
+            let flow =
+                self.run(&mut issue, &mut path, if partners == 0 { next } else { start + 1 })?;
+            let active = issue.mask.lanes;
+            *self.port.steps += (path.pc - start) as u64 + 1;
+            if partners != 0 && path.pc != start {
+                let joined: Vec<_> =
+                    warp.paths.extract_if(.., |other| other.lanes & partners != 0).collect();
+                joined
+                    .into_iter()
+                    .for_each(|other| warp.add(Path { pc: other.pc + 1, wait: None, ..other }));
+            }
+            moved |= path.pc != start || !matches!(flow, Flow::Blocked(_));
+            match flow {
+                Flow::Blocked(wait) => warp.add(Path { wait: Some(wait), rests: true, ..path }),
+                Flow::Yield => warp.add(Path { rests: true, ..path }),
+                Flow::Jump(target) => {
+                    loops += u32::from(target <= path.pc);
+                    let rests = target <= path.pc
+                        && (loops >= LOOPS_PER_TURN || self.port.cluster().is_polling(actor));
+                    warp.add(Path { pc: target, lanes: active, rests, ..path.clone() });
+                    warp.add(Path { pc: path.pc + 1, lanes: path.lanes & !active, ..path });
+                }
+                Flow::Exit => {
+                    warp.add(Path { pc: path.pc + 1, lanes: path.lanes & !active, ..path });
+                    if warp.has_exited() {
+                        self.units.barriers.exit(warp.block, warp.index);
+                        self.port.emit(Event::WarpExited { block: warp.block, index: warp.index });
+                    }
+                }
+                Flow::Next | Flow::Polled(_) => warp.add(path),
+            }
+        }
+        Ok(moved)
+    }
+
+    /// Runs straight on, up to `end` or an instruction that ends otherwise than by the next. Returns
+    /// how that one ended, for the lanes that it leaves in the warp's mask.
+    fn run(&mut self, warp: &mut Issue, path: &mut Path, end: usize) -> Result<Flow, Stop> {
+        let (instructions, start) = (&self.port.program.instructions, path.pc);
+        let mut is_followed = self.port.observer.follows_every_instruction(warp.actor);
+        while path.pc < end {
+            let Some(instruction) = instructions.get(path.pc) else {
+                warp.mask.lanes = path.lanes;
+                return Ok(Flow::Exit);
+            };
+            let active = match instruction.guard {
+                Some(Guard { predicate, negated: true }) => {
+                    path.lanes & !warp.registers.truths(predicate)
+                }
+                Some(Guard { predicate, .. }) => path.lanes & warp.registers.truths(predicate),
+                None => path.lanes,
+            };
+            let mask = WriteMask { lanes: active, is_whole: active == warp.live };
+            match instruction.op {
+                _ if active == 0 && !is_followed => {}
+                // Most instructions are arithmetic, which is spared the large stack frame of the others.
+                Op::Alu { op, dst, src } if !is_followed => {
+                    alu::execute(op, dst, src, warp.registers, mask)
+                }
+                ref op if active != 0 && path.pc != start && is_slow(op) => return Ok(Flow::Yield),
+                _ => {
+                    (warp.mask, warp.pc, warp.site) = (mask, path.pc, instruction.site);
+                    match self.execute(warp, instruction, path.lanes)? {
+                        Flow::Next => {}
+                        Flow::Polled(wait) => path.wait = Some(wait),
+                        flow => return Ok(flow),
+                    }
+                    is_followed = self.port.observer.follows_every_instruction(warp.actor);
+                }
+            }
+            path.pc += 1;
+        }
+        Ok(Flow::Next)
+    }
+
+    /// `lanes` have reached the instruction.
+    #[inline(always)]
+    fn execute(
+        &mut self,
+        warp: &mut Issue,
+        instruction: &Instruction,
+        lanes: u32,
+    ) -> Result<Flow, Stop> {
+        let (memory, observer) = self.port.split();
+        observer.observe(&Event::Reached { warp, instruction, lanes, memory });
+        if warp.mask.lanes == 0 {
+            return Ok(Flow::Next);
+        }
+        observer.checkpoint(warp, memory)?;
+        let flow =
+            self.units.execute(&instruction.op, warp, &mut self.port, self.backlog, self.printed);
+        let (memory, observer) = self.port.split();
+        observer.observe(&Event::Ended { warp, instruction, flow: &flow });
+        observer.checkpoint(warp, memory)?;
+        flow.map_err(|fault| {
+            let actor = Actor::Warp { block: warp.block_id, warp: warp.index as u32 };
+            fault.at(&memory.program.sites[warp.site], actor)
+        })
+    }
+}
+
+/// A chip's warps run side by side and its units take a while, so the other warps get to catch up
+/// before one starts a copy or signals an MMA's end.
+fn is_slow(op: &Op) -> bool {
+    match op {
+        Op::Tcgen05(op) => matches!(**op, Tcgen05Op::Commit { .. }),
+        op => matches!(op, Op::Tma(_)),
+    }
+}
+
+/// The lanes of other paths that `path` synchronises with, without sharing its instruction: `bar.warp.sync`
+/// and an unaligned barrier let each branch have its own.
+#[inline]
+fn partners(warp: &Warp, program: &Program, path: &Path) -> Result<u32, Stop> {
+    if warp.paths.is_empty() || !program.is_ptx {
+        return Ok(0);
+    }
+    let rendezvous = |path: &Path| {
+        let instruction = program.instructions.get(path.pc).filter(|it| it.guard.is_none())?;
+        let value = |reg| warp.registers.get(reg, path.lanes.trailing_zeros() as usize);
+        match &instruction.op {
+            Op::Warp(op) => {
+                Some((Ok(discriminant(op)), value(op.members()), matches!(op, WarpOp::Sync { .. })))
+            }
+            Op::Barrier(op @ BarrierOp::Named { id, waits, count, aligned: false, .. }) => {
+                Some((Err(discriminant(op)), 2 * value(*id) + u64::from(*waits), count.is_none()))
+            }
+            Op::Barrier(op @ (BarrierOp::ClusterArrive { .. } | BarrierOp::ClusterWait)) => {
+                Some((Err(discriminant(op)), 0, true))
+            }
+            _ => None,
+        }
+    };
+    let Some(own @ (kind, members, has_no_result)) = rendezvous(path) else { return Ok(0) };
+    let members = if kind.is_ok() { members as u32 } else { u32::MAX };
+    let same = warp
+        .paths
+        .iter()
+        .filter(|other| other.lanes & !members == 0 && rendezvous(other) == Some(own));
+    let lanes = same.fold(0, |lanes, other| lanes | other.lanes);
+    // Otherwise they would wait for each other, which looks like the kernel's fault.
+    let is_stuck = warp.paths.iter().all(|other| {
+        other.lanes & members & !lanes == 0 && (other.lanes & lanes == 0 || other.wait.is_some())
+    });
+    match (has_no_result, lanes != 0 && is_stuck) {
+        (true, _) => Ok(lanes),
+        (false, false) => Ok(0),
+        (false, true) => {
+            Err(Fault::unsupported("lanes that exchange values from different instructions")
+                .at(&program.sites[program.instructions[path.pc].site], warp.actor()))
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! `ld`, `st` and `atom`.
+
+use tilesim_isa::gpu::alu::{AluOp, FloatOp};
+use tilesim_isa::gpu::memory::{MemoryOp, Ordering, Transfer};
+use tilesim_isa::gpu::{Address, Reg};
+use tilesim_isa::number::Float;
+
+use super::Port;
+use super::matrix_transfer::{load_matrices, store_matrices};
+use crate::Fault;
+use crate::gpu::events::{Event, Move, Observer, Places, Update};
+use crate::gpu::machine::{Access, Flow, Issue, Lanes, Pointer, Route};
+use crate::gpu::memory::{Memory, Scattered, WARP_BYTES};
+
+pub fn execute(
+    op: &MemoryOp,
+    warp: &mut Issue,
+    port: &mut Port<impl Observer>,
+) -> Result<Flow, Fault> {
+    let synchronization = op.synchronization();
+    let by = Access { atomic: synchronization.is_some(), ..warp.access(Route::Generic) };
+    if let (MemoryOp::Load { address, .. } | MemoryOp::Atomic { address, .. }, true) =
+        (op, by.atomic)
+    {
+        port.emit(Event::Acquire { warp, address: address.base });
+    }
+    match *op {
+        MemoryOp::Load { ref dst, ref address, transfer } => {
+            load(dst, Target { address, transfer }, by, warp, port)?
+        }
+        MemoryOp::Store { ref src, ref address, transfer } => {
+            store(src, Target { address, transfer }, by, warp, port)?
+        }
+        MemoryOp::Atomic { dst, ref address, transfer, update: op, ref operands, .. } => {
+            for lane in warp.lanes() {
+                let update = Update {
+                    op,
+                    lane,
+                    at: Target { address, transfer }.of_lane(port, warp, lane)?,
+                    size: transfer.bytes.into(),
+                    values: operands.map(|reg| warp.registers.get(reg, lane)),
+                    operands: [&operands[..1], &operands[1..]],
+                    dst: Some(dst),
+                };
+                warp.registers.set(dst, lane, update_in_place(port, by, &update)?);
+            }
+        }
+        MemoryOp::LoadMatrix { ref dst, ref address, layout } => {
+            return load_matrices(dst, address, layout, warp, port);
+        }
+        MemoryOp::StoreMatrix { ref src, ref address, layout } => {
+            return store_matrices(src, address, layout, warp, port);
+        }
+    }
+    if let Some((ordering, observes)) = synchronization {
+        if let MemoryOp::Store { address, .. } | MemoryOp::Atomic { address, .. } = op {
+            port.emit(Event::Release { warp, address: address.base });
+        }
+        port.emit(Event::Synchronized { warp: warp.actor, ordering, observes });
+    }
+    Ok(Flow::Next)
+}
+
+/// Returns what it read.
+pub fn update_in_place(
+    port: &mut Port<impl Observer>,
+    by: Access,
+    update: &Update,
+) -> Result<u64, Fault> {
+    let (&Update { op, at, size, values: [b, c], .. }, mut bytes) = (update, [0; 8]);
+    port.read(by, at, &mut bytes[..size])?;
+    let old = u64::from_le_bytes(bytes);
+    // Only global memory's f32 addition flushes subnormals (9.7.13.5).
+    let flushes =
+        op == AluOp::Float(FloatOp::Add, Float::F32) && matches!(at, Pointer::Global { .. });
+    let flush = |bits: u64| match f32::from_bits(bits as u32) {
+        value if flushes && value.is_subnormal() => bits & Float::F32.sign_bit(),
+        _ => bits,
+    };
+    let new = flush(op.eval(flush(old), flush(b), c));
+    port.moved(by, Move::Update { update, old });
+    port.write(by, at, &new.to_le_bytes()[..size])?;
+    port.moved(by, Move::Unstage { bytes: 0..size, to: at });
+    Ok(old)
+}
+
+/// The memory operand of an instruction.
+#[derive(Clone, Copy)]
+struct Target<'a> {
+    address: &'a Address,
+    transfer: Transfer,
+}
+
+impl Target<'_> {
+    #[inline]
+    fn of_lane(self, memory: &Memory, warp: &Issue, lane: usize) -> Result<Pointer, Fault> {
+        memory
+            .pointer(warp, self.address, lane)?
+            .aligned(self.transfer.alignment.into(), "a load or store")
+    }
+
+    fn scattered(self, memory: &Memory, warp: &Issue) -> Option<Scattered> {
+        if self.transfer.ordering != Ordering::Weak {
+            return None;
+        }
+        let values = warp.registers.wide(self.address.base);
+        memory.scattered(warp.block, self.address, &values, warp.mask.lanes, self.transfer)
+    }
+
+    /// The buffer and the offset of the first lane, if the lanes are neighbours and so are their
+    /// plain accesses to global memory, all within bounds.
+    fn coalesced(self, memory: &Memory, warp: &Issue) -> Option<(usize, i64)> {
+        let Target { address, transfer } = self;
+        let (first, count) = (warp.first_lane(), warp.mask.lanes.count_ones() as usize);
+        let start @ Pointer::Global { buffer, offset: offset @ 0.. } =
+            self.of_lane(memory, warp, first).ok()?
+        else {
+            return None;
+        };
+        let size = u64::from(transfer.bytes);
+        let is_possible = transfer.ordering == Ordering::Weak
+            && transfer.bytes.is_multiple_of(transfer.alignment)
+            && (warp.mask.lanes >> first).trailing_ones() as usize == count
+            && memory.bytes_after(start) >= count as u64 * size;
+        let values = is_possible.then(|| warp.registers.wide(address.base))?;
+        let pairs = values[first..][..count].windows(2);
+        pairs
+            .fold(true, |all, pair| all & (pair[1].wrapping_sub(pair[0]) == size))
+            .then_some((buffer, offset))
+    }
+}
+
+fn load(
+    dst: &[Reg],
+    from: Target,
+    by: Access,
+    warp: &mut Issue,
+    port: &mut Port<impl Observer>,
+) -> Result<(), Fault> {
+    let (mask, size) = (warp.mask, usize::from(from.transfer.bytes));
+    let loaded = |lanes, from| Move::Load { dst, lanes, from, bytes: size };
+    let is_local =
+        matches!(port.pointer(warp, from.address, warp.first_lane())?, Pointer::Local { .. });
+    let is_shared_by_all = warp.registers.is_uniform(from.address.base) && !is_local;
+    if !is_shared_by_all && let Some((buffer, offset)) = from.coalesced(port, warp) {
+        let (start, mut bytes) = (Pointer::Global { buffer, offset }, [0; WARP_BYTES]);
+        let bytes = &mut bytes[..size * mask.lanes.count_ones() as usize];
+        port.read(by, start, bytes)?;
+        port.moved(by, loaded(mask.lanes, Places::Consecutive(start)));
+        for (lane, bytes) in warp.lanes().zip(bytes.chunks_exact(size)) {
+            warp.registers.set_bytes(dst, lane, bytes);
+        }
+        return Ok(());
+    }
+    if !is_shared_by_all && let Some(places) = &from.scattered(port, warp) {
+        let put = |index: usize, words: &Lanes| warp.registers.set_words(dst[index], mask, words);
+        port.read_scattered(by, places, put);
+        port.moved(
+            by,
+            Move::Load { dst, lanes: mask.lanes, from: Places::Scattered(places), bytes: size },
+        );
+        return Ok(());
+    }
+    for lane in warp.lanes() {
+        let (pointer, mut bytes) = (from.of_lane(port, warp, lane)?, [0; Transfer::MAX_BYTES]);
+        port.read(by, pointer, &mut bytes[..size])?;
+        let lanes = if is_shared_by_all { mask.lanes } else { 1 << lane };
+        port.moved(by, loaded(lanes, Places::Same(pointer)));
+        let words = dst
+            .iter()
+            .zip(bytes.as_chunks().0)
+            .map(|(&reg, word)| (reg, u32::from_le_bytes(*word).into()));
+        if is_shared_by_all {
+            words.for_each(|(reg, word)| warp.registers.fill(reg, mask, word));
+            break;
+        }
+        words.for_each(|(reg, word)| warp.registers.set(reg, lane, word));
+    }
+    Ok(())
+}
+
+fn store(
+    src: &[Reg],
+    to: Target,
+    by: Access,
+    warp: &Issue,
+    port: &mut Port<impl Observer>,
+) -> Result<(), Fault> {
+    let (lanes, size) = (warp.mask.lanes, usize::from(to.transfer.bytes));
+    if let Some((buffer, offset)) = to.coalesced(port, warp) {
+        let (mut end, [mut old, mut new]) = (0, [[0; WARP_BYTES]; 2]);
+        for lane in warp.lanes() {
+            let own = warp.registers.bytes(src, lane);
+            new[end..][..own.len()].copy_from_slice(&own);
+            end += size;
+        }
+        port.peek(buffer, offset as usize, &mut old[..end]);
+        // A write is silent or not as a whole, so lanes that change nothing are written apart.
+        let changes = |at: usize| new[at..][..size].iter().zip(&old[at..]).any(|(a, b)| a != b);
+        let mut start = 0;
+        while start < end {
+            let (first, mut later) = (changes(start), (start + size..end).step_by(size));
+            let next = later.find(|&at| changes(at) != first).unwrap_or(end);
+            port.write(
+                by,
+                Pointer::Global { buffer, offset: offset + start as i64 },
+                &new[start..next],
+            )?;
+            start = next;
+        }
+        let to = Places::Consecutive(Pointer::Global { buffer, offset });
+        port.moved(by, Move::Store { src, lanes, to, bytes: size });
+    } else if let Some(places) = &to.scattered(port, warp) {
+        port.write_scattered(by, places, |lane| warp.registers.bytes(src, lane));
+        port.moved(by, Move::Store { src, lanes, to: Places::Scattered(places), bytes: size });
+    } else {
+        for lane in warp.lanes() {
+            let pointer = to.of_lane(port, warp, lane)?;
+            port.write(by, pointer, &warp.registers.bytes(src, lane)[..size])?;
+            port.moved(
+                by,
+                Move::Store { src, lanes: 1 << lane, to: Places::Same(pointer), bytes: size },
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,203 @@
+//! `mbarrier`: arrivals, pending bytes and phases (PTX 9.7.13.15).
+
+use tilesim_isa::gpu::Address;
+use tilesim_isa::gpu::mbarrier::{MAX_COUNT, Mbarrier, MbarrierOp};
+
+use super::Port;
+use crate::gpu::events::{Event, Observer};
+use crate::gpu::machine::{Access, Flow, Issue, Route, SharedPointer, Wait, illegal};
+use crate::gpu::memory::Memory;
+use crate::gpu::memory::mbarrier::{State, describe};
+use crate::{Fault, Kind};
+
+pub fn execute(
+    Mbarrier { address, op }: &Mbarrier,
+    warp: &mut Issue,
+    port: &mut Port<impl Observer>,
+) -> Result<Flow, Fault> {
+    let (mut flow, by) = (Flow::Next, warp.access(Route::Generic));
+    if arrive_together(address, op, warp, port)? {
+        return Ok(flow);
+    }
+    for lane in warp.lanes() {
+        let at = port.shared_pointer(warp, address, lane)?;
+        match *op {
+            MbarrierOp::Init { count } => initialize(port, by, at, warp.word(count, lane))?,
+            MbarrierOp::Invalidate => {
+                state_of(port, at)?;
+                port.set_mbarrier(at, None);
+            }
+            MbarrierOp::Arrive { state, count, expect_bytes, may_complete } => {
+                let bytes = expect_bytes.map_or(0, |bytes| warp.word(bytes, lane));
+                let count = warp.word(count, lane);
+                let phase = update(port, by, at, count, bytes.into())?;
+                if !may_complete && state_of(port, at)?.phase != phase {
+                    return Err(misuse(
+                        port,
+                        at,
+                        "an arrival marked `noComplete` completes the phase of",
+                    ));
+                }
+                warp.registers.set(state, lane, phase % 2);
+            }
+            MbarrierOp::ExpectBytes { bytes } => {
+                let bytes = warp.word(bytes, lane);
+                update(port, by, at, 0, bytes.into())?;
+            }
+            MbarrierOp::CompleteBytes { bytes } => {
+                let bytes = warp.word(bytes, lane);
+                complete_bytes(port, by, at, bytes)?;
+            }
+            MbarrierOp::Wait { phase } => {
+                let unmet = unmet(port, warp, at, warp.word(phase, lane))?;
+                port.emit(Event::MbarrierAwaited { by, at, passes: unmet.is_none() });
+                if let Some(wait) = unmet {
+                    return Ok(Flow::Blocked(wait));
+                }
+                if warp.registers.is_uniform(address.base) && warp.registers.is_uniform(phase) {
+                    break;
+                }
+            }
+            MbarrierOp::Test { done, phase } => {
+                let unmet = unmet(port, warp, at, warp.word(phase, lane))?;
+                if unmet.is_none() {
+                    port.emit(Event::MbarrierAwaited { by, at, passes: true });
+                }
+                warp.registers.set(done, lane, unmet.is_none().into());
+                flow = unmet.map_or(flow, Flow::Polled);
+            }
+        }
+    }
+    Ok(flow)
+}
+
+/// Makes the lanes' arrivals at once, if they fall in one phase of one mbarrier. Returns whether it did.
+fn arrive_together(
+    address: &Address,
+    op: &MbarrierOp,
+    warp: &mut Issue,
+    port: &mut Port<impl Observer>,
+) -> Result<bool, Fault> {
+    let MbarrierOp::Arrive { state, count, expect_bytes, may_complete: true } = *op else {
+        return Ok(false);
+    };
+    let lane = warp.first_lane();
+    let base = warp.registers.get(address.base, lane);
+    let is_alike =
+        |other| warp.registers.get(address.base, other) == base && warp.word(count, other) != 0;
+    if !warp.lanes().all(is_alike) {
+        return Ok(false);
+    }
+    let at = port.shared_pointer(warp, address, lane)?;
+    let sum = |reg| warp.lanes().map(|lane| i64::from(warp.word(reg, lane))).sum::<i64>();
+    let (arrivals, bytes) = (sum(count), expect_bytes.map_or(0, sum));
+    if arrivals > state_of(port, at)?.pending_arrivals.into() {
+        return Ok(false);
+    }
+    let phase = update(port, warp.access(Route::Generic), at, arrivals as u32, bytes)?;
+    warp.registers.fill(state, warp.mask, phase % 2);
+    Ok(true)
+}
+
+fn initialize(
+    port: &mut Port<impl Observer>,
+    by: Access,
+    at: SharedPointer,
+    count: u32,
+) -> Result<(), Fault> {
+    if !(1..=MAX_COUNT).contains(&count) {
+        return Err(illegal(format!("an mbarrier expects 1 to {MAX_COUNT} arrivals, not {count}")));
+    }
+    port.write(by, at.aligned(8, "an mbarrier")?.into(), &[0; 8])?;
+    port.emit(Event::MbarrierInitialized { by, at });
+    port.set_mbarrier(
+        at,
+        Some(State {
+            expected_arrivals: count,
+            pending_arrivals: count,
+            pending_bytes: 0,
+            phase: 0,
+        }),
+    );
+    Ok(())
+}
+
+fn unmet(
+    memory: &Memory,
+    warp: &Issue,
+    at: SharedPointer,
+    phase: u32,
+) -> Result<Option<Wait>, Fault> {
+    if at.block != warp.block {
+        return Err(illegal("a thread can wait only on an mbarrier of its own block"));
+    }
+    let parity = phase % 2 == 1;
+    Ok((!state_of(memory, at)?.has_passed(parity))
+        .then_some(Wait::Mbarrier { mbarrier: at, parity }))
+}
+
+pub fn arrive_once(
+    port: &mut Port<impl Observer>,
+    by: Access,
+    at: SharedPointer,
+) -> Result<(), Fault> {
+    update(port, by, at, 1, 0).map(|_| ())
+}
+
+pub fn complete_bytes(
+    port: &mut Port<impl Observer>,
+    by: Access,
+    at: SharedPointer,
+    bytes: u32,
+) -> Result<(), Fault> {
+    update(port, by, at, 0, -i64::from(bytes)).map(|_| ())
+}
+
+/// Adds pending bytes, then arrives. Returns the phase that this happened in.
+fn update(
+    port: &mut Port<impl Observer>,
+    by: Access,
+    at: SharedPointer,
+    arrivals: u32,
+    bytes: i64,
+) -> Result<u64, Fault> {
+    let old = state_of(port, at)?;
+    let Some(pending_arrivals) = old.pending_arrivals.checked_sub(arrivals) else {
+        let needed = old.pending_arrivals;
+        return Err(misuse(
+            port,
+            at,
+            &format!("{arrivals} arrivals come, but only {needed} are pending, on"),
+        ));
+    };
+    let pending_bytes = old.pending_bytes + bytes;
+    if pending_bytes.unsigned_abs() > MAX_COUNT.into() {
+        return Err(misuse(port, at, &format!("{pending_bytes} pending bytes overflow")));
+    }
+    let new = match (pending_arrivals, pending_bytes) {
+        (0, 0) => State {
+            pending_arrivals: old.expected_arrivals,
+            pending_bytes,
+            phase: old.phase + 1,
+            ..old
+        },
+        _ => State { pending_arrivals, pending_bytes, ..old },
+    };
+    port.set_mbarrier(at, Some(new));
+    port.emit(Event::MbarrierSignalled { by, at, completes: new.phase != old.phase });
+    Ok(old.phase)
+}
+
+#[cold]
+fn misuse(memory: &Memory, at: SharedPointer, what_happens_to: &str) -> Fault {
+    Fault::new(Kind::BarrierMisuse, format!("{what_happens_to} {}", describe(memory.program, at)))
+}
+
+fn state_of(memory: &Memory, at: SharedPointer) -> Result<State, Fault> {
+    memory.check_mbarrier(at)?;
+    memory
+        .cluster()
+        .mbarriers
+        .state(at)
+        .ok_or_else(|| misuse(memory, at, "nothing has initialised"))
+}

@@ -1,0 +1,110 @@
+//! What instructions do. A family has a file or a folder, whose functions take the issuing warp, the
+//! [`Port`] to memory and to the observers, and no other state than the family's own.
+
+pub mod alu;
+mod barrier;
+mod cost;
+mod exchange;
+mod launch_control;
+mod load_store;
+mod matrix_transfer;
+mod mbarrier;
+mod mma_sync;
+mod operand;
+mod port;
+mod print;
+mod signal;
+mod special;
+mod tcgen05;
+mod thread_async;
+mod tma;
+mod wgmma;
+
+use tilesim_isa::gpu::{Op, Shape};
+
+pub use self::barrier::Barriers;
+pub use self::launch_control::{Backlog, Responses};
+use self::operand::Operands;
+pub use self::port::Port;
+use self::signal::HeldSignals;
+use self::wgmma::Warpgroups;
+use super::events::{Event, Observer};
+use super::machine::{Flow, Issue, Wait, warps_per_block};
+use crate::{Fault, Kind};
+
+/// The state of one cluster's units.
+pub struct Units {
+    pub barriers: Barriers,
+    pub responses: Responses,
+    pub signals: HeldSignals,
+    /// Whether a warp has looked at something that another cluster can change.
+    pub has_looked_outside: bool,
+    warpgroups: Warpgroups,
+    operands: Operands,
+    /// How often a clock has been read.
+    clock: u32,
+    /// Space for one copy's data on its way.
+    staging: Vec<u8>,
+}
+
+impl Units {
+    pub fn new(shape: &Shape) -> Units {
+        let (blocks, warps) = (shape.blocks_per_cluster() as usize, warps_per_block(shape));
+        Units {
+            barriers: Barriers::new(blocks, warps),
+            responses: Responses::default(),
+            signals: HeldSignals::default(),
+            has_looked_outside: false,
+            warpgroups: Warpgroups::new(blocks * warps),
+            operands: Operands::default(),
+            clock: 0,
+            staging: Vec::new(),
+        }
+    }
+
+    #[inline(never)]
+    pub fn execute(
+        &mut self,
+        op: &Op,
+        warp: &mut Issue,
+        port: &mut Port<impl Observer>,
+        backlog: &mut Backlog,
+        printed: &mut String,
+    ) -> Result<Flow, Fault> {
+        *port.steps += cost::of_instruction(op, warp.mask.lanes);
+        self.has_looked_outside |= match op {
+            Op::Memory(op) => op.synchronization().is_some_and(|it| it.1) && op.may_communicate(),
+            op => matches!(op, Op::TryCancel { .. }),
+        };
+        let Units { barriers, responses, signals, warpgroups, operands, clock, staging, .. } = self;
+        match op {
+            &Op::Alu { op, dst, src } => alu::execute(op, dst, src, warp.registers, warp.mask),
+            &Op::Special { dst, which } => special::read(which, dst, warp, port.program, clock),
+            Op::Branch { target } => return Ok(Flow::Jump(*target as usize)),
+            Op::Exit => return Ok(Flow::Exit),
+            Op::Trap { message } => return Err(Fault::new(Kind::Assertion, message.to_string())),
+            Op::Print { format, arguments } => print::print(format, arguments, warp, printed)?,
+            Op::PrintFromMemory(operands) => print::vprintf(*operands, warp, port, printed)?,
+            Op::FailAssertion(operands) => return Err(print::assertion(*operands, warp, port)?),
+            Op::Unsupported { what } => return Err(Fault::unsupported(&**what)),
+            // Every access takes effect at once, so a fence has nothing to do.
+            &Op::Fence(fence) => port.emit(Event::Fence { warp: warp.actor, fence }),
+            Op::Memory(op) if signals.holds_back(op, warp, port) => {
+                return Ok(Flow::Blocked(Wait::Signal));
+            }
+            Op::Memory(op) => return load_store::execute(op, warp, port),
+            Op::Warp(op) => return Ok(exchange::execute(op, warp, port)),
+            Op::Barrier(op) => return barriers.execute(op, warp, port),
+            Op::Mbarrier(op) => return mbarrier::execute(op, warp, port),
+            Op::ThreadAsync(op) => thread_async::execute(op, warp, port)?,
+            Op::Tma(op) => tma::execute(op, warp, port, staging)?,
+            Op::MmaSync(op) => return mma_sync::execute(op, warp, port),
+            Op::Wgmma(op) => return warpgroups.execute(op, warp, port, operands),
+            Op::Tcgen05(op) => return tcgen05::execute(op, warp, port, operands, staging),
+            Op::TryCancel { response, mbarrier, multicast } => {
+                responses.try_cancel([response, mbarrier], *multicast, warp, port, backlog)?
+            }
+        }
+        Ok(Flow::Next)
+    }
+}

@@ -1,0 +1,173 @@
+//! A unit's one way to memory and to the observers, so that no access goes unannounced.
+
+use std::ops::{Deref, Range};
+
+use tilesim_isa::gpu::SharedId;
+use tilesim_isa::gpu::memory::Transfer;
+
+use super::cost;
+use crate::gpu::events::{Event, Extent, Move, Observer};
+use crate::gpu::machine::{Access, Effect, Lanes, Pointer, SharedPointer};
+use crate::gpu::memory::mbarrier::State;
+use crate::gpu::memory::{Allocator, Footprint, Memory, Scattered};
+use crate::{AccessKind, Fault};
+
+pub struct Port<'a, O> {
+    memory: Memory<'a>,
+    pub observer: &'a mut O,
+    /// What the cluster has run so far, for the step limit.
+    pub steps: &'a mut u64,
+}
+
+/// Resolving an address is no access, and needs no event.
+impl<'a, O> Deref for Port<'a, O> {
+    type Target = Memory<'a>;
+
+    fn deref(&self) -> &Memory<'a> {
+        &self.memory
+    }
+}
+
+impl<'a, O: Observer> Port<'a, O> {
+    pub fn new(memory: Memory<'a>, observer: &'a mut O, steps: &'a mut u64) -> Self {
+        Port { memory, observer, steps }
+    }
+
+    #[inline(always)]
+    pub fn emit(&mut self, event: Event) {
+        self.observer.observe(&event);
+    }
+
+    #[inline(always)]
+    pub fn moved(&mut self, by: Access, data: Move) {
+        self.observer.observe(&Event::Moved { by, data, memory: &self.memory });
+    }
+
+    /// For an event that shows the memory.
+    pub fn split(&mut self) -> (&Memory<'a>, &mut O) {
+        (&self.memory, self.observer)
+    }
+
+    #[inline(always)]
+    fn accessed(&mut self, by: Access, effect: Effect, extent: Extent) {
+        *self.steps += cost::of_access(by, &extent);
+        self.observer.observe(&Event::Access { by, effect, extent, memory: &self.memory });
+    }
+
+    #[inline]
+    pub fn read(&mut self, by: Access, from: Pointer, bytes: &mut [u8]) -> Result<(), Fault> {
+        self.memory.read(by, from, bytes)?;
+        self.accessed(by, Effect::Read, Extent::Bytes { at: from, count: bytes.len() });
+        Ok(())
+    }
+
+    #[inline]
+    pub fn write(&mut self, by: Access, to: Pointer, bytes: &[u8]) -> Result<(), Fault> {
+        let effect = self.memory.write(by, to, bytes)?;
+        self.accessed(by, effect, Extent::Bytes { at: to, count: bytes.len() });
+        Ok(())
+    }
+
+    /// Gives `put` the number of each register that is loaded, and its words.
+    #[inline]
+    pub fn read_scattered(&mut self, by: Access, from: &Scattered, put: impl FnMut(usize, &Lanes)) {
+        self.memory.read_scattered(from, put);
+        self.accessed(by, Effect::Read, Extent::Scattered { places: from, lanes: from.lanes });
+    }
+
+    /// `data` gives a lane's bytes.
+    #[inline]
+    pub fn write_scattered(
+        &mut self,
+        by: Access,
+        to: &Scattered,
+        data: impl Fn(usize) -> [u8; Transfer::MAX_BYTES],
+    ) {
+        let changed = self.memory.write_scattered(to, data);
+        for (lanes, effect) in
+            [(changed, Effect::Write), (to.lanes & !changed, Effect::SilentWrite)]
+        {
+            if lanes != 0 {
+                self.accessed(by, effect, Extent::Scattered { places: to, lanes });
+            }
+        }
+    }
+
+    /// A block's whole shared memory, of which the caller reads only `footprint`.
+    pub fn read_shared(
+        &mut self,
+        by: Access,
+        block: usize,
+        origin: Option<SharedId>,
+        footprint: &Footprint,
+    ) -> Result<&[u8], Fault> {
+        let at = self.memory.admit_footprint(AccessKind::Read, block, origin, footprint)?;
+        self.accessed(by, Effect::Read, Extent::Chunks { at, footprint });
+        Ok(self.memory.cluster().shared_bytes(block))
+    }
+
+    /// A block's whole shared memory, of which the caller writes only `footprint`.
+    pub fn write_shared(
+        &mut self,
+        by: Access,
+        block: usize,
+        origin: Option<SharedId>,
+        footprint: &Footprint,
+    ) -> Result<&mut [u8], Fault> {
+        let at = self.memory.admit_footprint(AccessKind::Write, block, origin, footprint)?;
+        self.accessed(by, Effect::Write, Extent::Chunks { at, footprint });
+        Ok(self.memory.shared_bytes_mut(block, footprint))
+    }
+
+    /// Tensor memory from the first of `lanes` and `columns` on, in rows of `TMEM_STRIDE`. The
+    /// observer comes with it, for what is computed in place.
+    pub fn tmem(
+        &mut self,
+        by: Access,
+        kind: AccessKind,
+        block: usize,
+        lanes: Range<u32>,
+        columns: Range<u32>,
+    ) -> Result<(&mut [u32], &mut O), Fault> {
+        let (lane, column) = (lanes.start, columns.start);
+        self.admit_tmem(by, kind, block, lanes, columns)?;
+        Ok((self.memory.tmem_from(block, lane, column), self.observer))
+    }
+
+    /// The same for several ranges of columns, from the first on.
+    pub fn tmem_in_parts(
+        &mut self,
+        by: Access,
+        kind: AccessKind,
+        block: usize,
+        lanes: Range<u32>,
+        parts: &[Range<u32>],
+    ) -> Result<&mut [u32], Fault> {
+        for columns in parts {
+            self.admit_tmem(by, kind, block, lanes.clone(), columns.clone())?;
+        }
+        Ok(self.memory.tmem_from(block, lanes.start, parts[0].start))
+    }
+
+    fn admit_tmem(
+        &mut self,
+        by: Access,
+        kind: AccessKind,
+        block: usize,
+        lanes: Range<u32>,
+        columns: Range<u32>,
+    ) -> Result<(), Fault> {
+        self.memory.admit_tmem(kind, block, &lanes, &columns)?;
+        let effect = if kind == AccessKind::Write { Effect::Write } else { Effect::Read };
+        self.accessed(by, effect, Extent::Tmem { block, lanes, columns });
+        Ok(())
+    }
+
+    pub fn tmem_allocator(&mut self, block: usize) -> &mut Allocator {
+        self.memory.tmem_allocator(block)
+    }
+
+    pub fn set_mbarrier(&mut self, at: SharedPointer, state: Option<State>) {
+        self.memory.mbarriers_mut().set(at, state);
+    }
+}

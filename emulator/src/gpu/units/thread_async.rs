@@ -1,0 +1,102 @@
+//! `cp.async`, `st.async` and `red.async`. Each moves its data when it is issued.
+
+use tilesim_isa::gpu::alu::AluOp;
+use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
+use tilesim_isa::gpu::{Address, Reg};
+
+use super::load_store::update_in_place;
+use super::{Port, mbarrier};
+use crate::Fault;
+use crate::gpu::events::{Event, Move, Observer, Places, Queue, Update};
+use crate::gpu::machine::{Access, Issue, Pointer, Route, illegal};
+
+pub fn execute(
+    op: &ThreadAsyncOp,
+    warp: &Issue,
+    port: &mut Port<impl Observer>,
+) -> Result<(), Fault> {
+    let queue = Queue::ThreadCopies;
+    match *op {
+        ThreadAsyncOp::Copy { ref dst, ref src, bytes, read_bytes } => {
+            warp.lanes().try_for_each(|lane| copy(dst, src, bytes, read_bytes, lane, warp, port))?
+        }
+        ThreadAsyncOp::CommitGroup => port.emit(Event::GroupCommitted { warp: warp.actor, queue }),
+        ThreadAsyncOp::WaitGroup { newest_pending } => {
+            port.emit(Event::GroupsAwaited { warp: warp.actor, queue, newest_pending })
+        }
+        ThreadAsyncOp::Arrive { ref mbarrier, counts } => {
+            let access = warp.access(Route::ThreadCopy);
+            for lane in warp.lanes() {
+                let at = port.shared_pointer(warp, mbarrier, lane)?;
+                if counts {
+                    mbarrier::arrive_once(port, access, at)
+                } else {
+                    mbarrier::complete_bytes(port, access, at, 0)
+                }?;
+            }
+        }
+        ThreadAsyncOp::Store { ref src, ref dst, ref mbarrier, update } => warp
+            .lanes()
+            .try_for_each(|lane| store_and_signal(src, dst, mbarrier, update, lane, warp, port))?,
+    }
+    Ok(())
+}
+
+fn copy(
+    dst: &Address,
+    src: &Address,
+    bytes: u8,
+    read_bytes: Reg,
+    lane: usize,
+    warp: &Issue,
+    port: &mut Port<impl Observer>,
+) -> Result<(), Fault> {
+    let (access, read_bytes) = (warp.access(Route::ThreadCopy), warp.word(read_bytes, lane));
+    let data = &mut [0; 16][..bytes.into()];
+    let Some(read) = data.get_mut(..read_bytes as usize) else {
+        return Err(illegal(format!("a `cp.async` of {bytes} bytes cannot read {read_bytes}")));
+    };
+    if !read.is_empty() {
+        let src = port.pointer(warp, src, lane)?.aligned(bytes.into(), "a `cp.async`'s source")?;
+        port.read(access, src, read)?;
+    }
+    let dst = port.shared_pointer(warp, dst, lane)?;
+    port.write(access, dst.aligned(bytes.into(), "a `cp.async`'s target")?.into(), data)
+}
+
+fn store_and_signal(
+    src: &[Reg],
+    dst: &Address,
+    mbarrier: &Address,
+    update: Option<AluOp>,
+    lane: usize,
+    warp: &Issue,
+    port: &mut Port<impl Observer>,
+) -> Result<(), Fault> {
+    let size = 4 * src.len() as u8;
+    let dst =
+        port.shared_pointer(warp, dst, lane)?.aligned(size.into(), "an asynchronous store")?;
+    let mbarrier = port.shared_pointer(warp, mbarrier, lane)?;
+    if dst.block != mbarrier.block {
+        return Err(illegal(format!(
+            "a store into block {} of the cluster cannot signal an mbarrier in block {}",
+            dst.block, mbarrier.block
+        )));
+    }
+    if port.blocks() == 1 {
+        return Err(illegal("`st.async` and `red.async` need a cluster of several blocks"));
+    }
+    let route = Route::Posted { block: mbarrier.block as u8, offset: mbarrier.offset };
+    let access = Access { atomic: update.is_some(), ..warp.access(route) };
+    let (dst, bytes) = (Pointer::from(dst), warp.registers.bytes(src, lane));
+    if let Some(op) = update {
+        let (values, operands) = ([u64::from_le_bytes(bytes.as_chunks().0[0]); 2], [src; 2]);
+        let update = Update { op, lane, at: dst, size: size.into(), values, operands, dst: None };
+        update_in_place(port, access, &update)?;
+    } else {
+        port.write(access, dst, &bytes[..size.into()])?;
+        let (lanes, to) = (1 << lane, Places::Same(dst));
+        port.moved(access, Move::Store { src, lanes, to, bytes: size.into() });
+    }
+    mbarrier::complete_bytes(port, access, mbarrier, size.into())
+}

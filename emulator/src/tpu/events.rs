@@ -1,0 +1,182 @@
+//! What the units and the machine tell an observer. They know nothing else of checks or probes.
+
+use tilesim_isa::SiteId;
+use tilesim_isa::tpu::{Buffer, Function, Instruction, Operand, Parameter, Slot};
+
+use super::memory::{AllocationId, Index, Memory, View};
+use crate::{Fault, Stop};
+
+/// Follows a run, and never changes a result. `()` is the observer that costs nothing.
+pub(super) trait Observer {
+    #[inline(always)]
+    fn observe(&mut self, _event: Event, _memory: &Memory) {}
+
+    /// The only place where it may end the run.
+    #[inline(always)]
+    fn safepoint(&mut self, _point: Safepoint, _memory: &Memory) -> Result<(), Stop> {
+        Ok(())
+    }
+
+    /// Adds what it knows of the semaphores that belong to the core that is stuck.
+    fn explain_deadlock(&self, fault: Fault, _is_own: impl Fn(AllocationId) -> bool) -> Fault {
+        fault
+    }
+}
+
+impl Observer for () {}
+
+/// Something that the running core has done. The views of an access are within their bounds.
+#[derive(Clone, Copy)]
+pub(super) enum Event<'e> {
+    /// Introduces the array in HBM behind a parameter, before any core is set up.
+    Operand {
+        device: u32,
+        parameter: usize,
+        operand: Operand,
+        array: &'e View,
+        name: &'e str,
+    },
+    /// Later events are this core's.
+    Scheduled {
+        core: u32,
+    },
+    /// The pipeline turns to this grid step.
+    StepEntered(&'e [u64]),
+    /// A function starts or resumes. The body is number 0, and index maps follow.
+    Called {
+        number: usize,
+        function: &'e Function,
+    },
+    Allocated {
+        view: &'e View,
+        buffer: &'e Buffer,
+    },
+    /// A parameter has got its buffer, or one of its window's.
+    Bound {
+        parameter: &'e Parameter,
+        view: &'e View,
+    },
+    /// Other cores may write to this allocation.
+    Exposed(&'e View),
+    /// A whole allocation is unwritten again.
+    Poisoned(&'e View),
+    /// The scope of an allocation ends. No other core reaches it.
+    Released {
+        site: SiteId,
+        view: &'e View,
+    },
+    Loaded {
+        site: SiteId,
+        view: &'e View,
+        result: Slot,
+    },
+    /// The mask comes as its slot and its lanes.
+    Stored {
+        site: SiteId,
+        view: &'e View,
+        value: Slot,
+        mask: Option<(Slot, &'e [u32])>,
+    },
+    /// Its views have no padding, and its target is still as it was.
+    DmaStarted(&'e Transfer<'e>),
+    Signalled {
+        site: SiteId,
+        semaphore: &'e View,
+        amount: i64,
+    },
+    /// A wait has passed, and taken this amount.
+    Awaited {
+        semaphore: &'e View,
+        amount: i64,
+    },
+    /// The core has seen a semaphore's whole count.
+    CountRead(&'e View),
+    /// A later kernel takes over these semaphores.
+    HandedOver(&'e View),
+    /// A window that does not read its blocks back moves to this one.
+    OutputBlockEntered {
+        site: SiteId,
+        array: &'e View,
+        index: &'e Index,
+    },
+    OutputBlockLeft {
+        array: &'e View,
+        index: &'e Index,
+    },
+    /// The run ends early, with this core in a wait.
+    Stuck {
+        core: u32,
+        site: SiteId,
+        semaphore: &'e View,
+    },
+}
+
+/// A moment between two operations.
+#[derive(Clone, Copy)]
+pub(super) enum Safepoint<'e> {
+    Before(Frame<'e>),
+    /// Also if the instruction has blocked or faulted.
+    After(Frame<'e>),
+    /// The index map that was called last, and is written at `site`, has its results.
+    BlockIndex {
+        site: SiteId,
+        index_map: &'e Function,
+    },
+    /// The pipeline has dealt with the window of this line.
+    Window(SiteId),
+    /// The blocks of a step are in place, and the body is about to run.
+    Step {
+        step: &'e [u64],
+        windows: &'e dyn Fn() -> Vec<Staged<'e>>,
+    },
+    /// Every core is done.
+    End,
+}
+
+/// An instruction, with the registers of its function.
+#[derive(Clone, Copy)]
+pub(super) struct Frame<'e> {
+    pub instruction: &'e Instruction,
+    pub tiles: &'e [Vec<u32>],
+    pub references: &'e [View],
+    pub step: &'e [u64],
+}
+
+/// What a window's buffers hold at a step.
+pub(super) struct Staged<'e> {
+    pub buffers: Vec<AllocationId>,
+    /// Which of them the body sees, and the block in that one.
+    pub active: usize,
+    pub block: &'e [i64],
+}
+
+/// A DMA.
+#[derive(Clone, Copy)]
+pub(super) struct Transfer<'e> {
+    pub site: SiteId,
+    pub source: &'e View,
+    pub target: &'e View,
+    pub semaphore: &'e View,
+    pub send_semaphore: Option<&'e View>,
+    /// What it adds to each semaphore.
+    pub amount: i64,
+    /// The core that it goes to, if the kernel named one.
+    pub peer: Option<u32>,
+    /// Absent if the kernel itself starts it.
+    pub pipeline: Option<BlockMove<'e>>,
+}
+
+/// A block on its way between a window's array and one of its buffers.
+#[derive(Clone, Copy)]
+pub(super) struct BlockMove<'e> {
+    pub direction: Direction,
+    pub window: usize,
+    pub block: &'e [i64],
+    pub buffer: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Fetch,
+    WriteBack,
+}

@@ -1,0 +1,48 @@
+//! The checks of a run, as one observer.
+
+use super::definedness::Definedness;
+use super::races::Races;
+use super::reporter::Reporter;
+use super::revisits::Revisits;
+use crate::tpu::events::{Event, Observer, Safepoint};
+use crate::tpu::memory::{AllocationId, Memory};
+use crate::{Fault, Stop};
+
+pub(super) struct Checker<'a> {
+    pub reporter: Reporter<'a>,
+    races: Races,
+    pub definedness: Definedness,
+    revisits: Revisits,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(reporter: Reporter<'a>) -> Self {
+        Checker {
+            races: Races::new(reporter.topology.cores()),
+            definedness: Definedness::default(),
+            revisits: Revisits::default(),
+            reporter,
+        }
+    }
+}
+
+impl Observer for Checker<'_> {
+    #[inline(always)]
+    fn observe(&mut self, event: Event, memory: &Memory) {
+        self.reporter.observe(event);
+        self.races.observe(event, memory, &mut self.reporter);
+        self.definedness.observe(event, &mut self.reporter);
+        self.revisits.observe(event, &mut self.reporter);
+    }
+
+    #[inline(always)]
+    fn safepoint(&mut self, point: Safepoint, _: &Memory) -> Result<(), Stop> {
+        self.races.safepoint(point, &mut self.reporter);
+        self.definedness.safepoint(point, &mut self.reporter);
+        self.reporter.safepoint(point)
+    }
+
+    fn explain_deadlock(&self, fault: Fault, is_own: impl Fn(AllocationId) -> bool) -> Fault {
+        self.races.semaphores.explain_deadlock(fault, is_own, &self.reporter)
+    }
+}

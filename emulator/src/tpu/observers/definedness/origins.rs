@@ -1,0 +1,105 @@
+//! Where each undefined value came from.
+
+use rustc_hash::FxHashMap;
+use tilesim_isa::SiteId;
+
+use crate::tpu::observers::reporter::{Array, Stamp};
+
+/// An element's state: [`DEFINED`], or the number of an [`Origin`], perhaps with [`USED`].
+///
+/// A tile's marks are a lane each, or none at all if every lane is defined.
+pub(super) type Mark = u32;
+
+pub(super) const DEFINED: Mark = 0;
+
+/// Set once a value is more than a copy of unwritten memory. The larger of two marks is the worse.
+pub(super) const USED: Mark = 1 << 31;
+
+/// How an undefined value arose, the first time that it did so on these lines.
+#[derive(Clone, Default)]
+pub(super) struct Origin {
+    pub buffer: String,
+    /// The first read, and its element.
+    pub read: Option<(Stamp, Vec<i64>)>,
+    pub first_use: Option<Stamp>,
+    /// The write under another parallel index, if the memory was not simply unwritten.
+    pub writer: Option<Stamp>,
+}
+
+/// There are as many origins as a kernel has buffers and lines, however long it runs.
+#[derive(Default)]
+pub(super) struct Origins {
+    all: Vec<Origin>,
+    unwritten: FxHashMap<String, Mark>,
+    read: FxHashMap<(Mark, SiteId), Mark>,
+    used: FxHashMap<(Mark, SiteId), Mark>,
+    carried: FxHashMap<(SiteId, SiteId), Mark>,
+}
+
+fn push(all: &mut Vec<Origin>, origin: Origin) -> Mark {
+    all.push(origin);
+    all.len() as Mark
+}
+
+fn position(mark: Mark) -> usize {
+    (mark & !USED) as usize - 1
+}
+
+impl Origins {
+    pub fn unwritten(&mut self, buffer: &str) -> Mark {
+        if let Some(&mark) = self.unwritten.get(buffer) {
+            return mark;
+        }
+        let mark = push(&mut self.all, Origin { buffer: buffer.to_owned(), ..Origin::default() });
+        self.unwritten.insert(buffer.to_owned(), mark);
+        mark
+    }
+
+    pub fn after_read(&mut self, mark: Mark, now: Stamp, index: impl FnOnce() -> Vec<i64>) -> Mark {
+        if mark == DEFINED || mark & USED != 0 || self.all[position(mark)].read.is_some() {
+            return mark;
+        }
+        *self.read.entry((mark, now.site)).or_insert_with(|| {
+            let origin = Origin { read: Some((now, index())), ..self.all[position(mark)].clone() };
+            push(&mut self.all, origin)
+        })
+    }
+
+    pub fn after_use(&mut self, mark: Mark, now: Stamp) -> Mark {
+        if mark == DEFINED || mark & USED != 0 {
+            return mark;
+        }
+        *self.used.entry((mark, now.site)).or_insert_with(|| {
+            let origin = Origin { first_use: Some(now), ..self.all[position(mark)].clone() };
+            push(&mut self.all, origin) | USED
+        })
+    }
+
+    pub fn of(&self, mark: Mark) -> &Origin {
+        &self.all[position(mark)]
+    }
+
+    /// For a read of what `writer` left under another parallel index.
+    pub fn carried(&mut self, writer: Stamp, now: Stamp, array: &Array, bit: u64) -> Mark {
+        *self.carried.entry((writer.site, now.site)).or_insert_with(|| {
+            let (buffer, read) = (array.name.clone(), Some((now, array.index(bit))));
+            push(&mut self.all, Origin { buffer, read, first_use: None, writer: Some(writer) })
+                | USED
+        })
+    }
+
+    /// Records that the lanes' values have entered a computation.
+    pub fn use_marks(&mut self, now: Stamp, marks: &mut [Mark]) {
+        let is_unused = |mark: &Mark| (*mark as i32) > 0;
+        if !marks.iter().fold(false, |any, mark| any | is_unused(mark)) {
+            return;
+        }
+        let mut last = (DEFINED, DEFINED);
+        for mark in marks.iter_mut().filter(|mark| is_unused(mark)) {
+            if *mark != last.0 {
+                last = (*mark, self.after_use(*mark, now));
+            }
+            *mark = last.1;
+        }
+    }
+}

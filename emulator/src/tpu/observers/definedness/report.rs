@@ -1,0 +1,121 @@
+//! Puts into words where an undefined value has got to.
+
+use rustc_hash::FxHashMap;
+use tilesim_isa::SiteId;
+use tilesim_isa::tpu::{Operand, Parameter};
+
+use super::origins::{DEFINED, Mark, Origin, USED};
+use super::{Definedness, Output};
+use crate::tpu::observers::reporter::{Reporter, Stamp, element};
+use crate::{Fault, Kind, Party, Severity};
+
+impl Definedness {
+    /// `purpose` is what the value decides, such as "a branch".
+    pub(super) fn report_dependence(
+        &self,
+        site: SiteId,
+        mark: Mark,
+        purpose: &str,
+        run: &mut Reporter,
+    ) {
+        let (fault, source) = self.blame(mark, purpose);
+        let writer = self.origins.of(mark).writer.map(|stamp| (stamp, "writes it"));
+        let other = writer.or(source).map(|(stamp, action)| run.party(stamp, action));
+        run.error(fault, run.here(site, "depends on it"), other);
+    }
+
+    /// The fault of a value that reaches `destination`, and the line that is most to blame.
+    fn blame(&self, mark: Mark, destination: &str) -> (Fault, Option<(Stamp, &'static str)>) {
+        let Origin { buffer, read, first_use, writer } = self.origins.of(mark);
+        let index = read.as_ref().map(|read| read.1.clone());
+        let place = element(buffer, index.as_deref().unwrap_or_default());
+        let fault = match writer {
+            Some(_) => Fault::new(
+                Kind::PipelineMisuse,
+                format!(
+                    "{place} is carried across a parallel grid axis, and reaches {destination}"
+                ),
+            )
+            .with_note("the indices of a parallel axis may run on different cores, in any order")
+            .with_help(
+                "mark the axis \"arbitrary\" in `dimension_semantics`, or write the buffer anew \
+                 for each of its indices",
+            ),
+            None => Fault::new(
+                Kind::Uninitialized,
+                format!("{place} was never written, and its value reaches {destination}"),
+            )
+            .with_help(
+                "write it first, as under `pl.when(pl.program_id(axis) == 0)`, or mask it with \
+                 `jnp.where` before this use: `0 * x` is NaN if `x` happens to be",
+            ),
+        };
+        let read = read.as_ref().map(|read| (read.0, "reads it"));
+        (
+            fault.in_buffer(buffer, index),
+            first_use.map(|stamp| (stamp, "computes with it")).or(read),
+        )
+    }
+
+    /// Judges what the outputs hold when the kernel has ended.
+    pub(super) fn check_outputs(&self, run: &mut Reporter) {
+        for &Output { device, number, id, site } in &self.outputs {
+            // For each mark, its first bit and how many bits have it.
+            let mut found = FxHashMap::<Mark, (u64, u64)>::default();
+            self.shadows[id].marks.for_each(&(0..run.arrays[id].bits()), |bits, &mark| {
+                if mark != DEFINED {
+                    let key = if mark & USED == 0 { DEFINED } else { mark };
+                    found.entry(key).or_insert((bits.start, 0)).1 += bits.end - bits.start;
+                }
+            });
+            let mut found: Vec<_> = found.into_iter().collect();
+            found.sort_by_key(|&(mark, _)| (mark == DEFINED, mark));
+            for (mark, (first, bits)) in found {
+                let (array, launch) = (&run.arrays[id], run.launch(site, device));
+                let (name, index) = (array.name.clone(), array.index(first));
+                let extent = format!(
+                    "{} of the {} elements of the output `{name}`, starting at {index:?}",
+                    bits.div_ceil(array.element_bits),
+                    array.bits() / array.element_bits,
+                );
+                if mark == DEFINED {
+                    let message = format!("the kernel writes no value to {extent}");
+                    let fault =
+                        Fault::new(Kind::Uninitialized, message).in_buffer(name, Some(index));
+                    Self::report_unwritten_output(number, launch, fault, run);
+                } else {
+                    self.report_tainted_output(mark, &extent, launch, run);
+                }
+            }
+        }
+    }
+
+    fn report_tainted_output(&self, mark: Mark, extent: &str, launch: Party, run: &mut Reporter) {
+        let (fault, source) = self.blame(mark, extent);
+        let at = source.map_or(launch, |(at, action)| run.party(at, action));
+        let Origin { read, writer, .. } = self.origins.of(mark);
+        let read = read.as_ref().map(|read| run.party(read.0, "reads it"));
+        let read =
+            read.filter(|read| (&read.site.file, read.site.line) != (&at.site.file, at.site.line));
+        run.error(fault, at, writer.map(|writer| run.party(writer, "writes it")).or(read));
+    }
+
+    /// An aliased output started defined, so its window has destroyed the caller's data.
+    fn report_unwritten_output(output: usize, launch: Party, fault: Fault, run: &mut Reporter) {
+        let is_its_window = |parameter: &Parameter| matches!(parameter, Parameter::Block { operand, .. } if *operand == Operand::Output(output));
+        if run.program.aliases.iter().any(|pair| pair.1 == output)
+            && run.program.parameters.iter().any(is_its_window)
+        {
+            let fault = fault
+                .with_note(
+                    "an aliased output shares HBM with its input, but not its window, which \
+                     starts unwritten and is written back whole",
+                )
+                .with_help("copy the input's block first, as in `o_ref[...] = x_ref[...]`");
+            run.error(fault, launch, None);
+        } else {
+            let fault = fault.with_help("write every element, or discard these after the call");
+            run.add(Severity::Warning, fault, launch, None);
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! Races between a core, the DMAs in flight, and other cores.
+
+mod flight;
+mod report;
+mod semaphores;
+
+use std::cell::LazyCell;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+use tilesim_isa::SiteId;
+use tilesim_isa::tpu::{Function, Indexing, Op, Operand, Parameter};
+
+use self::flight::Flight;
+use self::semaphores::Semaphores;
+use super::reporter::{ByAllocation, Reporter, Stamp};
+use crate::check::{Agent, Clock, Completion, Epoch, Ranges, Record};
+use crate::tpu::events::{Event, Safepoint, Transfer};
+use crate::tpu::memory::{Memory, View, for_each_run};
+use crate::{AccessKind, Party};
+
+/// Who makes an access, and so when it completes.
+#[derive(Clone, PartialEq)]
+enum Route {
+    Core(Epoch),
+    Dma(Flight),
+    Pipeline(Flight),
+}
+
+impl Route {
+    fn flight(&self) -> Option<&Flight> {
+        match self {
+            Route::Core(_) => None,
+            Route::Dma(flight) | Route::Pipeline(flight) => Some(flight),
+        }
+    }
+}
+
+impl Completion for Route {
+    fn happens_before(&self, clock: &Clock) -> bool {
+        match self {
+            Route::Core(epoch) => epoch.happens_before(clock),
+            Route::Dma(flight) | Route::Pipeline(flight) => flight.happens_before(clock),
+        }
+    }
+}
+
+type Access = Record<Stamp, Route>;
+
+/// Which accesses to an allocation a later one could race with. The others are not remembered.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Watched {
+    Nothing,
+    /// A core's own buffer, which the body never sees while the pipeline moves it.
+    #[default]
+    BodyDmas,
+    AllDmas,
+    /// Other cores write to it, so its own core's loads and stores matter too.
+    Everything,
+}
+
+/// Whether some DMA of `function` writes to a view of this parameter.
+fn is_dma_target(function: &Function, parameter: usize) -> bool {
+    let mut is_view = vec![false; function.references];
+    is_view[parameter] = true;
+    function.code.iter().any(|instruction| {
+        if let Op::View { result, source, .. } = instruction.op {
+            is_view[result.0] = is_view[source.0];
+        }
+        matches!(&instruction.op, Op::DmaStart(dma) if is_view[dma.target.0])
+    })
+}
+
+fn watch_operand(device: u32, parameter: usize, operand: Operand, run: &Reporter) -> Watched {
+    let window = match &run.program.parameters[parameter] {
+        Parameter::Block { window, .. } => Some(window),
+        _ => None,
+    };
+    let can_race = match operand {
+        Operand::Input(_) => window.is_none() && is_dma_target(&run.program.body, parameter),
+        // One pipeline alone never has two DMAs of the same block in flight.
+        Operand::Output(output) => {
+            run.program.aliases.iter().any(|pair| pair.1 == output)
+                || (run.topology.cores_per_device > 1
+                    && run.grids[device as usize].has_parallel_axis())
+                || window.is_none_or(|window| window.indexing != Indexing::Blocked)
+        }
+    };
+    if can_race { Watched::AllDmas } else { Watched::Nothing }
+}
+
+/// For each lane, whether a DMA will alter what its target holds.
+fn changes(transfer: &Transfer, memory: &Memory) -> Vec<bool> {
+    let [new, old] = [transfer.source, transfer.target].map(|view| {
+        let mut lanes = vec![0; view.elements() as usize];
+        memory.read(view, &mut lanes).map_or(Vec::new(), |()| lanes)
+    });
+    new.iter().zip(old).map(|(&new, old)| new != old).collect()
+}
+
+#[derive(Default)]
+struct Shadow {
+    history: Ranges<SmallVec<[Access; 1]>>,
+    watched: Watched,
+}
+
+/// The first bit at which an access races, and the earlier access.
+struct Race {
+    bit: u64,
+    old: Access,
+}
+
+pub(super) struct Races {
+    /// By core, which is also its timeline. An epoch ends at a signal, or a DMA to a peer.
+    agents: Vec<Agent>,
+    shadows: ByAllocation<Shadow>,
+    pub semaphores: Semaphores,
+}
+
+impl Races {
+    pub fn new(cores: u32) -> Races {
+        let agents = (0..cores).map(Agent::new).collect();
+        Races { agents, shadows: ByAllocation::default(), semaphores: Semaphores::default() }
+    }
+
+    #[inline(always)]
+    pub fn observe(&mut self, event: Event, memory: &Memory, run: &mut Reporter) {
+        let core = run.core as usize;
+        match event {
+            Event::Operand { device, parameter, operand, array, .. } => {
+                self.shadows[array.allocation].watched =
+                    watch_operand(device, parameter, operand, run);
+            }
+            Event::Allocated { view, .. } => {
+                self.shadows[view.allocation].watched = Watched::BodyDmas
+            }
+            Event::Exposed(view) => self.shadows[view.allocation].watched = Watched::Everything,
+            Event::Released { site, view } => self.release(site, view, run),
+            Event::Loaded { site, view, .. } => {
+                self.access(site, AccessKind::Read, view, None, run)
+            }
+            Event::Stored { site, view, mask, .. } => {
+                self.access(site, AccessKind::Write, view, mask.map(|mask| mask.1), run);
+            }
+            Event::DmaStarted(transfer) if transfer.amount != 0 => {
+                self.start_dma(transfer, memory, run)
+            }
+            Event::Signalled { site, semaphore, amount } => {
+                self.semaphores.signal(site, semaphore, amount, &mut self.agents[core], run);
+            }
+            Event::Awaited { semaphore, amount } => {
+                self.semaphores.wait(semaphore, amount, &mut self.agents[core], run)
+            }
+            Event::CountRead(semaphore) => {
+                self.semaphores.acquire(semaphore, 0, &mut self.agents[core], run)
+            }
+            Event::HandedOver(view) => drop(self.semaphores.remove_all(Some(view.allocation), run)),
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    pub fn safepoint(&mut self, point: Safepoint, run: &mut Reporter) {
+        if let Safepoint::End = point {
+            self.semaphores.end(None, &self.agents[run.core as usize], run);
+        }
+    }
+
+    fn start_dma(&mut self, transfer: &Transfer, memory: &Memory, run: &mut Reporter) {
+        let &Transfer { site, source, target, .. } = transfer;
+        let by_pipeline = transfer.pipeline.is_some();
+        self.check_peer_has_started(transfer, run);
+        let changes = LazyCell::new(|| changes(transfer, memory));
+        let sides = [(AccessKind::Read, source), (AccessKind::Write, target)];
+        for (kind, view) in sides {
+            let is_harmless = |old: &Access, lanes: Range<usize>| match &old.end {
+                _ if kind != AccessKind::Write || !old.writes() => false,
+                // Write-backs of equal bytes may land in any order.
+                Route::Pipeline(_) => by_pipeline && !changes[lanes].contains(&true),
+                Route::Dma(flight) => self.semaphores.queues_behind(transfer, run.core, flight),
+                Route::Core(_) => false,
+            };
+            if let Some(race) = self.find(kind, view, None, run.core, is_harmless) {
+                let at = run.here(site, &report::dma_action(kind, by_pipeline));
+                self.report(at, view, &race, run);
+            }
+        }
+        let watched = sides.map(|side| match self.shadows[side.1.allocation].watched {
+            Watched::Nothing => None,
+            Watched::BodyDmas if by_pipeline => None,
+            _ => Some(side),
+        });
+        if !by_pipeline || watched.iter().any(Option::is_some) {
+            let flights =
+                self.semaphores.take_off(transfer, &mut self.agents[run.core as usize], run);
+            for (side, flight) in watched.into_iter().zip(flights) {
+                let Some((kind, view)) = side else { continue };
+                let end = if by_pipeline { Route::Pipeline(flight) } else { Route::Dma(flight) };
+                self.remember(
+                    view,
+                    None,
+                    Access { by: run.now(site), kind, is_atomic: false, end },
+                    run,
+                );
+            }
+        }
+    }
+
+    /// Until a device has entered the kernel, its memory may belong to whatever ran before.
+    fn check_peer_has_started(&self, transfer: &Transfer, run: &mut Reporter) {
+        let (topology, Some(peer)) = (run.topology, transfer.peer) else { return };
+        let (device, clock) = (topology.device_of(peer), &self.agents[run.core as usize].clock);
+        let has_started =
+            |core| topology.device_of(core) == device && Epoch::first(core).happens_before(clock);
+        if !run.program.starts_together && !(0..topology.cores()).any(has_started) {
+            report::unstarted_device(transfer, device, run);
+        }
+    }
+
+    /// A load or a store by the core itself.
+    fn access(
+        &mut self,
+        site: SiteId,
+        kind: AccessKind,
+        view: &View,
+        mask: Option<&[u32]>,
+        run: &mut Reporter,
+    ) {
+        if let Some(race) = self.find(kind, view, mask, run.core, |_, _| false) {
+            self.report(run.here(site, &format!("{kind}s it")), view, &race, run);
+        }
+        if self.shadows[view.allocation].watched == Watched::Everything {
+            let end = Route::Core(self.agents[run.core as usize].now());
+            self.remember(
+                view,
+                mask,
+                Access { by: run.now(site), kind, is_atomic: false, end },
+                run,
+            );
+        }
+    }
+
+    /// A buffer's scope ends, perhaps under a DMA.
+    fn release(&mut self, site: SiteId, view: &View, run: &mut Reporter) {
+        self.semaphores.end(Some(view.allocation), &self.agents[run.core as usize], run);
+        if let Some(race) = self.find(AccessKind::Write, view, None, run.core, |_, _| false)
+            && let Some(Flight(flight)) = race.old.end.flight()
+        {
+            let (fault, other) = race.describe(view, self.shadows[view.allocation].watched, run);
+            flight.abandoned.replace(Some(Box::new((fault, run.here(site, "frees it"), other))));
+        }
+        self.shadows[view.allocation].history.clear(&mut run.budget);
+    }
+
+    fn find(
+        &self,
+        kind: AccessKind,
+        view: &View,
+        mask: Option<&[u32]>,
+        core: u32,
+        is_harmless: impl Fn(&Access, Range<usize>) -> bool,
+    ) -> Option<Race> {
+        let history = &self.shadows[view.allocation].history;
+        if history.uniform().is_some_and(SmallVec::is_empty) {
+            return None;
+        }
+        let races = |old: &Access| old.races_with(kind, false, &self.agents[core as usize].clock);
+        let mut first: Option<Race> = None;
+        for_each_run(view, mask, |span| {
+            history.for_each(&span.bits, |bits, accesses| {
+                if first.as_ref().is_none_or(|first| bits.start < first.bit)
+                    && let Some(old) = accesses
+                        .iter()
+                        .find(|old| races(old) && !is_harmless(old, span.lanes(&bits)))
+                {
+                    first = Some(Race { bit: bits.start, old: old.clone() });
+                }
+            });
+        });
+        first
+    }
+
+    fn remember(&mut self, view: &View, mask: Option<&[u32]>, new: Access, run: &mut Reporter) {
+        let clock = &self.agents[run.core as usize].clock;
+        // What happens after the new access happens after all that came before it. Only a write has
+        // to outlast a read, since another core's read would race with the write alone.
+        let still_matters = |old: &&Access| {
+            (old.writes() && !new.writes())
+                || (old.end != new.end && !old.end.happens_before(clock))
+                    && !(old.writes() && new.writes() && old.by.core == new.by.core)
+        };
+        let (history, budget) = (&mut self.shadows[view.allocation].history, &mut run.budget);
+        for_each_run(view, mask, |span| {
+            history.update(&span.bits, budget, |old| {
+                old.iter().filter(still_matters).chain([&new]).cloned().collect()
+            });
+        });
+    }
+
+    #[cold]
+    fn report(&self, at: Party, view: &View, race: &Race, run: &mut Reporter) {
+        let (fault, other) = race.describe(view, self.shadows[view.allocation].watched, run);
+        run.error(fault, at, Some(other));
+    }
+}

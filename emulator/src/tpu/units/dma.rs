@@ -1,0 +1,69 @@
+//! The DMA engine and semaphores, which kernels and the block pipeline share.
+
+use tilesim_isa::SiteId;
+
+use super::Bus;
+use crate::tpu::events::{Event, Observer, Transfer};
+use crate::tpu::memory::{Memory, View, lanes_for};
+use crate::{Fault, Kind, POISON};
+
+/// Moves the data and signals the semaphores, all at once.
+pub(in crate::tpu) fn start(bus: &mut Bus<impl Observer>, transfer: Transfer) -> Result<(), Fault> {
+    let Transfer { source, target, semaphore, send_semaphore, amount, .. } = transfer;
+    let (from, to) = (source.shape(), target.shape());
+    if from != to || source.element_bits != target.element_bits {
+        let message = format!(
+            "a DMA from {from:?} elements of {} bits to {to:?} elements of {} bits",
+            source.element_bits, target.element_bits
+        );
+        return Err(Fault::new(Kind::IllegalInstruction, message));
+    }
+    // A DMA may move an array's last tile whole, as `emit_pipeline` does.
+    let clipped = [source, target].map(View::without_padding);
+    let source = clipped[0].as_ref().unwrap_or(source);
+    let target = clipped[1].as_ref().unwrap_or(target);
+    bus.memory.check_bounds(source, None, "a DMA's read")?;
+    bus.memory.check_bounds(target, None, "a DMA's write")?;
+    for semaphore in send_semaphore.into_iter().chain([semaphore]) {
+        bus.memory.add_to_count(semaphore, amount)?;
+    }
+    bus.emit(Event::DmaStarted(&Transfer { source, target, ..transfer }));
+    copy(&mut bus.memory, source, target)
+}
+
+/// What a DMA reads from the padding is poison, and what it writes there is lost.
+fn copy(memory: &mut Memory, source: &View, target: &View) -> Result<(), Fault> {
+    let Some([from, to]) = source.common_part(target) else { return memory.copy(source, target) };
+    memory.write(target, &lanes_for(target, u32::from_le_bytes([POISON; 4]))?, None)?;
+    memory.copy(&from, &to)
+}
+
+/// What a DMA into `target` adds to its semaphore, and what a wait for it takes.
+pub(in crate::tpu) fn size(target: &View) -> i64 {
+    target.bytes() as i64
+}
+
+pub(in crate::tpu) fn signal(
+    bus: &mut Bus<impl Observer>,
+    site: SiteId,
+    semaphore: &View,
+    amount: i64,
+) -> Result<(), Fault> {
+    bus.memory.add_to_count(semaphore, amount)?;
+    bus.emit(Event::Signalled { site, semaphore, amount });
+    Ok(())
+}
+
+/// Takes `amount` from the semaphore if it holds as much, and says whether it did.
+pub(in crate::tpu) fn try_wait(
+    bus: &mut Bus<impl Observer>,
+    semaphore: &View,
+    amount: i64,
+) -> Result<bool, Fault> {
+    let passes = bus.memory.count(semaphore)? >= amount;
+    if passes {
+        bus.memory.add_to_count(semaphore, -amount)?;
+        bus.emit(Event::Awaited { semaphore, amount });
+    }
+    Ok(passes)
+}

@@ -1,0 +1,197 @@
+//! Which GPUs have which instructions. The assembler's checks, the lowering and the launch all ask here.
+//!
+//! It follows the "Target ISA Notes" of the PTX manual.
+
+use self::Feature::*;
+
+/// Instructions that come and go together from one architecture to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Feature {
+    CpAsync,
+    Mbarrier,
+    Redux,
+    /// Bulk copies and asynchronous stores, with their proxy and their mbarriers' counts of bytes.
+    Tma,
+    Clusters,
+    Elect,
+    GridDependencies,
+    Multimem,
+    StoreMatrix,
+    TensorMapReplace,
+    SetMaxRegisters,
+    Wgmma,
+    ClusterLaunchControl,
+    TmaGather,
+    BulkStore,
+    /// Arithmetic on `f32x2`, on mixed precisions, and with three inputs.
+    ExtendedFloat,
+    Tcgen05,
+    TmaScatter,
+    /// `ldmatrix` and `stmatrix` of 8-bit elements.
+    ByteMatrices,
+    FloatRedux,
+    /// Conversions of 6-bit and 4-bit floats, of scales, and of fixed point.
+    NarrowConversions,
+    TmemReduction,
+}
+
+/// A set of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Features(u64);
+
+const SM_80: Features = Features(0).with(&[CpAsync, Mbarrier, Redux]);
+const SM_90: Features =
+    SM_80.with(&[Tma, Clusters, Elect, GridDependencies, Multimem, StoreMatrix]);
+pub const SM_90A: Features = SM_90.with(&[TensorMapReplace, SetMaxRegisters, Wgmma]);
+const SM_100: Features = SM_90.with(&[ClusterLaunchControl, TmaGather, BulkStore, ExtendedFloat]);
+pub const SM_100A: Features = SM_100
+    .with(&[TensorMapReplace, SetMaxRegisters, Tcgen05, TmaScatter])
+    .with(&[ByteMatrices, FloatRedux, NarrowConversions]);
+
+/// Oldest first, each with its family.
+const ARCHITECTURES: [(Architecture, &str, Features); 6] = [
+    (Architecture { number: 80, is_specific: false }, "Ampere", SM_80),
+    (Architecture { number: 90, is_specific: false }, "Hopper", SM_90),
+    (Architecture { number: 90, is_specific: true }, "Hopper", SM_90A),
+    (Architecture { number: 100, is_specific: false }, "Blackwell", SM_100),
+    (Architecture { number: 100, is_specific: true }, "Blackwell", SM_100A),
+    (Architecture { number: 103, is_specific: true }, "Blackwell", SM_100A.with(&[TmemReduction])),
+];
+
+/// A mnemonic with some of its modifiers, and what that form requires. The first row that fits holds.
+const FORMS: &[(&str, Feature)] = &[
+    ("wgmma", Wgmma),
+    ("tcgen05", Tcgen05),
+    ("setmaxnreg", SetMaxRegisters),
+    ("tensormap.replace", TensorMapReplace),
+    ("tensormap", Tma),
+    ("clusterlaunchcontrol", ClusterLaunchControl),
+    ("cp.cta_group::1", Tcgen05),
+    ("cp.cta_group::2", Tcgen05),
+    ("cp.tile::gather4", TmaGather),
+    ("cp.tile::scatter4", TmaScatter),
+    ("cp.bulk", Tma),
+    ("cp", CpAsync),
+    ("mbarrier.try_wait", Tma),
+    ("mbarrier.expect_tx", Tma),
+    ("mbarrier.complete_tx", Tma),
+    ("mbarrier", Mbarrier),
+    ("barrier.cluster", Clusters),
+    ("fence.proxy.async", Tma),
+    ("elect", Elect),
+    ("mapa", Clusters),
+    ("getctarank", Clusters),
+    ("griddepcontrol", GridDependencies),
+    ("multimem", Multimem),
+    ("st.async", Tma),
+    ("red.async", Tma),
+    ("st.bulk", BulkStore),
+    ("stmatrix.b8", ByteMatrices),
+    ("stmatrix", StoreMatrix),
+    ("ldmatrix.b8", ByteMatrices),
+    ("redux.f32", FloatRedux),
+    ("redux", Redux),
+    ("cvt.e2m1x2", NarrowConversions),
+    ("cvt.ue8m0x2", NarrowConversions),
+    ("add.f32x2", ExtendedFloat),
+    ("sub.f32x2", ExtendedFloat),
+    ("mul.f32x2", ExtendedFloat),
+    ("fma.f32x2", ExtendedFloat),
+];
+
+impl Features {
+    const fn with(self, more: &[Feature]) -> Features {
+        match more {
+            [] => self,
+            [first, rest @ ..] => Features(self.0 | 1 << *first as u32).with(rest),
+        }
+    }
+
+    pub fn has(self, feature: Feature) -> bool {
+        self.0 >> feature as u32 & 1 == 1
+    }
+}
+
+impl Feature {
+    /// What a PTX opcode requires, whether or not it can be lowered.
+    pub fn required_by(opcode: &str) -> Option<Feature> {
+        let (mnemonic, modifiers) = opcode.split_once('.').unwrap_or((opcode, ""));
+        let fits = |form: &str| match form.strip_prefix(mnemonic) {
+            Some(rest) if rest.is_empty() || rest.starts_with('.') => {
+                rest.split('.').skip(1).all(|wanted| modifiers.split('.').any(|it| it == wanted))
+            }
+            _ => false,
+        };
+        FORMS.iter().find(|row| fits(row.0)).map(|row| row.1)
+    }
+
+    /// The oldest architecture that has it, and that one's family.
+    pub fn introduced_in(self) -> (Architecture, &'static str) {
+        let row = ARCHITECTURES.iter().find(|row| row.2.has(self));
+        row.map(|row| (row.0, row.1)).expect("some architecture has every feature")
+    }
+
+    /// The message for a chip without it.
+    pub fn lacked(self) -> String {
+        let what = match self {
+            Wgmma => "`wgmma`, which only Hopper has",
+            Tcgen05 => "`tcgen05` and tensor memory, which need Blackwell",
+            TmemReduction => "`tcgen05.ld.red`, which needs sm_103a",
+            ClusterLaunchControl => "cluster launch control, which needs Blackwell",
+            TmaGather | TmaScatter => "TMA gathers and scatters, which need Blackwell",
+            ByteMatrices => "`ldmatrix` and `stmatrix` of bytes, which need Blackwell",
+            _ => &format!("an instruction that needs {}", self.introduced_in().1),
+        };
+        format!("the target lacks {what}")
+    }
+}
+
+/// What a module's `.target` names, such as `sm_90a`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Architecture {
+    pub number: u32,
+    /// Whether a letter follows, so that it has features which later chips may lack.
+    pub is_specific: bool,
+}
+
+impl Architecture {
+    pub fn named(name: &str) -> Option<Architecture> {
+        let name = name.strip_prefix("sm_")?;
+        let number = name.strip_suffix(['a', 'f']).unwrap_or(name);
+        Some(Architecture { number: number.parse().ok()?, is_specific: number != name })
+    }
+
+    /// Whether a module for this runs on that chip.
+    pub fn runs_on(self, chip: Architecture) -> bool {
+        if self.is_specific { self == chip } else { self.number <= chip.number }
+    }
+
+    pub fn has(self, feature: Feature) -> bool {
+        ARCHITECTURES.iter().any(|row| row.0.runs_on(self) && row.2.has(feature))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_suffix_adds_features_that_no_other_architecture_inherits() {
+        let has = |name, opcode| {
+            let architecture = Architecture::named(name).unwrap();
+            Feature::required_by(opcode).is_none_or(|feature| architecture.has(feature))
+        };
+        assert!(
+            has("sm_90a", "wgmma.fence")
+                && !has("sm_90", "wgmma.fence")
+                && !has("sm_100a", "wgmma.fence")
+        );
+        assert!(
+            has("sm_100", "cp.async.bulk")
+                && !has("sm_89", "cp.async.bulk")
+                && has("sm_89", "cp.async")
+        );
+        assert!(has("sm_75", "st.global.b8") && !has("sm_90a", "stmatrix.sync.b8"));
+    }
+}

@@ -1,0 +1,88 @@
+"""The runtime's device, with its outcomes as findings and exceptions. Adapters launch on it."""
+
+import contextlib
+import dataclasses
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tilesim import _native
+from tilesim._ctrl_c import CTRL_C
+from tilesim._errors import Errors
+from tilesim._findings import Finding, KernelError, Unsupported, read_failure, read_finding
+from tilesim._float_mode import keeping_subnormals
+from tilesim._launch import Kept, Launch, Target
+from tilesim._stops import Stops
+from tilesim._tally import count
+
+type OnHit = Callable[[str, _native.Snapshot], bool]
+type Start = Callable[[_native.Interrupt, OnHit], tuple[str, _native.Kept | None]]
+"""`run` or `launch` of the native device, with its first arguments."""
+
+
+class Device:
+    def __init__(self, target: Target, settings: Any, stops: Stops, keeps: bool | None) -> None:
+        self.target, self.stops = target, stops
+        self.native = _native.Device(json.dumps(settings), stops.to_json(), keeps)
+        self.findings: list[Finding] = []
+        self.unannounced: list[Finding] = []
+        """Those that did not stop their kernel, until a warning tells of them."""
+        self.launches: list[Launch] = []
+        self.errors = Errors()
+        self.first_fault: str | None = None
+        """The report of the first `KernelError`, whatever became of it."""
+        self._checks_nothing = settings["checks"] == "off"
+
+    def note(self, launch: Launch, kept: Kept) -> None:
+        self.launches.append(dataclasses.replace(launch, _kept=kept))
+        count("unchecked" if self._checks_nothing else "checked")
+
+    @keeping_subnormals()
+    def execute(
+        self, launch: Launch, start: Start, place: int | None = None
+    ) -> tuple[Kept, Exception | None]:
+        """Returns the error that ended the launch. One that kept it from starting is raised."""
+        raised: list[Exception] = []
+
+        def on_hit(hit: str, snapshot: _native.Snapshot) -> bool:
+            try:
+                self.stops.call(hit, snapshot, place)
+            except Exception as error:
+                raised.append(error)
+            return not raised
+
+        with self.refusals():
+            record, native = start(CTRL_C.interrupt, on_hit)
+        outcome, kept = json.loads(record), Kept(native)
+        if outcome["printed"]:
+            # A device's runtime writes to the file descriptor, whatever `sys.stdout` is.
+            sys.stdout.flush()
+            with open(1, "wb", closefd=False) as stdout:
+                stdout.write(outcome["printed"].encode())
+        for finding in map(read_finding, outcome["findings"]):
+            self.findings.append(finding)
+            self.unannounced.append(finding)
+            count(finding.severity)
+        error = raised[0] if raised else outcome["failure"] and self.error_of(outcome["failure"])
+        if isinstance(error, KernelError):
+            error.launch = dataclasses.replace(launch, _kept=kept)
+        return kept, error
+
+    @contextlib.contextmanager
+    def refusals(self) -> Iterator[None]:
+        """Raises what the runtime refuses as an error of its own class."""
+        try:
+            yield
+        except _native.Failure as failure:
+            raise self.error_of(json.loads(str(failure))) from None
+
+    def error_of(self, record: dict[str, object]) -> Exception:
+        error = read_failure(record)
+        if isinstance(error, KernelError):
+            self.findings.append(error.finding)
+            self.first_fault = self.first_fault or str(error)
+            count("error")
+        elif isinstance(error, Unsupported):
+            count("unsupported")
+        return error

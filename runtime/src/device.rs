@@ -1,0 +1,132 @@
+//! A device, as one program sees it: it runs launches, and remembers what they have shown.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tilesim_emulator::{Buffers, Finding, Kind, Options, Report, Severity, has_room};
+use tilesim_frontend::Launch;
+
+use crate::allocation::Allocation;
+use crate::inspect::Settings;
+use crate::kept::{self, Contents, Kept};
+use crate::kernel::{Error, Kernel};
+use crate::module::{HostArray, Module};
+
+/// So much of the first launches' inputs is kept by default.
+const BUDGET_BYTES: usize = 64 << 20;
+
+/// Stands for all the devices of a mesh, since a finding is listed once among them.
+pub struct Device {
+    pub settings: Settings,
+    /// Whether all launches keep their inputs, or none. By default, the first, and those with a
+    /// new finding.
+    keeps: Option<bool>,
+    history: Mutex<History>,
+}
+
+type Line = (String, u32);
+
+#[derive(Default)]
+struct History {
+    kept_bytes: usize,
+    /// Findings of one kind at one pair of lines are the same. Each says whether it ended a launch.
+    seen: HashSet<(bool, Kind, Severity, [Option<Line>; 2])>,
+}
+
+pub struct Outcome {
+    /// Those that did not end the launch, and that no earlier launch had.
+    pub findings: Vec<Finding>,
+    pub printed: String,
+    pub failure: Option<Error>,
+    pub kept: Option<Kept>,
+}
+
+impl Device {
+    pub fn new(settings: Settings, keeps: Option<bool>) -> Device {
+        Device { settings, keeps, history: Mutex::default() }
+    }
+
+    /// Runs a kernel in place. `place` is that in a mesh whose devices each run it on their own.
+    pub fn run(
+        &self,
+        kernel: &Kernel,
+        mut buffers: Buffers,
+        place: Option<usize>,
+        options: &Options,
+    ) -> Outcome {
+        let launch = kernel.shared_launch();
+        let size = kept::defined(launch, &buffers).iter().flatten().map(|it| it.len()).sum();
+        let copy = |buffers: &Buffers| kept::copied(kept::defined(launch, buffers));
+        let mut copies = self.may_keep(size, false).then(|| copy(&buffers));
+
+        let outputs = buffers.outputs.iter_mut().map(|bytes| &mut **bytes).collect();
+        let (lent, mut report) =
+            (Buffers { inputs: buffers.inputs.clone(), outputs }, Report::default());
+        let result = match place {
+            Some(place) => kernel.run_on(place, lent, options, &mut report),
+            None => kernel.run(lent, options, &mut report),
+        };
+        let (outcome, is_news) = self.collect(&result, &report);
+        // The inputs are still there, unless the kernel has worked in place.
+        let is_intact = !(0..launch.outputs.len()).any(|at| launch.starts_defined(at));
+        if copies.is_none() && is_intact && is_news && self.may_keep(size, true) {
+            copies = Some(copy(&buffers));
+        }
+        let kept =
+            copies.map(|copies| Kept { device: place, ..self.kept(Arc::clone(launch), copies) });
+        Outcome { kept, ..outcome }
+    }
+
+    /// Launches an entry of a module. See [`Module`] for the arguments. An error means that nothing ran.
+    pub fn launch(
+        &self,
+        module: &Module,
+        launch: Launch,
+        allocations: Vec<Allocation>,
+        reachable: impl FnOnce() -> Vec<HostArray>,
+        options: &Options,
+    ) -> Result<Outcome, Error> {
+        module.launch(launch, allocations, reachable, options, |ended| {
+            let (outcome, is_news) = self.collect(ended.result, ended.report);
+            let needed = kept::needed(&ended, self.keeps == Some(true));
+            let size = needed.iter().flatten().map(|part| part.len()).sum();
+            let kept = self.may_keep(size, is_news).then(|| {
+                let copies = [Vec::new(), kept::rewound(&ended, needed)];
+                let text = Some(Arc::clone(module.text()));
+                Kept { text, ..self.kept(ended.launch.clone().into(), copies) }
+            });
+            Outcome { kept, ..outcome }
+        })
+    }
+
+    fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn may_keep(&self, bytes: usize, is_news: bool) -> bool {
+        let mut history = self.history();
+        let is_in_budget = history.kept_bytes + bytes <= BUDGET_BYTES;
+        history.kept_bytes += if is_in_budget { bytes } else { 0 };
+        self.keeps.unwrap_or(is_in_budget || is_news) && has_room(bytes as u64)
+    }
+
+    fn kept(&self, launch: Arc<Launch>, buffers: [Vec<Contents>; 2]) -> Kept {
+        Kept { launch, text: None, settings: self.settings.clone(), device: None, buffers }
+    }
+
+    /// Also says whether the launch has shown anything new.
+    fn collect(&self, result: &Result<(), Error>, report: &Report) -> (Outcome, bool) {
+        let seen = &mut self.history().seen;
+        let mut is_new = |has_ended, finding: &Finding| {
+            let (kind, severity, lines) = finding.identity();
+            let lines = lines.map(|side| side.map(|(file, line)| (file.to_owned(), line)));
+            seen.insert((has_ended, kind, severity, lines))
+        };
+        let findings: Vec<_> =
+            report.findings.iter().filter(|it| is_new(false, it)).cloned().collect();
+        let is_news = matches!(result, Err(Error::Finding(last)) if is_new(true, last));
+        let is_news = is_news || !findings.is_empty();
+        let (printed, failure) = (report.printed.clone(), result.clone().err());
+        (Outcome { findings, printed, failure, kept: None }, is_news)
+    }
+}

@@ -1,0 +1,5 @@
+//! Writes to users' files and terminals without harm to either.
+
+pub mod replace;
+pub mod signals;
+pub mod terminal;

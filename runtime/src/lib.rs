@@ -1,0 +1,27 @@
+//! Stands where a chip's driver stands: kernels and modules, the memory that they are lent, their
+//! launches, and captures of those.
+//!
+//! Nothing here knows about Python or the command line.
+
+mod allocation;
+mod device;
+pub mod files;
+pub mod inspect;
+mod kept;
+#[warn(missing_docs)]
+mod kernel;
+mod module;
+mod rendezvous;
+mod report;
+
+pub use allocation::Allocation;
+pub use device::{Device, Outcome};
+pub use kept::Kept;
+pub use kernel::{Error, Kernel};
+pub use module::{HostArray, Module};
+pub use rendezvous::{Place, Rendezvous, Stuck};
+pub use report::{SourceFiles, read_source, render};
+pub use tilesim_emulator::{Buffers, Checks, Finding, Ignore, Options, Party, Report, Severity};
+pub use tilesim_frontend::{Array, Launch};
+use tilesim_isa::target::Chip;
+use tilesim_isa::{Site, Unsupported};
