@@ -11,6 +11,8 @@ pub enum Producer {
     Mosaic,
     /// Triton.
     Triton,
+    /// Gluon, which has Triton's compiler but leaves the fences to the author.
+    Gluon,
     /// CUDA C++, or PTX that is written by hand.
     Cuda,
 }
