@@ -47,7 +47,7 @@ pub struct Options {
     pub checks: Checks,
     /// Whether to hold the kernel to the letter of the manual, where working kernels depart from it.
     pub strict: bool,
-    /// By default, Mosaic for MLIR and CUDA for a PTX module.
+    /// In place of the one that the launch names, or that its module is presumed to have.
     pub producer: Option<Producer>,
     /// Findings to drop, unless they leave the kernel no way to go on.
     pub ignore: Vec<Ignore>,

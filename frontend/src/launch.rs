@@ -45,7 +45,8 @@ pub struct Launch {
     /// What findings call a GPU kernel's scratch buffers, which have no names in the module.
     #[serde(default)]
     pub scratch: Vec<Scratch>,
-    /// Whose compiler made the module. By default, Mosaic for MLIR and CUDA for PTX.
+    /// Whose compiler made the module. By default it is Mosaic for MLIR, Triton for PTX that bears
+    /// the marks of its compiler, and CUDA for other PTX.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub producer: Option<Producer>,
     /// Present if the module is PTX. Its buffers are then the `outputs`, and there are no `inputs`.
@@ -141,7 +142,7 @@ impl Launch {
             mesh: Vec::new(),
             communicates: false,
             scratch: Vec::new(),
-            producer: None,
+            producer: call.producer,
             ptx: Some(call),
         }
     }

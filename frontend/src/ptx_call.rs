@@ -1,6 +1,7 @@
 //! A call of a PTX entry, as the CUDA driver would get it. docs/ptx.md has its JSON.
 
 use serde::{Deserialize, Deserializer, Serialize};
+use tilesim_isa::Producer;
 use tilesim_isa::number::Dtype;
 
 /// A call of a PTX entry, as the CUDA driver would get it. [`Launch::of_ptx`](crate::Launch::of_ptx) adds the module.
@@ -32,6 +33,9 @@ pub struct PtxCall {
     /// Which of the launch's buffers holds each variable of the module. By default they start afresh.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub variables: Vec<usize>,
+    /// Whose compiler made the module, unless [`Launch::producer`](crate::Launch::producer) says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub producer: Option<Producer>,
     /// Of the JSON.
     #[serde(default = "first_version")]
     version: u32,
@@ -212,6 +216,7 @@ impl PtxCall {
             file: None,
             addresses: Vec::new(),
             variables: Vec::new(),
+            producer: None,
             version: first_version(),
         }
     }

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Whose compiler made a kernel. It picks the checker's waivers, and never changes a result.
+/// Whose compiler made a kernel. It picks the checker's waivers and the words of its advice, and
+/// never changes a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

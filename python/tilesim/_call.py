@@ -7,11 +7,11 @@ import os
 import struct
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from tilesim import _native
 from tilesim._device import Device
-from tilesim._launch import Array, Launch, Site
+from tilesim._launch import Array, Launch, Producer, Site
 
 type Lent = tuple[int, int, bool]
 type Param = Mapping[str, Any]
@@ -51,7 +51,7 @@ class View:
 class Call:
     """Collects the allocations that a launch borrows."""
 
-    def __init__(self, producer: Literal["triton"] | None = None) -> None:
+    def __init__(self, producer: Producer | None = None) -> None:
         self._producer = producer
         self.buffers: dict[range, tuple[Array, View]] = {}
 

@@ -12,6 +12,8 @@ from tilesim import _native
 if TYPE_CHECKING:
     from tilesim._inspect import Inspection
 
+type Producer = Literal["mosaic", "triton", "gluon", "cuda"]
+
 
 @dataclasses.dataclass(frozen=True)
 class Target:
@@ -108,8 +110,8 @@ class Launch:
     """The names and places of a GPU kernel's scratch buffers, for findings."""
     ptx: Mapping[str, Any] | None = None
     """If the module is PTX: its entry, grid, block and parameters. Its buffers are the outputs."""
-    producer: Literal["mosaic", "triton", "cuda"] | None = None
-    """Whose compiler made the module. By default, Mosaic for MLIR and CUDA for PTX."""
+    producer: Producer | None = None
+    """Whose compiler made the module, if the launch says. Otherwise it is told from the module."""
     _kept: Kept | None = dataclasses.field(default=None, repr=False, compare=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -8,7 +8,7 @@ import pathlib
 import types
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import ml_dtypes  # noqa: F401  So that NumPy knows `bfloat16` by name.
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from tilesim import _native
 from tilesim._arguments import whole_number
 from tilesim._call import Call, Param, View, any_float, any_integer, load, tensor_map
+from tilesim._launch import Producer
 from tilesim._run import Run, emulate
 
 _NAMED_SCALARS = {"int32": "s32", "uint32": "u32", "int64": "s64", "uint64": "u64"}
@@ -42,12 +43,19 @@ class TensorMap:
 class Module:
     """A PTX module on a GPU. Its variables keep their values from one launch to the next."""
 
-    def __init__(self, ptx: str | os.PathLike[str], target: str, options: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        ptx: str | os.PathLike[str],
+        target: str,
+        producer: Producer | None,
+        options: dict[str, Any],
+    ) -> None:
         if isinstance(ptx, str) and ptx.endswith(".ptx") and "\n" not in ptx:
             raise TypeError(f"ptx must be the text or a path, as in pathlib.Path({ptx!r})")
         # Each launch reads them again.
         lists: dict[str, Any] = {k: list(v) for k, v in options.items() if isinstance(v, Iterator)}
         self._target, self._options = target, options | lists
+        self._producer = _checked(producer)
         self._file = None if isinstance(ptx, str) else os.fspath(ptx)
         text = ptx if isinstance(ptx, str) else _native.decode(pathlib.Path(ptx).read_bytes())
         self._loaded = load(emulate(target, **self._options)._device, text, self._file)
@@ -64,10 +72,12 @@ class Module:
         args: Iterable[Any] = (),
         shared_bytes: int = 0,
         cluster: int | Sequence[int] | None = None,
+        producer: Producer | None = None,
         **options: Any,
     ) -> Run:
-        """Runs one kernel, as `run_ptx` does. `options` replace those of `load_ptx`."""
-        run, call = emulate(self._target, **self._options | options), Call()
+        """Runs one kernel, as `run_ptx` does. `producer` and `options` replace `load_ptx`'s."""
+        run = emulate(self._target, **self._options | options)
+        call = Call(_checked(producer) or self._producer)
         record = {
             "entry": entry,
             "grid": _sizes("grid", grid),
@@ -92,6 +102,13 @@ class Module:
             yield name, _view(name, array)
 
 
+def _checked(producer: Producer | None) -> Producer | None:
+    known = get_args(Producer.__value__)
+    if producer is not None and producer not in known:
+        raise ValueError(f"producer must be one of {', '.join(known)}, not {producer!r}")
+    return producer
+
+
 def _variables(module: _native.Module) -> Mapping[str, np.ndarray]:
     """By symbol, and by the name in C++ where only one has that."""
     by_symbol, by_name = {}, collections.defaultdict(list)
@@ -104,9 +121,11 @@ def _variables(module: _native.Module) -> Mapping[str, np.ndarray]:
     return types.MappingProxyType(unique | by_symbol)
 
 
-def load_ptx(ptx: str | os.PathLike[str], target: str, **options: Any) -> Module:
-    """Loads a module, from its text or a `pathlib.Path`. `options` are those of `emulate`."""
-    return Module(ptx, target, options)
+def load_ptx(
+    ptx: str | os.PathLike[str], target: str, *, producer: Producer | None = None, **options: Any
+) -> Module:
+    """Loads a module, from its text or a `pathlib.Path`. The rest is as for `run_ptx`."""
+    return Module(ptx, target, producer, options)
 
 
 def run_ptx(
@@ -119,6 +138,7 @@ def run_ptx(
     args: Iterable[Any] = (),
     shared_bytes: int = 0,
     cluster: int | Sequence[int] | None = None,
+    producer: Producer | None = None,
     **options: Any,
 ) -> Run:
     """Runs one kernel, which changes its arrays in place, and returns its findings and its launch.
@@ -131,10 +151,12 @@ def run_ptx(
       args: For each parameter, an array for a pointer, a `TensorMap`, a number, `None` for a
         null pointer, or a tuple of those or `bytes` for a struct.
       shared_bytes: Of dynamic shared memory.
+      producer: Whose compiler made the module, which picks the waivers and the advice. By
+        default it is "triton" if the module bears the marks of that compiler, and else "cuda".
       **options: As for `emulate`.
     """
     shape: dict[str, Any] = {"grid": grid, "block": block, "cluster": cluster}
-    module = load_ptx(ptx, target, **options)
+    module = load_ptx(ptx, target, producer=producer, **options)
     return module.launch(entry, args=args, shared_bytes=shared_bytes, **shape)
 
 

@@ -168,7 +168,6 @@ impl Kernel {
         let devices = self.launch.devices();
         check_sizes("input", inputs, devices, &buffers.inputs, is_aliased)?;
         check_sizes("output", outputs, devices, &buffers.outputs, |_| false)?;
-        let options = &options_for(&self.launch, options);
         self.check(options, report)?;
         match &self.program {
             Program::Gpu(programs) => {
@@ -228,13 +227,6 @@ pub(crate) fn read_ptx(text: &str, file: &str, target: Target) -> Result<PtxModu
         Chip::Gpu(chip) => Ok(PtxModule::read(text, file, chip, has_room)?),
         Chip::Tpu(_) => Err(Error::Invalid(format!("PTX runs on a GPU, and {target} is none"))),
     }
-}
-
-/// With the launch's producer, unless the caller has named another.
-pub(crate) fn options_for(launch: &Launch, options: &Options) -> Options {
-    let mut options = options.clone();
-    options.producer = options.producer.or(launch.producer);
-    options
 }
 
 fn check_devices(launch: &Launch) -> Result<(), Error> {

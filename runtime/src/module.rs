@@ -10,7 +10,7 @@ use tilesim_frontend::{Array, Launch};
 use tilesim_isa::{Target, Unsupported};
 
 use crate::allocation::{Allocation, Loan};
-use crate::kernel::{Error, options_for, read_ptx};
+use crate::kernel::{Error, read_ptx};
 
 /// The text of the modules that are remembered. Their programs take some tens of times as much.
 const REMEMBERED_BYTES: usize = 8 << 20;
@@ -146,7 +146,6 @@ impl Module {
             Error::Invalid(format!("`{one}` overlaps `{other}`, and neither is a view"))
         })?;
         let (mut buffers, mut report) = (loan.buffers(), Report::default());
-        let options = &options_for(&launch, options);
         let (result, journal) =
             tilesim_emulator::gpu::run_lent(&bound.program, &mut buffers, options, &mut report);
         self.code.ptx.release(bound);

@@ -10,7 +10,7 @@ use tilesim_isa::host_shape;
 use super::answer::Answer;
 use super::{Status, Stop, arrays, complain};
 use crate::single::Tensor;
-use crate::{Array, Checks, Dtype, Error, Severity};
+use crate::{Array, Checks, Dtype, Error, Producer, Severity};
 use tilesim_runtime::inspect::{Capture, Replay};
 
 type Named = Vec<(String, Tensor)>;
@@ -33,6 +33,9 @@ pub struct Arguments {
     /// Hold the kernel to the letter of the manual
     #[arg(long)]
     strict: bool,
+    /// Whose compiler made the kernel, which picks the waivers and the advice
+    #[arg(long, value_parser = ["mosaic", "triton", "gluon", "cuda"])]
+    producer: Option<String>,
     /// Describe this buffer, barrier or semaphore as the run left it; may be repeated
     #[arg(long, value_name = "NAME")]
     show: Vec<String>,
@@ -51,7 +54,15 @@ pub fn replay(
     forms: &Forms,
     answer: &mut Answer,
 ) -> Result<Status, Stop> {
-    let Arguments { checks, stop_at_nan, step_limit, strict, show, timeline, page } = arguments;
+    let Arguments { checks, stop_at_nan, step_limit, strict, producer, show, timeline, page } =
+        arguments;
+    capture.launch.producer = match producer.as_deref() {
+        None => capture.launch.producer,
+        Some("mosaic") => Some(Producer::Mosaic),
+        Some("triton") => Some(Producer::Triton),
+        Some("gluon") => Some(Producer::Gluon),
+        Some(_) => Some(Producer::Cuda),
+    };
     capture.settings.stop_at_nan |= stop_at_nan;
     capture.settings.strict |= strict;
     capture.settings.step_limit = step_limit.or(capture.settings.step_limit);

@@ -32,8 +32,8 @@ pub struct Row {
     pub evidence: &'static str,
 }
 
-const ALL: &[Producer] = &[Producer::Mosaic, Producer::Triton, Producer::Cuda];
-const PTX: &[Producer] = &[Producer::Triton, Producer::Cuda];
+const ALL: &[Producer] = &[Producer::Mosaic, Producer::Triton, Producer::Gluon, Producer::Cuda];
+const PTX: &[Producer] = &[Producer::Triton, Producer::Gluon, Producer::Cuda];
 
 pub const WAIVERS: &[Row] = &[
     Row {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Device, ElementLayout, Instruction, Reg};
 use crate::target::Gpu;
-use crate::{SiteId, Sites};
+use crate::{Producer, SiteId, Sites};
 
 #[derive(Clone, Debug)]
 pub struct Program {
@@ -28,6 +28,8 @@ pub struct Program {
     pub statics: Vec<Vec<u8>>,
     /// Whether its author deals in threads, as in CUDA and Triton, and not in Mosaic's warpgroups.
     pub is_ptx: bool,
+    /// The one that the launch names, or else the one whose marks the module bears.
+    pub producer: Producer,
     pub shared_buffers: Vec<SharedBuffer>,
     pub tmem_buffers: Vec<TmemBuffer>,
     pub sites: Sites,

@@ -50,6 +50,7 @@ impl Script {
             address_map: Default::default(),
             statics: Vec::new(),
             is_ptx: false,
+            producer: tilesim_isa::Producer::Mosaic,
             shared_buffers: Vec::new(),
             tmem_buffers: Vec::new(),
             sites: Sites::default(),

@@ -16,7 +16,8 @@ from tilesim._triton.arguments import flatten, is_cpu_tensor, pointer
 
 def launch(kernel: Any, device: Device, *given: Any) -> None:
     x, y, z, stream, _, _, for_hooks, enter_hook, exit_hook, *values = given
-    metadata, call, grid = kernel.metadata, Call("triton"), [_c_int(size) for size in (x, y, z)]
+    call = Call("gluon" if _is_gluon(kernel) else "triton")
+    metadata, grid = kernel.metadata, [_c_int(size) for size in (x, y, z)]
     blocks = math.prod(grid) * metadata.num_ctas
     scratch = None
     if size := metadata.global_scratch_size:
@@ -38,6 +39,12 @@ def launch(kernel: Any, device: Device, *given: Any) -> None:
         call.run(device, load(device, kernel.asm["ptx"]), record)
     if exit_hook is not None:
         exit_hook(for_hooks)
+
+
+def _is_gluon(kernel: Any) -> bool:
+    """A kernel that was compiled from a file of IR has no function."""
+    function = getattr(kernel.src, "fn", None)
+    return function is not None and bool(function.is_gluon())
 
 
 def _c_int(size: Any) -> int:

@@ -17,7 +17,7 @@ use super::events::{Event, Observer};
 use super::machine::{ClusterId, Field, Issue, SharedPointer, Warp};
 use super::memory::{ClusterMemory, Memory};
 use crate::check::Waivers;
-use crate::{Checks, Finding, Options, Producer, Stop};
+use crate::{Checks, Finding, Options, Stop};
 
 /// What the observers of all clusters of one device have in common.
 pub struct Setup<'a> {
@@ -29,9 +29,8 @@ pub struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     pub fn new(program: &'a Program, options: &'a Options) -> Self {
-        let presumed = if program.is_ptx { Producer::Cuda } else { Producer::Mosaic };
         let uses = if options.checks == Checks::Off { Vec::new() } else { races::uses(program) };
-        Setup { program, options, waivers: Waivers::of(options, presumed), uses }
+        Setup { program, options, waivers: Waivers::of(options, program.producer), uses }
     }
 }
 

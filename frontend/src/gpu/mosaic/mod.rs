@@ -80,6 +80,7 @@ fn lower_for(
         global_buffers: (0..device.count).flat_map(|_| global_buffers(launch)).collect(),
         statics: Vec::new(),
         is_ptx: false,
+        producer: launch.producer.unwrap_or(tilesim_isa::Producer::Mosaic),
         shared_buffers,
         tmem_buffers: tmem_buffers(launch),
         site: module.root.site,

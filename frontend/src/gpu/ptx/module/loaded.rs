@@ -3,14 +3,14 @@
 use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
-use tilesim_isa::Site;
 use tilesim_isa::gpu::address::{AddressMap, global_base, static_base};
 use tilesim_isa::gpu::{GlobalBuffer, Program, Shape};
 use tilesim_isa::target::Gpu;
+use tilesim_isa::{Producer, Site};
 
 use super::globals::{Global, Globals};
 use super::sites::Locations;
-use super::{legality, lower_entry, parameters, variables};
+use super::{legality, lower_entry, parameters, producer, variables};
 use crate::gpu::builder::PointerUse;
 use crate::gpu::global_buffers;
 use crate::ptx::{Module, parse_module};
@@ -25,6 +25,8 @@ pub struct PtxModule {
     pub(super) file: String,
     pub(super) chip: &'static Gpu,
     pub(super) globals: Globals,
+    /// For a launch that names none.
+    pub(super) producer: Producer,
     pub(super) has_room: HasRoom,
     idle: Mutex<FxHashMap<Key, (Program, PointerUse)>>,
 }
@@ -83,7 +85,8 @@ impl PtxModule {
         })?;
         legality::check(&syntax, chip, &mut Locations::new(&syntax, file.into()))?;
         let (globals, idle) = (Globals::of(&syntax), Mutex::default());
-        Ok(PtxModule { syntax, file: file.into(), chip, globals, has_room, idle })
+        let producer = producer::presume(text, &syntax);
+        Ok(PtxModule { syntax, file: file.into(), chip, globals, producer, has_room, idle })
     }
 
     pub fn variables(&self) -> &[Global] {
@@ -138,6 +141,7 @@ impl PtxModule {
         (program.shape.grid, program.parameters) = (grid, packed.bytes);
         (program.global_buffers, program.address_map) = (buffers, map);
         program.sites[program.site] = site;
+        program.producer = launch.producer.or(call.producer).unwrap_or(self.producer);
         Ok(Bound { program, key, uses })
     }
 

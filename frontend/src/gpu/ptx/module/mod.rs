@@ -8,6 +8,7 @@ mod globals;
 mod legality;
 mod loaded;
 mod parameters;
+mod producer;
 mod sites;
 mod variables;
 
@@ -112,6 +113,7 @@ fn lower_entry(
         address_map: Default::default(),
         statics: Vec::new(),
         is_ptx: true,
+        producer: module.producer,
         shared_buffers: layout.shared_buffers,
         tmem_buffers: Vec::new(),
         site,
