@@ -17,7 +17,7 @@ fn counted(blocks: u32, bytes: u32) -> Ptx {
     );
     let piece = |offset: u32| {
         format!(
-            "@%p0 cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%r2+{offset}], [SHARED+256], 16, [%r1];"
+            "@%p0 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%r2+{offset}], [INPUT], 16, [%r1];"
         )
     };
     let copy = format!(
@@ -26,11 +26,11 @@ fn counted(blocks: u32, bytes: u32) -> Ptx {
         piece(64),
         if blocks == 1 { piece(80) } else { String::new() }
     );
-    let fill = "mad.lo.u32 %r1, THREAD, 4, SHARED; st.shared.u32 [%r1+256], 5; fence.proxy.async;";
     let (wait, read) =
         (format!("{only_leader} {WAIT} peer:"), format!("{only_leader} {READ} peer:"));
-    let start = format!("{INITIALIZE} {fill} {CLUSTER_SYNC}");
-    Ptx::new(&[&start, &expect, &copy, &wait, &read, CLUSTER_SYNC]).blocks(blocks, blocks)
+    let start = format!("{INITIALIZE} fence.proxy.async; {CLUSTER_SYNC}");
+    let kernel = Ptx::new(&[&start, &expect, &copy, &wait, &read, CLUSTER_SYNC]);
+    Ptx { input: vec![5; 4], ..kernel }.blocks(blocks, blocks)
 }
 
 #[test]

@@ -20,6 +20,7 @@ pub enum Waiver {
     CollectiveOrdersLanes,
     CopiedUndefined,
     DmaToUnstartedDevice,
+    GrowingTmemAllocation,
 }
 
 #[derive(Debug)]
@@ -133,6 +134,13 @@ pub const WAIVERS: &[Row] = &[
         pattern: "A TPU's DMA goes to a device whose start does not happen before it. A warning remains",
         producers: &[Producer::Mosaic],
         evidence: "It is harmful only if the kernel before still uses that memory, which one launch does not show",
+    },
+    Row {
+        waiver: Waiver::GrowingTmemAllocation,
+        name: "growing-tmem-allocation",
+        pattern: "A block allocates more columns of tensor memory than in its allocation before",
+        producers: &[Producer::Mosaic],
+        evidence: "Mosaic GPU allocates its `TMEM` scratch in the order of declaration, and JAX's `test_mma_block_scaled_basic` has 64 columns follow 32",
     },
 ];
 

@@ -64,6 +64,10 @@ impl Fault {
         self.amend(|finding| finding.help = Some(help.into()))
     }
 
+    pub fn with_other(self, other: Party) -> Self {
+        self.amend(|finding| finding.other = Some(other))
+    }
+
     fn amend(mut self, change: impl FnOnce(&mut Finding)) -> Self {
         if let Cause::Finding(finding) = &mut *self.0 {
             change(finding);

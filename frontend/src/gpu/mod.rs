@@ -41,6 +41,8 @@ enum Refusal {
     TensorMap(tilesim_isa::gpu::tma::TensorMapError),
     /// It has no instruction to be lowered to, since no target has this.
     Lacks(tilesim_isa::feature::Feature),
+    /// It is well formed, but breaks this rule of `ptxas`.
+    Assembler(String),
     /// An error of an operation nested inside this one.
     Located(crate::Error),
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::Reg;
+use super::{Reg, Window};
 
 /// An index into [`Program::shared_buffers`](super::Program::shared_buffers).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +26,14 @@ pub struct Address {
     pub base: Reg,
     /// The shared buffer that the address was derived from, and must stay inside.
     pub origin: Option<SharedId>,
+    pub window: Window,
+}
+
+impl Address {
+    /// One that may point into any memory.
+    pub fn new(space: Space, base: Reg, origin: Option<SharedId>) -> Address {
+        Address { space, base, origin, window: Window::ANY }
+    }
 }
 
 const REGION_BITS: u32 = 40;
@@ -42,6 +50,24 @@ pub const PARAMETERS: u64 = (3 << REGION_BITS) + HALF_REGION;
 pub const DYNAMIC_SHARED_START: u32 = 1024;
 /// Where a shared address holds its block's rank in the cluster.
 pub const RANK_SHIFT: u32 = 24;
+
+/// A local address has the number of its array above these bits, so that it keeps its bounds
+/// through loops, calls and memory. Number 0 is all of the thread's local memory.
+const LOCAL_ARRAY_SHIFT: u32 = 22;
+
+/// The address of byte `offset` of a thread's local memory, as a part of one of
+/// [`Program::local_arrays`](super::Program::local_arrays). `None` if there are too many.
+pub fn local_address(array: usize, offset: u32) -> Option<u32> {
+    u32::try_from(array + 1).ok()?.checked_mul(1 << LOCAL_ARRAY_SHIFT)?.checked_add(offset)
+}
+
+/// The inverse of [`local_address`]. A negative index makes the offset negative.
+#[inline]
+pub fn split_local(address: u32) -> (Option<usize>, i64) {
+    let number = address.wrapping_add(1 << (LOCAL_ARRAY_SHIFT - 1)) >> LOCAL_ARRAY_SHIFT;
+    let offset = address.wrapping_sub(number << LOCAL_ARRAY_SHIFT) as i32;
+    ((number as usize).checked_sub(1), offset.into())
+}
 
 /// The address of the first byte of global buffer number `buffer`.
 pub fn global_base(buffer: usize) -> u64 {

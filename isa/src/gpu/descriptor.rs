@@ -19,6 +19,8 @@ pub struct MatrixDescriptor {
 pub enum BadDescriptor {
     /// The manual forbids it; the text says why.
     Invalid(String),
+    /// The descriptor, as a message names it, sets these `bits`, which must be zero.
+    Reserved { descriptor: String, bits: u64 },
     /// It selects this feature, which tilesim lacks.
     Unsupported(&'static str),
 }
@@ -42,8 +44,13 @@ impl MatrixDescriptor {
     }
 
     /// Blackwell keeps Hopper's fields, and adds two modes. The manual also wants 0b001 in bits 46
-    /// to 48, but Mosaic leaves them zero in kernels that run on the chip, so they are not read.
+    /// to 48, but Mosaic leaves them zero in kernels that run on the chip, so bit 46 is not read.
     pub fn of_tcgen05(bits: u64) -> Result<Self, BadDescriptor> {
+        const RESERVED: u64 = (0b11 << 47) | (0xff << 53);
+        if bits & RESERVED != 0 {
+            let descriptor = format!("matrix descriptor {bits:#018x}");
+            return Err(BadDescriptor::Reserved { descriptor, bits: bits & RESERVED });
+        }
         let invalid =
             |why| Err(BadDescriptor::Invalid(format!("matrix descriptor {bits:#018x} {why}")));
         match (bits >> 61, (bits >> 52) & 1) {

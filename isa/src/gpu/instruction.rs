@@ -48,6 +48,17 @@ pub enum Op {
     Trap {
         message: Box<str>,
     },
+    /// The kernel is wrong unless `value`, which is signed and has 64 bits, is a multiple `of` this.
+    RequireMultiple {
+        value: Reg,
+        of: u32,
+        claim: Claim,
+    },
+    /// `setmaxnreg` (9.7.19.5): each thread of the warp is to have `count` registers.
+    SetRegisters {
+        count: u32,
+        increases: bool,
+    },
     /// Stands for what tilesim cannot run, on a path that a kernel may never take.
     Unsupported {
         what: Box<str>,
@@ -78,6 +89,15 @@ pub enum Op {
         mbarrier: Address,
         multicast: bool,
     },
+}
+
+/// Who takes a value for a multiple of another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// The author, with `pl.multiple_of`.
+    Promise,
+    /// A tiled copy, of its start along a tiled dimension.
+    TiledCopy,
 }
 
 /// The special registers that differ between threads, blocks or launches. An axis is 0, 1 or 2.
@@ -123,7 +143,9 @@ impl Instruction {
             | Op::Exit
             | Op::Trap { .. }
             | Op::Unsupported { .. }
+            | Op::SetRegisters { .. }
             | Op::Fence(_) => v,
+            Op::RequireMultiple { value, .. } => v.reads([value]),
             Op::Print { arguments, .. } => v.reads(arguments),
             Op::PrintFromMemory(operands) => v.reads(operands),
             Op::FailAssertion(operands) => v.reads(operands),

@@ -21,14 +21,18 @@ pub mod thread_async;
 pub mod tma;
 pub mod warp;
 pub mod wgmma;
+mod window;
 
 pub use address::{Address, SharedId, Space};
 pub use device::Device;
 pub use element_layout::ElementLayout;
-pub use instruction::{Guard, Instruction, Op, Special, Uses};
-pub use program::{GlobalBuffer, Program, Shape, SharedBuffer, TmemBuffer};
+pub use instruction::{Claim, Guard, Instruction, Op, Special, Uses};
+pub use program::{
+    GlobalBuffer, LocalArray, Program, RegisterBounds, Shape, SharedBuffer, TmemBuffer,
+};
 pub use register::{Reg, Role};
 pub use swizzle::Swizzle;
+pub use window::Window;
 
 /// The threads of a warp.
 pub const LANES: usize = 32;

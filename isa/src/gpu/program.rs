@@ -19,6 +19,11 @@ pub struct Program {
     pub constants: Vec<(Reg, u64)>,
     /// Bytes of local memory per thread.
     pub local_bytes: u32,
+    /// The parts of that which have bounds of their own.
+    pub local_arrays: Vec<LocalArray>,
+    pub register_bounds: RegisterBounds,
+    /// The generic addresses of constant memory.
+    pub constant_window: Range<u64>,
     /// Read-only bytes at [`super::address::PARAMETERS`], such as tensor maps.
     pub parameters: Vec<u8>,
     /// For each device of the launch, its inputs and then its outputs.
@@ -83,6 +88,23 @@ pub struct SharedBuffer {
     pub start: u32,
     pub bytes: u32,
     pub layout: Option<ElementLayout>,
+}
+
+/// An array on a thread's stack. Those of calls that follow each other overlap.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LocalArray {
+    pub name: String,
+    pub start: u32,
+    pub bytes: u32,
+}
+
+/// What a kernel's directives say of the registers that its threads start with (11.4).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RegisterBounds {
+    /// `.maxnreg`
+    pub per_thread: Option<u32>,
+    /// From `.maxntid` or `.reqntid`, with `.minnctapersm`: the warps that must fit a multiprocessor.
+    pub resident_warps: Option<u32>,
 }
 
 /// A part of tensor memory that the kernel has a name for. It serves only to word findings and

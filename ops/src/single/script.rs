@@ -45,6 +45,9 @@ impl Script {
             slots: 0,
             constants: Vec::new(),
             local_bytes: 0,
+            local_arrays: Vec::new(),
+            register_bounds: Default::default(),
+            constant_window: 0..0,
             parameters: Vec::new(),
             global_buffers: Vec::new(),
             address_map: Default::default(),
@@ -94,11 +97,7 @@ impl Script {
         let start = self.program.parameters.len().next_multiple_of(128);
         self.program.parameters.resize(start, 0);
         self.program.parameters.extend(bytes);
-        Address {
-            space: Space::Generic,
-            base: self.constant(PARAMETERS + start as u64),
-            origin: None,
-        }
+        Address::new(Space::Generic, self.constant(PARAMETERS + start as u64), None)
     }
 
     pub fn emit(&mut self, op: Op) {
@@ -177,17 +176,13 @@ impl Script {
             self.constant((DYNAMIC_SHARED_START + offset).into()),
             self.special(Special::ClusterRank),
         );
-        Address {
-            space: Space::Shared,
-            base: self.offset(start, rank, 1 << RANK_SHIFT),
-            origin: None,
-        }
+        Address::new(Space::Shared, self.offset(start, rank, 1 << RANK_SHIFT), None)
     }
 
     /// The block's part of global memory in which each block has `stride` bytes.
     pub fn per_block(&mut self, address: u64, stride: u64) -> Address {
         let (start, rank) = (self.constant(address), self.special(Special::ClusterRank));
-        Address { space: Space::Generic, base: self.offset(start, rank, stride), origin: None }
+        Address::new(Space::Generic, self.offset(start, rank, stride), None)
     }
 
     /// The script's mbarrier, which needs one arrival per phase.
@@ -295,7 +290,7 @@ impl Script {
                 Transfer { bytes: 4 * chunk.len() as u8, alignment: 4, ordering: Ordering::Weak };
             self.emit(Op::Memory(op(
                 chunk.into(),
-                Address { space: Space::Generic, base, origin: None },
+                Address::new(Space::Generic, base, None),
                 transfer,
             )));
             base = self.offset(base, one, Transfer::MAX_BYTES as u64);

@@ -71,7 +71,7 @@ pub fn splat_store(
     for _ in 0..stores_per_thread {
         script.emit(Op::Memory(MemoryOp::Store {
             src: words[..bytes.div_ceil(4) as usize].into(),
-            address: Address { space: Space::Generic, base, origin: None },
+            address: Address::new(Space::Generic, base, None),
             transfer: Transfer {
                 bytes: bytes as u8,
                 alignment: bytes as u8,

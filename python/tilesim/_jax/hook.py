@@ -22,6 +22,7 @@ from tilesim._jax.devices import device_patches
 from tilesim._jax.kernels import Kernels
 from tilesim._jax.lines import PACKAGE, call_site, definition_site, line_patches, lowering
 from tilesim._jax.meetings import meeting_patches
+from tilesim._jax.multiples import multiple_patches
 from tilesim._jax.naming import naming_patches
 from tilesim._jax.private import (
     KNOWN_VERSIONS,
@@ -108,6 +109,7 @@ class Hook:
         yield from meeting_patches()
         yield from line_patches()
         yield from naming_patches()
+        yield from multiple_patches()
         yield _on_cpu(gpu.mosaic_gpu_p, self._gpu_kernel)
         yield _on_cpu(tpu.tpu_custom_call_p, self._tpu_kernel)
         yield _on_cpu(pallas_call.pallas_call_p, self._pallas_call)

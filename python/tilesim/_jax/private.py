@@ -59,13 +59,22 @@ gpu_rules = _private("jax._src.pallas.mosaic_gpu.pallas_call_registration")
 gpu_lowering = _private(
     "jax._src.pallas.mosaic_gpu.lowering",
     "ModuleContext",
+    "_ensure_ir_value",
     "lower_jaxpr_to_mosaic_gpu",
     "llvm_dialect",
     "mosaic_lowering_rules",
     "primitives",
 )
 gpu_dialect = _private("jax.experimental.mosaic.gpu.dialect_lowering", "wrap_transformed_memref")
-gpu_launch = _private("jax.experimental.mosaic.gpu.launch_context", "LaunchContext")
+gpu_launch = _private(
+    "jax.experimental.mosaic.gpu.launch_context",
+    "LaunchContext",
+    "AsyncCopyImplementation",
+    "TileTransform",
+    "TransposeTransform",
+    "arith",
+    "utils",
+)
 helpers = _private("jax._src.pallas.helpers", "kernel")
 tpu_errors = _private("jax._src.pallas.mosaic.error_handling", "MosaicError")
 tpu_lowering = _private("jax._src.pallas.mosaic.lowering", "jaxpr_subcomp")

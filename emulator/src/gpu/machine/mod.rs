@@ -14,7 +14,7 @@ pub use self::mma::{Field, QUARTER, Source, TensorMma};
 pub use self::pointer::{Pointer, SharedPointer};
 pub use self::registers::{Lanes, Registers, WriteMask};
 pub use self::shape::{ClusterId, block_id, warpgroup, warps_per_block};
-pub use self::warp::{Flow, Path, Wait, Warp};
+pub use self::warp::{Collective, Flow, Path, Wait, Warp};
 use crate::{Fault, Kind};
 
 #[cold]

@@ -32,9 +32,33 @@ pub enum Wait {
     /// The block's other warps must come to the start of the scope.
     Scope,
     TmemColumns(u32),
-    PeerAllocation,
+    /// A warp of the pair's other block must come to the same instruction.
+    Peer(Collective),
+    /// `setmaxnreg.inc` has asked for so many for each thread, and the block's pool allows so many.
+    Registers {
+        wanted: u32,
+        available: u32,
+    },
     /// Other clusters get their turns before this signal is sent.
     Signal,
+}
+
+/// An instruction that the blocks of a pair execute together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Collective {
+    Alloc,
+    Dealloc,
+    Relinquish,
+}
+
+impl Collective {
+    pub fn opcode(self) -> &'static str {
+        match self {
+            Collective::Alloc => "tcgen05.alloc",
+            Collective::Dealloc => "tcgen05.dealloc",
+            Collective::Relinquish => "tcgen05.relinquish_alloc_permit",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

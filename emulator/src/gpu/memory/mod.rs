@@ -4,10 +4,12 @@
 mod footprint;
 mod global;
 mod journal;
+mod local;
 pub mod mbarrier;
 mod scattered;
 mod shared;
 mod tensor;
+mod window;
 
 use std::ops::Range;
 
@@ -18,7 +20,7 @@ pub(super) use footprint::{Footprint, Walk};
 pub(super) use global::{Global, Overlay, global_element};
 pub(super) use scattered::{Scattered, WARP_BYTES};
 pub(super) use shared::shared_element;
-pub(super) use tensor::{Allocator, TMEM_STRIDE, tmem_element};
+pub(super) use tensor::{Allocator, Rendezvous, TMEM_STRIDE, tmem_element};
 
 pub use self::journal::{Journal, Lent};
 use self::mbarrier::Mbarriers;
@@ -37,9 +39,16 @@ pub struct ClusterMemory {
     /// Counts the cluster's writes, apart from a thread's that change nothing.
     version: u64,
     pub mbarriers: Mbarriers,
-    /// The warp, buffer and bytes of the latest synchronising reads of global memory, one for each
-    /// warp, which say what a spinning warp waits for.
-    pub polls: Vec<(u32, usize, Range<usize>)>,
+    /// The latest of each warp in this round.
+    pub polls: Vec<Poll>,
+}
+
+/// A synchronising read of global memory, which says what a spinning warp waits for.
+#[derive(Clone)]
+pub struct Poll {
+    pub by: Access,
+    pub buffer: usize,
+    pub bytes: Range<usize>,
 }
 
 impl ClusterMemory {
@@ -70,7 +79,7 @@ impl ClusterMemory {
 
     /// Whether a warp, by its number in the cluster, has polled global memory in this round.
     pub fn is_polling(&self, warp: usize) -> bool {
-        self.polls.iter().any(|poll| poll.0 as usize == warp)
+        self.polls.iter().any(|poll| poll.by.actor as usize == warp)
     }
 
     /// The allocation that a finished cluster has not freed, if there is one.
@@ -106,7 +115,7 @@ impl<'a> Memory<'a> {
 
     #[inline]
     pub fn pointer(&self, warp: &Issue, address: &Address, lane: usize) -> Result<Pointer, Fault> {
-        self.resolve(address, warp.registers.get(address.base, lane), lane)
+        self.confined(warp, address, warp.registers.get(address.base, lane), lane)
     }
 
     pub fn shared_pointer(
@@ -167,8 +176,8 @@ impl<'a> Memory<'a> {
     pub fn read(&mut self, access: Access, from: Pointer, bytes: &mut [u8]) -> Result<(), Fault> {
         let range = self.admit(access, AccessKind::Read, from, bytes.len())?;
         if let (true, Pointer::Global { buffer, .. }) = (access.atomic, from) {
-            self.own.polls.retain(|poll| poll.0 != access.actor);
-            self.own.polls.push((access.actor, buffer, range.clone()));
+            self.own.polls.retain(|poll| poll.by.actor != access.actor);
+            self.own.polls.push(Poll { by: access, buffer, bytes: range.clone() });
         }
         self.fetch(from, range, bytes);
         Ok(())
@@ -300,8 +309,7 @@ impl<'a> Memory<'a> {
                 .ok_or_else(|| outside("the kernel's parameters"))?,
             Pointer::Local { lane, offset } => {
                 let size = self.program.local_bytes as usize;
-                let start = within(offset.into(), size)
-                    .ok_or_else(|| outside("the thread's local memory"))?;
+                let start = local::admit(self.program, offset, count, kind)?;
                 (access.actor as usize * LANES + lane) * size + start
             }
         };

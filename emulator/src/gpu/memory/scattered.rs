@@ -6,7 +6,7 @@ use std::array::from_fn;
 
 use tilesim_isa::gpu::address::{RANK_SHIFT, Region};
 use tilesim_isa::gpu::memory::Transfer;
-use tilesim_isa::gpu::{Address, LANES};
+use tilesim_isa::gpu::{Address, LANES, Space, Window};
 
 use super::{Memory, shared};
 use crate::AccessKind;
@@ -58,6 +58,11 @@ impl Memory<'_> {
     ) -> Option<Scattered> {
         let first = values[lanes.trailing_zeros() as usize];
         let Region::Shared(_) = Region::of(address.space, first) else { return None };
+        let is_shared =
+            first >> 32 == 0 || matches!(Region::of(Space::Generic, first), Region::Shared(_));
+        if !is_shared || !address.window.contains(Window::OWN_SHARED) {
+            return None;
+        }
         // Idle lanes stand in for the first, so that these loops have no branches.
         let values: Lanes<u64> =
             from_fn(|at| if lanes >> at & 1 != 0 { values[at] } else { first });

@@ -79,7 +79,13 @@ pub(super) fn check_bounds(
 }
 
 #[cold]
-fn out_of_bounds(name: &str, size: u32, offset: i64, count: usize, kind: AccessKind) -> Fault {
+pub(super) fn out_of_bounds(
+    name: &str,
+    size: u32,
+    offset: i64,
+    count: usize,
+    kind: AccessKind,
+) -> Fault {
     let end = offset + count as i64;
     let message = format!(
         "a {kind} of bytes {offset}..{end} is outside {}, which has {size} bytes",

@@ -7,10 +7,13 @@ use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, TMEM_LANES, TmemAddress};
 
 use super::POISON;
 use crate::gpu::machine::{Access, illegal};
-use crate::{AccessKind, Fault, Kind};
+use crate::{AccessKind, Fault, Kind, Party};
 
 /// The words from one lane to the next. The padding keeps lanes out of each other's cache sets.
 pub(in crate::gpu) const TMEM_STRIDE: usize = TMEM_COLUMNS as usize + 16;
+
+/// Allocations are multiples of this.
+const UNIT_COLUMNS: u32 = 32;
 
 #[derive(Default)]
 pub(super) struct TensorMemory {
@@ -27,15 +30,26 @@ impl TensorMemory {
         columns: &Range<u32>,
     ) -> Result<(), Fault> {
         if lanes.end > TMEM_LANES || !self.allocator.covers(columns) {
-            let allocated: Vec<_> =
-                self.allocator.allocations.iter().map(|(columns, _)| columns).collect();
-            let message = format!(
-                "a {kind} of lanes {lanes:?} and columns {columns:?} is outside tensor memory, \
-                 where the block has {TMEM_LANES} lanes of the columns {allocated:?}"
-            );
-            return Err(Fault::new(Kind::OutOfBounds, message).in_buffer("tensor memory", None));
+            return Err(self.outside(kind, lanes, columns).in_buffer("tensor memory", None));
         }
         Ok(())
+    }
+
+    #[cold]
+    fn outside(&self, kind: AccessKind, lanes: &Range<u32>, columns: &Range<u32>) -> Fault {
+        if let Some(free) = self.allocator.free_of(columns) {
+            let message = format!(
+                "a {kind} of columns {columns:?} of tensor memory comes after they were freed"
+            );
+            return Fault::new(Kind::OutOfBounds, message).with_other(free).with_help(
+                "free tensor memory only after a barrier that every warp reaches once it has awaited its last use",
+            );
+        }
+        let message = format!(
+            "a {kind} of lanes {lanes:?} and columns {columns:?} is outside tensor memory, where {}",
+            self.allocator.holdings()
+        );
+        Fault::new(Kind::OutOfBounds, message)
     }
 
     pub fn cell(&self, lane: u32, column: u32) -> u32 {
@@ -53,10 +67,25 @@ impl TensorMemory {
 pub(in crate::gpu) struct Allocator {
     /// Ordered by column, each with the `tcgen05.alloc` that made it.
     allocations: Vec<(Range<u32>, Access)>,
-    pub has_relinquished: bool,
-    /// How many allocations the block has come to as one of a pair, and how many it has made.
-    pub paired_begun: u64,
-    pub paired_made: u64,
+    /// Who last freed each unit of columns, unless it has been allocated since.
+    frees: [Option<Party>; (TMEM_COLUMNS / UNIT_COLUMNS) as usize],
+    /// Who has given up the block's permit to allocate.
+    pub relinquished: Option<Party>,
+    /// For `alloc`, `dealloc` and `relinquish_alloc_permit`.
+    pub rendezvous: [Rendezvous; 3],
+}
+
+/// A block's side of an instruction that one warp of each block of a pair executes.
+#[derive(Default)]
+pub(in crate::gpu) struct Rendezvous {
+    /// How often the block has come to it.
+    pub arrivals: u64,
+    /// The warps that wait, each with the number of its arrival.
+    pub waiting: Vec<(u32, u64)>,
+}
+
+fn units(columns: &Range<u32>) -> Range<usize> {
+    (columns.start / UNIT_COLUMNS) as usize..columns.end.div_ceil(UNIT_COLUMNS) as usize
 }
 
 impl Allocator {
@@ -70,6 +99,7 @@ impl Allocator {
                 .map_or(TMEM_COLUMNS..TMEM_COLUMNS, |(columns, _)| columns.clone());
             if start + count <= next.start {
                 self.allocations.insert(position, (start..start + count, by));
+                self.frees[units(&(start..start + count))].fill(None);
                 return Some(start);
             }
             start = next.end;
@@ -77,16 +107,42 @@ impl Allocator {
         None
     }
 
-    pub fn free(&mut self, address: u32, count: u32) -> Result<(), Fault> {
+    pub fn free(&mut self, address: u32, count: u32, by: Party) -> Result<(), Fault> {
         let position = self
             .allocations
             .iter()
             .position(|(columns, _)| (columns.start, columns.len()) == (address, count as usize));
-        let position = position.ok_or_else(|| {
-            illegal(format!("no allocation of tensor memory has {count} columns at {address:#x}"))
-        })?;
-        self.allocations.remove(position);
+        let Some(position) = position else {
+            let fault = match self.free_of(&(address..address.saturating_add(count))) {
+                Some(free) => illegal(format!(
+                    "the {count} columns of tensor memory at {address:#x} are freed twice"
+                ))
+                .with_other(free),
+                None => illegal(format!(
+                    "no allocation of tensor memory has {count} columns at {address:#x}"
+                ))
+                .with_note(self.holdings()),
+            };
+            return Err(fault.with_help(
+                "have one warp free each allocation, with the address and the size of its `tcgen05.alloc`",
+            ));
+        };
+        let (columns, _) = self.allocations.remove(position);
+        self.frees[units(&columns)].fill(Some(by));
         Ok(())
+    }
+
+    /// Who has freed some of these columns.
+    fn free_of(&self, columns: &Range<u32>) -> Option<Party> {
+        let units = units(columns);
+        self.frees.iter().take(units.end).skip(units.start).flatten().next().cloned()
+    }
+
+    fn holdings(&self) -> String {
+        match Vec::from_iter(self.allocations.iter().map(|(columns, _)| columns)) {
+            none if none.is_empty() => "the block has allocated no columns".to_owned(),
+            some => format!("the block has {TMEM_LANES} lanes of the columns {some:?}"),
+        }
     }
 
     pub(super) fn leak(&self) -> Option<(Access, Fault)> {

@@ -1,5 +1,6 @@
 //! The checkers and the probe. Each is an [`Observer`], and a new one is a field of [`Observers`].
 
+mod allocations;
 mod definedness;
 mod lanes;
 mod probe;
@@ -7,6 +8,7 @@ mod races;
 
 use tilesim_isa::gpu::{Program, Uses};
 
+use self::allocations::Allocations;
 use self::definedness::Definedness;
 pub use self::definedness::unwritten_outputs;
 use self::lanes::LaneChecker;
@@ -39,14 +41,15 @@ pub struct Observers<'a> {
     lanes: Option<LaneChecker<'a>>,
     races: Option<Races<'a>>,
     definedness: Option<Definedness<'a>>,
+    allocations: Option<Allocations<'a>>,
     probe: Option<Box<Probed<'a>>>,
 }
 
 /// Runs `$body` for each observer that is there, in the order in which their findings are reported.
 macro_rules! for_each {
     ($observers:expr, |$it:ident| $body:expr) => {
-        let Observers { lanes, races, definedness, probe } = $observers;
-        for_each!(@ [lanes, races, definedness, probe] $it $body);
+        let Observers { lanes, races, definedness, allocations, probe } = $observers;
+        for_each!(@ [lanes, races, definedness, allocations, probe] $it $body);
     };
     (@ [$($field:ident),*] $it:ident $body:expr) => {
         $(if let Some($it) = $field { $body; })*
@@ -95,6 +98,7 @@ impl<'a> Observers<'a> {
             lanes: (checks && program.is_ptx).then(|| LaneChecker::new(program, waivers)),
             races: checks.then(|| Races::new(program, waivers, uses, cluster)),
             definedness: checks.then(|| Definedness::new(program, waivers)),
+            allocations: checks.then(|| Allocations::new(program, waivers)),
             probe: Probed::new(program, options, warps),
         }
     }

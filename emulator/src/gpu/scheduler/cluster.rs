@@ -6,7 +6,7 @@ use super::grid::Grid;
 use super::warp::Round;
 use crate::gpu::events::{Event, Observer};
 use crate::gpu::machine::{ClusterId, Warp, block_id, warps_per_block};
-use crate::gpu::memory::{ClusterMemory, Global, Memory, Overlay};
+use crate::gpu::memory::{ClusterMemory, Global, Memory, Overlay, Poll};
 use crate::gpu::observers::Observers;
 use crate::gpu::units::{Backlog, Barriers, Port, Units};
 use crate::{Report, Stop};
@@ -77,6 +77,9 @@ struct CycleWatch {
     versions: [u64; 3],
     quiet_rounds: u64,
     remembered: Option<(Vec<Warp>, Barriers)>,
+    /// The latest since then. A loop with a barrier in it does not poll in every round.
+    poll: Option<Poll>,
+    has_cycled: bool,
 }
 
 impl<'a> Cluster<'a> {
@@ -92,7 +95,7 @@ impl<'a> Cluster<'a> {
         let state = State {
             grid,
             memory: ClusterMemory::new(program, warps.len()),
-            units: Units::new(shape),
+            units: Units::new(program),
             steps: 0,
             order: (0..warps.len()).collect(),
             chooser: Chooser::of_cluster(grid.options.seed, id.number),
@@ -135,9 +138,10 @@ impl<'a> Cluster<'a> {
                 return Ok(Turn::Signalling);
             }
             if !moved && runs_ahead && !is_signalling {
-                return Err(deadlock::report(&[self.stuck()], outside.global, 0));
+                return Err(deadlock::report(&[self.stuck()], outside.global, &[]));
             }
             let versions = [outside.global.version(), memory.version(), memory.mbarriers.version()];
+            self.watch.poll = memory.polls.last().cloned().or(self.watch.poll.take());
             if self.watch.has_repeated(versions, warps, &units.barriers) {
                 return Ok(Turn::Spinning);
             }
@@ -197,7 +201,7 @@ impl<'a> Cluster<'a> {
                 let site = &program.sites[next.map_or(program.site, |next| next.site)];
                 options.overrun("a cluster").at(site, warp.actor())
             }
-            None => deadlock::report(&[self.stuck()], global, 0),
+            None => deadlock::report(&[self.stuck()], global, &[]),
         }
     }
 
@@ -209,6 +213,7 @@ impl<'a> Cluster<'a> {
             memory,
             barriers: &units.barriers,
             observers: &self.observers,
+            poll: self.watch.poll.as_ref().filter(|_| self.watch.has_cycled),
         }
     }
 }
@@ -270,11 +275,13 @@ impl CycleWatch {
             .as_ref()
             .is_some_and(|state| state.1.same_state(barriers) && state.0 == warps)
         {
+            self.has_cycled = true;
             return true;
         }
         self.quiet_rounds += 1;
         if self.quiet_rounds >= QUIET_BEFORE_WATCHING && self.quiet_rounds.is_power_of_two() {
             self.remembered = Some((warps.to_vec(), barriers.clone()));
+            self.poll = None;
         }
         false
     }

@@ -4,10 +4,10 @@ use tilesim_isa::SiteId;
 use tilesim_isa::gpu::{LANES, Program};
 
 use crate::finding::quoted;
-use crate::gpu::machine::{Path, Route, Wait, Warp};
-use crate::gpu::memory::{ClusterMemory, Global, global_element, mbarrier};
+use crate::gpu::machine::{Path, Route, Wait, Warp, block_id};
+use crate::gpu::memory::{ClusterMemory, Global, Poll, global_element, mbarrier};
 use crate::gpu::observers::Observers;
-use crate::gpu::units::Barriers;
+use crate::gpu::units::{Backlog, Barriers};
 use crate::{Actor, Fault, Kind, Stop};
 
 /// How likely a wait is to be the cause rather than a consequence, likeliest first.
@@ -15,8 +15,12 @@ use crate::{Actor, Fault, Kind, Stop};
 enum Suspicion {
     /// A semaphore or a flag in global memory. Whatever else waits in its cluster may wait for it.
     Poll,
+    /// Warpgroups share their registers out before they start their work.
+    Registers,
     /// Some of what it needs has come.
     HalfMetMbarrier,
+    /// The other block of a pair, which most likely waits for this one.
+    Peer,
     Resource,
     Spin,
     Divergence,
@@ -31,6 +35,8 @@ pub struct Stuck<'a> {
     pub barriers: &'a Barriers,
     pub observers: &'a Observers<'a>,
     pub memory: &'a ClusterMemory,
+    /// One that it makes again and again, though perhaps not in this round.
+    pub poll: Option<&'a Poll>,
 }
 
 /// Warps of one block that wait at one line for the same thing.
@@ -44,8 +50,8 @@ struct Waiters<'a> {
     wait: Option<Wait>,
 }
 
-/// `unstarted` clusters wait for a place on the chip. `clusters` is not empty.
-pub fn report(clusters: &[Stuck], global: &Global, unstarted: usize) -> Stop {
+/// `backlogs` has the clusters of each device that wait for a place on the chip. `clusters` is not empty.
+pub fn report(clusters: &[Stuck], global: &Global, backlogs: &[Backlog]) -> Stop {
     // Of the clusters of one device that are stuck at the same lines, the first stands for all.
     let mut kinds: Vec<(Vec<Waiters>, usize)> = Vec::new();
     for groups in clusters.iter().map(|cluster| cluster.waiters(global)) {
@@ -72,20 +78,49 @@ pub fn report(clusters: &[Stuck], global: &Global, unstarted: usize) -> Stop {
         groups.iter().map(Waiters::note).chain(others)
     });
     fault = notes.chain(cause.signals()).fold(fault, Fault::with_note);
-    if unstarted > 0 && cause.suspicion == Suspicion::Poll {
-        fault = fault
-            .with_note(format!(
-                "{unstarted} clusters are not resident, and cannot start until one of these exits"
-            ))
-            .with_help(
-                "a block can wait only for resident ones: launch no more than the GPU holds",
-            );
-    }
+    let unstarted = Vec::from_iter(backlogs.iter().enumerate().filter_map(|(device, backlog)| {
+        describe_unstarted(clusters, device, backlog).filter(|_| cause.suspicion == Suspicion::Poll)
+    }));
+    let help = match cause.wait {
+        _ if !unstarted.is_empty() => {
+            Some("a block can wait only for resident ones: launch no more than the GPU holds")
+        }
+        Some(Wait::Registers { .. }) => Some(
+            "the counts of all warpgroups may add up to no more than they started with: ask for fewer, or release more with `setmaxnreg.dec`",
+        ),
+        Some(Wait::Peer(_)) => Some(
+            "it may wait for the peer's, so one warp of each block must reach it without waiting for what the other does afterwards",
+        ),
+        _ => None,
+    };
+    fault = unstarted.into_iter().fold(fault, Fault::with_note);
+    fault = help.into_iter().fold(fault, Fault::with_help);
     let (program, mut actor) = (cause.cluster.program, cause.first.actor());
     if program.device.count > 1 {
         actor.place_on(program.device.index);
     }
     fault.at(&program.sites[cause.site], actor)
+}
+
+/// Which blocks of a device have never started, if any.
+fn describe_unstarted(clusters: &[Stuck], device: usize, backlog: &Backlog) -> Option<String> {
+    let mut residents = clusters.iter().filter(|it| it.program.device.index == device);
+    let (program, [first, last]) = (residents.next()?.program, backlog.ends()?);
+    let (shape, size) = (&program.shape, program.shape.blocks_per_cluster());
+    let [first, last] = [(first, 0), (last, size - 1)].map(|(cluster, rank)| {
+        let [x, y, z] = block_id(shape, cluster, rank);
+        format!("({x}, {y}, {z})")
+    });
+    let (blocks, are) = match backlog.remaining() as u64 * u64::from(size) {
+        1 => (format!("block {first}"), "it is"),
+        count => (format!("the {count} blocks from {first} to {last}"), "they are"),
+    };
+    let device =
+        if program.device.count > 1 { format!(" on device {device}") } else { String::new() };
+    let fitting = (1 + residents.count()) * size as usize;
+    Some(format!(
+        "{blocks}{device} never started: the GPU holds {fitting} at once, so {are} not resident until one of those exits"
+    ))
 }
 
 impl<'a> Stuck<'a> {
@@ -97,7 +132,12 @@ impl<'a> Stuck<'a> {
             // The lanes that wait for one that polls add nothing.
             let has_poll = warp.paths.iter().any(is_polling);
             for path in warp.paths.iter().filter(|path| is_polling(path) || !has_poll) {
-                let polled = has_poll.then(|| self.polled(actor, global)).flatten();
+                let polled = self
+                    .memory
+                    .polls
+                    .iter()
+                    .find(|poll| has_poll && poll.by.actor as usize == actor);
+                let polled = polled.map(|poll| (Suspicion::Poll, self.signal(poll, global)));
                 let (suspicion, awaited) = polled.unwrap_or_else(|| explain(self, warp, path));
                 let instruction = self.program.instructions.get(path.pc);
                 let site = instruction.map_or(self.program.site, |instruction| instruction.site);
@@ -117,19 +157,35 @@ impl<'a> Stuck<'a> {
                 }
             }
         }
+        if let Some(poll) = self.poll
+            && groups.iter().all(|group| group.suspicion != Suspicion::Poll)
+        {
+            let first = &self.warps[poll.by.actor as usize];
+            groups.push(Waiters {
+                cluster: self,
+                first,
+                warps: vec![first.index],
+                site: poll.by.site,
+                suspicion: Suspicion::Poll,
+                awaited: self.signal(poll, global),
+                wait: None,
+            });
+            // The warps go round the loop together, and only happen to be at one of its barriers.
+            groups.retain(|group| {
+                group.first.block != first.block || group.suspicion < Suspicion::Spin
+            });
+        }
         groups.sort_by_key(|group| group.suspicion);
         groups
     }
 
-    /// The word of global memory that a warp keeps reading, if there is one.
-    fn polled(self, actor: usize, global: &Global) -> Option<(Suspicion, String)> {
-        let (_, buffer, bytes) = self.memory.polls.iter().find(|poll| poll.0 as usize == actor)?;
+    /// The word of global memory that a warp keeps reading.
+    fn signal(self, Poll { buffer, bytes, .. }: &Poll, global: &Global) -> String {
         let word = global.bytes(*buffer)[bytes.clone()].iter().take(8);
         let value = word.rfold(0, |all, &byte| (all << 8) | u64::from(byte));
         let buffer = &self.program.global_buffers[*buffer];
         let (index, name) = (global_element(buffer, bytes.start as i64), quoted(&buffer.name));
-        let awaited = format!("a signal on element {index:?} of {name}, which stays at {value}");
-        Some((Suspicion::Poll, awaited))
+        format!("a signal on element {index:?} of {name}, which stays at {value}")
     }
 }
 
@@ -217,8 +273,14 @@ fn explain(
         Some(Wait::TmemColumns(columns)) => {
             (Suspicion::Resource, format!("{columns} free columns of tensor memory"))
         }
-        Some(Wait::PeerAllocation) => {
-            (Suspicion::Resource, "the peer block's `tcgen05.alloc`".to_owned())
+        Some(Wait::Peer(collective)) => {
+            (Suspicion::Peer, format!("the peer block's `{}`", collective.opcode()))
         }
+        Some(Wait::Registers { wanted, available }) => (
+            Suspicion::Registers,
+            format!(
+                "the {wanted} registers for each thread that `setmaxnreg.inc` asks for, where the block's pool allows {available}"
+            ),
+        ),
     }
 }

@@ -297,7 +297,7 @@ impl<'a, 'g> Scheduler<'a, 'g> {
         }
         let resident = &self.residents[place];
         if let Some(cluster) = resident.cluster.as_ref().filter(|_| resident.is(Turn::Spinning)) {
-            let words = cluster.memory().polls.iter().map(|poll| (poll.1, poll.2.clone()));
+            let words = cluster.memory().polls.iter().map(|poll| (poll.buffer, poll.bytes.clone()));
             self.sleepers.fall_asleep(place, words.collect(), &self.global);
         }
         Ok(())
@@ -338,8 +338,8 @@ impl<'a, 'g> Scheduler<'a, 'g> {
         residents.sort_by_key(|resident| resident.id);
         let clusters = residents.iter().filter_map(|resident| resident.cluster.as_ref());
         let stuck = Vec::from_iter(clusters.clone().map(|cluster| cluster.stuck()));
-        let unstarted = self.backlogs.iter().map(Backlog::remaining).sum();
-        let stop = deadlock::report(&stuck, &self.global, unstarted);
+        let of_devices = if self.grid.synchronizes { &self.backlogs[..] } else { &[] };
+        let stop = deadlock::report(&stuck, &self.global, of_devices);
         clusters.for_each(|cluster| cluster.show(Some(Err(&stop))));
         Err(stop)
     }

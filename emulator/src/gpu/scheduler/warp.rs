@@ -78,6 +78,7 @@ impl<O: Observer> Round<'_, O> {
                     warp.add(Path { pc: path.pc + 1, lanes: path.lanes & !active, ..path });
                     if warp.has_exited() {
                         self.units.barriers.exit(warp.block, warp.index);
+                        self.units.registers.exit(warp.block, actor);
                         self.port.emit(Event::WarpExited { block: warp.block, index: warp.index });
                     }
                 }

@@ -4,14 +4,23 @@ use tilesim_isa::gpu::LANES;
 use tilesim_isa::gpu::warp::WarpOp;
 
 use super::Port;
+use crate::Fault;
 use crate::gpu::events::{Move, Observer};
-use crate::gpu::machine::{Flow, Issue, Route, members};
+use crate::gpu::machine::{Flow, Issue, Route, illegal, members};
 
-pub fn execute(op: &WarpOp, warp: &mut Issue, port: &mut Port<impl Observer>) -> Flow {
+pub fn execute(
+    op: &WarpOp,
+    warp: &mut Issue,
+    port: &mut Port<impl Observer>,
+) -> Result<Flow, Fault> {
     // Groups of lanes may each name their own members.
     let groups = *warp.registers.words(op.members());
+    let included = (0..LANES).fold(0, |all, lane| all | (groups[lane] & (1 << lane)));
+    if let Some(lane) = members(warp.mask.lanes & !included).next() {
+        return Err(left_out(op, lane, groups[lane]));
+    }
     if let Some(blocked) = warp.await_lanes(warp.lanes().fold(0, |all, lane| all | groups[lane])) {
-        return blocked;
+        return Ok(blocked);
     }
     let present = groups.map(|group| group & warp.mask.lanes);
     let (by, lanes) = (warp.access(Route::Generic), warp.mask.lanes);
@@ -21,7 +30,16 @@ pub fn execute(op: &WarpOp, warp: &mut Issue, port: &mut Port<impl Observer>) ->
                 [value, lane, bounds].map(|reg| *warp.registers.words(reg));
             let sources: [_; LANES] =
                 std::array::from_fn(|own| mode.source(own as u32, operands[own], bounds[own]));
-            port.moved(by, Move::Shuffle { dst, in_range, value, lanes, sources: &sources });
+            let is_stray =
+                |&own: &usize| sources[own].is_some_and(|it| present[own] >> it & 1 == 0);
+            let strays = match present.iter().fold(u32::MAX, |all, group| all & group) {
+                u32::MAX => 0,
+                _ => members(lanes).filter(is_stray).fold(0, |all, own| all | (1 << own)),
+            };
+            port.moved(
+                by,
+                Move::Shuffle { dst, in_range, value, lanes, sources: &sources, strays },
+            );
             warp.set_result(
                 dst,
                 std::array::from_fn(|own| {
@@ -66,5 +84,18 @@ pub fn execute(op: &WarpOp, warp: &mut Issue, port: &mut Port<impl Observer>) ->
         }
         WarpOp::Sync { .. } => {}
     }
-    Flow::Next
+    Ok(Flow::Next)
+}
+
+#[cold]
+fn left_out(op: &WarpOp, lane: usize, mask: u32) -> Fault {
+    let what = match op {
+        WarpOp::Shuffle { .. } => "a shuffle",
+        WarpOp::Ballot { .. } | WarpOp::Match { .. } => "a vote or match",
+        WarpOp::Reduce { .. } => "a `redux.sync`",
+        WarpOp::Elect { .. } => "an `elect.sync`",
+        WarpOp::Sync { .. } => "a `bar.warp.sync`",
+    };
+    illegal(format!("lane {lane} executes {what} whose mask {mask:#010x} leaves it out"))
+        .with_help("name every lane that executes it in the mask, or branch round it in the others")
 }

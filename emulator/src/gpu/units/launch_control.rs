@@ -28,6 +28,12 @@ impl Backlog {
         self.0.size_hint().0
     }
 
+    /// The first and the last that remain.
+    pub fn ends(&self) -> Option<[u64; 2]> {
+        let last = self.remaining().checked_sub(1)?;
+        Some([self.0.clone().next()?, self.0.clone().nth(last)?])
+    }
+
     pub fn next(&mut self) -> Option<u64> {
         self.0.next()
     }

@@ -10,9 +10,11 @@ mod load_store;
 mod matrix_transfer;
 mod mbarrier;
 mod mma_sync;
+mod multiple;
 mod operand;
 mod port;
 mod print;
+mod register_pool;
 mod signal;
 mod special;
 mod tcgen05;
@@ -20,12 +22,13 @@ mod thread_async;
 mod tma;
 mod wgmma;
 
-use tilesim_isa::gpu::{Op, Shape};
+use tilesim_isa::gpu::{Op, Program};
 
 pub use self::barrier::Barriers;
 pub use self::launch_control::{Backlog, Responses};
 use self::operand::Operands;
 pub use self::port::Port;
+use self::register_pool::RegisterPools;
 use self::signal::HeldSignals;
 use self::wgmma::Warpgroups;
 use super::events::{Event, Observer};
@@ -35,6 +38,7 @@ use crate::{Fault, Kind};
 /// The state of one cluster's units.
 pub struct Units {
     pub barriers: Barriers,
+    pub registers: RegisterPools,
     pub responses: Responses,
     pub signals: HeldSignals,
     /// Whether a warp has looked at something that another cluster can change.
@@ -48,10 +52,12 @@ pub struct Units {
 }
 
 impl Units {
-    pub fn new(shape: &Shape) -> Units {
+    pub fn new(program: &Program) -> Units {
+        let shape = &program.shape;
         let (blocks, warps) = (shape.blocks_per_cluster() as usize, warps_per_block(shape));
         Units {
             barriers: Barriers::new(blocks, warps),
+            registers: RegisterPools::new(program),
             responses: Responses::default(),
             signals: HeldSignals::default(),
             has_looked_outside: false,
@@ -83,6 +89,10 @@ impl Units {
             Op::Branch { target } => return Ok(Flow::Jump(*target as usize)),
             Op::Exit => return Ok(Flow::Exit),
             Op::Trap { message } => return Err(Fault::new(Kind::Assertion, message.to_string())),
+            &Op::RequireMultiple { value, of, claim } => multiple::require(value, of, claim, warp)?,
+            &Op::SetRegisters { count, increases } => {
+                return self.registers.set(count, increases, warp);
+            }
             Op::Print { format, arguments } => print::print(format, arguments, warp, printed)?,
             Op::PrintFromMemory(operands) => print::vprintf(*operands, warp, port, printed)?,
             Op::FailAssertion(operands) => return Err(print::assertion(*operands, warp, port)?),
@@ -93,7 +103,7 @@ impl Units {
                 return Ok(Flow::Blocked(Wait::Signal));
             }
             Op::Memory(op) => return load_store::execute(op, warp, port),
-            Op::Warp(op) => return Ok(exchange::execute(op, warp, port)),
+            Op::Warp(op) => return exchange::execute(op, warp, port),
             Op::Barrier(op) => return barriers.execute(op, warp, port),
             Op::Mbarrier(op) => return mbarrier::execute(op, warp, port),
             Op::ThreadAsync(op) => thread_async::execute(op, warp, port)?,

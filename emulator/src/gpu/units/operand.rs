@@ -180,6 +180,11 @@ impl From<BadDescriptor> for Fault {
     fn from(bad: BadDescriptor) -> Fault {
         match bad {
             BadDescriptor::Invalid(why) => illegal(why),
+            BadDescriptor::Reserved { descriptor, bits } => {
+                let set = Vec::from_iter((0..u64::BITS).filter(|bit| bits >> bit & 1 != 0));
+                illegal(format!("{descriptor} sets the reserved bits {set:?}, which must be zero"))
+                    .with_help("build the descriptor from zero, and mask each field to its width")
+            }
             BadDescriptor::Unsupported(what) => Fault::unsupported(what),
         }
     }

@@ -41,7 +41,7 @@ struct InMemory<'p, 'a, O> {
 
 impl<O: Observer> InMemory<'_, '_, O> {
     fn read(&mut self, address: u64, bytes: usize) -> Result<u64, Fault> {
-        let generic = Address { space: Space::Generic, base: Reg::new(0, true), origin: None };
+        let generic = Address::new(Space::Generic, Reg::new(0, true), None);
         let mut word = [0; 8];
         let pointer = self.port.resolve(&generic, address, self.lane)?;
         self.port.read(self.by, pointer, &mut word[..bytes])?;

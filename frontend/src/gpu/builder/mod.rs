@@ -7,6 +7,7 @@ mod chain;
 mod coalesce;
 mod contract;
 mod dead_code;
+mod local_arrays;
 mod provenance;
 mod simplify;
 mod special;
@@ -68,6 +69,9 @@ pub struct Builder {
     /// How much of the shape's shared memory is not dynamic.
     pub static_shared_bytes: u32,
     pub has_explicit_cluster: bool,
+    /// Whether the `tcgen05` instructions so far are for a block pair, if any has said.
+    pub is_paired: Option<bool>,
+    pub local_arrays: local_arrays::LocalArrays,
     pub device: tilesim_isa::gpu::Device,
     pub chip: &'static Gpu,
     instructions: Vec<Instruction>,
@@ -99,6 +103,8 @@ impl Builder {
             knows_grid: true,
             static_shared_bytes: 0,
             has_explicit_cluster: false,
+            is_paired: None,
+            local_arrays: Default::default(),
             instructions: Vec::new(),
             definitions: Vec::new(),
             constants: FxHashMap::default(),
@@ -126,6 +132,11 @@ impl Builder {
 
     pub fn len(&self) -> usize {
         self.instructions.len()
+    }
+
+    /// The operations from an earlier [`Builder::len`] on.
+    pub fn emitted_since(&mut self, first: usize) -> impl Iterator<Item = &mut Op> {
+        self.instructions[first..].iter_mut().map(|instruction| &mut instruction.op)
     }
 
     pub fn emit(&mut self, op: Op) {

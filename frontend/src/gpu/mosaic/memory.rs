@@ -3,7 +3,7 @@
 use tilesim_isa::gpu::address::LOCAL_WINDOW;
 use tilesim_isa::gpu::alu::IntOp;
 use tilesim_isa::gpu::memory::{Ordering, Transfer};
-use tilesim_isa::gpu::{Address, Space};
+use tilesim_isa::gpu::{Address, LocalArray, Space};
 
 use super::host::Stage;
 use super::{Lowered, Lowering, Scalar, layout, unsupported};
@@ -87,10 +87,7 @@ impl Lowering<'_, '_> {
                 self.builder.int_with(IntOp::Add, pointer.address, offset as u64);
             let bytes = (bytes - offset).min(PIECE_BYTES) as u8;
             let alignment = 1 << bytes.ilog2().min(alignment.trailing_zeros());
-            (
-                Address { space: pointer.space, base: reg, origin },
-                Transfer { bytes, alignment, ordering },
-            )
+            (Address::new(pointer.space, reg, origin), Transfer { bytes, alignment, ordering })
         };
         (0..bytes).step_by(PIECE_BYTES).map(piece).collect()
     }
@@ -105,7 +102,9 @@ impl Lowering<'_, '_> {
                 ));
             }
             self.local_bytes = (start + bytes) as u32;
-            LOCAL_WINDOW + start
+            let name = format!("the local array at byte {start} of the stack");
+            let array = LocalArray { name, start: start as u32, bytes: bytes as u32 };
+            LOCAL_WINDOW + u64::from(self.builder.local_arrays.address_of(array))
         } else {
             self.host.allocate(bytes)?
         };

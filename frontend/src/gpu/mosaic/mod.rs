@@ -15,6 +15,7 @@ mod llvm;
 mod math;
 mod memory;
 mod memref;
+mod multiple;
 mod nvvm;
 mod peers;
 mod scope;
@@ -64,8 +65,9 @@ fn lower_for(
     lowering.builder.device = device;
     lowering.host_function(launch).map_err(|refusal| lowering.locate(&module.root, refusal))?;
     lowering.builder.contract().map_err(|(site, what)| module.unsupported(site, what))?;
-    let Lowering { builder, host, shared_buffers, local_bytes, .. } = lowering;
+    let Lowering { mut builder, host, shared_buffers, local_bytes, .. } = lowering;
     let shape = builder.shape;
+    let local_arrays = std::mem::take(&mut builder.local_arrays).into_list();
     let code = builder.finish();
     Ok(Program {
         chip,
@@ -75,6 +77,9 @@ fn lower_for(
         slots: code.slots,
         constants: code.constants,
         local_bytes,
+        local_arrays,
+        register_bounds: Default::default(),
+        constant_window: 0..0,
         parameters: host.parameters,
         address_map: Default::default(),
         global_buffers: (0..device.count).flat_map(|_| global_buffers(launch)).collect(),
@@ -133,6 +138,9 @@ impl<'m, 't> Lowering<'m, 't> {
                 by: "`ptxas`",
                 site: self.module.sites[op.site].clone(),
             },
+            Refusal::Assembler(cause) => {
+                Error::Refused { cause, by: "`ptxas`", site: self.module.sites[op.site].clone() }
+            }
             Refusal::Located(error) => error,
         }
     }
@@ -161,6 +169,9 @@ impl<'m, 't> Lowering<'m, 't> {
         let results = match dialect {
             "builtin" if name == "unrealized_conversion_cast" => return self.unrealized_cast(op),
             "llvm" if op.attribute(scope::SCOPE_MARK).is_some() => return self.enter_scope(op),
+            "llvm" if op.attribute(multiple::MULTIPLE_MARK).is_some() => {
+                return self.require_multiple(op);
+            }
             "arith" | "math" => self.arith(op)?,
             "vector" => self.vector(name, op)?,
             "memref" => self.memref(name, op)?,

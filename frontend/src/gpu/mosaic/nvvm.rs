@@ -25,7 +25,7 @@ impl Lowering<'_, '_> {
             let &[mbarrier, phase, _ticks] = operands(op)?;
             let Pointer { space, address: Scalar { reg, origin, .. } } = self.pointer(mbarrier)?;
             let (address, wait) = (
-                Address { space, base: reg, origin },
+                Address::new(space, reg, origin),
                 MbarrierOp::Wait { phase: self.scalar(phase)?.reg },
             );
             self.builder.emit(Op::Mbarrier(Box::new(Mbarrier { address, op: wait })));
@@ -49,7 +49,9 @@ impl Lowering<'_, '_> {
         let is_shared = |&value: &Value| {
             self.pointer(value).is_ok_and(|pointer| pointer.space == Space::Shared)
         };
-        let space = if op.operands.first().is_some_and(is_shared) { ".shared" } else { "" };
+        // Mosaic gives a peer's memory the same types as the block's own.
+        let space =
+            if op.operands.first().is_some_and(is_shared) { ".shared::cluster" } else { "" };
         Ok(Spelling { op, results: self.result_widths(op)?.len(), space })
     }
 
@@ -104,7 +106,10 @@ impl Spelling<'_, '_> {
             "match.sync" => format!("match.all.sync $0|$1, {b}, {a}"),
             "bar.warp.sync" => format!("bar.warp.sync {a}"),
             "mapa" => format!("mapa.u64 $0, {a}, {b}"),
-            "setmaxregister" => "setmaxnreg".into(),
+            "setmaxregister" => {
+                let action = if case("action")? == "increase" { "inc" } else { "dec" };
+                format!("setmaxnreg.{action} {}", integer("regCount")?)
+            }
             "prefetch.tensormap" => "prefetch".into(),
             "cluster.arrive" | "cluster.arrive.relaxed" | "cluster.wait" => {
                 format!("barrier.{name}")
@@ -166,7 +171,7 @@ impl Spelling<'_, '_> {
             "wgmma.wait.group.sync.aligned" => format!("wgmma.wait_group {}", integer("group")?),
             "tcgen05.alloc" => format!("tcgen05.alloc.cta_group::{}{space} [{a}], {b}", group()?),
             "tcgen05.dealloc" => format!("tcgen05.dealloc.cta_group::{} {a}, {b}", group()?),
-            "tcgen05.relinquish_alloc_permit" => name.into(),
+            "tcgen05.relinquish_alloc_permit" => format!("{name}.cta_group::{}", group()?),
             "tcgen05.cp" if op.attribute("srcFormat").is_none() => {
                 let spread = match case("multicast").unwrap_or("none") {
                     "none" => String::new(),

@@ -65,7 +65,7 @@ impl Lowering<'_, '_> {
         Ok(vec![match attribute(op, "callee", Attribute::string)?.as_str() {
             "nvshmem_my_pe" if self.host.stage == Stage::Kernel && device.count > 1 => {
                 let base = self.builder.constant(PARAMETERS, 64).reg;
-                let address = Address { space: Space::Generic, base, origin: None };
+                let address = Address::new(Space::Generic, base, None);
                 let transfer = Transfer { bytes: 4, alignment: 4, ordering: Ordering::Weak };
                 self.builder.load(None, address, transfer)[0]
             }

@@ -35,7 +35,7 @@ impl Lowering<'_, '_> {
         let count = usize::from(returns) + 2 + usize::from(compares);
         let (result, sources) = counted(operands, count)?.split_at(returns.into());
         let space = self.space_of(inside_brackets(&sources[0])?, space);
-        let address_bits = if space == Space::Generic { 64 } else { 32 };
+        let address_bits = self.address_bits(inside_brackets(&sources[0])?, space);
         let start = self.read(inside_brackets(&sources[0])?, address_bits)?;
         let first = self.elements_of(&sources[1], ty, length)?;
         let second = self.elements_of(&operands[count - 1], ty, length)?;
@@ -48,7 +48,7 @@ impl Lowering<'_, '_> {
             let alignment = if index == 0 { bytes as u8 } else { size };
             self.emit(Op::Memory(MemoryOp::Atomic {
                 dst: old.reg,
-                address: Address { space, base: reg, origin },
+                address: Address::new(space, reg, origin),
                 transfer: Transfer { bytes: size, alignment, ordering },
                 update,
                 operands: [first.reg, second.reg],

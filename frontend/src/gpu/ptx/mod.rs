@@ -22,6 +22,7 @@ mod tensor_map;
 mod thread_async;
 mod tma;
 mod wgmma;
+mod windows;
 
 use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::{Op, Special};
@@ -231,15 +232,36 @@ impl<'b, 'p> Lowering<'b, 'p> {
         let Instruction { guard, opcode, operands, .. } = instruction;
         self.guard = guard.as_ref().map(|guard| self.read(guard, 1)).transpose()?;
         let (name, mut modifiers) = Modifiers::split(opcode);
-        match self.dispatch(name, &mut modifiers, operands) {
+        let first = self.builder.len();
+        let lowered = self.dispatch(name, &mut modifiers, operands);
+        // A call's instructions have opcodes of their own.
+        if name != "call" {
+            self.builder.emitted_since(first).for_each(|op| windows::confine(op, opcode));
+        }
+        match lowered {
             Err(Refusal::Invalid(cause)) if modifiers.are_all_taken() => {
                 invalid(format!("`{opcode}`: {cause}"))
             }
             Err(Refusal::Unsupported(what)) if !what.is_empty() => unsupported(what),
-            Err(refusal @ (Refusal::Located(_) | Refusal::Lacks(_))) => Err(refusal),
+            Err(refusal @ (Refusal::Located(_) | Refusal::Lacks(_) | Refusal::Assembler(_))) => {
+                Err(refusal)
+            }
             Ok(()) if modifiers.are_all_taken() => Ok(()),
             // A modifier that nothing took could change the meaning, the operands' too.
             _ => unsupported(format!("the PTX instruction `{opcode}`")),
+        }
+    }
+
+    fn setmaxnreg(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+        m.allow(&["sync", "aligned", "u32"]);
+        let increases = m.require(&[("inc", true), ("dec", false)])?;
+        match self.immediate(&operands_of::<1>(operands)?[0])? {
+            count @ 24..=256 if count % 8 == 0 => {
+                self.emit(Op::SetRegisters { count: count as u32, increases })
+            }
+            count => Err(Refusal::Assembler(format!(
+                "`setmaxnreg` takes a multiple of 8 from 24 to 256, not {count}"
+            ))),
         }
     }
 
@@ -303,13 +325,14 @@ impl<'b, 'p> Lowering<'b, 'p> {
                 m.take("uni");
                 self.leave()
             }
+            "setmaxnreg" => self.setmaxnreg(m, operands),
             "exit" => self.emit(Op::Exit),
             "trap" | "brkpt" => {
                 self.emit(Op::Trap { message: format!("the kernel executed `{name}`").into() })
             }
             // These affect only speed, or the order of whole launches, which never overlap here.
-            "prefetch" | "prefetchu" | "nanosleep" | "setmaxnreg" | "griddepcontrol"
-            | "applypriority" | "pmevent" => {
+            "prefetch" | "prefetchu" | "nanosleep" | "griddepcontrol" | "applypriority"
+            | "pmevent" => {
                 m.take_all();
                 Ok(())
             }

@@ -287,9 +287,21 @@ impl Lowering<'_, '_> {
             return self.parameter_address(operand);
         }
         let space = self.space_of(operand, space);
-        let Scalar { reg, origin, .. } =
-            self.read(operand, if space == Space::Generic { 64 } else { 32 })?;
-        Ok(Address { space, base: reg, origin })
+        let Scalar { reg, origin, .. } = self.read(operand, self.address_bits(operand, space))?;
+        Ok(Address::new(space, reg, origin))
+    }
+
+    /// A wide register keeps its high half, which tells whether it holds a generic address instead.
+    pub(super) fn address_bits(&self, operand: &Operand, space: Space) -> u32 {
+        match operand {
+            _ if space == Space::Generic => 64,
+            Operand::Sum(base, _) => self.address_bits(base, space),
+            Operand::Name(name) => match self.scopes.find(name) {
+                Some(Symbol::Register { bits: 64, .. }) => 64,
+                _ => 32,
+            },
+            _ => 32,
+        }
     }
 
     /// That of the variable that an address names, or else the instruction's own.
@@ -309,7 +321,7 @@ impl Lowering<'_, '_> {
         }
         let offset = self.read(operand, 64)?;
         let base = self.builder.int_with(IntOp::Add, offset, PARAMETERS).reg;
-        Ok(Address { space: Space::Generic, base, origin: None })
+        Ok(Address::new(Space::Generic, base, None))
     }
 
     pub(super) fn descriptor(&mut self, operand: &Operand) -> Lowered<Descriptor> {

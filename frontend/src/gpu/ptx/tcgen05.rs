@@ -16,7 +16,16 @@ use crate::ptx::Operand;
 impl Lowering<'_, '_> {
     pub(super) fn tcgen05(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
         m.allow(&["sync", "aligned", "b32", "b64"]);
+        let has_group = m.has("cta_group::1") || m.has("cta_group::2");
         let (verb, paired) = (m.verb(), m.paired());
+        // 9.7.16.7.1
+        if has_group && *self.builder.is_paired.get_or_insert(paired) != paired {
+            let (own, earlier) = (1 + u8::from(paired), 2 - u8::from(paired));
+            return Err(Refusal::Assembler(format!(
+                "all `tcgen05` instructions of a kernel must have one `.cta_group`, but this \
+                 `tcgen05.{verb}` has `::{own}` and an earlier one has `::{earlier}`"
+            )));
+        }
         let op = match verb {
             "alloc" => {
                 let [result, columns] = operands_of(operands)?;
@@ -34,7 +43,7 @@ impl Lowering<'_, '_> {
                     paired,
                 }
             }
-            "relinquish_alloc_permit" => Tcgen05Op::RelinquishAllocPermit,
+            "relinquish_alloc_permit" => Tcgen05Op::RelinquishAllocPermit { paired },
             "wait::ld" => Tcgen05Op::WaitLoads,
             "wait::st" => Tcgen05Op::WaitStores,
             "commit" => {

@@ -33,7 +33,7 @@ impl Lowering<'_, '_> {
         let start =
             self.read(inside_brackets(map)?, if space == Space::Generic { 64 } else { 32 })?;
         let Scalar { reg, origin, .. } = self.builder.int(IntOp::Add, start, offset);
-        Ok(Address { space, base: reg, origin })
+        Ok(Address::new(space, reg, origin))
     }
 
     fn replace_field(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {

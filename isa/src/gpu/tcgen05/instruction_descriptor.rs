@@ -80,6 +80,20 @@ impl Kind {
     }
 }
 
+impl Variant {
+    /// Tables 42 to 44. Bits 24 to 26 of a scaled kind are refused as a part of M. CUTLASS puts a
+    /// sparse MMA's selector in bits 0 and 1 of every kind.
+    fn reserved_bits(self) -> u32 {
+        let scaled = (1 << 3) | (1 << 6) | if self.sparse { 0 } else { 0b11 };
+        match self.kind {
+            Kind::I8 => (1 << 6) | (1 << 23) | (1 << 29),
+            Kind::F16 | Kind::Tf32 | Kind::F8f6f4 => (1 << 3) | (1 << 6) | (1 << 23) | (1 << 29),
+            Kind::Mxf8f6f4 => scaled | (1 << 31),
+            Kind::Mxf4Block32 | Kind::Mxf4Block16 => scaled | (1 << 12),
+        }
+    }
+}
+
 impl InstructionDescriptor {
     pub fn decode(bits: u32, variant: Variant) -> Result<Self, BadDescriptor> {
         let field = |shift: u32, width: u32| (bits >> shift) & ((1 << width) - 1);
@@ -92,6 +106,10 @@ impl InstructionDescriptor {
             return Err(invalid(
                 "must have its sparsity bit set for `tcgen05.mma.sp`, and only then",
             ));
+        }
+        if let reserved @ 1.. = bits & variant.reserved_bits() {
+            let descriptor = format!("instruction descriptor {bits:#010x}");
+            return Err(BadDescriptor::Reserved { descriptor, bits: reserved.into() });
         }
         let scaling = match (kind, flag(23)) {
             (Kind::Mxf8f6f4, true) => Some(Scaling::Mxf8f6f4),
@@ -130,10 +148,11 @@ impl InstructionDescriptor {
             first_scale: if kind.is_scaled() { [field(29, 2), field(4, 2)] } else { [0; 2] },
             selector: field(0, 2),
         };
-        if kind.is_scaled() && flag(31) {
+        if descriptor.is_packed() && flag(31) {
             return Err(invalid("has K = 96, which needs sm_103a"));
         }
-        descriptor.check(variant).map_err(|why| invalid(&why)).map(|()| descriptor)
+        descriptor.check(variant).map_err(|why| invalid(&why))?;
+        Ok(descriptor)
     }
 
     fn check(&self, Variant { kind, paired, sparse }: Variant) -> Result<(), String> {
@@ -251,6 +270,25 @@ mod tests {
             (Element::S8, Element::U8, true)
         );
         assert_eq!(decoded.encode(variant), Some(bits));
+    }
+
+    #[test]
+    fn each_kind_has_its_reserved_bits() {
+        for (kind, valid, reserved) in [
+            (Kind::F16, SHAPE, &[3, 6, 23, 29][..]),
+            (Kind::I8, SHAPE | (2 << 4), &[6, 23, 29]),
+            (Kind::Mxf8f6f4, SHAPE | E8M0, &[0, 1, 3, 6, 31]),
+            (Kind::Mxf4Block16, SHAPE | FP4, &[0, 1, 3, 6, 12]),
+        ] {
+            let decode = |bits| InstructionDescriptor::decode(bits, Variant { kind, ..DENSE });
+            decode(valid).unwrap();
+            for bit in reserved {
+                let result = decode(valid | (1 << bit));
+                let is_named =
+                    matches!(result, Err(BadDescriptor::Reserved { bits, .. }) if bits == 1 << bit);
+                assert!(is_named, "bit {bit} of {kind:?}: {result:?}");
+            }
+        }
     }
 
     #[test]

@@ -21,7 +21,7 @@ pub const TMEM_COLUMNS: u32 = 512;
 pub enum Tcgen05Op {
     Alloc { result: Address, columns: Reg, paired: bool },
     Dealloc { address: Reg, columns: Reg, paired: bool },
-    RelinquishAllocPermit,
+    RelinquishAllocPermit { paired: bool },
     Load(TmemTransfer),
     Store(TmemTransfer),
     WaitLoads,
@@ -84,7 +84,9 @@ impl Tcgen05Op {
         match self {
             Tcgen05Op::Alloc { result, columns, .. } => v.reads([&mut result.base, columns]),
             Tcgen05Op::Dealloc { address, columns, .. } => v.reads([address, columns]),
-            Tcgen05Op::RelinquishAllocPermit | Tcgen05Op::WaitLoads | Tcgen05Op::WaitStores => v,
+            Tcgen05Op::RelinquishAllocPermit { .. }
+            | Tcgen05Op::WaitLoads
+            | Tcgen05Op::WaitStores => v,
             Tcgen05Op::Load(load) => v.reads([&mut load.address]).writes(&mut load.registers),
             Tcgen05Op::Store(store) => v.reads([&mut store.address]).reads(&mut store.registers),
             Tcgen05Op::Commit { mbarrier, multicast } => {

@@ -69,7 +69,7 @@ fn all_defined(marks: &[Mark]) -> bool {
     marks.iter().fold(0, |all, mark| all | mark.0) == 0
 }
 
-/// A line that has read unwritten memory.
+/// A line that has read an undefined value.
 #[derive(Clone, Copy)]
 struct Reading {
     by: Access,
@@ -81,6 +81,11 @@ enum Source {
     Shared(SharedPointer),
     Tensor,
     Output(usize),
+    /// The first lane that a shuffle has had read a lane which takes no part, and that lane.
+    AbsentLane {
+        reader: u8,
+        source: u8,
+    },
 }
 
 impl Source {
@@ -88,7 +93,7 @@ impl Source {
         match (self, other) {
             (Source::Shared(one), Source::Shared(other)) => one.origin == other.origin,
             (Source::Output(one), Source::Output(other)) => one == other,
-            _ => matches!((self, other), (Source::Tensor, Source::Tensor)),
+            _ => std::mem::discriminant(&self) == std::mem::discriminant(&other),
         }
     }
 }
@@ -224,8 +229,11 @@ impl<'a> Definedness<'a> {
                 self.follow_row_store(by, src, row, layout, to)
             }
             Move::Update { update, old } => self.follow_update(by, update, old, memory),
-            Move::Shuffle { dst, in_range, value, lanes, sources } => {
+            Move::Shuffle { dst, in_range, value, lanes, sources, strays } => {
                 self.taints[warp].shuffle([dst, in_range, value], lanes, sources);
+                if strays != 0 {
+                    self.follow_strays(by, dst, strays, sources);
+                }
             }
             Move::Combine { dst, value, lanes, groups } => {
                 self.taints[warp].combine(dst, value, lanes, groups)

@@ -7,7 +7,7 @@ use tilesim_isa::gpu::warp::WarpOp;
 use tilesim_isa::gpu::{Instruction, LANES, Op, Reg};
 
 use super::arithmetic::propagate;
-use super::{Definedness, Mark, Sink};
+use super::{Definedness, Mark, Sink, Source};
 use crate::gpu::machine::{Access, Issue, Lanes, Route, members};
 
 /// The undefined bits of a value. Its mark is `DEFINED` exactly if there are none.
@@ -220,11 +220,31 @@ impl Definedness<'_> {
             | Op::Branch { .. }
             | Op::Exit
             | Op::Trap { .. }
+            | Op::RequireMultiple { .. }
+            | Op::SetRegisters { .. }
             | Op::Unsupported { .. }
             | Op::Print { .. }
             | Op::PrintFromMemory(_)
             | Op::FailAssertion(_)
             | Op::Fence(_) => {}
+        }
+    }
+
+    /// What a shuffle reads from a lane that takes no part is undefined (9.7.9.6).
+    #[cold]
+    pub(super) fn follow_strays(
+        &mut self,
+        by: Access,
+        dst: Reg,
+        strays: u32,
+        sources: &Lanes<Option<u32>>,
+    ) {
+        for lane in members(strays) {
+            let from =
+                Source::AbsentLane { reader: lane as u8, source: sources[lane].unwrap_or(0) as u8 };
+            // Unlike a copy of unwritten memory, storing it is never harmless.
+            let mark = self.readings.read(Mark::UNWRITTEN, by, from).computed();
+            self.taints[by.actor as usize].set(dst, lane, Taint::new(u32::MAX.into(), mark));
         }
     }
 

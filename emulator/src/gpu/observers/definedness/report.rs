@@ -37,6 +37,7 @@ impl Escape {
             Source::Shared(at) => shared_element(program, at).0,
             Source::Tensor => "tensor memory".to_owned(),
             Source::Output(buffer) => program.global_buffers[buffer].name.clone(),
+            Source::AbsentLane { .. } => String::new(),
         };
         let (mut buffer, mut index, mut severity) = (source.clone(), None, Severity::Error);
         let notes = vec!["on a chip, this memory holds whatever was there before".to_owned()];
@@ -73,6 +74,23 @@ impl Escape {
             actor: actor(access.actor),
             action: action.to_owned(),
         };
+        if let Source::AbsentLane { reader, source } = reading.from {
+            return Finding {
+                kind: Kind::Uninitialized,
+                severity,
+                message: format!("a value that a shuffle read from a lane which takes no part reaches {reached}"),
+                at: party(reading.by, "shuffles"),
+                other: Some(party(by, action)),
+                buffer: index.is_some().then_some(buffer),
+                index,
+                notes: vec![format!(
+                    "lane {reader}, for one, reads lane {source}, which is outside the mask, has exited or is beyond the block"
+                )],
+                help: Some(
+                    "let every lane take part, with a neutral value if it has none, or drop the result where its source is missing".to_owned(),
+                ),
+            };
+        }
         Finding {
             kind: Kind::Uninitialized,
             severity,

@@ -155,7 +155,8 @@ impl Probed<'_> {
                     Some(Wait::Mbarrier { mbarrier, .. }) => mbarrier::name(program, mbarrier),
                     Some(Wait::NamedBarrier(id)) => format!("barrier {id}"),
                     Some(Wait::ClusterBarrier) => "the cluster's barrier".to_owned(),
-                    Some(Wait::TmemColumns(_) | Wait::PeerAllocation) => "tensor memory".to_owned(),
+                    Some(Wait::TmemColumns(_) | Wait::Peer(_)) => "tensor memory".to_owned(),
+                    Some(Wait::Registers { .. }) => "registers".to_owned(),
                     Some(Wait::Lanes(_) | Wait::Warpgroup | Wait::Scope | Wait::Signal) => {
                         "other threads".to_owned()
                     }

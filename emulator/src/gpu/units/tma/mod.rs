@@ -148,7 +148,8 @@ impl<O: Observer> Transfer<'_, '_, O> {
         for address in
             self.port.program.device.destinations(self.warp.registers.get(dst.base, self.lane))
         {
-            let ends = [self.port.resolve(dst, address, self.lane)?, self.pointer(src)?];
+            let ends =
+                [self.port.confined(self.warp, dst, address, self.lane)?, self.pointer(src)?];
             self.bulk_copy_between(ends, bytes, completion, reducer)?;
         }
         Ok(())

@@ -7,6 +7,7 @@ use tilesim_isa::gpu::alu::{Comparison, IntOp};
 
 use super::flow::Flow;
 use super::for_each_statement;
+use super::stack::Depot;
 use crate::gpu::ptx::scopes::{Place, Symbol};
 use crate::gpu::ptx::{Label, Lowering, Modifiers};
 use crate::gpu::{Lowered, MAX_INSTRUCTIONS, Refusal, invalid, unsupported};
@@ -98,10 +99,10 @@ impl<'p> Lowering<'_, 'p> {
         let flow = Flow::new(&successors);
         self.choose_carried(blocks, &flow, first);
 
-        let mut everywhere = None;
+        let (mut everywhere, depot) = (None, Depot::of(body));
         for (rank, &at) in flow.order.iter().enumerate() {
             self.builder.bind(blocks[at].label);
-            blocks[at].items.iter().try_for_each(|item| self.item(item))?;
+            blocks[at].items.iter().try_for_each(|item| self.item(item, depot.as_ref()))?;
             (self.scopes.current, self.guard) = (outermost, None);
             self.store_carried();
             match blocks.get(at + 1) {
@@ -197,10 +198,15 @@ impl<'p> Lowering<'_, 'p> {
         }
     }
 
-    fn item(&mut self, &Item { instruction, scope, site }: &Item) -> Lowered {
+    fn item(
+        &mut self,
+        &Item { instruction, scope, site }: &Item,
+        depot: Option<&Depot>,
+    ) -> Lowered {
         (self.scopes.current, self.builder.site) = (scope, site);
+        let bounded = depot.and_then(|depot| self.bounded(instruction, depot));
         self.spend(0)
-            .and_then(|()| self.instruction(instruction))
+            .and_then(|()| self.instruction(bounded.as_ref().unwrap_or(instruction)))
             .map_err(|refusal| Refusal::Located(self.locate(refusal, instruction.at)))
     }
 

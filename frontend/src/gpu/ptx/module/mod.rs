@@ -10,9 +10,11 @@ mod loaded;
 mod parameters;
 mod producer;
 mod sites;
+mod stack;
 mod variables;
 
-use tilesim_isa::gpu::{Device, Program, Shape};
+use tilesim_isa::gpu::{Device, LANES, Program, RegisterBounds, Shape};
+use tilesim_isa::target::Gpu;
 use tilesim_isa::{Site, Unsupported};
 
 use self::call::Frame;
@@ -99,6 +101,7 @@ fn lower_entry(
         site: locations.sites[site].clone(),
     })?;
     let (shape, uses) = (builder.shape, builder.pointer_use(&key.pointers));
+    let local_arrays = std::mem::take(&mut builder.local_arrays).into_list();
     let code = builder.finish();
     let program = Program {
         chip,
@@ -108,6 +111,9 @@ fn lower_entry(
         slots: code.slots,
         constants: code.constants,
         local_bytes: layout.most_local_bytes,
+        local_arrays,
+        register_bounds: register_bounds(entry, chip),
+        constant_window: module.globals.constant_window.clone(),
         parameters: Vec::new(),
         global_buffers: Vec::new(),
         address_map: Default::default(),
@@ -120,6 +126,20 @@ fn lower_entry(
         sites: locations.sites,
     };
     Ok((program, uses))
+}
+
+fn register_bounds(entry: &Function, chip: &Gpu) -> RegisterBounds {
+    let stated = |name: &str| {
+        let numbers = entry.directives.get(name).filter(|numbers| !numbers.is_empty())?;
+        Some(numbers.iter().copied().fold(1, u32::saturating_mul))
+    };
+    let warps = stated(".reqntid").or(stated(".maxntid")).map(|it| it.div_ceil(LANES as u32));
+    let with_neighbours = |warps: u32| {
+        let all = warps.saturating_mul(stated(".minnctapersm").unwrap_or(1));
+        // `ptxas` ignores a request for more blocks than could ever be resident.
+        if all > chip.threads_per_multiprocessor / LANES as u32 { warps } else { all }
+    };
+    RegisterBounds { per_thread: stated(".maxnreg"), resident_warps: warps.map(with_neighbours) }
 }
 
 /// In the order of the text, and without the scopes themselves.
@@ -163,6 +183,7 @@ impl<'p> Lowering<'_, 'p> {
             Refusal::Lacks(feature) => {
                 Error::Refused { cause: feature.lacked(), by: "`ptxas`", site }
             }
+            Refusal::Assembler(cause) => Error::Refused { cause, by: "`ptxas`", site },
             Refusal::TensorMap(cause) => Error::TensorMap { cause, site },
         }
     }

@@ -131,7 +131,9 @@ pub(super) fn pack(
                     let cause = format!("the tensor map of `{map}`, {which}: {cause}");
                     Error::Refused { cause, by: "`cuTensorMapEncodeTiled`", site }
                 }
-                Refusal::Invalid(cause) => Error::Call(format!("{which}: {cause}")),
+                Refusal::Invalid(cause) | Refusal::Assembler(cause) => {
+                    Error::Call(format!("{which}: {cause}"))
+                }
                 Refusal::Unsupported(what) => {
                     Unsupported { what: format!("{what}, in {which}"), site }.into()
                 }

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilesim_isa::feature::Architecture;
 use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
-use tilesim_isa::gpu::{SharedBuffer, SharedId};
+use tilesim_isa::gpu::{LocalArray, SharedBuffer, SharedId};
 
 use super::{callee, for_each_statement};
 use crate::Error;
@@ -205,7 +205,11 @@ impl<'p> Lowering<'_, 'p> {
             }
             layout.local_bytes = start + bytes as u32;
             layout.most_local_bytes = layout.most_local_bytes.max(layout.local_bytes);
-            Some(Place::Local(start))
+            let array = || LocalArray { name: variable.name.clone(), start, bytes: bytes as u32 };
+            Some(Place::Local(match &*variable.space {
+                "local" => self.builder.local_arrays.address_of(array()),
+                _ => start,
+            }))
         } else {
             self.linkage().layout.places.get(&key(variable)).copied()
         };
