@@ -227,7 +227,7 @@ mod tests {
         let (options, mut report) =
             (Options { checks: Checks::Warn, ..Options::default() }, Report::default());
         let add = |report: &mut Report, file: &str, line| {
-            let site = Site { file: file.to_owned(), line, column: 0 };
+            let site = Site::new(file, line);
             report_at_launch(Fault::new(Kind::Race, ""), &site, &options, report).unwrap();
             report.findings.len()
         };

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,9 +16,55 @@ pub struct Site {
     /// Counted from 0, as Python does.
     #[serde(default)]
     pub column: u32,
+    /// The call of the function that this place is in, unless that is the kernel itself.
+    #[serde(skip)]
+    pub caller: Option<Arc<Site>>,
 }
 
+/// Of a longer chain, the calls in the middle are dropped, so that no input makes it costly.
+const MAX_CALLERS: usize = 64;
+
 impl Site {
+    /// A line of the kernel itself, with no column.
+    pub fn new(file: impl Into<String>, line: u32) -> Site {
+        Site { file: file.into(), line, column: 0, caller: None }
+    }
+
+    /// The calls that lead here, from the nearest one to the kernel's own line.
+    pub fn callers(&self) -> impl Iterator<Item = &Site> {
+        self.chain().skip(1)
+    }
+
+    /// This place, and then its callers.
+    #[doc(hidden)]
+    pub fn chain(&self) -> impl Iterator<Item = &Site> {
+        std::iter::successors(Some(self), |site| site.caller.as_deref())
+    }
+
+    #[doc(hidden)]
+    pub fn called_from(self, caller: &Site) -> Site {
+        let caller = match caller.chain().count() {
+            ..=MAX_CALLERS => Some(Arc::new(caller.clone())),
+            _ => caller.caller.clone(),
+        };
+        Site { caller, ..self }
+    }
+
+    /// A line for each caller, with the middle of a long chain left out. `place` words one.
+    #[doc(hidden)]
+    pub fn describe_callers(&self, mut place: impl FnMut(&Site) -> String) -> Vec<String> {
+        const KEPT_AT_EACH_END: usize = 3;
+        let count = self.callers().count();
+        let omitted = KEPT_AT_EACH_END..count.saturating_sub(KEPT_AT_EACH_END);
+        let lines = self.callers().enumerate().filter_map(|(at, caller)| match omitted.len() {
+            more @ 2.. if omitted.contains(&at) => {
+                (at == omitted.start).then(|| format!("through {more} more calls"))
+            }
+            _ => Some(format!("called from {}", place(caller))),
+        });
+        lines.collect()
+    }
+
     /// False for the default, which displays as "an unknown line".
     pub fn is_known(&self) -> bool {
         !self.file.is_empty()
@@ -30,12 +77,16 @@ impl Site {
     }
 }
 
+/// With `{:#}`, a place in a helper also names the kernel's own line.
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_known() {
-            write!(f, "{}:{}", self.file, self.line)
-        } else {
-            f.write_str("an unknown line")
+        if !self.is_known() {
+            return f.write_str("an unknown line");
+        }
+        write!(f, "{}:{}", self.file, self.line)?;
+        match self.callers().last().filter(|_| f.alternate()) {
+            Some(kernel) => write!(f, " (under {kernel})"),
+            None => Ok(()),
         }
     }
 }
@@ -88,7 +139,7 @@ impl IndexMut<SiteId> for Sites {
 
 /// Something that may well be legal on the chip, but that tilesim cannot run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
-#[error("tilesim does not support {what}, used at {site}")]
+#[error("tilesim does not support {what}, used at {site:#}")]
 pub struct Unsupported {
     /// A noun phrase, such as "the operation `math.erf`".
     pub what: String,

@@ -26,6 +26,8 @@ class Party:
     """What it does there, such as "writes". It may be empty."""
     column: int = 0
     """Counted from 0."""
+    callers: tuple[Site, ...] = ()
+    """The calls that lead to its line, from the nearest one to the kernel's own line."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Finding:
     """All of this laid out for people, with the source lines."""
     column: int = 0
     """Counted from 0."""
+    callers: tuple[Site, ...] = ()
+    """The calls that lead to its line, from the nearest one to the kernel's own line."""
 
     def __str__(self) -> str:
         return self.report
@@ -109,9 +113,14 @@ def unsupported(what: str, site: Site) -> Unsupported:
     return Unsupported(f"tilesim does not support {what}, used at {site}", site.file, site.line)
 
 
+def _fields(record: Mapping[str, Any]) -> dict[str, Any]:
+    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
+    return fields | {"callers": tuple(Site(**caller) for caller in record["callers"])}
+
+
 def read_finding(record: Mapping[str, Any]) -> Finding:
-    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
-    fields["other"] = record["other"] and Party(**record["other"])
+    fields = _fields(record)
+    fields["other"] = record["other"] and Party(**_fields(record["other"]))
     return Finding(**fields)
 
 

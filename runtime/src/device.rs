@@ -30,7 +30,7 @@ type Line = (String, u32);
 struct History {
     kept_bytes: usize,
     /// Findings of one kind at one pair of lines are the same. Each says whether it ended a launch.
-    seen: HashSet<(bool, Kind, Severity, [Option<Line>; 2])>,
+    seen: HashSet<(bool, Kind, Severity, [Vec<Line>; 2])>,
 }
 
 pub struct Outcome {
@@ -119,7 +119,8 @@ impl Device {
         let seen = &mut self.history().seen;
         let mut is_new = |has_ended, finding: &Finding| {
             let (kind, severity, lines) = finding.identity();
-            let lines = lines.map(|side| side.map(|(file, line)| (file.to_owned(), line)));
+            let lines = lines
+                .map(|side| side.iter().map(|&(file, line)| (file.to_owned(), line)).collect());
             seen.insert((has_ended, kind, severity, lines))
         };
         let findings: Vec<_> =

@@ -8,9 +8,10 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use tilesim_isa::decode_text;
 
 use crate::files::terminal::visible;
-use crate::{Finding, Party, Severity};
+use crate::{Finding, Party, Severity, Site};
 
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
+const MAX_CALL_LETTERS: usize = 80;
 
 /// The report of `finding`, which reads the source files that it names. A side whose line cannot
 /// be read is given by its place alone. `seed` is that of the run, if the kernel got to run.
@@ -68,11 +69,31 @@ pub(crate) fn render_over(
         }
     }
 
+    for (_, party) in sides {
+        let mut callers = callers(&party.site, |site| read(&site.file, site.line..=site.line));
+        if !callers.is_empty() {
+            callers.insert(0, format!("at {}, {}", party.site, label(party)));
+            notes.push(callers.join("\n"));
+        }
+    }
     notes.extend(all_notes(finding));
     let notes = notes.into_iter().map(|note| Level::NOTE.message(note));
     let help = finding.help.as_ref().map(|help| Level::HELP.message(help));
     let replay = seed.map(|seed| Level::NOTE.message(format!("`seed={seed}` replays this run")));
     visible(&Renderer::plain().render(&[report.elements(notes.chain(help).chain(replay))]))
+}
+
+/// A line for each call that leads to `site`, with the start of the text that `read` gives for it.
+pub(crate) fn callers(site: &Site, mut read: impl FnMut(&Site) -> String) -> Vec<String> {
+    site.describe_callers(|caller| {
+        let text = if caller.line == 0 { String::new() } else { read(caller) };
+        let text = text.split("  #").next().unwrap_or_default().trim();
+        match text.char_indices().nth(MAX_CALL_LETTERS) {
+            _ if text.is_empty() => caller.to_string(),
+            Some((end, _)) => format!("{caller}: {}...", &text[..end]),
+            None => format!("{caller}: {text}"),
+        }
+    })
 }
 
 /// The finding's element, and then its own notes.

@@ -1,8 +1,8 @@
 //! Why an operation is refused, and why a run ends.
 
-use tilesim_isa::{Site, Unsupported};
+use tilesim_isa::{Producer, Site, Unsupported};
 
-use super::{Actor, Finding, Kind, Party, Severity};
+use super::{Actor, Advice, Finding, Kind, Party, Severity};
 
 /// Why a run ended early.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -66,6 +66,11 @@ impl Fault {
 
     pub fn with_other(self, other: Party) -> Self {
         self.amend(|finding| finding.other = Some(other))
+    }
+
+    /// Unless it has help already.
+    pub(crate) fn with_advice(self, advice: Advice, producer: Producer) -> Self {
+        self.amend(|it| _ = it.help.get_or_insert_with(|| advice.for_producer(producer).into()))
     }
 
     fn amend(mut self, change: impl FnOnce(&mut Finding)) -> Self {

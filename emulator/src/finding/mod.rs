@@ -1,6 +1,7 @@
 //! What is wrong with a kernel, as data.
 
 mod actor;
+mod advice;
 mod fault;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use tilesim_isa::Site;
 
 pub use self::actor::Actor;
+pub(crate) use self::advice::Advice;
 pub use self::fault::{Fault, Stop};
 
 /// What sort of fault a [`Finding`] is. It displays and parses in kebab case, as `missing-fence`.
@@ -102,14 +104,24 @@ pub enum Severity {
 /// One side of a finding.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Party {
-    /// The line of the operation.
-    #[serde(flatten)]
+    /// The line of the operation, which knows [the calls that lead to it](Site::callers).
+    #[serde(flatten, serialize_with = "with_callers")]
     pub site: Site,
     /// Who runs that line.
     #[serde(rename = "where", serialize_with = "in_words")]
     pub actor: Actor,
     /// What the actor does there, such as "reads". It may be empty.
     pub action: String,
+}
+
+fn with_callers<S: Serializer>(site: &Site, serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Called<'a> {
+        #[serde(flatten)]
+        site: &'a Site,
+        callers: Vec<&'a Site>,
+    }
+    Called { site, callers: site.callers().collect() }.serialize(serializer)
 }
 
 fn in_words<S: Serializer>(actor: &Actor, serializer: S) -> Result<S::Ok, S::Error> {
@@ -167,7 +179,8 @@ impl Finding {
 
     /// Equal for findings that repeat each other, and seldom for others.
     pub(crate) fn line_numbers(&self) -> [u32; 2] {
-        let (one, other) = (self.at.site.line, self.other.as_ref().map_or(0, |it| it.site.line));
+        let sum = |party: &Party| party.site.chain().fold(0, |sum, it| it.line.wrapping_add(sum));
+        let (one, other) = (sum(&self.at), self.other.as_ref().map_or(0, sum));
         [one.min(other), one.max(other)]
     }
 
@@ -176,11 +189,13 @@ impl Finding {
         self.identity() == later.identity()
     }
 
-    /// What a finding shares with those that repeat it.
+    /// What a finding shares with those that repeat it. A side has its line and those of its callers.
     #[doc(hidden)]
-    pub fn identity(&self) -> (Kind, Severity, [Option<(&str, u32)>; 2]) {
-        let mut lines = [Some(&self.at), self.other.as_ref()]
-            .map(|party| party.map(|party| (&*party.site.file, party.site.line)));
+    pub fn identity(&self) -> (Kind, Severity, [Vec<(&str, u32)>; 2]) {
+        let mut lines = [Some(&self.at), self.other.as_ref()].map(|party| {
+            let chain = party.into_iter().flat_map(|party| party.site.chain());
+            chain.map(|site| (&*site.file, site.line)).collect::<Vec<_>>()
+        });
         lines.sort_unstable();
         (self.kind, self.severity, lines)
     }
@@ -195,6 +210,8 @@ impl fmt::Display for Finding {
         write!(f, "{severity}[{}]: {}", self.kind, self.message)?;
         for party in std::iter::once(&self.at).chain(&self.other) {
             write!(f, "\n  --> {}, in {}", party.site, party.actor)?;
+            let callers = party.site.describe_callers(Site::to_string);
+            callers.iter().try_for_each(|caller| write!(f, "\n      {caller}"))?;
         }
         self.notes.iter().try_for_each(|note| write!(f, "\n  = note: {note}"))?;
         self.help.iter().try_for_each(|help| write!(f, "\n  = help: {help}"))

@@ -14,6 +14,8 @@ mod observers;
 mod scheduler;
 mod units;
 
+use std::borrow::Cow;
+
 use tilesim_isa::gpu::Program;
 
 use self::memory::Global;
@@ -49,7 +51,12 @@ fn start(
     options: &Options,
     report: &mut Report,
 ) -> Result<(), Stop> {
+    // From here on, a program's producer is the one that holds.
+    let mut programs = Cow::from(programs);
+    if let Some(producer) = options.producer.filter(|&it| it != programs[0].producer) {
+        programs.to_mut().iter_mut().for_each(|program| program.producer = producer);
+    }
     programs.iter().try_for_each(scheduler::check_limits)?;
     options.probe.iter().for_each(|probe| probe.begin(&programs[0].sites));
-    scheduler::run(programs, global, options, report)
+    scheduler::run(&programs, global, options, report)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ndarray::{ArrayD, Dimension, IxDyn};
 use serde::Serialize;
 use tilesim_isa::gpu::ElementLayout;
+use tilesim_isa::gpu::SharedBuffer;
 use tilesim_isa::host_shape;
 use tilesim_isa::number::{Dtype, low_mask};
 use tilesim_isa::{Site, SiteId, Sites};
@@ -69,8 +70,11 @@ impl Barrier {
 }
 
 /// A pipeline's buffer goes by the name of the array that it stages, as in "the staging buffer of `x`".
+/// Triton's shared memory also goes by its symbol.
 pub(crate) fn is_called(label: &str, name: &str) -> bool {
-    label == name || label.ends_with(&format!("`{name}`"))
+    label == name
+        || (label, name) == (SharedBuffer::TRITONS_NAME, SharedBuffer::TRITONS_SYMBOL)
+        || label.ends_with(&format!("`{name}`"))
 }
 
 impl Snapshot {

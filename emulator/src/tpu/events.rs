@@ -25,7 +25,7 @@ pub(super) trait Observer {
 
 impl Observer for () {}
 
-/// Something that the running core has done. The views of an access are within their bounds.
+/// Something that the running core has done. Only an `Overread` has a view out of bounds.
 #[derive(Clone, Copy)]
 pub(super) enum Event<'e> {
     /// Introduces the array in HBM behind a parameter, before any core is set up.
@@ -69,6 +69,13 @@ pub(super) enum Event<'e> {
         site: SiteId,
         view: &'e View,
         result: Slot,
+    },
+    /// A load has left its bounds. The lanes that are inside, if any, have just been `Loaded`.
+    Overread {
+        site: SiteId,
+        view: &'e View,
+        result: Slot,
+        is_inside: &'e [bool],
     },
     /// The mask comes as its slot and its lanes.
     Stored {

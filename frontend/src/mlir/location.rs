@@ -1,4 +1,4 @@
-//! Reduces MLIR locations to the user's own line.
+//! Reduces MLIR locations to the user's own line, and the calls that lead there.
 
 use rustc_hash::FxHashMap;
 use tilesim_isa::{Site, SiteId, Sites};
@@ -10,6 +10,8 @@ pub(super) struct Location<'t> {
     pub site: SiteId,
     /// The outermost name.
     pub name: Option<&'t str>,
+    /// What is inlined here is a loop's body, with lines of its own.
+    is_loop: bool,
 }
 
 #[derive(Default)]
@@ -17,6 +19,8 @@ pub(super) struct Locations<'t> {
     pub sites: Sites,
     aliases: FxHashMap<&'t str, Location<'t>>,
     interned: FxHashMap<(&'t str, u32, u32), SiteId>,
+    /// By the place and its caller.
+    calls: FxHashMap<(SiteId, SiteId), SiteId>,
 }
 
 impl<'t> Locations<'t> {
@@ -65,17 +69,36 @@ impl<'t> Locations<'t> {
                 text.expect(")")?;
                 // JAX's lowering cache reuses the first lowering of an operation, whose line it
                 // leaves as the callee. The caller is the line that this use stands on.
-                Ok(first_known([caller, callee]))
+                Ok(first_known(if caller.is_loop { [callee, caller] } else { [caller, callee] }))
             } else if text.eat("fused") {
+                // JAX's own `callsite` is ambiguous, so the hook marks a true chain of calls.
+                let is_loop = text.eat("<\"loop\">");
+                let is_chain = is_loop || text.eat("<\"calls\">");
                 if text.touches(b'<') {
                     text.group()?;
                 }
                 text.expect("[")?;
-                Ok(first_known(text.list("]", |text| self.parse(text))?))
+                let parts = text.list("]", |text| self.parse(text))?;
+                Ok(match is_chain {
+                    true => Location { site: self.chain(&parts), name: None, is_loop },
+                    false => first_known(parts),
+                })
             } else {
                 self.parse_file_or_name(text)
             }
         })
+    }
+
+    /// The first of `places`, as called from the others.
+    fn chain(&mut self, places: &[Location]) -> SiteId {
+        let known = places.iter().rev().map(|it| it.site).filter(|&it| it != SiteId::UNKNOWN);
+        let innermost = known.reduce(|caller, callee| {
+            *self.calls.entry((callee, caller)).or_insert_with(|| {
+                let site = self.sites[callee].clone().called_from(&self.sites[caller]);
+                self.sites.push(site)
+            })
+        });
+        innermost.unwrap_or_default()
     }
 
     fn parse_file_or_name(&mut self, text: &mut Cursor<'t>) -> Parsed<Location<'t>> {
@@ -83,10 +106,10 @@ impl<'t> Locations<'t> {
         if text.eat("(") {
             let child = self.parse(text)?;
             text.expect(")")?;
-            return Ok(Location { site: child.site, name: Some(string) });
+            return Ok(Location { name: Some(string), ..child });
         }
         if !text.eat(":") {
-            return Ok(Location { site: SiteId::UNKNOWN, name: Some(string) });
+            return Ok(Location { name: Some(string), ..Location::default() });
         }
         let line = text.integer()?;
         let column = if text.eat(":") { text.integer()? } else { 0 };
@@ -95,9 +118,9 @@ impl<'t> Locations<'t> {
         }
         let sites = &mut self.sites;
         let site = self.interned.entry((string, line, column));
-        let site =
-            *site.or_insert_with(|| sites.push(Site { file: unescape(string), line, column }));
-        Ok(Location { site, name: None })
+        let site = *site
+            .or_insert_with(|| sites.push(Site { column, ..Site::new(unescape(string), line) }));
+        Ok(Location { site, ..Location::default() })
     }
 }
 

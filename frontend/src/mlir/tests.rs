@@ -20,7 +20,7 @@ const SAMPLE: &str = r##"#map = affine_map<(d0, d1) -> (d1, d0)>
 "##;
 
 fn parse(text: &str) -> Result<Module<'_>, Error> {
-    Module::parse(text, &Site { file: "caller.py".into(), line: 1, column: 0 })
+    Module::parse(text, &Site::new("caller.py", 1))
 }
 
 fn body<'m, 't>(module: &'m Module<'t>) -> &'m Region<'t> {
@@ -88,5 +88,20 @@ fn deep_nesting_is_refused() {
 fn every_truncation_is_an_error() {
     for end in 0..SAMPLE.trim_end().len() {
         assert!(parse(&SAMPLE[..end]).is_err(), "accepted the first {end} bytes");
+    }
+}
+
+#[test]
+fn only_a_marked_location_is_a_chain_of_calls() {
+    for (location, expected) in [
+        (r#"fused<"calls">["a":1, "a":2, unknown, "a":3]"#, &[1, 2, 3][..]),
+        (r#"fused["a":1, "a":2]"#, &[1]),
+        (r#"callsite("a":1 at fused<"calls">["a":2, "a":3])"#, &[2, 3]),
+        (r#"callsite("a":1 at "scan"(fused<"loop">["a":2]))"#, &[1]),
+    ] {
+        let text = format!(r#""builtin.module"() : () -> () loc({location})"#);
+        let module = parse(&text).unwrap();
+        let lines: Vec<_> = module.sites[module.root.site].chain().map(|it| it.line).collect();
+        assert_eq!(lines, expected, "{location}");
     }
 }

@@ -21,12 +21,21 @@ pub enum Statement {
     Label(String),
     Instruction(Instruction),
     Variables(Vec<Variable>),
-    /// `.loc`, and the place that it was inlined at. Each is a file's number, a line and a column.
-    Location([u32; 3], Option<[u32; 3]>),
+    Location(Location),
     /// `name: .branchtargets a, b;`
     BranchTargets(String, Vec<String>),
     /// Any other directive, by name.
     Directive(String),
+}
+
+/// `.loc`. A place is a file's number, a line and a column.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Location {
+    pub own: [u32; 3],
+    pub inlined_at: Option<[u32; 3]>,
+    /// The callers that LLVM lists in a comment where it writes no `inlined_at`, as under
+    /// Triton 3.6. Each is a file's name without its folders and a line. The nearest comes first.
+    pub noted_callers: Vec<(String, u32)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -4,7 +4,7 @@ use logos::{Lexer, Logos};
 
 use super::constant::Constant;
 use super::token::Token;
-use super::{Instruction, Operand, Position, Statement, SyntaxError};
+use super::{Instruction, Location, Operand, Position, Statement, SyntaxError};
 
 const MAX_NESTING: u32 = 32;
 
@@ -190,10 +190,11 @@ impl<'t> Parser<'t> {
                 parser.number("a column")?,
             ])
         };
-        let (own, mut outer) = (place(self)?, None);
+        let start = self.offset;
+        let (own, mut inlined_at) = (place(self)?, None);
         while self.eat(b',')? {
             match self.word("`function_name` or `inlined_at`")? {
-                "inlined_at" => outer = Some(place(self)?),
+                "inlined_at" => inlined_at = Some(place(self)?),
                 _ => {
                     self.word("a label")?;
                     if self.eat(b'+')? {
@@ -202,7 +203,12 @@ impl<'t> Parser<'t> {
                 }
             }
         }
-        Ok(Statement::Location(own, outer))
+        let line = self.lexer.source()[start..self.offset].lines().next().unwrap_or_default();
+        let noted = line.split(" @[ ").skip(1).filter_map(|caller| {
+            let mut parts = caller.trim_end_matches([' ', ']']).split(':');
+            Some((parts.next()?.to_owned(), parts.next()?.parse().ok()?))
+        });
+        Ok(Statement::Location(Location { own, inlined_at, noted_callers: noted.collect() }))
     }
 
     fn directive(&mut self, name: &str) -> Parsed<Statement> {

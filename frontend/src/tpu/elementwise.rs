@@ -135,8 +135,13 @@ impl Builder<'_, '_> {
             "arith.select" => self.select(op)?,
             "arith.mulsi_extended" => return self.wide_product(op, Binary::MulHighSigned),
             "arith.mului_extended" => return self.wide_product(op, Binary::MulHighUnsigned),
+            "tpu.assume_multiple" => {
+                let ([operand], multiple) = (self.operands(op)?, self.natural(op, "multiple")?);
+                let lanes = self.lanes(operand.slot);
+                self.compute(Compute::AssumeMultiple(multiple), &[operand.slot], lanes)
+            }
             // Lanes are already as wide as they get.
-            "arith.extf" | "arith.extsi" | "tpu.assume_multiple" => self.operands::<1>(op)?[0].slot,
+            "arith.extf" | "arith.extsi" => self.operands::<1>(op)?[0].slot,
             "arith.extui" => {
                 let [operand] = self.operands(op)?;
                 self.unary(operand.ty.element.unsigned(), operand.slot)

@@ -90,6 +90,13 @@ pub struct SharedBuffer {
     pub layout: Option<ElementLayout>,
 }
 
+impl SharedBuffer {
+    /// The one array from which Triton's compiler allocates all shared memory.
+    pub const TRITONS_SYMBOL: &str = "global_smem";
+    /// What reports call that array, whose symbol the kernel's author has never seen.
+    pub const TRITONS_NAME: &str = "the kernel's shared memory";
+}
+
 /// An array on a thread's stack. Those of calls that follow each other overlap.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct LocalArray {

@@ -8,6 +8,8 @@ pub enum Compute {
     Splat(u32),
     Constant(Vec<u32>),
     Copy,
+    /// A copy of a scalar that the kernel promises to be a multiple of this.
+    AssumeMultiple(u32),
     Unary(Unary),
     Binary(Binary),
     /// Operands: the value if true, the value if false, the condition.
@@ -62,7 +64,14 @@ pub enum Compute {
 impl Compute {
     /// Whether the result may share the slot of the first operand.
     pub fn works_in_place(&self) -> bool {
-        matches!(self, Compute::Copy | Compute::Unary(_) | Compute::Binary(_) | Compute::Select)
+        matches!(
+            self,
+            Compute::Copy
+                | Compute::AssumeMultiple(_)
+                | Compute::Unary(_)
+                | Compute::Binary(_)
+                | Compute::Select
+        )
     }
 }
 

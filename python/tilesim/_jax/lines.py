@@ -1,13 +1,16 @@
-"""Finds the user's own line for each operation of a kernel, and for its call."""
+"""Finds the user's own line for each operation of a kernel, the calls that lead there, and the
+line of the kernel's call.
+"""
 
 import contextlib
 import contextvars
 import dataclasses
 import functools
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 from unittest import mock
 
@@ -47,6 +50,16 @@ _pinned_under: contextvars.ContextVar[FrameType | None] = contextvars.ContextVar
     "pinned", default=None
 )
 """The user's innermost frame when JAX last pinned a traceback, for all that it traces next."""
+
+type _Frame = tuple[CodeType, int]
+"""A function, and the offset of an instruction in it."""
+
+_enclosing: contextvars.ContextVar[tuple[_Frame, ...]] = contextvars.ContextVar(
+    "enclosing", default=()
+)
+"""The user's frames of the equations being lowered, from the innermost to the kernel's own."""
+_outside: contextvars.ContextVar[tuple[_Frame, ...]] = contextvars.ContextVar("outside", default=())
+"""Those that lead to the kernel's call."""
 
 
 def line_patches() -> Iterator[contextlib.AbstractContextManager[Any]]:
@@ -93,9 +106,12 @@ def lowering(
     token = current_source.set(
         Source(name, names[:inputs], names[inputs : inputs + outputs], sites, outputs)
     )
+    outside, enclosing = _outside.set(_frames(_user_traceback.get())), _enclosing.set(())
     try:
         yield
     finally:
+        _enclosing.reset(enclosing)
+        _outside.reset(outside)
         current_source.reset(token)
 
 
@@ -114,10 +130,12 @@ def _tracking_user_context(traceback: Any, **options: Any) -> Iterator[None]:
     outer = _user_traceback.get() if frame is _pinned_under.get() else None
     token = _user_traceback.set(traceback if is_users else outer)
     pin = _pinned_under.set(frame)
+    enclosing = _enclosing.set(_calls(traceback) if current_source.get() else ())
     try:
         with _user_context(traceback, **options):
             yield
     finally:
+        _enclosing.reset(enclosing)
         _pinned_under.reset(pin)
         _user_traceback.reset(token)
 
@@ -153,7 +171,49 @@ def _inherited_location(ctx: Any, primitive: Any, name_stack: Any, traceback: An
     if traceback is not None and not sources.user_frame(traceback):
         traceback = _user_traceback.get() or traceback
     with config.include_full_tracebacks_in_locations(False):
-        return _location(ctx, primitive, name_stack, traceback)
+        location = _location(ctx, primitive, name_stack, traceback)
+    frames = _calls(traceback) if _frames(traceback) else ()
+    callers = [outer for inner, outer in itertools.pairwise(frames) if not _wraps(outer, inner)]
+    # The body of an unrolled loop is inlined as a cached lowering is, but has lines of its own.
+    is_loop = primitive is not None and primitive.name == "scan"
+    if not callers and not is_loop:
+        return location
+    places = [_place(ctx, frame) for frame in (*frames[:1], *callers)]
+    return _with_place(location, places, "loop" if is_loop else "calls")
+
+
+def _with_place(location: Any, places: Sequence[Any], mark: str) -> Any:
+    """Keeps the names around a location. tilesim's reader of MLIR knows the marks."""
+    if isinstance(location, ir.NameLoc):
+        return ir.Location.name(location.name_str, _with_place(location.child_loc, places, mark))
+    return ir.Location.fused(places, ir.StringAttr.get(mark)) if places else location
+
+
+def _place(ctx: Any, frame: _Frame) -> Any:
+    place = sources.raw_frame_to_frame(*frame)
+    file = mlir.get_canonical_source_file(place.file_name, ctx.traceback_caches)
+    return ir.Location.file(file, place.start_line, place.start_column)
+
+
+def _frames(traceback: Any) -> tuple[_Frame, ...]:
+    """The user's, innermost first."""
+    frames = zip(*traceback.raw_frames(), strict=True) if traceback else ()
+    return tuple(frame for frame in frames if sources.is_user_filename(frame[0].co_filename))
+
+
+def _calls(traceback: Any) -> tuple[_Frame, ...]:
+    """An equation's frames, and then those of the equations around it, as far as the kernel."""
+    outside, enclosing = _outside.get(), _enclosing.get()
+    own = tuple(itertools.takewhile(lambda frame: frame not in outside, _frames(traceback)))
+    # What JAX traces while it lowers an equation gets that equation's traceback.
+    return enclosing if enclosing[: len(own)] == own else own + enclosing
+
+
+def _wraps(outer: _Frame, inner: _Frame) -> bool:
+    """Whether `outer` decorates the function of `inner`, as `@pl.when` does, or is on its line."""
+    caller, callee = sources.raw_frame_to_frame(*outer), sources.raw_frame_to_frame(*inner)
+    is_within = inner[0].co_firstlineno <= caller.start_line <= callee.start_line
+    return is_within and caller.file_name == callee.file_name and outer[0] is not inner[0]
 
 
 def call_site() -> Site:

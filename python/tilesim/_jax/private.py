@@ -33,7 +33,7 @@ callbacks = _private("jax._src.buffer_callback", "_buffer_callback_lowering")
 config = _private("jax._src.config", "include_full_tracebacks_in_locations")
 dispatch = _private("jax._src.dispatch", "runtime_tokens")
 hlo = _private("jaxlib.mlir.dialects.stablehlo", "partition_id")
-ir = _private("jaxlib.mlir.ir", "loc_tracebacks", "_globals")
+ir = _private("jaxlib.mlir.ir", "loc_tracebacks", "NameLoc", "_globals")
 libraries = _private("jax._src.lib", "cuda_versions")
 meshes = _private("jax._src.mesh", "AbstractDevice", "empty_abstract_mesh", "get_concrete_mesh")
 mlir = _private(
@@ -41,9 +41,12 @@ mlir = _private(
     "_platform_specific_lowerings",
     "_lowerings",
     "lower_jaxpr_to_module",
+    "get_canonical_source_file",
 )
 sdy = _private("jaxlib.mlir.dialects.sdy", "TensorShardingAttr", "TensorShardingPerValueAttr")
-sources = _private("jax._src.source_info_util", "_exclude_paths", "_exclude_path_regex")
+sources = _private(
+    "jax._src.source_info_util", "_exclude_paths", "_exclude_path_regex", "raw_frame_to_frame"
+)
 pjit = _private("jax._src.pjit", "jit_p")
 pxla = _private("jax._src.interpreters.pxla", "ExecuteReplicated")
 pallas_call = _private("jax._src.pallas.pallas_call", "pallas_call_p")

@@ -12,7 +12,7 @@ use super::heat_map::HeatMap;
 use super::sources::CONTEXT;
 use super::window::Window;
 use crate::files::replace::replace;
-use crate::report::{all_notes, label};
+use crate::report::{all_notes, callers, label};
 use crate::{Error, Finding, Party, Site};
 
 const MAX_FINDINGS: usize = 20;
@@ -92,7 +92,14 @@ impl Replay {
             let source =
                 numbers.filter_map(|number| Some((number, self.sources.line(file, number)?)));
             let source: Vec<_> = source.collect();
-            json!({"place": party.site.to_string(), "line": line, "label": label(party), "source": source})
+            let text = |it: &Site| self.sources.line(&it.file, it.line).unwrap_or_default().into();
+            json!({
+                "place": party.site.to_string(),
+                "line": line,
+                "label": label(party),
+                "source": source,
+                "callers": callers(&party.site, text),
+            })
         };
         json!({
             "severity": finding.severity,

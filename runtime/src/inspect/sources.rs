@@ -22,7 +22,7 @@ impl Sources {
         mut read: impl FnMut(&str) -> Option<String>,
     ) -> Sources {
         let (mut sources, mut files) = (Sources::default(), BTreeMap::new());
-        for Site { file, line, .. } in sites.filter(|site| site.is_known()) {
+        for Site { file, line, .. } in sites.flat_map(Site::chain).filter(|site| site.is_known()) {
             let lines: &Vec<String> = files.entry(file).or_insert_with(|| {
                 read(file).unwrap_or_default().lines().map(str::to_owned).collect()
             });

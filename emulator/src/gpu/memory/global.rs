@@ -7,6 +7,7 @@ use tilesim_isa::gpu::{GlobalBuffer, Program};
 
 use super::journal::{Journal, Lent};
 use super::{POISON, overwrite};
+use crate::finding::Advice;
 use crate::{AccessKind, Buffers, Fault, Kind};
 
 const PAGE_BYTES: usize = 128;
@@ -302,7 +303,7 @@ pub(super) fn unmapped(program: &Program, address: u64) -> Fault {
     let message = format!("the address {address:#x} lies in none of the kernel's buffers");
     let fault = Fault::new(Kind::OutOfBounds, message);
     match program.device.count {
-        1 => fault,
+        1 => fault.with_advice(Advice::GlobalBounds, program.producer),
         count => fault.with_help(format!(
             "if this is a remote reference or semaphore, check its device: the mesh has 0 to {}",
             count - 1

@@ -26,6 +26,7 @@ pub use self::journal::{Journal, Lent};
 use self::mbarrier::Mbarriers;
 use self::shared::SharedMemory;
 use self::tensor::TensorMemory;
+use crate::finding::Advice;
 use crate::gpu::machine::{Access, Effect, Issue, Pointer, SharedPointer, illegal};
 use crate::{AccessKind, Fault, Kind, POISON};
 
@@ -267,7 +268,9 @@ impl<'a> Memory<'a> {
         columns: &Range<u32>,
     ) -> Result<(), Fault> {
         self.own.version += u64::from(kind == AccessKind::Write);
-        self.own.tensor[block].check_bounds(kind, lanes, columns)
+        self.own.tensor[block]
+            .check_bounds(kind, lanes, columns)
+            .map_err(|fault| fault.with_advice(Advice::TensorBounds, self.program.producer))
     }
 
     /// Tensor memory from an admitted cell on, in rows of [`TMEM_STRIDE`].
@@ -298,8 +301,10 @@ impl<'a> Memory<'a> {
             Pointer::Global { buffer, offset } => {
                 let (size, buffer) =
                     (self.global.bytes(buffer).len(), &self.program.global_buffers[buffer]);
-                within(offset, size)
-                    .ok_or_else(|| global::out_of_bounds(buffer, size, offset, count, kind))?
+                within(offset, size).ok_or_else(|| {
+                    global::out_of_bounds(buffer, size, offset, count, kind)
+                        .with_advice(Advice::GlobalBounds, self.program.producer)
+                })?
             }
             Pointer::Shared(pointer) => {
                 shared::check_bounds(self.program, pointer, count, kind)?;

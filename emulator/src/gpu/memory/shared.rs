@@ -6,7 +6,7 @@ use tilesim_isa::gpu::Program;
 use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
 
 use super::{POISON, overwrite};
-use crate::finding::quoted;
+use crate::finding::{Advice, quoted};
 use crate::gpu::machine::SharedPointer;
 use crate::{AccessKind, Fault, Kind};
 
@@ -68,7 +68,8 @@ pub(super) fn check_bounds(
         if offset >= 0 && offset + count as i64 <= bytes.into() {
             Ok(())
         } else {
-            Err(out_of_bounds(name, bytes, offset, count, kind))
+            Err(out_of_bounds(name, bytes, offset, count, kind)
+                .with_advice(Advice::SharedBounds, program.producer))
         }
     };
     if let Some(id) = at.origin {

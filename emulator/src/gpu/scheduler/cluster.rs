@@ -4,6 +4,7 @@ use super::chooser::Chooser;
 use super::deadlock::{self, Stuck};
 use super::grid::Grid;
 use super::warp::Round;
+use crate::finding::Advice;
 use crate::gpu::events::{Event, Observer};
 use crate::gpu::machine::{ClusterId, Warp, block_id, warps_per_block};
 use crate::gpu::memory::{ClusterMemory, Global, Memory, Overlay, Poll};
@@ -260,6 +261,7 @@ impl State<'_> {
 
     fn check_exit(&self) -> Result<(), Stop> {
         let Some((by, fault)) = self.memory.leaked_tmem() else { return Ok(()) };
+        let fault = fault.with_advice(Advice::TensorMemoryLeak, self.grid.program.producer);
         Err(fault.at(&self.grid.program.sites[by.site], self.warps[by.actor as usize].actor()))
     }
 }

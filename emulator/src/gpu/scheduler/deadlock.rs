@@ -3,7 +3,7 @@
 use tilesim_isa::SiteId;
 use tilesim_isa::gpu::{LANES, Program};
 
-use crate::finding::quoted;
+use crate::finding::{Advice, quoted};
 use crate::gpu::machine::{Path, Route, Wait, Warp, block_id};
 use crate::gpu::memory::{ClusterMemory, Global, Poll, global_element, mbarrier};
 use crate::gpu::observers::Observers;
@@ -85,9 +85,6 @@ pub fn report(clusters: &[Stuck], global: &Global, backlogs: &[Backlog]) -> Stop
         _ if !unstarted.is_empty() => {
             Some("a block can wait only for resident ones: launch no more than the GPU holds")
         }
-        Some(Wait::Registers { .. }) => Some(
-            "the counts of all warpgroups may add up to no more than they started with: ask for fewer, or release more with `setmaxnreg.dec`",
-        ),
         Some(Wait::Peer(_)) => Some(
             "it may wait for the peer's, so one warp of each block must reach it without waiting for what the other does afterwards",
         ),
@@ -96,6 +93,9 @@ pub fn report(clusters: &[Stuck], global: &Global, backlogs: &[Backlog]) -> Stop
     fault = unstarted.into_iter().fold(fault, Fault::with_note);
     fault = help.into_iter().fold(fault, Fault::with_help);
     let (program, mut actor) = (cause.cluster.program, cause.first.actor());
+    if let Some(advice) = cause.advice() {
+        fault = fault.with_advice(advice, program.producer);
+    }
     if program.device.count > 1 {
         actor.place_on(program.device.index);
     }
@@ -197,7 +197,21 @@ impl Waiters<'_> {
             1 => String::new(),
             _ => format!(" on device {}", program.device.index),
         };
-        format!("warps {warps:?} of block ({x}, {y}, {z}){device} wait at {site} for {awaited}")
+        format!("warps {warps:?} of block ({x}, {y}, {z}){device} wait at {site:#} for {awaited}")
+    }
+
+    fn advice(&self) -> Option<Advice> {
+        Some(match self.wait {
+            _ if self.suspicion == Suspicion::Poll => Advice::StuckPoll,
+            _ if self.suspicion == Suspicion::Spin => return None,
+            Some(Wait::Mbarrier { .. }) => Advice::StuckMbarrier,
+            Some(Wait::NamedBarrier(_) | Wait::Scope) => Advice::StuckBarrier,
+            Some(Wait::ClusterBarrier) => Advice::StuckClusterBarrier,
+            Some(Wait::Lanes(_)) => Advice::StuckLanes,
+            Some(Wait::TmemColumns(_)) => Advice::StuckAllocation,
+            Some(Wait::Registers { .. }) => Advice::StuckRegisters,
+            _ => return None,
+        })
     }
 
     /// What the awaited mbarrier has had so far.
@@ -213,7 +227,7 @@ impl Waiters<'_> {
                 _ => "it had an arrival",
             };
             format!(
-                "in this phase {what}, from {} at {}",
+                "in this phase {what}, from {} at {:#}",
                 warps[side.warp as usize].actor(),
                 program.sites[side.site]
             )

@@ -3,6 +3,7 @@
 use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
 use tilesim_isa::gpu::{LANES, Program, Shape};
 
+use crate::finding::Advice;
 use crate::gpu::machine::{illegal, warps_per_block};
 use crate::{Actor, Fault, Kind, Stop};
 
@@ -29,20 +30,26 @@ pub fn check_limits(program: &Program) -> Result<(), Stop> {
 fn check_shape(program: &Program) -> Result<(), Fault> {
     let (shape, chip) = (program.shape, program.chip);
     let Shape { grid, cluster, block, shared_bytes } = shape;
+    let (threads, blocks) = (shape.threads_per_block(), shape.blocks_per_cluster());
+    let advise = |advice: Advice| advice.for_producer(program.producer);
+    let (fewer_threads, smaller_cluster, less_memory) = (
+        advise(Advice::TooManyThreads),
+        advise(Advice::TooLargeCluster),
+        advise(Advice::TooMuchSharedMemory),
+    );
+    let fewer_blocks = "give each block more work, or put the longest axis along x";
     let limits = [
-        ("threads in a block", shape.threads_per_block(), chip.threads_per_block),
-        ("threads along a block's z", block[2], MAX_BLOCK_Z),
-        ("blocks in a cluster", shape.blocks_per_cluster(), chip.blocks_per_cluster),
-        ("bytes of shared memory in a block", shared_bytes, chip.smem_bytes_per_block),
-        ("blocks along the grid's x", grid[0], Shape::MAX_GRID[0]),
-        ("blocks along the grid's y", grid[1], Shape::MAX_GRID[1]),
-        ("blocks along the grid's z", grid[2], Shape::MAX_GRID[2]),
+        ("threads in a block", threads, chip.threads_per_block, fewer_threads),
+        ("threads along a block's z", block[2], MAX_BLOCK_Z, fewer_threads),
+        ("blocks in a cluster", blocks, chip.blocks_per_cluster, smaller_cluster),
+        ("bytes of shared memory in a block", shared_bytes, chip.smem_bytes_per_block, less_memory),
+        ("blocks along the grid's x", grid[0], Shape::MAX_GRID[0], fewer_blocks),
+        ("blocks along the grid's y", grid[1], Shape::MAX_GRID[1], fewer_blocks),
+        ("blocks along the grid's z", grid[2], Shape::MAX_GRID[2], fewer_blocks),
     ];
-    if let Some((what, count, limit)) = limits.into_iter().find(|(_, count, limit)| count > limit) {
-        return Err(Fault::new(
-            Kind::ResourceLimit,
-            format!("the launch has {count} {what}, but the target allows {limit}"),
-        ));
+    if let Some((what, count, limit, help)) = limits.into_iter().find(|it| it.1 > it.2) {
+        let message = format!("the launch has {count} {what}, but the target allows {limit}");
+        return Err(Fault::new(Kind::ResourceLimit, message).with_help(help));
     }
     if shape.threads_per_block() == 0
         || (0..3).any(|axis| grid[axis].checked_rem(cluster[axis]) != Some(0))

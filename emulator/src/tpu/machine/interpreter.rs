@@ -10,7 +10,7 @@ use super::Context;
 use super::wait::{Polling, Until, Wait};
 use crate::random::Random;
 use crate::tpu::events::{Event, Frame, Observer, Safepoint, Transfer};
-use crate::tpu::memory::{Index, View, host_limit_bytes};
+use crate::tpu::memory::{Index, Overread, View, host_limit_bytes};
 use crate::tpu::units::mxu::MatrixUnits;
 use crate::tpu::units::{Bus, compute, dma, print};
 use crate::{Fault, Kind, Stop, printed};
@@ -166,10 +166,15 @@ impl<'p> Interpreter<'p> {
                 self.tiles[result.0][0] =
                     self.context.topology.first_device + self.context.device();
             }
-            Op::Load { result, place } => {
-                let view = &self.locate(place);
-                bus.memory.read(view, &mut self.tiles[result.0])?;
-                bus.emit(Event::Loaded { site, view, result: *result });
+            &Op::Load { result, ref place } => {
+                let (view, lanes) = (&self.locate(place), &mut self.tiles[result.0]);
+                if let Err(fault) = bus.memory.read(view, lanes) {
+                    let Overread { part, is_inside } = &bus.memory.overread(view, lanes, fault)?;
+                    part.iter().for_each(|view| bus.emit(Event::Loaded { site, view, result }));
+                    bus.emit(Event::Overread { site, view, result, is_inside });
+                } else {
+                    bus.emit(Event::Loaded { site, view, result });
+                }
             }
             Op::Store { value, place, mask } => {
                 let (view, enabled) =

@@ -77,6 +77,14 @@ impl<'a> Allocation<'a> {
     }
 }
 
+/// What a load that leaves its bounds has read.
+pub(super) struct Overread {
+    /// What is within the bounds, if anything is.
+    pub part: Option<View>,
+    /// For each lane, whether it comes from `part`.
+    pub is_inside: Vec<bool>,
+}
+
 pub(super) struct Memory<'a> {
     chip: &'a Tpu,
     pub topology: Topology,
@@ -265,8 +273,8 @@ impl<'a> Memory<'a> {
         let (view, mask) =
             view.stray_origin.as_deref().map_or((view, mask), |origin| (origin, None));
         let Some(index) = view.stray_element(mask) else { return Ok(()) };
-        let (name, region, bounds) = (self.name(view), view.region(), view.bounds());
-        let message = format!("{what} of `{name}{region}`, outside the bounds {bounds}");
+        let name = self.name(view);
+        let message = view.describe_stray(what, name);
         let help = "clamp the index or shorten the slice, even if the extra data is never used";
         Err(Fault::new(Kind::OutOfBounds, message).in_buffer(name, Some(index)).with_help(help))
     }
@@ -276,6 +284,32 @@ impl<'a> Memory<'a> {
         self.check_bounds(view, None, "a read")?;
         gather(self.bytes(view.allocation), view, lanes);
         Ok(())
+    }
+
+    /// For a [`read`](Self::read) that was refused with `fault`: reads what is within the bounds,
+    /// and poisons the other lanes. The chip checks no load of its own memory.
+    #[cold]
+    pub fn overread(
+        &self,
+        view: &View,
+        lanes: &mut [u32],
+        fault: Fault,
+    ) -> Result<Overread, Fault> {
+        lanes.fill(u32::from_ne_bytes([POISON; 4]) >> 32u32.saturating_sub(view.element_bits));
+        let (part, is_inside) = match view.stray_origin.as_deref() {
+            None => view.clipped(),
+            Some(origin) if origin.is_wholly_outside() => (view.clone(), vec![false; lanes.len()]),
+            // A reshape or a bitcast has lost track of which elements are inside.
+            Some(_) => return Err(fault),
+        };
+        let part = is_inside.contains(&true).then_some(part);
+        if let Some(part) = &part {
+            let mut values = lanes_for(part, 0)?;
+            gather(self.bytes(part.allocation), part, &mut values);
+            let inside = lanes.iter_mut().zip(&is_inside).filter(|lane| *lane.1);
+            inside.zip(values).for_each(|((lane, _), value)| *lane = value);
+        }
+        Ok(Overread { part, is_inside })
     }
 
     /// Writes the low bits of each lane that `mask` enables.

@@ -282,6 +282,25 @@ impl View {
         })
     }
 
+    /// The part that is within the bounds, and for each lane of the whole whether it is in that part.
+    pub fn clipped(&self) -> (View, Vec<bool>) {
+        let (mut part, mut lanes) = (self.clone(), vec![true]);
+        for axis in &mut part.axes {
+            let held: Vec<bool> = (0..axis.size).map(|index| axis.holds(index)).collect();
+            lanes =
+                lanes.iter().flat_map(|&outer| held.iter().map(move |&it| it && outer)).collect();
+            axis.start = axis.coordinate(held.iter().take_while(|&&it| !it).count() as i64);
+            axis.size = held.iter().filter(|&&it| it).count() as i64;
+        }
+        (part, lanes)
+    }
+
+    /// Whether no element is within the bounds. It errs towards false for a negative size or a step.
+    pub fn is_wholly_outside(&self) -> bool {
+        let is_outside = |it: &Axis| it.start.max(it.low) >= it.coordinate(it.size).min(it.high);
+        self.axes.iter().any(|axis| axis.size > 0 && axis.step == 1 && is_outside(axis))
+    }
+
     /// The region as Python would write it, such as `[2, 0:8]`.
     pub fn region(&self) -> String {
         let axis = |axis: &Axis| match (axis.size, axis.step) {
@@ -290,6 +309,11 @@ impl View {
             (size, step) => format!("{}:{}:{step}", axis.start, axis.coordinate(size)),
         };
         bracketed(self.axes.iter().map(axis))
+    }
+
+    /// `what` is what was done with the view, and `name` its allocation's.
+    pub fn describe_stray(&self, what: &str, name: &str) -> String {
+        format!("{what} of `{name}{}`, outside the bounds {}", self.region(), self.bounds())
     }
 
     pub fn bounds(&self) -> String {

@@ -1,6 +1,7 @@
 //! The checks of a run, as one observer.
 
 use super::definedness::Definedness;
+use super::promises::Promises;
 use super::races::Races;
 use super::reporter::Reporter;
 use super::revisits::Revisits;
@@ -12,6 +13,7 @@ pub(super) struct Checker<'a> {
     pub reporter: Reporter<'a>,
     races: Races,
     pub definedness: Definedness,
+    promises: Promises,
     revisits: Revisits,
 }
 
@@ -20,6 +22,7 @@ impl<'a> Checker<'a> {
         Checker {
             races: Races::new(reporter.topology.cores()),
             definedness: Definedness::default(),
+            promises: Promises::default(),
             revisits: Revisits::default(),
             reporter,
         }
@@ -32,6 +35,7 @@ impl Observer for Checker<'_> {
         self.reporter.observe(event);
         self.races.observe(event, memory, &mut self.reporter);
         self.definedness.observe(event, &mut self.reporter);
+        self.promises.observe(event, &self.reporter);
         self.revisits.observe(event, &mut self.reporter);
     }
 
@@ -39,6 +43,7 @@ impl Observer for Checker<'_> {
     fn safepoint(&mut self, point: Safepoint, _: &Memory) -> Result<(), Stop> {
         self.races.safepoint(point, &mut self.reporter);
         self.definedness.safepoint(point, &mut self.reporter);
+        self.promises.safepoint(point, &mut self.reporter);
         self.reporter.safepoint(point)
     }
 

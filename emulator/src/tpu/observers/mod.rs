@@ -6,6 +6,7 @@ mod checker;
 mod definedness;
 mod isolation;
 mod probe;
+mod promises;
 mod races;
 mod reporter;
 mod revisits;

@@ -148,6 +148,10 @@ impl<'a> Reporter<'a> {
         self.arrays[view.allocation] = Array { name: name.to_owned(), shape, element_bits };
     }
 
+    pub fn is_strict(&self) -> bool {
+        self.options.strict
+    }
+
     pub fn grid_of(&self, core: u32) -> &'a Grid {
         &self.grids[self.topology.device_of(core) as usize]
     }

@@ -20,11 +20,12 @@ const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? html("cod
 const baseName = (place) => place.split(/[\\/]/).pop();
 const sourceOf = (line) => `${baseName(data.lines[line].place)}  ${data.lines[line].text}`;
 
-function side({ place, line, label, source }, at) {
+function side({ place, line, label, source, callers }, at) {
   const rows = source.map(([number, text]) =>
     html("span", number === line ? "marked" : "", `${String(number).padStart(4)}  ${text}`));
   const where = fill(html("p", "faint", baseName(place)), { title: place }, []);
-  return html("div", `side${at}`, html("p", "", withCode(label)), where, rows.length && html("pre", "", rows));
+  return html("div", `side${at}`, html("p", "", withCode(label)), where, rows.length && html("pre", "", rows),
+    callers.map((call) => html("p", "faint", call)));
 }
 
 // An event starts after the last of its own track, and after whatever it waited for.

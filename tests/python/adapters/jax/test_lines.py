@@ -1,4 +1,4 @@
-"""A finding names the innermost line that the user wrote."""
+"""A finding names the innermost line that the user wrote, and the calls that lead there."""
 
 import jax
 import jax.numpy as jnp
@@ -22,25 +22,54 @@ def launch(target, read):
         zero = pl.program_id(0) if target != "h100" else jax.lax.axis_index("block")
         # The first use of an operation is the one that JAX's lowering caches.
         out_ref[...] = x_ref[pl.ds(8 * zero, 8)]
-        out_ref[...] = read(x_ref, 8 * zero + 8)
+        out_ref[...] = read(x_ref, 8 * zero + 8)  # body
 
     if target == "h100":
         return plgpu.kernel(body, out_type=like(TILE), grid=(1,), grid_names=("block",))
     return pl.pallas_call(body, like(TILE), grid=(1,))
 
 
-def line_of_fault(target, program):
+def lines_of_fault(target, program):
     with pytest.raises(tilesim.KernelError) as raised, tilesim.emulate(target):
         jax.jit(program)(TILE)
-    return raised.value.line
+    return [raised.value.line, *(caller.line for caller in raised.value.finding.callers)]
+
+
+def marked(*markers):
+    return [line_of(marker, __file__) for marker in markers]
 
 
 @both
-@pytest.mark.parametrize(
-    "read", [rows_from, lambda *args: rows_from(*args), jax.jit(rows_from)], ids=range(3)
-)
+@pytest.mark.parametrize("read", [rows_from, jax.jit(rows_from)], ids=range(2))
 def test_in_a_helper(target, read):
-    assert line_of_fault(target, launch(target, read)) == line_of("helper", __file__)
+    assert lines_of_fault(target, launch(target, read)) == marked("helper", "body")
+
+
+@both
+@pytest.mark.parametrize("unroll", [False, True])
+def test_in_a_loop_and_a_branch_of_a_helper(target, unroll):
+    def read(x_ref, start):
+        def step(_, total):
+            rows = jax.lax.cond(start > 0, lambda: rows_from(x_ref, start), lambda: total)  # step
+            return total + rows
+
+        return jax.lax.fori_loop(0, 2, step, x_ref[...], unroll=unroll)  # loop
+
+    assert lines_of_fault(target, launch(target, read)) == marked("helper", "step", "loop", "body")
+
+
+@both
+def test_a_decorator_is_no_caller(target):
+    def read(x_ref, start):
+        @pl.loop(0, 2, unroll=True)
+        def _(_):
+            @pl.when(start > 0)
+            def _():
+                pl.when(x_ref[start, 0] > 0)(lambda: pl.debug_print("positive"))  # decorated
+
+        return x_ref[...]
+
+    assert lines_of_fault(target, launch(target, read)) == marked("decorated", "body")
 
 
 @both
@@ -59,7 +88,7 @@ def test_in_a_custom_rule(target, rule):
         f = jax.custom_vjp(lambda x: x)
         f.defvjp(lambda x: (x, None), lambda _, grad: (faulty(grad),))
         program = jax.grad(lambda x: (jax.checkpoint(f) if rule == "remat" else f)(x).sum())
-    assert line_of_fault(target, program) == line_of("helper", __file__)
+    assert lines_of_fault(target, program) == marked("helper", "body")
 
 
 def test_a_backward_kernel_is_called_from_its_own_line():

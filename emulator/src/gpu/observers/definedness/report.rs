@@ -4,7 +4,7 @@ use tilesim_isa::gpu::Program;
 
 use super::{Mark, Reading, Source};
 use crate::check::{Waiver, Waivers};
-use crate::finding::quoted;
+use crate::finding::{Advice, quoted};
 use crate::gpu::machine::{Access, Route};
 use crate::gpu::memory::{Global, global_element, shared_element};
 use crate::{Actor, Finding, Kind, Party, Severity};
@@ -59,15 +59,10 @@ impl Escape {
             (Source::Output(_), _) => {
                 "an output does not start as zeros: write it first, or alias it to an input"
             }
-            (Source::Tensor, Route::TensorCore { .. }) if !program.is_ptx => {
-                "tensor memory does not start as zeros: pass `accumulate=False` to the first `plgpu.tcgen05_mma`, and write its operands first"
+            (Source::Tensor, Route::TensorCore { .. }) => {
+                Advice::UnwrittenAccumulator.for_producer(program.producer)
             }
-            _ if program.is_ptx => {
-                "write these elements before reading them; multiplying by zero does not mask a NaN"
-            }
-            _ => {
-                "write these elements before reading them, or mask them with `jnp.where`; multiplying by zero does not mask a NaN"
-            }
+            _ => Advice::UnwrittenMemory.for_producer(program.producer),
         };
         let party = |access: Access, action: &str| Party {
             site: program.sites[access.site].clone(),

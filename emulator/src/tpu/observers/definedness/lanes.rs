@@ -30,7 +30,11 @@ impl Origins {
             compute::apply(function, out, operands, &mut Vec::new());
         };
         match *function {
-            Compute::Splat(_) | Compute::Constant(_) | Compute::Iota(_) | Compute::Copy => {}
+            Compute::Splat(_)
+            | Compute::Constant(_)
+            | Compute::Iota(_)
+            | Compute::Copy
+            | Compute::AssumeMultiple(_) => {}
             Compute::Unary(op) if is_conversion(op) => {}
             Compute::Unary(_) => self.use_marks(now, &mut out),
             Compute::Binary(op) => {

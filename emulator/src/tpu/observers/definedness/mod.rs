@@ -1,16 +1,19 @@
-//! Follows values that nobody wrote, or that another parallel index left, to where they matter.
+//! Follows values that nobody wrote, that another parallel index left, or that were read out of
+//! bounds, to where they matter.
 
 mod lanes;
 mod origins;
 mod registers;
 mod report;
 
+use rustc_hash::FxHashSet;
 use tilesim_isa::SiteId;
 use tilesim_isa::tpu::{Operand, Parameter, Slot, Space};
 
 use self::origins::{DEFINED, Mark, Origins};
 use self::registers::Registers;
 use super::reporter::{ByAllocation, Reporter, Stamp};
+use crate::Severity;
 use crate::check::{Budget, Ranges};
 use crate::tpu::events::{Event, Safepoint, Transfer};
 use crate::tpu::memory::{AllocationId, View, for_each_run};
@@ -37,6 +40,8 @@ pub(super) struct Definedness {
     shadows: ByAllocation<Shadow>,
     origins: Origins,
     outputs: Vec<Output>,
+    /// The lines whose reads out of bounds have been reported.
+    reported_overreads: FxHashSet<SiteId>,
     /// Those of each function on each core, and which are the running function's.
     registers: Vec<Registers>,
     running: usize,
@@ -63,6 +68,9 @@ impl Definedness {
             Event::Bound { parameter: Parameter::Scalars { .. }, view }
             | Event::Released { view, .. } => self.define(view, run),
             Event::Loaded { site, view, result } => self.load(site, view, result, run),
+            Event::Overread { site, view, result, is_inside } => {
+                self.overread(site, view, result, is_inside, run);
+            }
             Event::Stored { site, view, value, mask } => self.store(site, view, value, mask, run),
             Event::DmaStarted(transfer) if transfer.amount != 0 => self.copy(transfer, run),
             _ => {}
@@ -79,7 +87,10 @@ impl Definedness {
             Safepoint::BlockIndex { site, index_map } => {
                 (site, (self.registers[self.running].worst(&index_map.results), "a block index"))
             }
-            Safepoint::End => return self.check_outputs(run),
+            Safepoint::End => {
+                self.check_outputs(run);
+                return self.report_dropped_overreads(run);
+            }
             _ => return,
         };
         if mark != DEFINED {
@@ -137,6 +148,27 @@ impl Definedness {
             &mut self.origins,
             run,
         );
+    }
+
+    #[cold]
+    fn overread(
+        &mut self,
+        site: SiteId,
+        view: &View,
+        result: Slot,
+        is_inside: &[bool],
+        run: &mut Reporter,
+    ) {
+        let outside = self.origins.overread(run.now(site), &run.arrays[view.allocation], view);
+        let marks = &mut self.registers[self.running].tiles[result.0];
+        let mut inside = std::mem::take(marks).into_iter();
+        marks.extend(is_inside.iter().map(|&is_inside| match is_inside {
+            true => inside.next().unwrap_or(DEFINED),
+            false => outside,
+        }));
+        if run.is_strict() {
+            self.report_overread(outside, Severity::Error, None, run);
+        }
     }
 
     fn store(

@@ -1,8 +1,11 @@
 //! Where each undefined value came from.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 use tilesim_isa::SiteId;
 
+use crate::tpu::memory::View;
 use crate::tpu::observers::reporter::{Array, Stamp};
 
 /// An element's state: [`DEFINED`], or the number of an [`Origin`], perhaps with [`USED`].
@@ -24,9 +27,14 @@ pub(super) struct Origin {
     pub first_use: Option<Stamp>,
     /// The write under another parallel index, if the memory was not simply unwritten.
     pub writer: Option<Stamp>,
+    /// The read in words, if it was out of bounds.
+    pub overread: Option<String>,
 }
 
-/// There are as many origins as a kernel has buffers and lines, however long it runs.
+/// Beyond so many origins, the reads out of bounds on one line share theirs.
+const MAX_DISTINCT: usize = 1 << 12;
+
+/// Their number is bounded by a kernel's buffers and lines, however long it runs.
 #[derive(Default)]
 pub(super) struct Origins {
     all: Vec<Origin>,
@@ -34,6 +42,10 @@ pub(super) struct Origins {
     read: FxHashMap<(Mark, SiteId), Mark>,
     used: FxHashMap<(Mark, SiteId), Mark>,
     carried: FxHashMap<(SiteId, SiteId), Mark>,
+    /// By line and element. One element may be dropped, and another from the same line used.
+    overread: FxHashMap<(SiteId, Vec<i64>), Mark>,
+    /// For each line that has read out of bounds, the first such read.
+    pub first_overreads: BTreeMap<SiteId, Mark>,
 }
 
 fn push(all: &mut Vec<Origin>, origin: Origin) -> Mark {
@@ -83,9 +95,29 @@ impl Origins {
     pub fn carried(&mut self, writer: Stamp, now: Stamp, array: &Array, bit: u64) -> Mark {
         *self.carried.entry((writer.site, now.site)).or_insert_with(|| {
             let (buffer, read) = (array.name.clone(), Some((now, array.index(bit))));
-            push(&mut self.all, Origin { buffer, read, first_use: None, writer: Some(writer) })
+            push(&mut self.all, Origin { buffer, read, writer: Some(writer), ..Origin::default() })
                 | USED
         })
+    }
+
+    /// For the lanes of `view` that are out of bounds. Even a copy of them is a fault.
+    pub fn overread(&mut self, now: Stamp, array: &Array, view: &View) -> Mark {
+        let view = view.stray_origin.as_deref().unwrap_or(view);
+        let key = (now.site, view.stray_element(None).unwrap_or_default());
+        let first = self.first_overreads.get(&now.site).filter(|_| self.all.len() >= MAX_DISTINCT);
+        if let Some(&mark) = self.overread.get(&key).or(first) {
+            return mark;
+        }
+        let origin = Origin {
+            buffer: array.name.clone(),
+            read: Some((now, key.1.clone())),
+            overread: Some(view.describe_stray("a read", &array.name)),
+            ..Origin::default()
+        };
+        let mark = push(&mut self.all, origin) | USED;
+        self.overread.insert(key, mark);
+        self.first_overreads.entry(now.site).or_insert(mark);
+        mark
     }
 
     /// Records that the lanes' values have entered a computation.

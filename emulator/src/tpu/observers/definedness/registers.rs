@@ -15,6 +15,8 @@ pub(super) struct Registers {
     pub tiles: Vec<Vec<Mark>>,
     /// The worst mark among the indices that each was sliced with. Only an access is held to it.
     references: Vec<Mark>,
+    /// The same of their sizes alone, which are all that the wait for a DMA takes from them.
+    sizes: Vec<Mark>,
     /// Lane for lane, what the matrix units hold.
     queues: BTreeMap<MxuQueue, VecDeque<Mark>>,
 }
@@ -27,6 +29,7 @@ impl Registers {
             budget.charge((function.lanes.iter().sum::<usize>() * size_of::<Mark>()) as u64);
             self.tiles.resize(function.lanes.len(), Vec::new());
             self.references.resize(function.references, DEFINED);
+            self.sizes.resize(function.references, DEFINED);
         }
     }
 
@@ -81,16 +84,17 @@ impl Registers {
             | Op::RandomBits { result }
             | Op::SemaphoreRead { result, .. } => self.tiles[result.0].clear(),
             Op::View { result, source, transform } => {
-                let mut mark = reference(source);
+                let (mut mark, mut of_size) = (reference(source), self.sizes[source.0]);
                 if let Transform::Slice(ranges) = transform {
+                    of_size = DEFINED;
                     for &(start, size) in ranges {
                         mark = mark.max(self.scalar(start));
                         if let Size::Dynamic(size) = size {
-                            mark = mark.max(self.scalar(size));
+                            of_size = of_size.max(self.scalar(size));
                         }
                     }
                 }
-                self.references[result.0] = mark;
+                (self.references[result.0], self.sizes[result.0]) = (mark.max(of_size), of_size);
             }
             Op::Load { place, .. } | Op::Store { place, .. } => {
                 return (self.address(place), "an address");
@@ -99,6 +103,9 @@ impl Registers {
                 let references = [dma.source, dma.target, dma.semaphore].into_iter();
                 let marks = references.chain(dma.send_semaphore).map(|at| reference(&at));
                 return (marks.fold(self.peer(dma.peer), Mark::max), "a DMA's address");
+            }
+            Op::DmaWait { sized_by, .. } if self.sizes[sized_by.0] != DEFINED => {
+                return (self.sizes[sized_by.0], "the size of a DMA's wait");
             }
             Op::DmaWait { semaphore, .. } => {
                 return (reference(semaphore), "the choice of a semaphore");

@@ -12,21 +12,66 @@ use crate::{Fault, Kind, Party, Severity};
 impl Definedness {
     /// `purpose` is what the value decides, such as "a branch".
     pub(super) fn report_dependence(
-        &self,
+        &mut self,
         site: SiteId,
         mark: Mark,
         purpose: &str,
         run: &mut Reporter,
     ) {
+        if self.origins.of(mark).overread.is_some() {
+            let user = Some(run.here(site, "depends on it"));
+            return self.report_overread(mark, Severity::Error, Some((purpose, user)), run);
+        }
         let (fault, source) = self.blame(mark, purpose);
         let writer = self.origins.of(mark).writer.map(|stamp| (stamp, "writes it"));
         let other = writer.or(source).map(|(stamp, action)| run.party(stamp, action));
         run.error(fault, run.here(site, "depends on it"), other);
     }
 
+    /// `sink` is what the value has reached, if anything, and on which line.
+    pub(super) fn report_overread(
+        &mut self,
+        mark: Mark,
+        severity: Severity,
+        sink: Option<(&str, Option<Party>)>,
+        run: &mut Reporter,
+    ) {
+        let Origin { buffer, read: Some((stamp, index)), overread: Some(message), .. } =
+            self.origins.of(mark)
+        else {
+            return;
+        };
+        let note = match (&sink, severity) {
+            (Some((destination, _)), _) => {
+                format!("its value is undefined, and reaches {destination}")
+            }
+            (None, Severity::Warning) => {
+                "its value is undefined, but decides nothing in this run".to_owned()
+            }
+            (None, Severity::Error) => {
+                "`strict` allows no such read, even if its value is dropped".to_owned()
+            }
+        };
+        let fault = Fault::new(Kind::OutOfBounds, message)
+            .in_buffer(buffer, Some(index.clone()))
+            .with_note(note)
+            .with_help("clamp the index with `jnp.clip`, or guard the read with `pl.when`");
+        let (at, other) = (run.party(*stamp, ""), sink.and_then(|sink| sink.1));
+        if self.reported_overreads.insert(stamp.site) {
+            run.add(severity, fault, at, other);
+        }
+    }
+
+    /// Only at the end is it known that a line's values have reached nothing.
+    pub(super) fn report_dropped_overreads(&mut self, run: &mut Reporter) {
+        for mark in std::mem::take(&mut self.origins.first_overreads).into_values() {
+            self.report_overread(mark, Severity::Warning, None, run);
+        }
+    }
+
     /// The fault of a value that reaches `destination`, and the line that is most to blame.
     fn blame(&self, mark: Mark, destination: &str) -> (Fault, Option<(Stamp, &'static str)>) {
-        let Origin { buffer, read, first_use, writer } = self.origins.of(mark);
+        let Origin { buffer, read, first_use, writer, .. } = self.origins.of(mark);
         let index = read.as_ref().map(|read| read.1.clone());
         let place = element(buffer, index.as_deref().unwrap_or_default());
         let fault = match writer {
@@ -58,8 +103,8 @@ impl Definedness {
     }
 
     /// Judges what the outputs hold when the kernel has ended.
-    pub(super) fn check_outputs(&self, run: &mut Reporter) {
-        for &Output { device, number, id, site } in &self.outputs {
+    pub(super) fn check_outputs(&mut self, run: &mut Reporter) {
+        for Output { device, number, id, site } in std::mem::take(&mut self.outputs) {
             // For each mark, its first bit and how many bits have it.
             let mut found = FxHashMap::<Mark, (u64, u64)>::default();
             self.shadows[id].marks.for_each(&(0..run.arrays[id].bits()), |bits, &mark| {
@@ -83,6 +128,8 @@ impl Definedness {
                     let fault =
                         Fault::new(Kind::Uninitialized, message).in_buffer(name, Some(index));
                     Self::report_unwritten_output(number, launch, fault, run);
+                } else if self.origins.of(mark).overread.is_some() {
+                    self.report_overread(mark, Severity::Error, Some((&extent, None)), run);
                 } else {
                     self.report_tainted_output(mark, &extent, launch, run);
                 }

@@ -20,7 +20,7 @@ pub(in crate::tpu) fn apply(
     match *function {
         Compute::Splat(lane) => out.fill(lane),
         Compute::Constant(ref lanes) => out.copy_from_slice(lanes),
-        Compute::Copy => {}
+        Compute::Copy | Compute::AssumeMultiple(_) => {}
         Compute::Unary(op) => elementwise::unary(op, out),
         Compute::Binary(op) => elementwise::binary(op, out, operands[0]),
         Compute::Select => elementwise::select(out, operands[0], operands[1]),

@@ -52,15 +52,15 @@ impl<'p> Lowering<'_, 'p> {
         self.body(entry.body.as_deref().unwrap_or_default(), self.registers.len(), None)
     }
 
-    /// Its registers are those from `first` on. `call_site` stands for lines that are unknown.
+    /// Its registers are those from `first` on. Only the entry has no `call_site`.
     pub(super) fn body(
         &mut self,
         body: &'p [Statement],
         first: usize,
         call_site: Option<SiteId>,
     ) -> Lowered {
-        let mut text =
-            Text { blocks: Vec::new(), targets: FxHashSet::default(), source: call_site };
+        let source = self.linkage().locations.enter(call_site);
+        let mut text = Text { blocks: Vec::new(), targets: FxHashSet::default(), source };
         for_each_statement(body, &mut |statement| match statement {
             Statement::BranchTargets(_, labels) => {
                 text.targets.extend(labels.iter().map(|it| &**it))
@@ -156,14 +156,13 @@ impl<'p> Lowering<'_, 'p> {
                 Statement::Label(name) if text.targets.contains(&**name) => {
                     text.blocks.push(Block { label: self.label(name)?, items: Vec::new() });
                 }
-                Statement::Location(own, outer) => {
-                    text.source = self.linkage().locations.follow(*own, *outer).or(text.source);
+                Statement::Location(location) => {
+                    text.source = self.linkage().locations.follow(location).or(text.source);
                 }
                 Statement::Instruction(instruction) => {
                     let locations = &mut self.linkage().locations;
-                    let site = text
-                        .source
-                        .unwrap_or_else(|| locations.id(locations.in_module(instruction.at)));
+                    let site =
+                        text.source.unwrap_or_else(|| locations.id_in_module(instruction.at));
                     let last = text.blocks.len() - 1;
                     text.blocks[last].items.push(Item {
                         instruction,

@@ -36,9 +36,9 @@ pub(super) fn check(module: &Module, chip: &Gpu, locations: &mut Locations) -> R
     let mnemonics: rustc_hash::FxHashSet<_> = MNEMONICS.split_whitespace().collect();
     let mut verdict = Ok(());
     for body in module.functions.iter().filter_map(|function| function.body.as_ref()) {
-        let mut source = None;
+        let mut source = locations.enter(None);
         for_each_statement(body, &mut |statement| match statement {
-            Statement::Location(own, outer) => source = locations.follow(*own, *outer).or(source),
+            Statement::Location(location) => source = locations.follow(location).or(source),
             Statement::Instruction(instruction) if verdict.is_ok() => {
                 let (mnemonic, opcode) = (instruction.mnemonic(), &instruction.opcode);
                 if !mnemonics.contains(mnemonic) {

@@ -74,7 +74,7 @@ impl PtxModule {
         };
         if !has_room(text.bytes().map(cost).sum()) {
             let what = "a module of this size in the memory that this process has left".into();
-            let site = Site { file: file.into(), line: 1, column: 0 };
+            let site = Site::new(file, 1);
             return Err(tilesim_isa::Unsupported { what, site }.into());
         }
         let syntax = parse_module(text).map_err(|error| Error::Ptx {

@@ -6,6 +6,7 @@ mod flow;
 mod function;
 mod globals;
 mod legality;
+mod libraries;
 mod loaded;
 mod parameters;
 mod producer;
@@ -13,9 +14,9 @@ mod sites;
 mod stack;
 mod variables;
 
-use tilesim_isa::gpu::{Device, LANES, Program, RegisterBounds, Shape};
+use tilesim_isa::gpu::{Device, LANES, Program, RegisterBounds, Shape, SharedBuffer};
 use tilesim_isa::target::Gpu;
-use tilesim_isa::{Site, Unsupported};
+use tilesim_isa::{Producer, Site, Unsupported};
 
 use self::call::Frame;
 pub use self::globals::Global;
@@ -95,7 +96,12 @@ fn lower_entry(
     lowering.builder.site = site;
     let lowered = lowering.link(entry).and_then(|()| lowering.kernel(entry, &key.offsets));
     lowered.map_err(|refusal| lowering.locate(refusal, entry.at))?;
-    let Linkage { locations, layout, .. } = linkage;
+    let Linkage { locations, mut layout, .. } = linkage;
+    for SharedBuffer { name, .. } in &mut layout.shared_buffers {
+        if module.producer == Producer::Triton && name == SharedBuffer::TRITONS_SYMBOL {
+            *name = SharedBuffer::TRITONS_NAME.into();
+        }
+    }
     builder.contract().map_err(|(site, what)| Unsupported {
         what: what.into(),
         site: locations.sites[site].clone(),

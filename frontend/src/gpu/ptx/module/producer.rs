@@ -1,11 +1,9 @@
 //! Tells from a module whose compiler made it, for a launch that does not say.
 
 use tilesim_isa::Producer;
+use tilesim_isa::gpu::SharedBuffer;
 
 use crate::ptx::{Function, Module};
-
-/// The one array from which Triton's compiler allocates all shared memory.
-pub(super) const TRITONS_SHARED_MEMORY: &str = "global_smem";
 
 /// Gluon's PTX cannot be told from Triton's. CUDA gets the doubt, since it has the fewer waivers.
 pub(super) fn presume(text: &str, module: &Module) -> Producer {
@@ -29,7 +27,7 @@ fn is_tritons(banner: &str, module: &Module, entry: &Function) -> bool {
         (None, _) => {
             is_llvms && has(".reqntid") && entry.parameters.last().is_some_and(|it| it.is_pointer)
         }
-        (Some(only), None) if only.is_extern && only.name == TRITONS_SHARED_MEMORY => {
+        (Some(only), None) if only.is_extern && only.name == SharedBuffer::TRITONS_SYMBOL => {
             has(".reqntid") || (is_llvms && has(".maxntid"))
         }
         _ => false,
