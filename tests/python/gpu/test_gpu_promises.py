@@ -35,18 +35,19 @@ def window(first, semantics, promises):
 
 
 @pytest.mark.parametrize(
-    ("semantics", "promises", "kind", "marker"),
+    ("semantics", "promises", "marker"),
     [
-        ("Warpgroup", True, "assertion", "promise"),
-        ("Lane", True, "assertion", "promise"),
-        ("Lane", False, "illegal-instruction", "copy"),
+        ("Warpgroup", True, "promise"),
+        ("Lane", True, "promise"),
+        ("Lane", False, "copy"),
     ],
 )
-def test_a_tiled_copy_starts_at_a_tile(semantics, promises, kind, marker):
+def test_a_tiled_copy_starts_at_a_tile(semantics, promises, marker):
     np.testing.assert_array_equal(window(16, semantics, promises), ROWS[16:80])
     with pytest.raises(tilesim.KernelError, match=r"multiple of .*8.* 3\b") as raised:
         window(3, semantics, promises)
-    assert (raised.value.kind, raised.value.finding.line) == (kind, line_of(marker, __file__))
+    assert raised.value.kind == "illegal-instruction"
+    assert raised.value.finding.line == line_of(marker, __file__)
 
 
 def test_a_copy_may_start_within_the_last_tile():

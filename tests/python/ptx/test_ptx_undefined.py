@@ -105,6 +105,10 @@ def test_an_address_lies_in_the_state_space_of_its_instruction(access, right, wr
     assert refused("illegal-instruction", 1, words, wrong, access, STORE).help
 
 
+def test_an_index_before_a_constant_is_only_out_of_bounds():
+    refused("out-of-bounds", 0, "`fixed`", "ld.const.u32 r, [fixed+-4];", STORE)
+
+
 def mapped(distance):
     return (
         f"mov.u32 s, %cluster_ctarank; xor.b32 s, s, {distance};"

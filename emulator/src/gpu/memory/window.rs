@@ -30,7 +30,10 @@ impl Memory<'_> {
     #[inline]
     fn memory_of(&self, warp: &Issue, pointer: Pointer, value: u64) -> Window {
         match pointer {
-            Pointer::Global { .. } if self.program.constant_window.contains(&value) => {
+            // The buffer's start decides, so that a stray index is out of bounds and no more.
+            Pointer::Global { offset, .. }
+                if self.program.constant_window.contains(&value.wrapping_sub(offset as u64)) =>
+            {
                 Window::CONSTANT
             }
             Pointer::Global { .. } => Window::GLOBAL,

@@ -2,15 +2,14 @@
 
 use tilesim_isa::gpu::{Claim, Reg};
 
+use crate::Fault;
 use crate::gpu::machine::{Issue, illegal};
-use crate::{Fault, Kind};
 
 pub fn require(value: Reg, of: u32, claim: Claim, warp: &Issue) -> Result<(), Fault> {
     let mut values = warp.lanes().map(|lane| warp.registers.get(value, lane) as i64);
     let Some(value) = values.find(|value| value % i64::from(of) != 0) else { return Ok(()) };
     Err(match claim {
-        Claim::Promise => Fault::new(
-            Kind::Assertion,
+        Claim::Promise => illegal(
             format!("`pl.multiple_of` promises a multiple of {of}, but the value is {value}"),
         )
         .with_note("the compiler relies on the promise, so a chip may use other elements than the kernel names")
