@@ -58,10 +58,13 @@ pub(crate) fn render_over(
         let source = read(path, first..=lines.max().unwrap_or(1));
         let mut marks = Vec::new();
         for &(kind, party) in in_file {
-            match span(&source, party.site.line.saturating_sub(first - 1), party.site.column) {
-                Some(span) => marks.push(kind.span(span).label(label(party))),
-                None => notes.push(format!("at {}: {}", party.site, label(party))),
+            let span = span(&source, party.site.line.saturating_sub(first - 1), party.site.column);
+            let mut lines = callers(&party.site, |site| read(&site.file, site.line..=site.line));
+            if span.is_none() || !lines.is_empty() {
+                lines.insert(0, format!("at {}: {}", party.site, label(party)));
+                notes.push(lines.join("\n"));
             }
+            marks.extend(span.map(|span| kind.span(span).label(label(party))));
         }
         if !marks.is_empty() {
             let snippet = Snippet::source(source).line_start(first as usize);
@@ -69,13 +72,6 @@ pub(crate) fn render_over(
         }
     }
 
-    for (_, party) in sides {
-        let mut callers = callers(&party.site, |site| read(&site.file, site.line..=site.line));
-        if !callers.is_empty() {
-            callers.insert(0, format!("at {}, {}", party.site, label(party)));
-            notes.push(callers.join("\n"));
-        }
-    }
     notes.extend(all_notes(finding));
     let notes = notes.into_iter().map(|note| Level::NOTE.message(note));
     let help = finding.help.as_ref().map(|help| Level::HELP.message(help));

@@ -36,6 +36,7 @@ def test_a_librarys_lines_are_left_out():
     assert chain(error.finding) == ["helpers.cuh:20", "helpers.cuh:7", "kernel.cu:41"]
     assert (error.file, error.line) == ("helpers.cuh", 20)
     assert "called from kernel.cu:41" in str(error)
+    assert str(error).count("helpers.cuh:20") == 1
     callers = json.loads(error.finding.to_json())["callers"]
     assert callers[-1] == {"file": "kernel.cu", "line": 41, "column": 0}
 
