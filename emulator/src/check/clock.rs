@@ -63,6 +63,10 @@ impl Clock {
         size_of::<Clock>() + size_of_val(&self.0[..])
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn clear(&mut self) {
         self.0.clear();
     }

@@ -37,7 +37,6 @@ pub struct Record<By, End = Epoch> {
     /// Who made it and on which line, in the checker's own terms.
     pub by: By,
     pub kind: AccessKind,
-    pub is_atomic: bool,
     pub end: End,
 }
 
@@ -47,15 +46,9 @@ impl<By, End: Completion> Record<By, End> {
         self.kind == AccessKind::Write
     }
 
-    /// Whether it must be ordered with such an access to the same bytes.
-    #[inline]
-    pub fn conflicts_with(&self, kind: AccessKind, is_atomic: bool) -> bool {
-        (self.writes() || kind == AccessKind::Write) && !(self.is_atomic && is_atomic)
-    }
-
     /// Whether it races with such an access to the same bytes, made at `clock`.
     #[inline]
-    pub fn races_with(&self, kind: AccessKind, is_atomic: bool, clock: &Clock) -> bool {
-        self.conflicts_with(kind, is_atomic) && !self.end.happens_before(clock)
+    pub fn races_with(&self, kind: AccessKind, clock: &Clock) -> bool {
+        (self.writes() || kind == AccessKind::Write) && !self.end.happens_before(clock)
     }
 }

@@ -63,13 +63,14 @@ impl<R: Copy + PartialEq> Shadow<R> {
     }
 
     /// Applies `access` to the masked cells of some granules. `advance` gets a granule, its mask and
-    /// its history to change, and is not asked again about the same history, mask and access.
+    /// its history to change. If it returns true, it is not asked again about the same history, mask
+    /// and access.
     #[inline]
     pub fn update(
         &mut self,
         access: R,
         granules: impl IntoIterator<Item = (u64, u16)>,
-        mut advance: impl FnMut(u64, u16, &mut History<R>),
+        mut advance: impl FnMut(u64, u16, &mut History<R>) -> bool,
     ) {
         self.begin(access);
         for (granule, mask) in granules {
@@ -88,7 +89,7 @@ impl<R: Copy + PartialEq> Shadow<R> {
         &mut self,
         access: R,
         parts: impl IntoIterator<Item = (u64, u64, u16)>,
-        mut advance: impl FnMut(u64, u16, &mut History<R>),
+        mut advance: impl FnMut(u64, u16, &mut History<R>) -> bool,
     ) {
         self.begin(access);
         let level = Level::new();
@@ -97,8 +98,13 @@ impl<R: Copy + PartialEq> Shadow<R> {
             while left != 0 {
                 let place = left.trailing_zeros() as usize;
                 let (old, granule) = (self.pages[page][place], number * PAGE as u64 + place as u64);
-                let new = self.transition(old, mask, |history| advance(granule, mask, history));
-                let replaced = replace(level, &mut self.pages[page], left, old, new);
+                let mut among = left;
+                let new = self.transition(old, mask, |history| {
+                    let is_general = advance(granule, mask, history);
+                    among = if is_general { left } else { 1 << place };
+                    is_general
+                });
+                let replaced = replace(level, &mut self.pages[page], among, old, new);
                 left &= !replaced;
                 self.histories[new as usize].users += replaced.count_ones();
                 self.release(old, replaced.count_ones());
@@ -115,7 +121,12 @@ impl<R: Copy + PartialEq> Shadow<R> {
     }
 
     #[inline(always)]
-    fn transition(&mut self, old: u32, mask: u16, advance: impl FnOnce(&mut History<R>)) -> u32 {
+    fn transition(
+        &mut self,
+        old: u32,
+        mask: u16,
+        advance: impl FnOnce(&mut History<R>) -> bool,
+    ) -> u32 {
         match self.transitions.iter().rfind(|known| (known.0, known.1) == (old, mask)) {
             Some(known) => known.2,
             None => self.remember(old, mask, advance),
@@ -137,7 +148,12 @@ impl<R: Copy + PartialEq> Shadow<R> {
 
     /// A transition is a user of both its histories, so that neither index gets another meaning.
     #[inline(never)]
-    fn remember(&mut self, old: u32, mask: u16, advance: impl FnOnce(&mut History<R>)) -> u32 {
+    fn remember(
+        &mut self,
+        old: u32,
+        mask: u16,
+        advance: impl FnOnce(&mut History<R>) -> bool,
+    ) -> u32 {
         // A free place is built in, which spares the allocator.
         let spare = self.free.pop().unwrap_or_else(|| {
             self.histories.push(Shared { history: History::new(), users: 0 });
@@ -147,7 +163,8 @@ impl<R: Copy + PartialEq> Shadow<R> {
         self.spilled_bytes -= spilled_bytes(&history);
         history.clear();
         history.extend(self.histories[old as usize].history.iter().copied());
-        advance(&mut history);
+        // No access has an empty mask, so such a transition only lends its result to equal ones.
+        let mask = if advance(&mut history) { mask } else { 0 };
         if self.transitions.len() == REMEMBERED {
             self.forget_transitions();
         }
@@ -167,7 +184,8 @@ impl<R: Copy + PartialEq> Shadow<R> {
         new
     }
 
-    fn forget_transitions(&mut self) {
+    /// Has the next access judged afresh, although it may be the same as the last.
+    pub fn forget_transitions(&mut self) {
         while let Some((old, _, new)) = self.transitions.pop() {
             self.release(old, 1);
             self.release(new, 1);
@@ -257,6 +275,7 @@ mod tests {
         shadow.update(value, granules(start, count), |_, mask, history| {
             seen.push(history.to_vec());
             supersede(history, value, mask, |_| true);
+            true
         });
         seen
     }
@@ -281,6 +300,7 @@ mod tests {
             let range = start..start + random.next() % 100;
             let advance = |_, mask, history: &mut History<u32>| {
                 supersede(history, value, mask, |old| old % 3 == value % 3);
+                value % 5 != 0
             };
             one_by_one.update(value, range.clone().map(|granule| (granule, mask)), advance);
             at_once.update_pages(

@@ -1,5 +1,6 @@
 //! The patterns that break the manual's letter but that working kernels rely on, as a table.
 
+use crate::Producer::{Cuda, Gluon, Mosaic, Triton};
 use crate::{Options, Producer};
 
 /// What a checker asks [`Waivers::excuse`] about. Each has a [`Row`].
@@ -9,14 +10,24 @@ pub enum Waiver {
     OlderWgmma,
     WarpgroupWgmmaWait,
     FirstWgmmaFence,
+    AccumulatorRead,
+    AccumulatorOverwritten,
     ProxyFenceAfterRead,
+    ProxyFenceAfterGlobalRead,
     SharedFenceForGlobal,
     ProxyFenceAfterCpAsync,
     ProxyFenceBeforeOverwrite,
     WarpgroupTcgen05Fence,
     TmemHandover,
+    TensorCoreInOrder,
     DeallocUnderLoad,
+    MbarrierScope,
+    MbarrierLeftValid,
     ResponseToExitedBlock,
+    ArrivalAtExitedBlock,
+    ExitUnderStore,
+    FenceAfterSignal,
+    ReplicatedStore,
     CollectiveOrdersLanes,
     CopiedUndefined,
     DmaToUnstartedDevice,
@@ -29,118 +40,224 @@ pub struct Row {
     pub name: &'static str,
     /// What is excused. It is allowed, unless this says that a warning remains.
     pub pattern: &'static str,
-    pub producers: &'static [Producer],
-    pub evidence: &'static str,
+    /// The producers that it holds for, each with its own evidence.
+    pub evidence: &'static [(Producer, &'static str)],
 }
 
-const ALL: &[Producer] = &[Producer::Mosaic, Producer::Triton, Producer::Gluon, Producer::Cuda];
-const PTX: &[Producer] = &[Producer::Triton, Producer::Gluon, Producer::Cuda];
+const PTXAS_WAITS: &str =
+    "`ptxas` then adds the wait itself, and warns that it serialises the `wgmma`s";
+const PTXAS_FENCES: &str = "`ptxas` supplies the fence";
+const EMITTED: &str = "Its compiler emits it";
+const NO_SAY: &str = "Its compiler emits it, and the language has no say in it";
+const HARMLESS_COPY: &str = "It is no worse than leaving those elements unwritten";
 
 pub const WAIVERS: &[Row] = &[
     Row {
         waiver: Waiver::OlderWgmma,
         name: "older-wgmma",
         pattern: "A buffer is reused after a later `wgmma` was issued, with no wait. A warning remains",
-        producers: ALL,
-        evidence: "JAX documents a wait there, and emits none",
+        evidence: &[(Mosaic, "JAX documents a wait there, and emits none")],
     },
     Row {
         waiver: Waiver::WarpgroupWgmmaWait,
         name: "warpgroup-wgmma-wait",
         pattern: "One warp's `wgmma` wait stands for its warpgroup's",
-        producers: ALL,
-        evidence: "Mosaic and CUTLASS let a single thread release an operand after it",
+        evidence: &[
+            (Mosaic, EMITTED),
+            (Triton, EMITTED),
+            (Gluon, NO_SAY),
+            (Cuda, "In CUTLASS's pipelines a single thread releases an operand after it"),
+        ],
     },
     Row {
         waiver: Waiver::FirstWgmmaFence,
         name: "first-wgmma-fence",
         pattern: "A warp's first `wgmma` follows no `wgmma.fence`",
-        producers: ALL,
-        evidence: "`ptxas` supplies the fence",
+        evidence: &[(Mosaic, PTXAS_FENCES), (Cuda, PTXAS_FENCES)],
+    },
+    Row {
+        waiver: Waiver::AccumulatorRead,
+        name: "accumulator-read",
+        pattern: "A `wgmma`'s result is used before any wait",
+        evidence: &[(Triton, "Its compiler emits it for `max_num_imprecise_acc`"), (Gluon, NO_SAY)],
+    },
+    Row {
+        waiver: Waiver::AccumulatorOverwritten,
+        name: "accumulator-overwritten",
+        pattern: "A register of a `wgmma`'s result is assigned before any wait",
+        evidence: &[
+            (Mosaic, PTXAS_WAITS),
+            (Triton, PTXAS_WAITS),
+            (Gluon, PTXAS_WAITS),
+            (Cuda, PTXAS_WAITS),
+        ],
     },
     Row {
         waiver: Waiver::ProxyFenceAfterRead,
         name: "proxy-fence-after-read",
-        pattern: "A thread reads, and a copy then overwrites, with a barrier but no proxy fence between",
-        producers: ALL,
-        evidence: "JAX's lowering emits it",
+        pattern: "A thread reads shared memory, and a copy then overwrites it, with a barrier but no proxy fence between",
+        evidence: &[(Mosaic, EMITTED), (Triton, EMITTED)],
+    },
+    Row {
+        waiver: Waiver::ProxyFenceAfterGlobalRead,
+        name: "proxy-fence-after-global-read",
+        pattern: "The same in global memory, as when a TMA store updates an input in place",
+        evidence: &[
+            (Mosaic, EMITTED),
+            (Triton, EMITTED),
+            (Gluon, NO_SAY),
+            (Cuda, "CUTLASS's `tma_store_fence` is for shared memory only"),
+        ],
     },
     Row {
         waiver: Waiver::SharedFenceForGlobal,
         name: "shared-fence-for-global",
         pattern: "A proxy fence for shared memory stands for one on global memory",
-        producers: ALL,
-        evidence: "Pallas has no other proxy fence",
+        evidence: &[
+            (Mosaic, "Pallas has no other proxy fence"),
+            (Triton, EMITTED),
+            (Gluon, "It has no other proxy fence"),
+        ],
     },
     Row {
         waiver: Waiver::ProxyFenceAfterCpAsync,
         name: "proxy-fence-after-cp-async",
         pattern: "A copy or an MMA follows a `cp.async`, with a barrier but no proxy fence",
-        producers: PTX,
-        evidence: "Triton's compiler emits it",
+        evidence: &[
+            (Triton, EMITTED),
+            (Cuda, "CUTLASS's `sm90_mma_multistage_gmma_ss_warpspecialized.hpp` does it"),
+        ],
     },
     Row {
         waiver: Waiver::ProxyFenceBeforeOverwrite,
         name: "proxy-fence-before-overwrite",
         pattern: "A copy overwrites shared memory that a thread wrote, with a barrier but no proxy fence",
-        producers: PTX,
-        evidence: "Triton's compiler emits it",
+        evidence: &[(Triton, EMITTED)],
     },
     Row {
         waiver: Waiver::WarpgroupTcgen05Fence,
         name: "warpgroup-tcgen05-fence",
         pattern: "One warp's `tcgen05` fence stands for its warpgroup's, which needs none within itself",
-        producers: ALL,
-        evidence: "JAX's lowering emits it",
+        evidence: &[(Mosaic, EMITTED)],
     },
     Row {
         waiver: Waiver::TmemHandover,
         name: "tmem-handover",
         pattern: "A barrier hands tensor memory over with no `tcgen05.fence`",
-        producers: PTX,
-        evidence: "Triton's compiler emits it",
+        evidence: &[
+            (Triton, EMITTED),
+            (Gluon, NO_SAY),
+            (Cuda, "CUTLASS's C++ headers have no such fence at all"),
+        ],
+    },
+    Row {
+        waiver: Waiver::TensorCoreInOrder,
+        name: "tensor-core-in-order",
+        pattern: "A `tcgen05` MMA or copy follows another with no wait, though the two form no documented pipeline",
+        evidence: &[
+            (Mosaic, "Pallas documents that they run in order"),
+            (Triton, EMITTED),
+            (Gluon, "Its tutorials copy scales over those of the MMA before"),
+            (Cuda, "CUTLASS's block-scaled GEMMs copy scales over those of the MMA before"),
+        ],
     },
     Row {
         waiver: Waiver::DeallocUnderLoad,
         name: "dealloc-under-load",
         pattern: "Tensor memory is freed with a load not awaited",
-        producers: ALL,
-        evidence: "JAX's lowering emits it",
+        evidence: &[(Mosaic, EMITTED)],
+    },
+    Row {
+        waiver: Waiver::MbarrierScope,
+        name: "mbarrier-scope",
+        pattern: "An arrival on another block's mbarrier, or the wait for it, has only a block's scope",
+        evidence: &[
+            (Mosaic, EMITTED),
+            (Triton, EMITTED),
+            (Gluon, NO_SAY),
+            (Cuda, "CUTLASS's `ClusterBarrier` does both"),
+        ],
+    },
+    Row {
+        waiver: Waiver::MbarrierLeftValid,
+        name: "mbarrier-left-valid",
+        pattern: "An mbarrier that is done with is overwritten or initialised again, with no `inval`",
+        evidence: &[(Mosaic, "Its compiler never invalidates one")],
     },
     Row {
         waiver: Waiver::ResponseToExitedBlock,
         name: "response-to-exited-block",
-        pattern: "A `try_cancel` response, or another copy that an mbarrier counts, can reach a block that has exited",
-        producers: ALL,
-        evidence: "JAX 0.11.2's `dynamic_scheduling_loop` does it",
+        pattern: "A `try_cancel` response can reach a block that has exited",
+        evidence: &[(Mosaic, "JAX 0.11.2's `dynamic_scheduling_loop` does it")],
+    },
+    Row {
+        waiver: Waiver::ArrivalAtExitedBlock,
+        name: "arrival-at-exited-block",
+        pattern: "An arrival that nobody waits for can reach a block that has exited",
+        evidence: &[(Mosaic, EMITTED)],
+    },
+    Row {
+        waiver: Waiver::ExitUnderStore,
+        name: "exit-under-store",
+        pattern: "A block exits while a TMA store may still read its shared memory",
+        evidence: &[(Mosaic, "JAX's own Blackwell matmul and ragged dot end so")],
+    },
+    Row {
+        waiver: Waiver::FenceAfterSignal,
+        name: "fence-after-signal",
+        pattern: "A relaxed signal counts as a release if a release fence directly follows it",
+        evidence: &[(Mosaic, "Its compiler emits it for `plgpu.semaphore_signal_parallel`")],
+    },
+    Row {
+        waiver: Waiver::ReplicatedStore,
+        name: "replicated-store",
+        pattern: "The lanes of one store to shared memory put different values in one place",
+        evidence: &[
+            (
+                Triton,
+                "Its reductions have every lane store a sum that each has rounded its own way",
+            ),
+            (Gluon, NO_SAY),
+        ],
     },
     Row {
         waiver: Waiver::CollectiveOrdersLanes,
         name: "collective-orders-lanes",
-        pattern: "A shuffle, a vote or another warp collective orders its lanes' accesses, as `bar.warp.sync` does",
-        producers: ALL,
-        evidence: "The manual has each wait for all the lanes of its mask",
+        pattern: "A shuffle, a vote, an MMA or another warp collective orders its lanes' accesses, as `bar.warp.sync` does",
+        evidence: &[
+            (Triton, EMITTED),
+            (Gluon, NO_SAY),
+            (Cuda, "In CUTLASS's pipelines one lane releases a buffer after its warp's MMA"),
+        ],
     },
     Row {
         waiver: Waiver::CopiedUndefined,
         name: "copied-undefined",
         pattern: "A value that was never written is only copied to a GPU's output. A warning remains",
-        producers: ALL,
-        evidence: "It is no worse than leaving those elements unwritten",
+        evidence: &[
+            (Mosaic, HARMLESS_COPY),
+            (Triton, HARMLESS_COPY),
+            (Gluon, HARMLESS_COPY),
+            (Cuda, HARMLESS_COPY),
+        ],
     },
     Row {
         waiver: Waiver::DmaToUnstartedDevice,
         name: "dma-to-unstarted-device",
         pattern: "A TPU's DMA goes to a device whose start does not happen before it. A warning remains",
-        producers: &[Producer::Mosaic],
-        evidence: "It is harmful only if the kernel before still uses that memory, which one launch does not show",
+        evidence: &[(
+            Mosaic,
+            "It is harmful only if the kernel before still uses that memory, which one launch does not show",
+        )],
     },
     Row {
         waiver: Waiver::GrowingTmemAllocation,
         name: "growing-tmem-allocation",
         pattern: "A block allocates more columns of tensor memory than in its allocation before",
-        producers: &[Producer::Mosaic],
-        evidence: "Mosaic GPU allocates its `TMEM` scratch in the order of declaration, and JAX's `test_mma_block_scaled_basic` has 64 columns follow 32",
+        evidence: &[(
+            Mosaic,
+            "It allocates `TMEM` scratch in the order of declaration, and JAX's `test_mma_block_scaled_basic` has 64 columns follow 32",
+        )],
     },
 ];
 
@@ -152,14 +269,20 @@ impl Waivers {
     /// `presumed` is the producer, unless the launch names one.
     pub fn of(options: &Options, presumed: Producer) -> Waivers {
         let producer = options.producer.unwrap_or(presumed);
-        let rows =
-            WAIVERS.iter().filter(|row| !options.strict && row.producers.contains(&producer));
+        let rows = WAIVERS
+            .iter()
+            .filter(|row| !options.strict && row.evidence.iter().any(|it| it.0 == producer));
         Waivers(rows.fold(0, |set, row| set | 1 << row.waiver as u32))
     }
 
     #[inline]
-    pub fn excuse(self, waiver: Waiver) -> bool {
+    pub fn allow(self, waiver: Waiver) -> bool {
         self.0 >> waiver as u32 & 1 == 1
+    }
+
+    #[inline]
+    pub fn excuse(self, waiver: Waiver) -> bool {
+        self.allow(waiver)
     }
 }
 

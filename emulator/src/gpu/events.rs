@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use tilesim_isa::gpu::alu::AluOp;
 use tilesim_isa::gpu::barrier::Fence;
-use tilesim_isa::gpu::memory::{MatrixLayout, Ordering};
+use tilesim_isa::gpu::memory::MatrixLayout;
 use tilesim_isa::gpu::mma_sync::MmaSync;
 use tilesim_isa::gpu::tcgen05::{Band, TmemAddress, TmemTransfer};
 use tilesim_isa::gpu::wgmma::Wgmma;
@@ -74,13 +74,13 @@ pub enum Event<'a> {
     /// A TMA store goes on beyond the `bytes` that are left of a row.
     Spilled { by: Access, row: Pointer, bytes: usize },
 
-    /// Comes before the accesses of a load or an atomic that is not weak.
-    Acquire { warp: &'a Issue<'a>, address: Reg },
-    /// Comes after the accesses of a store or an atomic that is not weak.
-    Release { warp: &'a Issue<'a>, address: Reg },
-    /// Ends either. `observes` is whether the warp gets to see a value.
-    Synchronized { warp: u32, ordering: Ordering, observes: bool },
+    /// One store of two `lanes` has put different values in one place. The second's has stayed.
+    Collided { by: Access, at: SharedPointer, lanes: [usize; 2] },
+    /// Some lanes have chosen between values by a predicate, or have combined two predicates.
+    Chosen { warp: &'a Issue<'a>, pc: usize, op: AluOp, src: [Reg; 3], lanes: u32 },
+
     Fence { warp: u32, fence: Fence },
+    TensorMapAcquired { warp: u32, at: Pointer },
 
     GroupCommitted { warp: u32, queue: Queue },
     GroupsAwaited { warp: u32, queue: Queue, newest_pending: u32 },
@@ -90,8 +90,9 @@ pub enum Event<'a> {
     BarrierArrived { warp: u32, barrier: Barrier, will_wait: bool, relaxed: bool, completes: bool },
     BarrierPassed { warp: u32, barrier: Barrier },
     MbarrierInitialized { by: Access, at: SharedPointer },
-    /// An arrival or a count of bytes, by the warp itself or by the unit on its route.
-    MbarrierSignalled { by: Access, at: SharedPointer, completes: bool },
+    MbarrierInvalidated { by: Access, at: SharedPointer },
+    /// By the warp itself or by the unit on its route. Bytes that are delivered count as negative.
+    MbarrierSignalled { by: Access, at: SharedPointer, arrives: bool, bytes: i64, completes: bool },
     /// A wait that finds the latest phase complete, or else must block for the open one.
     MbarrierAwaited { by: Access, at: SharedPointer, passes: bool },
 

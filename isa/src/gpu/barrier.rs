@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::Reg;
 use super::register::Visitor;
+use super::semantics::Semantics;
+use super::{Address, Reg};
 
 /// The named barriers of a block.
 pub const NAMED_BARRIERS: usize = 16;
@@ -33,11 +34,17 @@ pub struct Count {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fence {
     /// `fence` and `membar`
-    Memory,
+    Memory(Semantics),
+    /// One with `.sync_restrict`, which orders shared memory only.
+    SharedMemory(Semantics),
     /// `fence.mbarrier_init`
     MbarrierInit,
     /// `fence.proxy.async`, for these state spaces.
     AsyncProxy { shared: bool, global: bool },
+    /// `fence.proxy.tensormap::generic.release`
+    TensorMapRelease,
+    /// `fence.proxy.tensormap::generic.acquire`, for the map at this address.
+    TensorMapAcquire(Address),
     /// `tcgen05.fence::before_thread_sync`
     BeforeThreadSync,
     /// `tcgen05.fence::after_thread_sync`

@@ -139,6 +139,7 @@ impl Instruction {
         match &mut self.op {
             Op::Alu { dst, src, .. } => v.reads(src).writes([dst]),
             Op::Special { dst, .. } => v.writes([dst]),
+            Op::Fence(Fence::TensorMapAcquire(map)) => v.reads([&mut map.base]),
             Op::Branch { .. }
             | Op::Exit
             | Op::Trap { .. }

@@ -1,6 +1,7 @@
 //! Barriers in shared memory (9.7.13.15).
 
 use super::register::Visitor;
+use super::semantics::{Ordering, Scope, Semantics};
 use super::{Address, Reg};
 
 /// The largest count of arrivals, and the largest magnitude of pending bytes.
@@ -10,6 +11,7 @@ pub const MAX_COUNT: u32 = (1 << 20) - 1;
 pub struct Mbarrier {
     pub address: Address,
     pub op: MbarrierOp,
+    pub semantics: Semantics,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +45,16 @@ pub enum MbarrierOp {
 }
 
 impl Mbarrier {
+    /// With the semantics that the instruction has unless it names others.
+    pub fn new(address: Address, op: MbarrierOp) -> Mbarrier {
+        let ordering = match op {
+            MbarrierOp::Arrive { .. } => Ordering::Release,
+            MbarrierOp::Wait { .. } | MbarrierOp::Test { .. } => Ordering::Acquire,
+            _ => Ordering::Relaxed,
+        };
+        Mbarrier { address, op, semantics: Semantics::new(ordering, Scope::Block) }
+    }
+
     pub(super) fn visit<'a, 'v>(&mut self, v: &'a mut Visitor<'v>) -> &'a mut Visitor<'v> {
         v.reads([&mut self.address.base]);
         match &mut self.op {

@@ -2,6 +2,7 @@
 
 use super::alu::AluOp;
 use super::register::Visitor;
+use super::semantics::Semantics;
 use super::{Address, Reg};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,41 +68,45 @@ pub struct Transfer {
     pub bytes: u8,
     /// What the address must be a multiple of: a power of two.
     pub alignment: u8,
-    pub ordering: Ordering,
+    /// The bytes of one element. A vector is strong only element by element (8.2.3).
+    pub element: u8,
+    pub semantics: Semantics,
 }
 
 impl Transfer {
     pub const MAX_BYTES: usize = 32;
-}
 
-/// The semantics of chapter 8. A volatile access is a relaxed one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ordering {
-    Weak,
-    Relaxed,
-    Acquire,
-    Release,
-    AcquireRelease,
+    pub fn weak(bytes: u8, alignment: u8) -> Transfer {
+        Transfer { bytes, alignment, element: bytes, semantics: Semantics::WEAK }
+    }
+
+    pub fn is_strong(self) -> bool {
+        self.semantics.ordering.is_strong()
+    }
 }
 
 impl MemoryOp {
     pub(super) fn is_weak_load(&self) -> bool {
         match self {
-            MemoryOp::Load { transfer, .. } => transfer.ordering == Ordering::Weak,
+            MemoryOp::Load { transfer, .. } => !transfer.is_strong(),
             other => matches!(other, MemoryOp::LoadMatrix { .. }),
         }
     }
 
-    /// Unless it is a weak access: its ordering, and whether the thread gets to see a value.
+    /// Unless it is a weak access: its semantics, and whether the thread gets to see a value.
     #[inline]
-    pub fn synchronization(&self) -> Option<(Ordering, bool)> {
+    pub fn synchronization(&self) -> Option<(Semantics, bool)> {
         let (transfer, observes) = match *self {
             MemoryOp::Load { transfer, .. } => (transfer, true),
             MemoryOp::Store { transfer, .. } => (transfer, false),
             MemoryOp::Atomic { transfer, returns, .. } => (transfer, returns),
             _ => return None,
         };
-        (transfer.ordering != Ordering::Weak).then_some((transfer.ordering, observes))
+        transfer.is_strong().then_some((transfer.semantics, observes))
+    }
+
+    pub fn writes(&self) -> bool {
+        !matches!(self, MemoryOp::Load { .. } | MemoryOp::LoadMatrix { .. })
     }
 
     /// Whether blocks may be talking to each other through this instruction.
@@ -110,7 +115,7 @@ impl MemoryOp {
             MemoryOp::Load { address, transfer, .. }
             | MemoryOp::Store { address, transfer, .. }
             | MemoryOp::Atomic { address, transfer, .. } => {
-                transfer.ordering != Ordering::Weak && address.space == super::Space::Generic
+                transfer.is_strong() && address.space == super::Space::Generic
             }
             MemoryOp::LoadMatrix { .. } | MemoryOp::StoreMatrix { .. } => false,
         }

@@ -15,6 +15,7 @@ pub mod memory;
 pub mod mma_sync;
 mod program;
 mod register;
+pub mod semantics;
 mod swizzle;
 pub mod tcgen05;
 pub mod thread_async;

@@ -12,7 +12,12 @@ pub enum WgmmaOp {
     Mma(Box<Wgmma>),
     Fence,
     CommitGroup,
-    WaitGroup { newest_pending: u32 },
+    WaitGroup {
+        newest_pending: u32,
+    },
+    /// No instruction of the chip's: the PTX register that held this result is assigned anew, before
+    /// any wait. Registers are renamed here, which would hide that.
+    Overwrite(Reg),
 }
 
 /// `wgmma.mma_async`: `d = a * b + c`, with M = 64 and 32 bytes of K.
@@ -66,7 +71,11 @@ pub const fn lhs_position(lane: usize, register: usize) -> (usize, usize) {
 
 impl WgmmaOp {
     pub(super) fn visit<'a, 'v>(&mut self, v: &'a mut Visitor<'v>) -> &'a mut Visitor<'v> {
-        let WgmmaOp::Mma(mma) = self else { return v };
+        let mma = match self {
+            WgmmaOp::Mma(mma) => mma,
+            WgmmaOp::Overwrite(result) => return v.reads([result]),
+            _ => return v,
+        };
         match &mut mma.a {
             Lhs::Registers(regs) => v.reads(regs),
             Lhs::Shared(descriptor) => v.reads([&mut descriptor.bits]),

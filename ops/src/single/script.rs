@@ -4,7 +4,7 @@ use tilesim_isa::gpu::address::{DYNAMIC_SHARED_START, PARAMETERS, RANK_SHIFT, gl
 use tilesim_isa::gpu::alu::{AluOp, Comparison, IntOp};
 use tilesim_isa::gpu::barrier::{BarrierOp, Fence};
 use tilesim_isa::gpu::mbarrier::{Mbarrier, MbarrierOp};
-use tilesim_isa::gpu::memory::{MemoryOp, Ordering, Transfer};
+use tilesim_isa::gpu::memory::{MemoryOp, Transfer};
 use tilesim_isa::gpu::tma::{Completion, TmaOp};
 use tilesim_isa::gpu::{
     Address, GlobalBuffer, Guard, Instruction, Op, Program, Reg, Shape, Space, Special,
@@ -192,7 +192,7 @@ impl Script {
 
     fn on_mbarrier(&mut self, op: MbarrierOp) {
         let address = self.mbarrier();
-        self.emit(Op::Mbarrier(Box::new(Mbarrier { address, op })));
+        self.emit(Op::Mbarrier(Box::new(Mbarrier::new(address, op))));
     }
 
     /// Makes the phase's one arrival, in each block, and announces its bytes.
@@ -286,8 +286,7 @@ impl Script {
         let (thread, one) = (self.special(Special::ThreadId(0)), self.constant(1));
         let mut base = self.offset(block, thread, per_thread);
         for chunk in registers.chunks(Transfer::MAX_BYTES / 4) {
-            let transfer =
-                Transfer { bytes: 4 * chunk.len() as u8, alignment: 4, ordering: Ordering::Weak };
+            let transfer = Transfer::weak(4 * chunk.len() as u8, 4);
             self.emit(Op::Memory(op(
                 chunk.into(),
                 Address::new(Space::Generic, base, None),

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tilesim_isa::gpu::memory::{MemoryOp, Ordering, Transfer};
+use tilesim_isa::gpu::memory::{MemoryOp, Transfer};
 use tilesim_isa::gpu::tcgen05::{Tcgen05Op, TmemTransfer, TransferShape};
 use tilesim_isa::gpu::{LANES, Op, Reg, Special};
 
@@ -35,7 +35,7 @@ impl Script {
         self.in_first_warp(Tcgen05Op::Alloc { result, columns: count, paired });
         self.synchronize();
         let base = dst[0];
-        let transfer = Transfer { bytes: 4, alignment: 4, ordering: Ordering::Weak };
+        let transfer = Transfer::weak(4, 4);
         self.emit(Op::Memory(MemoryOp::Load { dst, address: result, transfer }));
         TmemAllocation { base, columns, paired }
     }

@@ -3,7 +3,7 @@
 use crate::config::Check;
 use crate::config::splat_store::{SplatStore, SplatStoreError};
 use tilesim_isa::gpu::alu::{AluOp, IntOp};
-use tilesim_isa::gpu::memory::{MemoryOp, Ordering, Transfer};
+use tilesim_isa::gpu::memory::{MemoryOp, Transfer};
 use tilesim_isa::gpu::{Address, Op, Space, Special};
 use tilesim_isa::host_shape;
 use tilesim_isa::number::Dtype;
@@ -72,11 +72,7 @@ pub fn splat_store(
         script.emit(Op::Memory(MemoryOp::Store {
             src: words[..bytes.div_ceil(4) as usize].into(),
             address: Address::new(Space::Generic, base, None),
-            transfer: Transfer {
-                bytes: bytes as u8,
-                alignment: bytes as u8,
-                ordering: Ordering::Weak,
-            },
+            transfer: Transfer::weak(bytes as u8, bytes as u8),
         }));
         script.emit(Op::Alu { op: AluOp::Int(IntOp::Add, 64), dst: base, src: [base, step, base] });
     }

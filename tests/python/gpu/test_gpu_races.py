@@ -129,6 +129,20 @@ def test_tmem_slot_released_before_its_load_is_awaited(seed):
     np.testing.assert_array_equal(silent_result("b200", seed, handed_over_slot, True), SQUARE)
 
 
+def test_tmem_may_be_overwritten_with_what_is_computed_from_its_load(seed):
+    def halve(x_ref, out_ref, acc):
+        plgpu.async_store_tmem(acc, plgpu.load(x_ref, layout=plgpu.Layout.TCGEN05, optimized=False))
+        plgpu.commit_tmem()
+        plgpu.async_store_tmem(acc, plgpu.async_load_tmem(acc) * 0.5)
+        plgpu.commit_tmem()
+        out_ref[...] = plgpu.async_load_tmem(acc)
+        plgpu.wait_load_tmem()
+
+    scratch = [plgpu.TMEM(SQUARE.shape, jnp.float32)]
+    kernel = plgpu.kernel(halve, out_type=like(SQUARE), scratch_types=scratch)
+    np.testing.assert_array_equal(silent_result("b200", seed, kernel, SQUARE), SQUARE / 2)
+
+
 def store_clipped(length):
     def body(context, x_ref, start_ref, out_ref, stage):
         mgpu.FragmentedArray.load_strided(x_ref).store_untiled(stage)

@@ -10,10 +10,32 @@ use crate::AccessKind;
 pub struct Access {
     /// The warp's number within its cluster.
     pub actor: u32,
+    pub threads: Threads,
     pub route: Route,
     /// Whether it is an atomic, a reduction, or a load or store that synchronises.
     pub atomic: bool,
     pub site: SiteId,
+}
+
+/// Which of a warp's lanes make an access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Threads {
+    /// All that execute the instruction, as one.
+    Warp,
+    /// Each of these lanes, to all of the bytes.
+    Each(u32),
+    /// The lanes from `first` on, each to the next `bytes`.
+    Run { first: u8, bytes: u8 },
+}
+
+impl Access {
+    pub fn by_lanes(self, lanes: u32) -> Access {
+        Access { threads: Threads::Each(lanes), ..self }
+    }
+
+    pub fn by_run(self, first: usize, bytes: usize) -> Access {
+        Access { threads: Threads::Run { first: first as u8, bytes: bytes as u8 }, ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +61,8 @@ impl Effect {
 pub enum Route {
     /// The warp itself, through the generic proxy.
     Generic,
+    /// A TMA copy, as it reads its tensor map.
+    TensorMap,
     /// A `cp.async`.
     ThreadCopy,
     /// An `st.async` or `red.async`, whose bytes are counted like a copy's.
@@ -68,7 +92,7 @@ pub enum Route {
 
 impl Route {
     pub fn is_in_generic_proxy(self) -> bool {
-        matches!(self, Route::Generic | Route::ThreadCopy | Route::Posted { .. })
+        matches!(self, Route::Generic | Route::TensorMap | Route::ThreadCopy | Route::Posted { .. })
     }
 
     pub fn counted_by(mbarrier: SharedPointer) -> Route {

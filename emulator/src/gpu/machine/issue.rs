@@ -3,7 +3,7 @@
 use tilesim_isa::SiteId;
 use tilesim_isa::gpu::Reg;
 
-use super::{Access, Flow, Lanes, Registers, Route, Wait, WriteMask, illegal, members};
+use super::{Access, Flow, Lanes, Registers, Route, Threads, Wait, WriteMask, illegal, members};
 use crate::Fault;
 
 pub struct Issue<'r> {
@@ -36,7 +36,7 @@ impl Issue<'_> {
     }
 
     pub fn access(&self, route: Route) -> Access {
-        Access { actor: self.actor, route, atomic: false, site: self.site }
+        Access { actor: self.actor, threads: Threads::Warp, route, atomic: false, site: self.site }
     }
 
     /// For an instruction that `lanes` must execute together: how it ends while some are missing.
@@ -47,6 +47,16 @@ impl Issue<'_> {
 
     pub fn word(&self, reg: Reg, lane: usize) -> u32 {
         self.registers.words(reg)[lane]
+    }
+
+    /// The lanes that execute the instruction with the same value of `reg` as `lane`.
+    pub fn alike(&self, reg: Reg, lane: usize) -> u32 {
+        if self.registers.is_uniform(reg) {
+            return self.mask.lanes;
+        }
+        let is_alike =
+            |&other: &usize| self.registers.get(reg, other) == self.registers.get(reg, lane);
+        self.lanes().filter(is_alike).fold(0, |lanes, other| lanes | 1 << other)
     }
 
     /// An operand that must be the same in all the lanes.

@@ -8,7 +8,7 @@ mod registers;
 mod shape;
 mod warp;
 
-pub use self::access::{Access, Effect, Route};
+pub use self::access::{Access, Effect, Route, Threads};
 pub use self::issue::Issue;
 pub use self::mma::{Field, QUARTER, Source, TensorMma};
 pub use self::pointer::{Pointer, SharedPointer};

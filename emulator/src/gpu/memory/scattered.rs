@@ -30,6 +30,17 @@ impl Scattered {
         members(lanes).map(|lane| self.offsets[lane])
     }
 
+    /// Surely true if two lanes have one place.
+    fn may_overlap(&self) -> bool {
+        let (mut taken, mut twice) = ([0u64; 64], 0);
+        for place in self.offsets(self.lanes).map(|offset| offset >> self.bytes.trailing_zeros()) {
+            let (word, bit) = (&mut taken[place as usize / 64 % 64], 1 << (place % 64));
+            twice |= *word & bit;
+            *word |= bit;
+        }
+        twice != 0
+    }
+
     /// Each lane's first `N` bytes, zero-extended.
     #[inline]
     fn gather<const N: usize>(&self, shared: &[u8]) -> Lanes {
@@ -96,20 +107,27 @@ impl Memory<'_> {
         }
     }
 
-    /// `data` gives a lane's bytes. Returns the lanes that changed some.
+    /// `data` gives a lane's bytes. Returns the lanes whose bytes differ from the old ones, and those
+    /// whose bytes a later lane has replaced with others.
     #[inline]
     pub fn write_scattered(
         &mut self,
         to: &Scattered,
         data: impl Fn(usize) -> [u8; Transfer::MAX_BYTES],
-    ) -> u32 {
+    ) -> (u32, u32) {
         let (shared, version) = (&mut self.own.shared[to.lowest.block], self.own.version + 1);
+        let range = |lane: usize| to.offsets[lane] as usize..to.offsets[lane] as usize + to.bytes;
+        let differing = |shared: &[u8]| {
+            let differs = |&lane: &usize| shared[range(lane)] != data(lane)[..to.bytes];
+            members(to.lanes).filter(differs).fold(0, |lanes, lane| lanes | 1 << lane)
+        };
+        let before = to.may_overlap().then(|| differing(shared.bytes()));
         let mut changed = 0;
         for lane in members(to.lanes) {
-            let range = to.offsets[lane] as usize..to.offsets[lane] as usize + to.bytes;
-            changed |= u32::from(shared.write(range, &data(lane)[..to.bytes], version)) << lane;
+            changed |=
+                u32::from(shared.write(range(lane), &data(lane)[..to.bytes], version)) << lane;
         }
         self.own.version += u64::from(changed != 0);
-        changed
+        before.map_or((changed, 0), |changed| (changed, differing(shared.bytes())))
     }
 }

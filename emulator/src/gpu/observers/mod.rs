@@ -2,19 +2,19 @@
 
 mod allocations;
 mod definedness;
-mod lanes;
+mod divergence;
 mod probe;
 mod races;
 
-use tilesim_isa::gpu::{Program, Uses};
+use tilesim_isa::gpu::Program;
 
 use self::allocations::Allocations;
 use self::definedness::Definedness;
 pub use self::definedness::unwritten_outputs;
-use self::lanes::LaneChecker;
+use self::divergence::Divergence;
 use self::probe::Probed;
 use self::races::Races;
-pub use self::races::{AccessLog, LaunchRaces, Side};
+pub use self::races::{AccessLog, LaunchRaces, Rules, Side};
 use super::events::{Event, Observer};
 use super::machine::{ClusterId, Field, Issue, SharedPointer, Warp};
 use super::memory::{ClusterMemory, Memory};
@@ -23,22 +23,20 @@ use crate::{Checks, Finding, Options, Stop};
 
 /// What the observers of all clusters of one device have in common.
 pub struct Setup<'a> {
-    program: &'a Program,
     options: &'a Options,
-    waivers: Waivers,
-    uses: Vec<Uses>,
+    pub rules: Rules<'a>,
 }
 
 impl<'a> Setup<'a> {
     pub fn new(program: &'a Program, options: &'a Options) -> Self {
-        let uses = if options.checks == Checks::Off { Vec::new() } else { races::uses(program) };
-        Setup { program, options, waivers: Waivers::of(options, program.producer), uses }
+        let producer = options.producer.unwrap_or(program.producer);
+        Setup { options, rules: Rules::new(program, producer, Waivers::of(options, producer)) }
     }
 }
 
 /// Those of one cluster that the options ask for.
 pub struct Observers<'a> {
-    lanes: Option<LaneChecker<'a>>,
+    divergence: Option<Divergence<'a>>,
     races: Option<Races<'a>>,
     definedness: Option<Definedness<'a>>,
     allocations: Option<Allocations<'a>>,
@@ -48,8 +46,8 @@ pub struct Observers<'a> {
 /// Runs `$body` for each observer that is there, in the order in which their findings are reported.
 macro_rules! for_each {
     ($observers:expr, |$it:ident| $body:expr) => {
-        let Observers { lanes, races, definedness, allocations, probe } = $observers;
-        for_each!(@ [lanes, races, definedness, allocations, probe] $it $body);
+        let Observers { divergence, races, definedness, allocations, probe } = $observers;
+        for_each!(@ [divergence, races, definedness, allocations, probe] $it $body);
     };
     (@ [$($field:ident),*] $it:ident $body:expr) => {
         $(if let Some($it) = $field { $body; })*
@@ -92,11 +90,11 @@ impl Observer for Observers<'_> {
 
 impl<'a> Observers<'a> {
     pub fn new(setup: &'a Setup, cluster: ClusterId, warps: &[Warp]) -> Self {
-        let Setup { program, options, waivers, ref uses } = *setup;
+        let Setup { options, rules: ref rules @ Rules { program, waivers, .. } } = *setup;
         let checks = options.checks != Checks::Off;
         Observers {
-            lanes: (checks && program.is_ptx).then(|| LaneChecker::new(program, waivers)),
-            races: checks.then(|| Races::new(program, waivers, uses, cluster)),
+            divergence: (checks && program.is_ptx).then(|| Divergence::new(program)),
+            races: checks.then(|| Races::new(rules, cluster)),
             definedness: checks.then(|| Definedness::new(program, waivers)),
             allocations: checks.then(|| Allocations::new(program, waivers)),
             probe: Probed::new(program, options, warps),
@@ -112,7 +110,7 @@ impl<'a> Observers<'a> {
     /// Lends the launch's checker for a turn that has no other at the same time, or takes it back.
     /// Without it, accesses to global memory go into the log.
     pub fn swap_launch(&mut self, launch: &mut Option<Box<LaunchRaces>>) {
-        self.races.iter_mut().for_each(|races| std::mem::swap(&mut races.launch, launch));
+        self.races.iter_mut().for_each(|races| races.swap_launch(launch));
     }
 
     pub fn take_log(&mut self) -> AccessLog {
@@ -123,8 +121,8 @@ impl<'a> Observers<'a> {
         self.races.as_ref().map_or(0, |races| races.log.bytes())
     }
 
-    /// Who has signalled the open phase of an mbarrier, if that is known.
-    pub fn signallers(&self, at: SharedPointer) -> impl Iterator<Item = Side> {
+    /// Who has signalled the open phase of an mbarrier, if that is known, and whether by arriving.
+    pub fn signallers(&self, at: SharedPointer) -> impl Iterator<Item = (Side, bool)> {
         self.races.iter().flat_map(move |races| races.signallers(at))
     }
 

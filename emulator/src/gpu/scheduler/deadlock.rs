@@ -218,13 +218,14 @@ impl Waiters<'_> {
     fn signals(&self) -> Vec<String> {
         let Stuck { program, warps, observers, .. } = self.cluster;
         let Some(Wait::Mbarrier { mbarrier, .. }) = self.wait else { return Vec::new() };
-        let signals = observers.signallers(mbarrier).map(|side| {
+        let signals = observers.signallers(mbarrier).map(|(side, arrives)| {
             let what = match side.route {
                 Route::Counted { .. } => "a copy delivered bytes to it",
                 Route::Posted { .. } => "a store delivered bytes to it",
                 Route::ThreadCopy => "a `cp.async` was tied to it",
                 Route::TensorCore { .. } => "the tensor core arrived on it",
-                _ => "it had an arrival",
+                _ if arrives => "it had an arrival",
+                _ => "its count of bytes was changed",
             };
             format!(
                 "in this phase {what}, from {} at {:#}",

@@ -99,7 +99,7 @@ impl<'a, 'g> Scheduler<'a, 'g> {
                 .collect()
         };
         let (order, sleepers) = ((0..residents.len()).collect(), Sleepers::new(residents.len()));
-        let races = Some(Box::new(LaunchRaces::new(grid.program.device)));
+        let races = Some(Box::new(LaunchRaces::new(&grid.observers.rules)));
         Scheduler {
             grid,
             residents,
@@ -130,11 +130,11 @@ impl<'a, 'g> Scheduler<'a, 'g> {
             }
             self.replace_finished();
         }
-        let Grid { program, options, .. } = self.grid;
+        let Grid { program, options, observers, .. } = self.grid;
         let mut races = self.races.expect("no cluster runs");
         races.finish();
         let mut findings =
-            races.take_findings(program).chain(unwritten_outputs(program, &self.global));
+            races.take_findings(&observers.rules).chain(unwritten_outputs(program, &self.global));
         findings.try_for_each(|finding| self.report.add(finding, options))
     }
 

@@ -82,15 +82,16 @@ impl<'a> Resident<'a> {
         races: &mut LaunchRaces,
         report: &mut Report,
     ) -> Result<(), Stop> {
-        let Grid { program, options, .. } = self.grid;
+        let Grid { options, observers, .. } = self.grid;
         let (writes, own) = (std::mem::take(&mut self.writes), std::mem::take(&mut self.report));
         let is_unchanged = |buffer, bytes| writes.leaves_unchanged(global, buffer, bytes);
-        races.publish(self.id, std::mem::take(&mut self.log), is_unchanged);
+        races.publish(std::mem::take(&mut self.log), is_unchanged);
         global.publish(writes);
         crate::printed::append(&mut report.printed, &own.printed);
         // A race with another cluster came before whatever ended the turn, and may be its cause.
         let own = own.findings.into_iter().map(|finding| self.placed(finding));
-        own.chain(races.take_findings(program)).try_for_each(|it| report.add(it, options))?;
+        own.chain(races.take_findings(&observers.rules))
+            .try_for_each(|it| report.add(it, options))?;
         match self.last_turn.clone() {
             Err(Stop::Finding(finding)) => Err(Stop::Finding(Box::new(self.placed(*finding)))),
             other => other.map(drop),

@@ -110,6 +110,9 @@ impl<O: Observer> Round<'_, O> {
                 _ if active == 0 && !is_followed => {}
                 // Most instructions are arithmetic, which is spared the large stack frame of the others.
                 Op::Alu { op, dst, src } if !is_followed => {
+                    if op.chooses() {
+                        self.port.emit(Event::Chosen { warp, pc: path.pc, op, src, lanes: active });
+                    }
                     alu::execute(op, dst, src, warp.registers, mask)
                 }
                 ref op if active != 0 && path.pc != start && is_slow(op) => return Ok(Flow::Yield),

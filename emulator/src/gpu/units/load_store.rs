@@ -1,14 +1,14 @@
 //! `ld`, `st` and `atom`.
 
 use tilesim_isa::gpu::alu::{AluOp, FloatOp};
-use tilesim_isa::gpu::memory::{MemoryOp, Ordering, Transfer};
+use tilesim_isa::gpu::memory::{MemoryOp, Transfer};
 use tilesim_isa::gpu::{Address, Reg};
 use tilesim_isa::number::Float;
 
 use super::Port;
 use super::matrix_transfer::{load_matrices, store_matrices};
 use crate::Fault;
-use crate::gpu::events::{Event, Move, Observer, Places, Update};
+use crate::gpu::events::{Move, Observer, Places, Update};
 use crate::gpu::machine::{Access, Flow, Issue, Lanes, Pointer, Route};
 use crate::gpu::memory::{Memory, Scattered, WARP_BYTES};
 
@@ -17,13 +17,7 @@ pub fn execute(
     warp: &mut Issue,
     port: &mut Port<impl Observer>,
 ) -> Result<Flow, Fault> {
-    let synchronization = op.synchronization();
-    let by = Access { atomic: synchronization.is_some(), ..warp.access(Route::Generic) };
-    if let (MemoryOp::Load { address, .. } | MemoryOp::Atomic { address, .. }, true) =
-        (op, by.atomic)
-    {
-        port.emit(Event::Acquire { warp, address: address.base });
-    }
+    let by = Access { atomic: op.synchronization().is_some(), ..warp.access(Route::Generic) };
     match *op {
         MemoryOp::Load { ref dst, ref address, transfer } => {
             load(dst, Target { address, transfer }, by, warp, port)?
@@ -42,6 +36,7 @@ pub fn execute(
                     operands: [&operands[..1], &operands[1..]],
                     dst: Some(dst),
                 };
+                let by = by.by_run(lane, update.size);
                 warp.registers.set(dst, lane, update_in_place(port, by, &update)?);
             }
         }
@@ -51,12 +46,6 @@ pub fn execute(
         MemoryOp::StoreMatrix { ref src, ref address, layout } => {
             return store_matrices(src, address, layout, warp, port);
         }
-    }
-    if let Some((ordering, observes)) = synchronization {
-        if let MemoryOp::Store { address, .. } | MemoryOp::Atomic { address, .. } = op {
-            port.emit(Event::Release { warp, address: address.base });
-        }
-        port.emit(Event::Synchronized { warp: warp.actor, ordering, observes });
     }
     Ok(Flow::Next)
 }
@@ -100,7 +89,7 @@ impl Target<'_> {
     }
 
     fn scattered(self, memory: &Memory, warp: &Issue) -> Option<Scattered> {
-        if self.transfer.ordering != Ordering::Weak {
+        if self.transfer.is_strong() {
             return None;
         }
         let values = warp.registers.wide(self.address.base);
@@ -118,7 +107,7 @@ impl Target<'_> {
             return None;
         };
         let size = u64::from(transfer.bytes);
-        let is_possible = transfer.ordering == Ordering::Weak
+        let is_possible = !transfer.is_strong()
             && transfer.bytes.is_multiple_of(transfer.alignment)
             && (warp.mask.lanes >> first).trailing_ones() as usize == count
             && memory.bytes_after(start) >= count as u64 * size;
@@ -145,7 +134,7 @@ fn load(
     if !is_shared_by_all && let Some((buffer, offset)) = from.coalesced(port, warp) {
         let (start, mut bytes) = (Pointer::Global { buffer, offset }, [0; WARP_BYTES]);
         let bytes = &mut bytes[..size * mask.lanes.count_ones() as usize];
-        port.read(by, start, bytes)?;
+        port.read(by.by_run(warp.first_lane(), size), start, bytes)?;
         port.moved(by, loaded(mask.lanes, Places::Consecutive(start)));
         for (lane, bytes) in warp.lanes().zip(bytes.chunks_exact(size)) {
             warp.registers.set_bytes(dst, lane, bytes);
@@ -163,8 +152,11 @@ fn load(
     }
     for lane in warp.lanes() {
         let (pointer, mut bytes) = (from.of_lane(port, warp, lane)?, [0; Transfer::MAX_BYTES]);
+        let (lanes, by) = match is_shared_by_all {
+            true => (mask.lanes, by.by_lanes(mask.lanes)),
+            false => (1 << lane, by.by_run(lane, size)),
+        };
         port.read(by, pointer, &mut bytes[..size])?;
-        let lanes = if is_shared_by_all { mask.lanes } else { 1 << lane };
         port.moved(by, loaded(lanes, Places::Same(pointer)));
         let words = dst
             .iter()
@@ -202,7 +194,7 @@ fn store(
             let (first, mut later) = (changes(start), (start + size..end).step_by(size));
             let next = later.find(|&at| changes(at) != first).unwrap_or(end);
             port.write(
-                by,
+                by.by_run(warp.first_lane() + start / size, size),
                 Pointer::Global { buffer, offset: offset + start as i64 },
                 &new[start..next],
             )?;
@@ -216,7 +208,7 @@ fn store(
     } else {
         for lane in warp.lanes() {
             let pointer = to.of_lane(port, warp, lane)?;
-            port.write(by, pointer, &warp.registers.bytes(src, lane)[..size])?;
+            port.write(by.by_run(lane, size), pointer, &warp.registers.bytes(src, lane)[..size])?;
             port.moved(
                 by,
                 Move::Store { src, lanes: 1 << lane, to: Places::Same(pointer), bytes: size },

@@ -5,13 +5,15 @@ use tilesim_isa::gpu::mbarrier::{MAX_COUNT, Mbarrier, MbarrierOp};
 
 use super::Port;
 use crate::gpu::events::{Event, Observer};
-use crate::gpu::machine::{Access, Flow, Issue, Route, SharedPointer, Wait, illegal};
+use crate::gpu::machine::{
+    Access, Flow, Issue, Route, SharedPointer, Wait, WriteMask, illegal, members,
+};
 use crate::gpu::memory::Memory;
 use crate::gpu::memory::mbarrier::{State, describe};
 use crate::{Fault, Kind};
 
 pub fn execute(
-    Mbarrier { address, op }: &Mbarrier,
+    Mbarrier { address, op, .. }: &Mbarrier,
     warp: &mut Issue,
     port: &mut Port<impl Observer>,
 ) -> Result<Flow, Fault> {
@@ -19,13 +21,25 @@ pub fn execute(
     if arrive_together(address, op, warp, port)? {
         return Ok(flow);
     }
-    for lane in warp.lanes() {
+    let mut left = warp.mask.lanes;
+    while let Some(lane) = members(left).next() {
         let at = port.shared_pointer(warp, address, lane)?;
+        // Lanes that wait for one phase do so as one. All others take turns.
+        let alike = warp.alike(address.base, lane);
+        let lanes = match *op {
+            MbarrierOp::Wait { phase } | MbarrierOp::Test { phase, .. } => {
+                alike & warp.alike(phase, lane)
+            }
+            _ => 1 << lane,
+        };
+        let by = by.by_lanes(if let MbarrierOp::Arrive { .. } = op { alike } else { lanes });
+        left &= !lanes;
         match *op {
             MbarrierOp::Init { count } => initialize(port, by, at, warp.word(count, lane))?,
             MbarrierOp::Invalidate => {
                 state_of(port, at)?;
                 port.set_mbarrier(at, None);
+                port.emit(Event::MbarrierInvalidated { by, at });
             }
             MbarrierOp::Arrive { state, count, expect_bytes, may_complete } => {
                 let bytes = expect_bytes.map_or(0, |bytes| warp.word(bytes, lane));
@@ -54,16 +68,14 @@ pub fn execute(
                 if let Some(wait) = unmet {
                     return Ok(Flow::Blocked(wait));
                 }
-                if warp.registers.is_uniform(address.base) && warp.registers.is_uniform(phase) {
-                    break;
-                }
             }
             MbarrierOp::Test { done, phase } => {
                 let unmet = unmet(port, warp, at, warp.word(phase, lane))?;
                 if unmet.is_none() {
                     port.emit(Event::MbarrierAwaited { by, at, passes: true });
                 }
-                warp.registers.set(done, lane, unmet.is_none().into());
+                let mask = WriteMask { lanes, is_whole: lanes == warp.live };
+                warp.registers.fill(done, mask, unmet.is_none().into());
                 flow = unmet.map_or(flow, Flow::Polled);
             }
         }
@@ -184,7 +196,8 @@ fn update(
         _ => State { pending_arrivals, pending_bytes, ..old },
     };
     port.set_mbarrier(at, Some(new));
-    port.emit(Event::MbarrierSignalled { by, at, completes: new.phase != old.phase });
+    let (arrives, completes) = (arrivals > 0, new.phase != old.phase);
+    port.emit(Event::MbarrierSignalled { by, at, arrives, bytes, completes });
     Ok(old.phase)
 }
 

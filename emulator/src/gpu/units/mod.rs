@@ -22,6 +22,7 @@ mod thread_async;
 mod tma;
 mod wgmma;
 
+use tilesim_isa::gpu::barrier::Fence;
 use tilesim_isa::gpu::{Op, Program};
 
 pub use self::barrier::Barriers;
@@ -84,7 +85,12 @@ impl Units {
         };
         let Units { barriers, responses, signals, warpgroups, operands, clock, staging, .. } = self;
         match op {
-            &Op::Alu { op, dst, src } => alu::execute(op, dst, src, warp.registers, warp.mask),
+            &Op::Alu { op, dst, src } => {
+                if op.chooses() {
+                    port.emit(Event::Chosen { warp, pc: warp.pc, op, src, lanes: warp.mask.lanes });
+                }
+                alu::execute(op, dst, src, warp.registers, warp.mask)
+            }
             &Op::Special { dst, which } => special::read(which, dst, warp, port.program, clock),
             Op::Branch { target } => return Ok(Flow::Jump(*target as usize)),
             Op::Exit => return Ok(Flow::Exit),
@@ -98,6 +104,12 @@ impl Units {
             Op::FailAssertion(operands) => return Err(print::assertion(*operands, warp, port)?),
             Op::Unsupported { what } => return Err(Fault::unsupported(&**what)),
             // Every access takes effect at once, so a fence has nothing to do.
+            Op::Fence(Fence::TensorMapAcquire(map)) => {
+                for lane in warp.lanes() {
+                    let at = port.pointer(warp, map, lane)?;
+                    port.emit(Event::TensorMapAcquired { warp: warp.actor, at });
+                }
+            }
             &Op::Fence(fence) => port.emit(Event::Fence { warp: warp.actor, fence }),
             Op::Memory(op) if signals.holds_back(op, warp, port) => {
                 return Ok(Flow::Blocked(Wait::Signal));

@@ -7,7 +7,7 @@ use tilesim_isa::gpu::memory::Transfer;
 
 use super::cost;
 use crate::gpu::events::{Event, Extent, Move, Observer};
-use crate::gpu::machine::{Access, Effect, Lanes, Pointer, SharedPointer};
+use crate::gpu::machine::{Access, Effect, Lanes, Pointer, SharedPointer, members};
 use crate::gpu::memory::mbarrier::State;
 use crate::gpu::memory::{Allocator, Footprint, Memory, Scattered};
 use crate::{AccessKind, Fault};
@@ -83,9 +83,16 @@ impl<'a, O: Observer> Port<'a, O> {
         to: &Scattered,
         data: impl Fn(usize) -> [u8; Transfer::MAX_BYTES],
     ) {
-        let changed = self.memory.write_scattered(to, data);
+        let (changed, lost) = self.memory.write_scattered(to, data);
+        if let Some(lane) = members(lost).next() {
+            let offset = to.offsets[lane];
+            let last = members(to.lanes).filter(|&other| to.offsets[other] == offset).last();
+            let (at, lanes) = (SharedPointer { offset, ..to.lowest }, [lane, last.unwrap_or(lane)]);
+            self.emit(Event::Collided { by, at, lanes });
+        }
+        let kept = to.lanes & !lost;
         for (lanes, effect) in
-            [(changed, Effect::Write), (to.lanes & !changed, Effect::SilentWrite)]
+            [(kept & changed, Effect::Write), (kept & !changed, Effect::SilentWrite)]
         {
             if lanes != 0 {
                 self.accessed(by, effect, Extent::Scattered { places: to, lanes });

@@ -90,7 +90,12 @@ pub fn vprintf(
 ) -> Result<(), Fault> {
     for lane in warp.lanes() {
         let [format, address] = operands.map(|reg| warp.registers.get(reg, lane));
-        let arguments = &mut InMemory { port, by: warp.access(Route::Generic), lane, address };
+        let arguments = &mut InMemory {
+            port,
+            by: warp.access(Route::Generic).by_lanes(1 << lane),
+            lane,
+            address,
+        };
         let text = render(&arguments.string(format)?, arguments)?;
         append(printed, &text);
     }
@@ -104,7 +109,8 @@ pub fn assertion(
 ) -> Result<Fault, Fault> {
     let lane = warp.first_lane();
     let [condition, file, line] = operands.map(|reg| warp.registers.get(reg, lane));
-    let mut memory = InMemory { port, by: warp.access(Route::Generic), lane, address: 0 };
+    let mut memory =
+        InMemory { port, by: warp.access(Route::Generic).by_lanes(1 << lane), lane, address: 0 };
     let (condition, file) = (memory.string(condition)?, memory.string(file)?);
     let fault =
         Fault::new(Kind::Assertion, format!("the assertion `{condition}` fails in lane {lane}"));

@@ -1,6 +1,7 @@
 //! Blocks a signal to other clusters once, which lets the scheduler choose when it is sent.
 
-use tilesim_isa::gpu::memory::{MemoryOp, Ordering};
+use tilesim_isa::gpu::memory::MemoryOp;
+use tilesim_isa::gpu::semantics::Ordering;
 
 use crate::gpu::machine::{Issue, Pointer};
 use crate::gpu::memory::Memory;
@@ -22,9 +23,9 @@ impl HeldSignals {
         else {
             return false;
         };
-        let is_signal = match transfer.ordering {
-            Ordering::Weak => false,
-            Ordering::Relaxed => warp.mask.lanes.is_power_of_two(),
+        let is_signal = match transfer.semantics.ordering {
+            Ordering::Weak | Ordering::NonCoherent => false,
+            Ordering::Relaxed | Ordering::Volatile => warp.mask.lanes.is_power_of_two(),
             _ => true,
         };
         if !is_signal

@@ -1,8 +1,9 @@
 //! `cp.async`, `st.async` and `red.async`. Each moves its data when it is issued.
 
 use tilesim_isa::gpu::alu::AluOp;
+use tilesim_isa::gpu::memory::Transfer;
 use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
-use tilesim_isa::gpu::{Address, Reg};
+use tilesim_isa::gpu::{Address, LANES, Reg};
 
 use super::load_store::update_in_place;
 use super::{Port, mbarrier};
@@ -18,15 +19,16 @@ pub fn execute(
     let queue = Queue::ThreadCopies;
     match *op {
         ThreadAsyncOp::Copy { ref dst, ref src, bytes, read_bytes } => {
-            warp.lanes().try_for_each(|lane| copy(dst, src, bytes, read_bytes, lane, warp, port))?
+            copy(dst, src, bytes, read_bytes, warp, port)?
         }
         ThreadAsyncOp::CommitGroup => port.emit(Event::GroupCommitted { warp: warp.actor, queue }),
         ThreadAsyncOp::WaitGroup { newest_pending } => {
             port.emit(Event::GroupsAwaited { warp: warp.actor, queue, newest_pending })
         }
         ThreadAsyncOp::Arrive { ref mbarrier, counts } => {
-            let access = warp.access(Route::ThreadCopy);
             for lane in warp.lanes() {
+                let access =
+                    warp.access(Route::ThreadCopy).by_lanes(warp.alike(mbarrier.base, lane));
                 let at = port.shared_pointer(warp, mbarrier, lane)?;
                 if counts {
                     mbarrier::arrive_once(port, access, at)
@@ -47,21 +49,35 @@ fn copy(
     src: &Address,
     bytes: u8,
     read_bytes: Reg,
-    lane: usize,
     warp: &Issue,
     port: &mut Port<impl Observer>,
 ) -> Result<(), Fault> {
-    let (access, read_bytes) = (warp.access(Route::ThreadCopy), warp.word(read_bytes, lane));
-    let data = &mut [0; 16][..bytes.into()];
-    let Some(read) = data.get_mut(..read_bytes as usize) else {
-        return Err(illegal(format!("a `cp.async` of {bytes} bytes cannot read {read_bytes}")));
-    };
-    if !read.is_empty() {
-        let src = port.pointer(warp, src, lane)?.aligned(bytes.into(), "a `cp.async`'s source")?;
-        port.read(access, src, read)?;
+    let (by, size) = (warp.access(Route::ThreadCopy), usize::from(bytes));
+    let mut data = [[0; Transfer::MAX_BYTES]; LANES];
+    for lane in warp.lanes() {
+        let read_bytes = warp.word(read_bytes, lane);
+        let Some(read) = data[lane][..size].get_mut(..read_bytes as usize) else {
+            return Err(illegal(format!("a `cp.async` of {bytes} bytes cannot read {read_bytes}")));
+        };
+        if !read.is_empty() {
+            let src = port.pointer(warp, src, lane)?;
+            port.read(
+                by.by_run(lane, size),
+                src.aligned(bytes.into(), "a `cp.async`'s source")?,
+                read,
+            )?;
+        }
     }
-    let dst = port.shared_pointer(warp, dst, lane)?;
-    port.write(access, dst.aligned(bytes.into(), "a `cp.async`'s target")?.into(), data)
+    let (targets, transfer) = (warp.registers.wide(dst.base), Transfer::weak(bytes, bytes));
+    if let Some(places) = port.scattered(warp.block, dst, &targets, warp.mask.lanes, transfer) {
+        port.write_scattered(by, &places, |lane| data[lane]);
+        return Ok(());
+    }
+    warp.lanes().try_for_each(|lane| {
+        let dst =
+            port.shared_pointer(warp, dst, lane)?.aligned(bytes.into(), "a `cp.async`'s target")?;
+        port.write(by.by_run(lane, size), dst.into(), &data[lane][..size])
+    })
 }
 
 fn store_and_signal(
@@ -87,7 +103,7 @@ fn store_and_signal(
         return Err(illegal("`st.async` and `red.async` need a cluster of several blocks"));
     }
     let route = Route::Posted { block: mbarrier.block as u8, offset: mbarrier.offset };
-    let access = Access { atomic: update.is_some(), ..warp.access(route) };
+    let access = Access { atomic: update.is_some(), ..warp.access(route) }.by_lanes(1 << lane);
     let (dst, bytes) = (Pointer::from(dst), warp.registers.bytes(src, lane));
     if let Some(op) = update {
         let (values, operands) = ([u64::from_le_bytes(bytes.as_chunks().0[0]); 2], [src; 2]);

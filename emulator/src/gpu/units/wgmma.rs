@@ -38,13 +38,14 @@ impl Warpgroups {
         port: &mut Port<impl Observer>,
         operands: &mut Operands,
     ) -> Result<Flow, Fault> {
-        if let Some(blocked) = warp.await_lanes(u32::MAX) {
+        let is_collective = !matches!(op, WgmmaOp::Overwrite(_));
+        if let Some(blocked) = warp.await_lanes(u32::MAX).filter(|_| is_collective) {
             return Ok(blocked);
         }
         let (actor, queue) = (warp.actor, Queue::Wgmma);
         match *op {
             WgmmaOp::Mma(ref mma) => multiply(mma, warp, port, operands, &mut self.accumulator)?,
-            WgmmaOp::Fence => {}
+            WgmmaOp::Fence | WgmmaOp::Overwrite(_) => {}
             WgmmaOp::CommitGroup => {
                 self.committed[actor as usize] += 1;
                 port.emit(Event::GroupCommitted { warp: actor, queue });

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tilesim_isa::gpu::Space;
 use tilesim_isa::gpu::alu::IntOp;
-use tilesim_isa::gpu::memory::Ordering;
+use tilesim_isa::gpu::semantics::{Ordering, Scope, Semantics};
 
 use super::memory::Pointer;
 use super::{Lowered, Lowering, Scalar, attribute, flag, invalid, layout, operands, unsupported};
@@ -59,12 +59,12 @@ impl<'m, 't> Lowering<'m, 't> {
             }
             "load" => {
                 let (pointer, ty) = (self.pointer(operands::<1>(op)?[0])?, self.result_type(op)?);
-                self.load(pointer, ty, alignment(op, ty)?, ordering(op))?
+                self.load(pointer, ty, alignment(op, ty)?, semantics(op))?
             }
             "store" => {
                 let &[value, pointer] = operands(op)?;
                 let alignment = alignment(op, self.module.type_of(value))?;
-                self.store(self.pointer(pointer)?, value, alignment, ordering(op))?
+                self.store(self.pointer(pointer)?, value, alignment, semantics(op))?
             }
             _ => self.arith(op)?,
         })
@@ -149,12 +149,21 @@ pub(super) fn alignment(op: &Operation, natural: &Type) -> Lowered<u64> {
     }
 }
 
-fn ordering(op: &Operation) -> Ordering {
-    match op.attribute("ordering").and_then(Attribute::integer) {
-        Some(0) | None if !flag(op, "volatile_") => Ordering::Weak,
+/// LLVM's scope is the system's, unless a `syncscope` names another.
+fn semantics(op: &Operation) -> Semantics {
+    let ordering = match op.attribute("ordering").and_then(Attribute::integer) {
+        Some(0) | None if flag(op, "volatile_") => Ordering::Volatile,
+        Some(0) | None => Ordering::Weak,
         Some(4) => Ordering::Acquire,
         Some(5) => Ordering::Release,
         Some(6..) => Ordering::AcquireRelease,
         _ => Ordering::Relaxed,
-    }
+    };
+    let scope = match op.attribute("syncscope").and_then(Attribute::string).as_deref() {
+        Some("block") => Scope::Block,
+        Some("cluster") => Scope::Cluster,
+        Some("device") => Scope::Device,
+        _ => Scope::System,
+    };
+    Semantics::new(ordering, scope)
 }

@@ -2,7 +2,8 @@
 
 use tilesim_isa::gpu::address::LOCAL_WINDOW;
 use tilesim_isa::gpu::alu::IntOp;
-use tilesim_isa::gpu::memory::{Ordering, Transfer};
+use tilesim_isa::gpu::memory::Transfer;
+use tilesim_isa::gpu::semantics::Semantics;
 use tilesim_isa::gpu::{Address, LocalArray, Space};
 
 use super::host::Stage;
@@ -25,12 +26,12 @@ impl Lowering<'_, '_> {
         pointer: Pointer,
         ty: &Type,
         alignment: u64,
-        ordering: Ordering,
+        semantics: Semantics,
     ) -> Lowered<Vec<Scalar>> {
         let (widths, bytes) = (layout::widths(ty)?, stored_bytes(ty)?);
         let mut parts = Vec::new();
         if self.host.stage == Stage::Kernel {
-            for (address, transfer) in self.pieces(pointer, bytes, alignment, ordering) {
+            for (address, transfer) in self.pieces(pointer, bytes, alignment, semantics) {
                 parts.extend(self.builder.load(None, address, transfer));
             }
         } else {
@@ -51,13 +52,13 @@ impl Lowering<'_, '_> {
         pointer: Pointer,
         value: Value,
         alignment: u64,
-        ordering: Ordering,
+        semantics: Semantics,
     ) -> Lowered<Vec<Scalar>> {
         let (leaves, bytes) = (self.leaves(value)?, stored_bytes(self.module.type_of(value))?);
         if self.host.stage == Stage::Kernel {
             let words = self.builder.words(&leaves);
             for ((address, transfer), words) in self
-                .pieces(pointer, bytes, alignment, ordering)
+                .pieces(pointer, bytes, alignment, semantics)
                 .into_iter()
                 .zip(words.chunks(PIECE_BYTES / 4))
             {
@@ -80,14 +81,17 @@ impl Lowering<'_, '_> {
         pointer: Pointer,
         bytes: usize,
         alignment: u64,
-        ordering: Ordering,
+        semantics: Semantics,
     ) -> Vec<(Address, Transfer)> {
         let piece = |offset: usize| {
             let Scalar { reg, origin, .. } =
                 self.builder.int_with(IntOp::Add, pointer.address, offset as u64);
             let bytes = (bytes - offset).min(PIECE_BYTES) as u8;
             let alignment = 1 << bytes.ilog2().min(alignment.trailing_zeros());
-            (Address::new(pointer.space, reg, origin), Transfer { bytes, alignment, ordering })
+            (
+                Address::new(pointer.space, reg, origin),
+                Transfer { semantics, ..Transfer::weak(bytes, alignment) },
+            )
         };
         (0..bytes).step_by(PIECE_BYTES).map(piece).collect()
     }

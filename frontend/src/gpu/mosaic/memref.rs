@@ -2,7 +2,7 @@
 
 use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
 use tilesim_isa::gpu::alu::IntOp;
-use tilesim_isa::gpu::memory::Ordering;
+use tilesim_isa::gpu::semantics::Semantics;
 use tilesim_isa::gpu::{SharedBuffer, SharedId};
 
 use super::llvm::alignment;
@@ -293,7 +293,7 @@ impl<'m, 't> Lowering<'m, 't> {
             self.element_address(memref, &self.scalars(indices)?)?,
             contiguous(self.result_type(op)?)?,
         );
-        self.load(pointer, ty, alignment(op, ty.scalar())?, Ordering::Weak)
+        self.load(pointer, ty, alignment(op, ty.scalar())?, Semantics::WEAK)
     }
 
     /// `memref.store` or `vector.store`.
@@ -309,7 +309,7 @@ impl<'m, 't> Lowering<'m, 't> {
             self.element_address(memref, &self.scalars(indices)?)?,
             contiguous(self.module.type_of(value))?,
         );
-        self.store(pointer, value, alignment(op, ty.scalar())?, Ordering::Weak)
+        self.store(pointer, value, alignment(op, ty.scalar())?, Semantics::WEAK)
     }
 }
 

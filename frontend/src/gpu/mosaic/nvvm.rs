@@ -28,7 +28,7 @@ impl Lowering<'_, '_> {
                 Address::new(space, reg, origin),
                 MbarrierOp::Wait { phase: self.scalar(phase)?.reg },
             );
-            self.builder.emit(Op::Mbarrier(Box::new(Mbarrier { address, op: wait })));
+            self.builder.emit(Op::Mbarrier(Box::new(Mbarrier::new(address, wait))));
             return Ok(Vec::new());
         }
         let text = self.spelling(op)?.of(name)?;

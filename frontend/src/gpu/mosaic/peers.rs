@@ -2,7 +2,7 @@
 
 use tilesim_isa::gpu::address::PARAMETERS;
 use tilesim_isa::gpu::alu::IntOp;
-use tilesim_isa::gpu::memory::{Ordering, Transfer};
+use tilesim_isa::gpu::memory::Transfer;
 use tilesim_isa::gpu::{Address, Device, Space};
 
 use super::host::Stage;
@@ -66,7 +66,7 @@ impl Lowering<'_, '_> {
             "nvshmem_my_pe" if self.host.stage == Stage::Kernel && device.count > 1 => {
                 let base = self.builder.constant(PARAMETERS, 64).reg;
                 let address = Address::new(Space::Generic, base, None);
-                let transfer = Transfer { bytes: 4, alignment: 4, ordering: Ordering::Weak };
+                let transfer = Transfer::weak(4, 4);
                 self.builder.load(None, address, transfer)[0]
             }
             "nvshmem_my_pe" => self.builder.constant(device.index as u64, 32),

@@ -1,7 +1,8 @@
 //! `atom` and `red` (9.7.13.5 and 9.7.13.6).
 
 use tilesim_isa::gpu::alu::{AluOp, FloatOp, IntOp, Number};
-use tilesim_isa::gpu::memory::{MemoryOp, Ordering, Transfer};
+use tilesim_isa::gpu::memory::{MemoryOp, Transfer};
+use tilesim_isa::gpu::semantics::{Ordering, Scope, Semantics};
 use tilesim_isa::gpu::{Address, Op, Space};
 use tilesim_isa::number::Float;
 
@@ -21,7 +22,8 @@ impl Lowering<'_, '_> {
         m: &mut Modifiers,
         operands: &[Operand],
     ) -> Lowered {
-        let (space, ordering) = (m.space(), m.ordering().unwrap_or(Ordering::Relaxed));
+        let space = m.space();
+        let semantics = m.semantics(Semantics::new(Ordering::Relaxed, Scope::Device));
         let operands = m.without_cache_hints(operands);
         let (length, ty) = (m.count('v').unwrap_or(1), m.ty()?);
         let update = update(m, ty, length > 1)?;
@@ -49,7 +51,7 @@ impl Lowering<'_, '_> {
             self.emit(Op::Memory(MemoryOp::Atomic {
                 dst: old.reg,
                 address: Address::new(space, reg, origin),
-                transfer: Transfer { bytes: size, alignment, ordering },
+                transfer: Transfer { bytes: size, alignment, element: size, semantics },
                 update,
                 operands: [first.reg, second.reg],
                 returns,

@@ -11,7 +11,6 @@ use crate::ptx::Operand;
 impl Lowering<'_, '_> {
     pub(super) fn mbarrier(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
         let (verb, space) = (m.verb(), m.space());
-        m.ordering();
         m.take("b64");
         let mut result = None;
         let (address, op) = match (verb, operands) {
@@ -55,8 +54,9 @@ impl Lowering<'_, '_> {
             }
             _ => return unknown_form(),
         };
-        let address = self.address(address, space)?;
-        self.emit(Op::Mbarrier(Box::new(Mbarrier { address, op })))?;
+        let mut mbarrier = Mbarrier::new(self.address(address, space)?, op);
+        mbarrier.semantics = m.semantics(mbarrier.semantics);
+        self.emit(Op::Mbarrier(Box::new(mbarrier)))?;
         result.map_or(Ok(()), |(operand, value)| self.write(operand, value))
     }
 

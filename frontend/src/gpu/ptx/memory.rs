@@ -2,7 +2,8 @@
 
 use tilesim_isa::gpu::address::{LOCAL_WINDOW, PARAMETERS, RANK_SHIFT, SHARED_WINDOW};
 use tilesim_isa::gpu::alu::{Comparison, IntOp};
-use tilesim_isa::gpu::memory::{MatrixLayout, MemoryOp, Ordering, Transfer};
+use tilesim_isa::gpu::memory::{MatrixLayout, MemoryOp, Transfer};
+use tilesim_isa::gpu::semantics::Semantics;
 use tilesim_isa::gpu::{Address, Op, Space};
 
 use super::operands::{inside_brackets, vector_of};
@@ -22,9 +23,9 @@ impl Lowering<'_, '_> {
             Some(_) => None,
             None => Some(m.space()),
         };
-        let ordering = m.ordering().unwrap_or(Ordering::Weak);
+        let semantics = m.semantics(Semantics::WEAK);
         let operands = m.without_cache_hints(operands);
-        m.allow(&["ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio"]);
+        m.allow(&["ca", "cg", "cs", "lu", "cv", "wb", "wt", "mmio"]);
         let (count, ty) = (m.count('v').unwrap_or(1), m.ty()?);
         let [first, second] = operands_of(operands)?;
         let (data, address) = if loads { (first, second) } else { (second, first) };
@@ -33,7 +34,8 @@ impl Lowering<'_, '_> {
         if !bytes.is_power_of_two() || bytes > Transfer::MAX_BYTES {
             return invalid(format!("no access has {bytes} bytes"));
         }
-        let transfer = Transfer { bytes: bytes as u8, alignment: bytes as u8, ordering };
+        let (bytes, element) = (bytes as u8, (bytes / count) as u8);
+        let transfer = Transfer { bytes, alignment: bytes, element, semantics };
         let address = match space {
             Some(space) => self.address(address, space)?,
             None => self.parameter_address(inside_brackets(address)?)?,

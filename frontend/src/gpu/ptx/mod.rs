@@ -24,6 +24,7 @@ mod tma;
 mod wgmma;
 mod windows;
 
+use rustc_hash::FxHashSet;
 use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::{Op, Special};
 
@@ -114,6 +115,8 @@ struct Lowering<'b, 'p> {
     carry: Option<Scalar>,
     /// The predicate of the instruction being lowered.
     guard: Option<Scalar>,
+    /// The registers that `wgmma`s have written since the last wait, in the order of the text.
+    accumulators: FxHashSet<usize>,
 }
 
 impl<'b, 'p> Lowering<'b, 'p> {
@@ -128,6 +131,7 @@ impl<'b, 'p> Lowering<'b, 'p> {
             held: Vec::new(),
             carry: None,
             guard: None,
+            accumulators: FxHashSet::default(),
         }
     }
 
@@ -303,7 +307,7 @@ impl<'b, 'p> Lowering<'b, 'p> {
             "vote" => self.vote(m, operands),
             "elect" => self.elect(m, operands),
             "bar" | "barrier" => self.barrier(name == "bar", m, operands),
-            "fence" | "membar" => self.fence(m),
+            "fence" | "membar" => self.fence(name == "membar", m, operands),
             "mbarrier" => self.mbarrier(m, operands),
             "clusterlaunchcontrol" => self.cluster_launch_control(m, operands),
             "cp" if m.take("bulk") => self.bulk_copy(m, operands),

@@ -2,7 +2,7 @@
 
 use tilesim_isa::gpu::Space;
 use tilesim_isa::gpu::alu::Number;
-use tilesim_isa::gpu::memory::Ordering;
+use tilesim_isa::gpu::semantics::{Ordering, Scope, Semantics};
 use tilesim_isa::number::Float;
 
 use super::{Lowered, unknown_form};
@@ -87,18 +87,28 @@ impl<'p> Modifiers<'p> {
         space.unwrap_or(Space::Generic)
     }
 
-    /// The memory semantics. Their scope is taken too, and not kept.
-    pub fn ordering(&mut self) -> Option<Ordering> {
-        self.allow(&["cta", "cluster", "gpu", "sys"]);
-        self.choose(&[
+    /// The `.sem` and the `.scope`, or for each the instruction's `default`.
+    pub fn semantics(&mut self, default: Semantics) -> Semantics {
+        let scope = self.choose(&[
+            ("cta", Scope::Block),
+            ("cluster", Scope::Cluster),
+            ("gpu", Scope::Device),
+            ("sys", Scope::System),
+        ]);
+        let ordering = self.choose(&[
             ("weak", Ordering::Weak),
-            ("volatile", Ordering::Relaxed),
+            ("nc", Ordering::NonCoherent),
+            ("volatile", Ordering::Volatile),
             ("relaxed", Ordering::Relaxed),
             ("acquire", Ordering::Acquire),
             ("release", Ordering::Release),
             ("acq_rel", Ordering::AcquireRelease),
-            ("sc", Ordering::AcquireRelease),
-        ])
+            ("sc", Ordering::Sequential),
+        ]);
+        match ordering.unwrap_or(default.ordering) {
+            Ordering::Volatile => Semantics::new(Ordering::Volatile, Scope::System),
+            ordering => Semantics::new(ordering, scope.unwrap_or(default.scope)),
+        }
     }
 
     /// Takes the hints on caching, which affect only speed, and drops the operand of one.

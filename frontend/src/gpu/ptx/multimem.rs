@@ -2,7 +2,8 @@
 
 use tilesim_isa::gpu::Space;
 use tilesim_isa::gpu::alu::{AluOp, FloatOp, IntOp, Number};
-use tilesim_isa::gpu::memory::{Ordering, Transfer};
+use tilesim_isa::gpu::memory::Transfer;
+use tilesim_isa::gpu::semantics::Semantics;
 use tilesim_isa::number::Float;
 
 use super::operands::{inside_brackets, vector_of};
@@ -19,6 +20,10 @@ impl Lowering<'_, '_> {
         let ty = m.clone().ty()?.number;
         if verb == "red" && matches!(ty, Number::Float(Float::F16 | Float::Bf16)) {
             m.imply("noftz");
+        }
+        // Its scope is the system's unless it names one, and not the device's.
+        if verb == "red" && !["cta", "cluster", "gpu", "sys"].iter().any(|scope| m.has(scope)) {
+            m.imply("sys");
         }
         let modifiers = m.clone();
         for address in self.replicas(first)? {
@@ -43,7 +48,7 @@ impl Lowering<'_, '_> {
     /// The manual leaves the order open. Here it is that of the devices.
     fn load_and_reduce(&mut self, m: &mut Modifiers, dst: &Operand, address: &Operand) -> Lowered {
         m.take("global");
-        let (ordering, count) = (m.ordering().unwrap_or(Ordering::Weak), m.count('v').unwrap_or(1));
+        let (semantics, count) = (m.semantics(Semantics::WEAK), m.count('v').unwrap_or(1));
         let quads = [("e4m3x4", Float::E4m3), ("e5m2x4", Float::E5m2)];
         let ty = match m.choose(&quads) {
             Some(format) => PtxType { number: Number::Float(format), count: 4 },
@@ -56,7 +61,8 @@ impl Lowering<'_, '_> {
         if !matches!(bytes, 4 | 8 | 16) {
             return invalid(format!("no access has {bytes} bytes"));
         }
-        let transfer = Transfer { bytes: bytes as u8, alignment: bytes as u8, ordering };
+        let (bytes, element) = (bytes as u8, (bytes / count) as u8);
+        let transfer = Transfer { bytes, alignment: bytes, element, semantics };
         let widths = vec![ty.number.bits(); count * ty.count as usize];
         let mut totals: Vec<Scalar> = Vec::new();
         for address in self.replicas(address)? {

@@ -2,7 +2,7 @@
 
 use tilesim_isa::gpu::address::PARAMETERS;
 use tilesim_isa::gpu::alu::{IntOp, Number};
-use tilesim_isa::gpu::wgmma::Descriptor;
+use tilesim_isa::gpu::wgmma::{Descriptor, WgmmaOp};
 use tilesim_isa::gpu::{Address, LANES, Op, Reg, Space};
 use tilesim_isa::number::{Float, sign_extend};
 
@@ -16,7 +16,7 @@ const RARE_SPECIALS: [&str; 7] =
 
 impl Lowering<'_, '_> {
     /// A register's index and its declared width.
-    fn register(&self, operand: &Operand) -> Lowered<(usize, u32)> {
+    pub(super) fn register(&self, operand: &Operand) -> Lowered<(usize, u32)> {
         match operand {
             Operand::Argument(index) if *index < self.arguments => Ok((
                 *index,
@@ -107,6 +107,12 @@ impl Lowering<'_, '_> {
     }
 
     pub(super) fn set(&mut self, index: usize, new: Scalar) {
+        if self.accumulators.remove(&index) {
+            let old = self.value_of(index).reg;
+            if old != new.reg {
+                self.builder.emit_if(self.guard, Op::Wgmma(WgmmaOp::Overwrite(old)));
+            }
+        }
         match self.registers[index] {
             Register::Variable(variable) => self.builder.assign(self.guard, variable, new),
             Register::Carried { home, .. } => {

@@ -2,9 +2,9 @@
 
 use tilesim_isa::gpu::alu::Comparison;
 use tilesim_isa::gpu::barrier::{BarrierOp, Count, Fence};
-use tilesim_isa::gpu::memory::Ordering;
+use tilesim_isa::gpu::semantics::{Ordering, Scope, Semantics};
 use tilesim_isa::gpu::warp::{ShuffleMode, WarpOp};
-use tilesim_isa::gpu::{Op, Reg};
+use tilesim_isa::gpu::{Op, Reg, Space};
 
 use super::operands::pair;
 use super::{Lowered, Lowering, Modifiers, Scalar, invalid, operands_of, unknown_form};
@@ -117,8 +117,8 @@ impl Lowering<'_, '_> {
                 self.emit_meeting(false, Op::Warp(WarpOp::Sync { members }))
             }
             "cluster" if !is_bar => {
-                let arrive =
-                    BarrierOp::ClusterArrive { relaxed: m.ordering() == Some(Ordering::Relaxed) };
+                let relaxed = m.semantics(Semantics::WEAK).ordering == Ordering::Relaxed;
+                let arrive = BarrierOp::ClusterArrive { relaxed };
                 let waits = m.require(&[("arrive", false), ("wait", true)])?;
                 self.emit_meeting(
                     aligned,
@@ -161,25 +161,43 @@ impl Lowering<'_, '_> {
         Ok((self.reg(id, 32)?, self.optional_reg(operands.get(1), 32)?))
     }
 
-    pub(super) fn fence(&mut self, m: &mut Modifiers) -> Lowered {
-        m.ordering();
+    pub(super) fn fence(
+        &mut self,
+        is_membar: bool,
+        m: &mut Modifiers,
+        operands: &[Operand],
+    ) -> Lowered {
         m.take("gl");
+        let ordering = if is_membar { Ordering::Sequential } else { Ordering::AcquireRelease };
+        let semantics = m.semantics(Semantics::new(ordering, Scope::Device));
         let restricted =
             m.take_any(&["sync_restrict::shared::cta", "sync_restrict::shared::cluster"]).is_some();
+        let memory =
+            if restricted { Fence::SharedMemory(semantics) } else { Fence::Memory(semantics) };
         let fence = if m.take("mbarrier_init") {
             Fence::MbarrierInit
-        } else if m.take("proxy") {
+        } else if !m.take("proxy") {
+            memory
+        } else if m.take("alias") {
             // It orders a multimem address with the plain ones, which are one and the same here.
-            // Likewise, a copy always reads its tensor map afresh.
-            if m.take("alias") || m.take("tensormap::generic") {
-                return Ok(());
+            return Ok(());
+        } else if m.take("tensormap::generic") {
+            match operands.first() {
+                Some(map) => Fence::TensorMapAcquire(self.address(map, Space::Generic)?),
+                None => Fence::TensorMapRelease,
             }
-            m.require(&[("async", ()), ("async::generic", ())])?;
-            let shared_only =
-                m.take_any(&["shared::cta", "shared::cluster"]).is_some() || restricted;
-            Fence::AsyncProxy { shared: !m.take("global"), global: !shared_only }
+        } else if m.take("async::generic") {
+            // It is a release or an acquire besides, which must enclose the change of proxy.
+            let proxy = Fence::AsyncProxy { shared: true, global: !restricted };
+            let mut fences = [proxy, memory];
+            if semantics.ordering == Ordering::Acquire {
+                fences.reverse();
+            }
+            return fences.into_iter().try_for_each(|fence| self.emit(Op::Fence(fence)));
         } else {
-            Fence::Memory
+            m.require(&[("async", ())])?;
+            let shared_only = m.take_any(&["shared::cta", "shared::cluster"]).is_some();
+            Fence::AsyncProxy { shared: !m.take("global"), global: !shared_only }
         };
         self.emit(Op::Fence(fence))
     }

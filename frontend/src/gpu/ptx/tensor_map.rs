@@ -1,7 +1,9 @@
 //! Tensor maps that a kernel builds (9.7.9.26 and 9.7.13.16). They become plain loads and stores.
 
 use tilesim_isa::gpu::alu::IntOp;
-use tilesim_isa::gpu::memory::{Ordering, Transfer};
+use tilesim_isa::gpu::barrier::Fence;
+use tilesim_isa::gpu::memory::Transfer;
+use tilesim_isa::gpu::semantics::Semantics;
 use tilesim_isa::gpu::tma::{Field, MAX_RANK, TensorMap, TmaType};
 use tilesim_isa::gpu::warp::WarpOp;
 use tilesim_isa::gpu::{Address, Op, Space};
@@ -96,14 +98,14 @@ impl Lowering<'_, '_> {
             self.builder.int_with(IntOp::MinUnsigned, value, low_mask(8 * u32::from(bytes)));
         let (address, value) =
             (self.displaced(map, space, offset)?, self.builder.resize(value, 8 * u32::from(bytes)));
-        let transfer = Transfer { bytes, alignment: 1, ordering: Ordering::Weak };
+        let transfer = Transfer::weak(bytes, 1);
         self.builder.store(self.guard, address, transfer, &[value]);
         Ok(())
     }
 
-    /// The warp copies the map, a word to a lane.
+    /// The warp copies the map, a word to a lane, and releases it.
     fn publish_map(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
-        m.ordering();
+        m.semantics(Semantics::WEAK);
         m.allow(&["global", "shared::cta", "tensormap::generic", "sync", "aligned"]);
         let [target, source, size] = operands_of(operands)?;
         if self.immediate(size)? != TensorMap::BYTES as i64 {
@@ -116,10 +118,11 @@ impl Lowering<'_, '_> {
             self.displaced(target, Space::Generic, offset)?,
         );
         let meeting = Op::Warp(WarpOp::Sync { members: self.builder.constant(u64::MAX, 32).reg });
-        let transfer = Transfer { bytes: 4, alignment: 4, ordering: Ordering::Weak };
+        let transfer = Transfer::weak(4, 4);
         self.emit(meeting.clone())?;
         let word = self.builder.load(self.guard, from, transfer);
         self.builder.store(self.guard, to, transfer, &word);
-        self.emit(meeting)
+        self.emit(meeting)?;
+        self.emit(Op::Fence(Fence::TensorMapRelease))
     }
 }

@@ -5,6 +5,7 @@ use tilesim_isa::gpu::wgmma::{Lhs, Wgmma, WgmmaOp};
 use tilesim_isa::mma::{Accumulator, Arithmetic, Element, Unit};
 use tilesim_isa::number::Float;
 
+use super::operands::vector_of;
 use super::{Lowered, Lowering, Modifiers, invalid, operands_of, unknown_form};
 use crate::ptx::Operand;
 
@@ -27,9 +28,11 @@ impl Lowering<'_, '_> {
         let op = match m.verb() {
             "fence" => WgmmaOp::Fence,
             "commit_group" => WgmmaOp::CommitGroup,
-            "wait_group" => WgmmaOp::WaitGroup {
-                newest_pending: self.small_immediate(&operands_of::<1>(operands)?[0])?,
-            },
+            "wait_group" => {
+                self.accumulators.clear();
+                let newest_pending = self.small_immediate(&operands_of::<1>(operands)?[0])?;
+                WgmmaOp::WaitGroup { newest_pending }
+            }
             "mma_async" => return self.mma_async(m, operands),
             _ => return unknown_form(),
         };
@@ -72,6 +75,10 @@ impl Lowering<'_, '_> {
         let words = n as usize / if arithmetic.d == Accumulator::F16 { 4 } else { 2 };
         let (b, c, accumulate) =
             (self.descriptor(b)?, self.read_words(d, words)?, self.reg(accumulate, 1)?);
+        let results = vector_of(d, words)?.iter().map(|it| Ok(self.register(it)?.0));
+        let results: Vec<usize> = results.collect::<Lowered<_>>()?;
+        // A chain of them may pass its accumulator on without waiting.
+        results.iter().for_each(|index| _ = self.accumulators.remove(index));
         self.produce_words(d, words, |d| {
             Op::Wgmma(WgmmaOp::Mma(Box::new(Wgmma {
                 arithmetic,
@@ -85,7 +92,9 @@ impl Lowering<'_, '_> {
                 negate,
                 transpose,
             })))
-        })
+        })?;
+        self.accumulators.extend(results);
+        Ok(())
     }
 }
 

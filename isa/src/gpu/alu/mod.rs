@@ -54,6 +54,12 @@ pub enum AluOp {
 }
 
 impl AluOp {
+    /// Whether a predicate among its sources can make another source count for nothing.
+    #[inline(always)]
+    pub fn chooses(self) -> bool {
+        matches!(self, AluOp::Select | AluOp::Int(IntOp::And | IntOp::Or, 1))
+    }
+
     /// Operands and result are zero-extended from their widths.
     #[inline(always)]
     pub fn eval(self, a: u64, b: u64, c: u64) -> u64 {

@@ -5,7 +5,8 @@ use tilesim_isa::gpu::alu::AluOp;
 use tilesim_isa::gpu::wgmma::{Lhs, WgmmaOp};
 use tilesim_isa::gpu::{Instruction, Op, Program, Reg, Uses};
 
-use super::{Conflict, Hazard, Place, Races, Side, Timeline, WarpClocks};
+use super::timelines::Timeline;
+use super::{Conflict, Hazard, Place, Races, Side, WarpState};
 use crate::check::{Epoch, Waiver};
 use crate::gpu::machine::Route;
 
@@ -32,8 +33,8 @@ pub fn uses(program: &Program) -> Vec<Uses> {
 impl Races<'_> {
     #[inline]
     pub(super) fn has_wgmma_in_flight(&self, warp: u32) -> bool {
-        let WarpClocks { agent, accumulators, .. } = &self.warps[warp as usize];
-        accumulators.newest.is_some_and(|group| !group.happens_before(&agent.clock))
+        let WarpState { threads, accumulators, .. } = &self.warps[warp as usize];
+        accumulators.newest.is_some_and(|group| !group.happens_before(&threads.common().clock))
     }
 
     #[inline]
@@ -46,9 +47,11 @@ impl Races<'_> {
     }
 
     fn follow_while_in_flight(&mut self, warp: u32, instruction: &Instruction, uses: &Uses) {
-        let side = Side { warp, route: Route::Generic, writes: false, site: instruction.site };
-        let WarpClocks { agent, accumulators, .. } = &mut self.warps[warp as usize];
-        let clock = &agent.clock;
+        let writes = matches!(instruction.op, Op::Wgmma(WgmmaOp::Overwrite(_)));
+        let (side, waivers) =
+            (Side { writes, ..self.own_side(warp, instruction) }, self.rules.waivers);
+        let WarpState { threads, accumulators, .. } = &mut self.warps[warp as usize];
+        let clock = &threads.common().clock;
         let (reads, issued) = match &instruction.op {
             // A chain of `wgmma`s may pass its accumulator on without waiting.
             Op::Wgmma(WgmmaOp::Mma(mma)) => {
@@ -57,7 +60,7 @@ impl Races<'_> {
                 let reads =
                     if let Lhs::Registers(registers) = &mma.a { &registers[..] } else { &[] };
                 let at = Side { route: Route::Wgmma, writes: true, ..side };
-                if !accumulators.has_fenced {
+                if !accumulators.has_fenced && !waivers.excuse(Waiver::FirstWgmmaFence) {
                     let (hazard, place) = (Hazard::WgmmaFence, Place::Accumulator);
                     self.found.add(Conflict { hazard, place, at, other: None });
                 }
@@ -77,16 +80,18 @@ impl Races<'_> {
             instruction.op,
             Op::Alu { op: AluOp::Move | AluOp::Extract { .. } | AluOp::Concat { .. }, .. }
         );
-        if let Some(Delivery(time, site)) = pending.filter(|_| !is_copy) {
+        let waiver = if writes { Waiver::AccumulatorOverwritten } else { Waiver::AccumulatorRead };
+        if let Some(Delivery(time, site)) = pending.filter(|_| !is_copy && !waivers.excuse(waiver))
+        {
             let committed = self.timelines.open(Timeline::WgmmaCommitted { warp }).timeline;
             let is_older =
-                clock.get(committed as usize) > time && self.waivers.excuse(Waiver::OlderWgmma);
+                clock.get(committed as usize) > time && waivers.excuse(Waiver::OlderWgmma);
             let hazard = if is_older { Hazard::OlderWgmma } else { Hazard::Unordered };
             self.found.add(Conflict {
                 hazard,
                 place: Place::Accumulator,
                 at: side,
-                other: Some(Side { warp, route: Route::Wgmma, writes: true, site }),
+                other: Some(Side { route: Route::Wgmma, writes: true, site, ..side }),
             });
         }
         let delivery = issued.or(pending.filter(|_| is_copy)).unwrap_or(DELIVERED);

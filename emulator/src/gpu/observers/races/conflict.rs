@@ -4,13 +4,26 @@ use rustc_hash::FxHashSet;
 use tilesim_isa::SiteId;
 use tilesim_isa::gpu::tcgen05::TmemAddress;
 
-use crate::check::{Waiver, Waivers};
-use crate::gpu::machine::{Access, Route, SharedPointer};
+use crate::gpu::machine::{Route, SharedPointer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Hazard {
     /// Nothing orders the two accesses.
     Unordered,
+    /// Nor does anything order these two lanes of one warp.
+    Lanes,
+    /// The same for volatile accesses, which are no data race but need not see each other.
+    Lockstep,
+    /// A barrier or a signal orders the two warps, but other lanes of them than these.
+    OtherLane,
+    /// A signal orders the two in time, but it is relaxed or its scope is too narrow.
+    Unreleased,
+    /// Both are strong, but the scope of one does not have the other's thread.
+    NarrowScope,
+    /// Both are strong, but they overlap only in part.
+    MixedSize,
+    /// One is an `ld.global.nc`.
+    NonCoherent,
     /// The other access is a `wgmma` that is not awaited, though a later one has been committed.
     OlderWgmma,
     /// The two are in different clusters.
@@ -19,38 +32,54 @@ pub enum Hazard {
     /// An access to another device's memory is not ordered before that device's kernel ends.
     OutlivesOwner,
     ProxyFence,
+    /// A copy uses a tensor map that the kernel has written, and has not released and acquired.
+    MapFence,
     /// A warp's first `wgmma` follows no `wgmma.fence`.
     WgmmaFence,
     /// A `tcgen05.ld` or `tcgen05.st` comes first as written, but is not awaited.
     TmemWait,
     /// A barrier orders two `tcgen05` operations, without the fences around it.
     TmemHandover,
+    /// Two operations of the tensor core are issued in order, but form no pipeline.
+    Unpipelined,
     /// The first side completes a phase, although the second may still be waiting for the last.
     SkippedPhase,
+    /// Bytes are expected or delivered, although the phase before may still be open.
+    StrayBytes,
+    /// A phase can complete before an `expect_tx` that is meant for it.
+    LateExpectation,
     /// An mbarrier is used without being ordered after its initialisation.
     EarlyMbarrier,
-    /// Another block uses an mbarrier, ordered after its initialisation by a relaxed barrier alone.
+    /// An mbarrier is used, ordered after its initialisation by a relaxed signal alone.
     MbarrierFence,
+    /// An mbarrier's life ends, although it may still be in use.
+    RetiredMbarrier,
+    /// An mbarrier that is valid is initialised again, or is written to, or is used after that write.
+    ReinitializedMbarrier,
+    OverwrittenMbarrier,
+    ClobberedMbarrier,
     /// A pair's tensor memory is freed without being ordered after the peer's allocation.
     EarlyRelease,
     /// An access to another block's shared memory is not ordered before that block's exit.
     ExitedBlock,
+    /// Nor after its start.
+    UnstartedBlock,
+    /// A block exits while a copy may still read its shared memory.
+    ExitUnderCopy,
     /// A TMA store writes past the end of a row.
     Spill,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Side {
+    /// As [`Rules::number`](super::Rules::number) gives it.
+    pub cluster: u32,
     pub warp: u32,
+    /// Only where it is part of the fault.
+    pub lane: Option<u8>,
     pub route: Route,
     pub writes: bool,
     pub site: SiteId,
-}
-
-impl Side {
-    pub fn new(access: Access, writes: bool) -> Side {
-        Side { warp: access.actor, route: access.route, writes, site: access.site }
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,37 +103,35 @@ pub struct Conflict {
     pub other: Option<Side>,
 }
 
+/// One pair of lines has each hazard only once.
+type Key = (Hazard, SiteId, Option<SiteId>);
+
 impl Conflict {
-    pub fn is_excused(&self, waivers: Waivers) -> bool {
-        let follows_cp_async = self.other.is_some_and(|other| other.route == Route::ThreadCopy);
-        let overwrites_shared = self.at.writes && matches!(self.place, Place::Shared(_));
-        match self.hazard {
-            Hazard::ProxyFence => {
-                (follows_cp_async && waivers.excuse(Waiver::ProxyFenceAfterCpAsync))
-                    || (overwrites_shared && waivers.excuse(Waiver::ProxyFenceBeforeOverwrite))
-            }
-            Hazard::TmemHandover => waivers.excuse(Waiver::TmemHandover),
-            Hazard::WgmmaFence => waivers.excuse(Waiver::FirstWgmmaFence),
-            _ => false,
-        }
+    pub fn key(&self) -> Key {
+        (self.hazard, self.at.site, self.other.map(|other| other.site))
+    }
+
+    /// The later of the two, or the earlier.
+    pub fn side(&self, is_later: bool) -> Side {
+        self.other.filter(|_| !is_later).unwrap_or(self.at)
     }
 }
 
-/// Conflicts that have not been reported yet. One pair of lines has each hazard only once.
+/// Conflicts that have not been reported yet.
 #[derive(Default)]
 pub struct Found {
     pub new: Vec<Conflict>,
-    seen: FxHashSet<(Hazard, SiteId, Option<SiteId>)>,
+    seen: FxHashSet<Key>,
 }
 
 impl Found {
+    pub fn has(&self, conflict: &Conflict) -> bool {
+        self.seen.contains(&conflict.key())
+    }
+
     #[cold]
     pub fn add(&mut self, conflict: Conflict) {
-        if self.seen.insert((
-            conflict.hazard,
-            conflict.at.site,
-            conflict.other.map(|other| other.site),
-        )) {
+        if self.seen.insert(conflict.key()) {
             self.new.push(conflict);
         }
     }

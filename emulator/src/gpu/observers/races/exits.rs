@@ -1,26 +1,73 @@
-//! A block's shared memory is gone once the block has exited (PTX 2.2.2).
+//! A block's shared memory exists only from the block's start to its exit (PTX 2.2.2).
 
 use rustc_hash::FxHashMap;
 
-use super::{Conflict, Hazard, Place, Races, Side};
-use crate::check::Epoch;
-use crate::gpu::machine::SharedPointer;
+use super::lanes::ALL;
+use super::record::{Record, execution_of, side_of};
+use super::timelines::Own;
+use super::{Hazard, Place, Races, Side};
+use crate::check::{Epoch, Waiver};
+use crate::gpu::machine::{Route, SharedPointer};
 
-/// For each block and timeline, the latest access that came from another block.
-pub(super) type RemoteAccesses = FxHashMap<(usize, u32), (Epoch, Side, SharedPointer)>;
+/// For each block and timeline, the latest access that its own warps do not end by exiting.
+pub type Outstanding = FxHashMap<(usize, u32), (Epoch, Side, Place)>;
 
 impl Races<'_> {
+    #[inline]
+    pub(super) fn note_lifetime(&mut self, record: &Record, at: SharedPointer) {
+        let is_copy = matches!(record.by.route, Route::Bulk { .. } | Route::Counted { .. });
+        if self.rules.block_of(record.by.warp()) != at.block || (is_copy && !record.writes()) {
+            self.note_outstanding(
+                execution_of(record),
+                side_of(record),
+                at.block,
+                Place::Shared(at),
+            );
+        }
+    }
+
+    /// The signal has been made once `issued` has been executed, or soon after.
+    pub(super) fn note_remote_signal(&mut self, issued: Epoch, side: Side, at: SharedPointer) {
+        if self.rules.block_of(side.warp) != at.block {
+            self.note_outstanding(issued, side, at.block, Place::Mbarrier(at));
+        }
+    }
+
+    fn note_outstanding(&mut self, end: Epoch, side: Side, block: usize, place: Place) {
+        if self.warps[side.warp as usize].started_blocks >> block & 1 == 0 {
+            let mut hosts = self.rules.warps_of(block);
+            if hosts.any(|host| self.has_executed(side.warp, Own::Issued.at(host, 1))) {
+                self.warps[side.warp as usize].started_blocks |= 1 << block;
+            } else if matches!(place, Place::Shared(_)) {
+                self.find(Hazard::UnstartedBlock, place, side, None);
+            }
+        }
+        if self.landing.is_none() || !self.rules.waivers.allow(Waiver::ResponseToExitedBlock) {
+            // A signal must not hide an earlier access of its warp.
+            let key = 2 * end.timeline + u32::from(matches!(place, Place::Mbarrier(_)));
+            self.outstanding.insert((block, key), (end, side, place));
+        }
+    }
+
     /// Once every warp has exited. A block lasts as long as its last warp, so any one will do.
     pub(super) fn exit(&mut self) {
-        self.release_to_device_exit();
-        let mut accesses: Vec<_> = self.remote_accesses.drain().collect();
+        if let Some(launch) = &mut self.launch {
+            let known = self.warps.iter().flat_map(|state| state.threads.known_to_any(ALL));
+            known.for_each(|known| launch.note_exit(self.cluster, known.node, &mut self.causality));
+        }
+        let mut accesses: Vec<_> = self.outstanding.drain().collect();
         accesses.sort_unstable_by_key(|access| access.0);
-        let count = self.warps_per_block as usize;
-        for (_, (end, side, at)) in accesses {
-            let hosts = &self.warps[at.block * count..][..count];
-            if !hosts.iter().any(|warp| end.happens_before(&warp.agent.clock)) {
-                let (hazard, place) = (Hazard::ExitedBlock, Place::Shared(at));
-                self.found.add(Conflict { hazard, place, at: side, other: None });
+        for ((block, _), (end, side, place)) in accesses {
+            if self.rules.warps_of(block).any(|host| self.has_executed(host, end)) {
+                continue;
+            }
+            let (waivers, is_own) = (self.rules.waivers, self.rules.block_of(side.warp) == block);
+            let is_store = matches!(side.route, Route::Bulk { .. });
+            match place {
+                _ if is_store && waivers.excuse(Waiver::ExitUnderStore) => {}
+                _ if is_own => self.find(Hazard::ExitUnderCopy, place, side, None),
+                Place::Mbarrier(_) if waivers.excuse(Waiver::ArrivalAtExitedBlock) => {}
+                _ => self.find(Hazard::ExitedBlock, place, side, None),
             }
         }
     }

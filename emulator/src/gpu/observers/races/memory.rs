@@ -1,23 +1,27 @@
-//! Holds each access against the earlier ones to the same bytes.
+//! Turns each access into a record, and has it judged for each granule that it touches.
 
 use std::ops::Range;
 
-use tilesim_isa::SiteId;
 use tilesim_isa::gpu::LANES;
 use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, TmemAddress};
 
-use super::{Conflict, Hazard, Own, Place, Races, Side, Timeline, Timelines, WarpClocks, own};
-use crate::check::shadow::{GRANULE, History, PAGE, Shadow, granules, pages, supersede};
-use crate::check::{self, Epoch, Waiver, Waivers};
+use super::judge::{Judge, Objection};
+use super::lanes::{ALL, LaneMap};
+use super::record::{Author, Manner, Record, side_of};
+use super::tensor_memory::Handover;
+use super::timelines::{Own, Timeline};
+use super::{Conflict, Hazard, Place, Races, Side};
+use crate::check::Waiver;
+use crate::check::shadow::{GRANULE, History, PAGE, Shadow, granules, pages};
 use crate::gpu::events::Extent;
-use crate::gpu::machine::{Access, Effect, Pointer, Route, SharedPointer, warpgroup};
+use crate::gpu::machine::{Access, Effect, Pointer, Route, SharedPointer, Threads, members};
 use crate::gpu::memory::{Footprint, Memory, Scattered};
 
 /// A memory's number goes above these bits of a granule's.
 const MEMORY_SHIFT: u32 = 40;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Space {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Space {
     Shared(usize),
     Tensor(usize),
     Global(usize),
@@ -35,23 +39,6 @@ impl Space {
     }
 }
 
-pub(super) type Record = check::Record<Author>;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Author {
-    warp: u32,
-    route: Route,
-    site: SiteId,
-    /// The time of its warp when it was issued.
-    issued: u32,
-    is_silent: bool,
-}
-
-fn side_of(record: &Record) -> Side {
-    let Author { warp, route, site, .. } = record.by;
-    Side { warp, route, writes: record.writes(), site }
-}
-
 /// The cells of an access, in a memory that starts at the granule `first`.
 trait Cells {
     fn update(
@@ -59,7 +46,7 @@ trait Cells {
         shadow: &mut Shadow<Record>,
         first: u64,
         access: Record,
-        advance: impl FnMut(u64, u16, &mut History<Record>),
+        advance: impl FnMut(u64, u16, &mut History<Record>) -> bool,
     );
 }
 
@@ -73,7 +60,7 @@ impl<I: Iterator<Item = (u64, u16)>> Cells for Granules<I> {
         shadow: &mut Shadow<Record>,
         first: u64,
         access: Record,
-        advance: impl FnMut(u64, u16, &mut History<Record>),
+        advance: impl FnMut(u64, u16, &mut History<Record>) -> bool,
     ) {
         shadow.update(access, self.0.map(|(granule, mask)| (first + granule, mask)), advance);
     }
@@ -88,7 +75,7 @@ impl<I: Iterator<Item = (u64, u64, u16)>> Cells for Pages<I> {
         shadow: &mut Shadow<Record>,
         first: u64,
         access: Record,
-        advance: impl FnMut(u64, u16, &mut History<Record>),
+        advance: impl FnMut(u64, u16, &mut History<Record>) -> bool,
     ) {
         let parts =
             self.0.map(|(page, granules, mask)| (first / PAGE as u64 + page, granules, mask));
@@ -96,25 +83,27 @@ impl<I: Iterator<Item = (u64, u64, u16)>> Cells for Pages<I> {
     }
 }
 
-fn shared_place(at: SharedPointer) -> impl Fn(usize, usize) -> Place {
-    move |granule, cell| {
-        Place::Shared(SharedPointer { offset: (granule * GRANULE + cell) as u32, ..at })
-    }
+fn shared_place(at: SharedPointer) -> impl Fn(u64) -> Place {
+    move |cell| Place::Shared(SharedPointer { offset: cell as u32, ..at })
 }
 
-/// What is known when an access is made.
-struct Judge<'a> {
-    new: Record,
-    space: Space,
-    warp: &'a WarpClocks,
-    timelines: &'a Timelines,
-    waivers: Waivers,
-    warps_per_block: u32,
+/// A record that is about to be made, and the lanes that make it.
+#[derive(Clone, Copy)]
+struct New {
+    record: Record,
+    lanes: u32,
 }
 
 impl Races<'_> {
     #[inline(always)]
     pub(super) fn access(&mut self, by: Access, effect: Effect, extent: &Extent, memory: &Memory) {
+        // An update conflicts with all that its read would, so its write is enough.
+        if by.atomic
+            && !effect.writes()
+            && self.current.manner.strong().is_some_and(|it| it.operation.updates())
+        {
+            return;
+        }
         match *extent {
             Extent::Bytes { at: Pointer::Shared(at), count } => {
                 self.shared_bytes(by, effect, at, count)
@@ -123,7 +112,7 @@ impl Races<'_> {
             Extent::Bytes { at: Pointer::Global { buffer, offset }, count }
                 if !memory.is_own_pristine_input(buffer) =>
             {
-                self.global_bytes(by, effect, buffer, offset as usize..offset as usize + count);
+                self.global_bytes(by, effect, buffer, offset as u64..offset as u64 + count as u64);
             }
             Extent::Bytes { .. } => {}
             Extent::Scattered { places, lanes } => self.shared_scattered(by, effect, places, lanes),
@@ -138,33 +127,46 @@ impl Races<'_> {
     pub(super) fn spill(&mut self, by: Access, row: Pointer, bytes: usize) {
         if let Pointer::Global { buffer, offset } = row {
             let place = Place::Global { buffer, offset: offset as usize + bytes - 1 };
-            let at = Side::new(by, true);
-            self.found.add(Conflict { hazard: Hazard::Spill, place, at, other: None });
+            self.find(Hazard::Spill, place, self.side(by, true), None);
+        }
+    }
+
+    #[cold]
+    pub(super) fn collide(&mut self, by: Access, at: SharedPointer, lanes: [usize; 2]) {
+        if self.rules.has_lanes && !self.rules.waivers.excuse(Waiver::ReplicatedStore) {
+            let [first, last] =
+                lanes.map(|lane| Side { lane: Some(lane as u8), ..self.side(by, true) });
+            self.find(Hazard::Lanes, Place::Shared(at), last, Some(first));
         }
     }
 
     #[inline]
-    fn shared_bytes(&mut self, access: Access, effect: Effect, at: SharedPointer, count: usize) {
-        if self.block_of(access.actor) != at.block
-            && !(matches!(access.route, Route::Counted { .. })
-                && self.waivers.excuse(Waiver::ResponseToExitedBlock))
-        {
-            let side = Side::new(access, effect.writes());
-            let end = self.end_of(side);
-            self.remote_accesses.insert((at.block, end.timeline), (end, side, at));
-        }
-        let place = shared_place(at);
-        self.check(
-            access,
-            effect,
-            Space::Shared(at.block),
-            Granules(granules(at.offset.into(), count)),
-            place,
-        );
+    pub(super) fn shared_bytes(
+        &mut self,
+        access: Access,
+        effect: Effect,
+        at: SharedPointer,
+        count: usize,
+    ) {
+        let (space, start) = (Space::Shared(at.block), u64::from(at.offset));
+        let new = self.record(access, effect, start, count);
+        self.note_lifetime(&new.record, at);
+        self.check(new, space, Granules(granules(start, count)), shared_place(at));
+        self.note_words(&new.record, new.lanes, space, start..start + count as u64);
     }
 
     fn shared_scattered(&mut self, access: Access, effect: Effect, places: &Scattered, lanes: u32) {
         let Scattered { lowest: at, bytes: count, .. } = *places;
+        let mut new = self.record(access.by_lanes(lanes), effect, 0, count);
+        if self.rules.has_lanes {
+            let Some(map) = self.patterns.map(places) else {
+                return members(lanes).for_each(|lane| {
+                    let at = SharedPointer { offset: places.offsets[lane], ..at };
+                    self.shared_bytes(access.by_lanes(1 << lane), effect, at, count);
+                });
+            };
+            new.record.by.lanes = map;
+        }
         // Neighbouring lanes mostly share a granule. Silent writes find their twins one by one.
         let (mut merged, mut length) = ([(0, 0); 2 * LANES], 0);
         let cells = u16::MAX >> GRANULE.saturating_sub(count);
@@ -177,8 +179,13 @@ impl Races<'_> {
                 merged[length - 1] = (granule, merged[length - 1].1 | mask);
             }
         }
-        let cells = Granules(merged[..length].iter().copied());
-        self.check(access, effect, Space::Shared(at.block), cells, shared_place(at));
+        let (space, cells) = (Space::Shared(at.block), Granules(merged[..length].iter().copied()));
+        self.check(new, space, cells, shared_place(at));
+        if effect.writes() && !self.words.is_empty() {
+            for start in places.offsets(lanes).map(u64::from) {
+                self.note_words(&new.record, lanes, space, start..start + count as u64);
+            }
+        }
     }
 
     fn shared_chunks(
@@ -188,21 +195,30 @@ impl Races<'_> {
         at: SharedPointer,
         footprint: &Footprint,
     ) {
-        let place = shared_place(at);
+        let (new, space) = (self.record(access, effect, 0, 0), Space::Shared(at.block));
         let parts = footprint.pages().iter().map(|&(page, chunks)| (page as u64, chunks, u16::MAX));
-        self.check(access, effect, Space::Shared(at.block), Pages(parts), place);
+        self.note_lifetime(&new.record, at);
+        self.check(new, space, Pages(parts), shared_place(at));
+        if effect.writes() && !self.words.is_empty() {
+            for start in footprint.chunks().iter().map(|&chunk| u64::from(chunk)) {
+                self.note_words(&new.record, new.lanes, space, start..start + GRANULE as u64);
+            }
+        }
     }
 
-    fn global_bytes(&mut self, access: Access, effect: Effect, buffer: usize, bytes: Range<usize>) {
-        let place = |granule, cell| Place::Global { buffer, offset: granule * GRANULE + cell };
-        self.check(
-            access,
-            effect,
-            Space::Global(buffer),
-            Granules(granules(bytes.start as u64, bytes.len())),
-            place,
-        );
-        self.pass_to_launch(access, effect, buffer, bytes);
+    fn global_bytes(&mut self, access: Access, effect: Effect, buffer: usize, bytes: Range<u64>) {
+        let (space, count) = (Space::Global(buffer), (bytes.end - bytes.start) as usize);
+        let new = self.record(access, effect, bytes.start, count);
+        let place = |cell| Place::Global { buffer, offset: cell as usize };
+        self.current.map = (buffer, bytes.start);
+        self.check(new, space, Granules(granules(bytes.start, count)), place);
+        self.note_words(&new.record, new.lanes, space, bytes.clone());
+        match &mut self.launch {
+            Some(launch) => launch.note_remote(&new.record, buffer, bytes.start as usize),
+            None => {
+                self.log.add(side_of(&new.record), buffer, bytes.start as usize..bytes.end as usize)
+            }
+        }
     }
 
     /// A granule of tensor memory is 16 lanes of one column.
@@ -214,169 +230,154 @@ impl Races<'_> {
         lanes: &Range<u32>,
         columns: &Range<u32>,
     ) {
-        let width = TMEM_COLUMNS as usize;
-        let place = |granule, cell| {
+        let (width, height) = (u64::from(TMEM_COLUMNS), GRANULE as u64);
+        let place = |cell: u64| {
             Place::Tmem(TmemAddress {
-                lane: (granule / width * GRANULE + cell) as u32,
-                column: (granule % width) as u32,
+                lane: (cell / height / width * height + cell % height) as u32,
+                column: (cell / height % width) as u32,
             })
         };
         let band = |(band, mask): (u64, u16)| {
             let [start, end] =
-                [columns.start, columns.end].map(|column| band * width as u64 + u64::from(column));
+                [columns.start, columns.end].map(|column| band * width + u64::from(column));
             pages(start..end).map(move |(page, granules)| (page, granules, mask))
         };
         let parts = granules(lanes.start.into(), lanes.len()).flat_map(band);
-        self.check(access, effect, Space::Tensor(block), Pages(parts), place);
+        let new = self.record(access, effect, 0, 0);
+        self.check(new, Space::Tensor(block), Pages(parts), place);
     }
 
-    /// The epoch in which an access that is made now completes.
+    /// The lanes that make an access of `count` bytes.
     #[inline]
-    pub(super) fn end_of(&mut self, side: Side) -> Epoch {
-        match Timeline::of(side.warp, side.route, side.writes) {
-            Some(timeline) => self.timelines.open(timeline),
-            None => self.now(side.warp),
+    pub(super) fn lanes_of(&self, access: Access, count: usize) -> u32 {
+        match (access.threads, access.route) {
+            _ if !self.rules.has_lanes => ALL,
+            (Threads::Each(lanes), _) => lanes,
+            (Threads::Run { first, bytes }, _) => {
+                (ALL >> (LANES - count.div_ceil(bytes.into()))) << first
+            }
+            (Threads::Warp, Route::TensorCore { lane }) => 1 << lane,
+            (Threads::Warp, _) => self.current.lanes,
         }
     }
 
     #[inline]
-    fn check(
-        &mut self,
-        access: Access,
-        effect: Effect,
-        space: Space,
-        cells: impl Cells,
-        place: impl Fn(usize, usize) -> Place,
-    ) {
-        let (now, side) = (self.now(access.actor), Side::new(access, effect.writes()));
-        let end = self.end_of(side);
-        if let Route::Bulk { lane } = access.route {
-            self.warps[access.actor as usize].bulk_lanes |= 1 << lane;
+    fn record(&mut self, access: Access, effect: Effect, start: u64, count: usize) -> New {
+        let Access { actor, route, site, .. } = access;
+        let lanes = self.lanes_of(access, count);
+        let threads = &mut self.warps[actor as usize].threads;
+        let issued = threads.now().time;
+        let (end, is_by_lane) = match Timeline::of(actor, route, effect.writes()) {
+            Some(timeline) => (self.timelines.occupy(timeline), false),
+            None if route == Route::ThreadCopy => {
+                (Own::Copied.at(actor, threads.copies.open()), true)
+            }
+            None => (Own::Generic.at(actor, issued), true),
+        };
+        let map = match access.threads {
+            _ if !self.rules.has_lanes || !is_by_lane => LaneMap::Warp,
+            Threads::Warp => LaneMap::Warp,
+            Threads::Each(lanes) => LaneMap::Each(lanes),
+            Threads::Run { first, bytes } => LaneMap::run(first, bytes, start),
+        };
+        if map != LaneMap::Warp && route != Route::ThreadCopy {
+            threads.note_access(lanes, effect.writes());
         }
-        let Side { warp, route, site, .. } = side;
+        if let Route::Bulk { lane } = route {
+            self.warps[actor as usize].bulk_lanes |= 1 << lane;
+        }
+        let manner = match self.current.manner {
+            Manner::Strong(_) if !access.atomic => Manner::Weak,
+            manner => manner,
+        };
         let by = Author {
-            warp,
+            cluster: self.cluster,
+            warp: actor as u16,
+            lanes: map,
             route,
+            manner,
             site,
-            issued: now.time,
+            issued,
             is_silent: effect == Effect::SilentWrite,
+            is_replicated: false,
         };
-        let new = Record { by, kind: effect.kind(), is_atomic: access.atomic, end };
-        let (warp, timelines) = (&self.warps[access.actor as usize], &self.timelines);
-        let judge = Judge {
-            new,
+        New { record: Record { by, kind: effect.kind(), end }, lanes }
+    }
+
+    #[inline]
+    fn check(&mut self, new: New, space: Space, cells: impl Cells, place: impl Fn(u64) -> Place) {
+        let (New { record, lanes }, first) = (new, space.first_granule());
+        let state = &self.warps[record.by.warp as usize];
+        let shadow = match (&mut self.launch, space) {
+            (Some(launch), Space::Global(_)) => &mut launch.shadow,
+            _ => &mut self.shadow,
+        };
+        // The same record can be made by lanes that know different things.
+        let is_divided = state.threads.is_divided() || state.threads.copies.has_news();
+        if std::mem::replace(&mut self.last_lanes, lanes) != lanes && is_divided {
+            shadow.forget_transitions();
+        }
+        let map_acquires = match record.by.route {
+            Route::TensorMap => {
+                let block = self.rules.block_of(record.by.warp());
+                self.map_acquires.get(&(block, self.current.map)).map_or(&[][..], Vec::as_slice)
+            }
+            _ => &[],
+        };
+        let mut judge = Judge {
+            new: record,
+            lanes,
             space,
-            warp,
-            timelines,
-            waivers: self.waivers,
-            warps_per_block: self.warps_per_block,
+            warp: &state.threads,
+            rules: self.rules,
+            timelines: &self.timelines,
+            patterns: &self.patterns,
+            causality: &mut self.causality,
+            map_acquires,
+            handover: Handover {
+                taken_over: &state.taken_over,
+                dependences: &mut self.dependences,
+                pc: self.current.pc,
+            },
+            objections: &mut self.objections,
+            start: 0,
+            is_general: true,
         };
-        let (first, found) = (space.first_granule(), &mut self.found);
-        cells.update(&mut self.shadow, first, new, |granule, mask, history| {
-            judge.advance(history, mask, |hazard, old, cells| {
-                let place = place((granule - first) as usize, cells.trailing_zeros() as usize);
-                found.add(Conflict { hazard, place, at: side, other: Some(side_of(old)) });
-            });
+        cells.update(shadow, first, record, |granule, mask, history| {
+            judge.advance((granule - first) * GRANULE as u64, mask, history)
         });
-    }
-}
-
-impl Judge<'_> {
-    fn advance(
-        &self,
-        history: &mut History<Record>,
-        mask: u16,
-        mut report: impl FnMut(Hazard, &Record, u16),
-    ) {
-        let new = self.new;
-        let cells_where = |test: &dyn Fn(&Record) -> bool| {
-            history
-                .iter()
-                .filter(|(old, _)| old.writes() && test(old))
-                .fold(0, |all, (_, cells)| all | cells)
-        };
-        // Warps that run one line and write the same bytes are twins, such as those of a scalar store.
-        // It does not matter which comes first, and any one of them is enough to be ordered after.
-        let is_twin = new.by.is_silent
-            && !new.is_atomic
-            && cells_where(&|old| old.by.site == new.by.site && old.by.warp != new.by.warp) & mask
-                == mask;
-        for (old, cells) in history.iter().filter(|_| !is_twin) {
-            let Some(hazard) = (cells & mask != 0).then(|| self.hazard(old)).flatten() else {
-                continue;
-            };
-            let is_excusable = old.writes() && !old.is_atomic && !new.writes();
-            let excused = if is_excusable {
-                cells_where(&|twin| twin.by.site == old.by.site && self.hazard(twin).is_none())
-            } else {
-                0
-            };
-            let at_risk = cells & mask & !excused;
-            if at_risk != 0 {
-                report(hazard, old, at_risk);
+        if !self.objections.is_empty() {
+            for objection in std::mem::take(&mut self.objections) {
+                self.sustain(&record, &objection, place(objection.cell));
             }
         }
-        let replaces_all = new.writes() && !new.is_atomic && !is_twin;
-        let continues = |old: &Record| {
-            (old.end.timeline, old.writes(), old.is_atomic)
-                == (new.end.timeline, new.writes(), new.is_atomic)
-                && !(is_twin && old.by.warp != new.by.warp)
-        };
-        supersede(
-            history,
-            Record { by: Author { is_silent: false, ..new.by }, ..new },
-            mask,
-            |old| replaces_all || continues(old),
-        );
     }
 
-    fn hazard(&self, old: &Record) -> Option<Hazard> {
-        let (new, clock) = (&self.new, &self.warp.agent.clock);
-        if !old.conflicts_with(new.kind, new.is_atomic) {
-            return None;
-        }
-        let has_reached = |which| clock.get(own(old.by.warp, which)) >= old.by.issued;
-        if let Space::Tensor(_) = self.space {
-            return self.tmem_hazard(old, has_reached(Own::Generic));
-        }
-        if !old.end.happens_before(clock) {
-            let committed = self.timelines.get(Timeline::WgmmaCommitted { warp: old.by.warp });
-            let is_older = |committed: Epoch| clock.get(committed.timeline as usize) > old.end.time;
-            let is_older_wgmma = old.by.route == Route::Wgmma
-                && committed.is_some_and(is_older)
-                && self.waivers.excuse(Waiver::OlderWgmma);
-            return Some(if is_older_wgmma { Hazard::OlderWgmma } else { Hazard::Unordered });
-        }
-        let crosses = old.by.route.is_in_generic_proxy()
-            && !new.by.route.is_in_generic_proxy()
-            && (old.writes() || !self.waivers.excuse(Waiver::ProxyFenceAfterRead));
-        let fenced =
-            if let Space::Shared(_) = self.space { Own::SharedFenced } else { Own::GlobalFenced };
-        (crosses && !has_reached(fenced)).then_some(Hazard::ProxyFence)
-    }
-
-    fn tmem_hazard(&self, old: &Record, was_issued_before: bool) -> Option<Hazard> {
-        let (earlier, later) = (old.by, self.new.by);
-        let is_pipelined = match (earlier.route, later.route) {
-            (Route::TmemLoad, Route::TmemRelease)
-                if self.waivers.excuse(Waiver::DeallocUnderLoad) =>
-            {
-                return None;
+    #[cold]
+    fn sustain(&mut self, new: &Record, objection: &Objection, place: Place) {
+        let Objection { hazard, ref old, first_lanes, lanes, .. } = *objection;
+        let [at, other] = [0, 1].map(|side| {
+            let (record, lanes) = ([new, old][side], first_lanes[side]);
+            // Of lanes that share a place, one is named that the other side does not have.
+            let own = Some(lanes & !first_lanes[1 - side]).filter(|&own| own != 0 && side == 1);
+            let lane = own.unwrap_or(lanes).trailing_zeros() as u8;
+            let names_lane = matches!(hazard, Hazard::Lanes | Hazard::Lockstep | Hazard::OtherLane);
+            Side {
+                lane: Some(lane).filter(|_| names_lane && record.by.lanes != LaneMap::Warp),
+                ..side_of(record)
             }
-            (Route::TensorCore { .. }, Route::TensorCore { .. }) => was_issued_before,
-            _ => false,
-        };
-        if !is_pipelined && !old.end.happens_before(&self.warp.agent.clock) {
-            let lacks_only_wait =
-                was_issued_before && matches!(earlier.route, Route::TmemLoad | Route::TmemStore);
-            return Some(if lacks_only_wait { Hazard::TmemWait } else { Hazard::Unordered });
+        });
+        let conflict = Conflict { hazard, place, at, other: Some(other) };
+        let (load, is_later) = if new.writes() { (old, false) } else { (new, true) };
+        match (place, &mut self.launch) {
+            (Place::Shared(cell), _) if hazard == Hazard::OverwrittenMbarrier => {
+                self.overwrite_mbarrier(cell, at)
+            }
+            (_, Some(launch)) if old.by.cluster != self.cluster => launch.found.add(conflict),
+            _ if self.rules.has_lanes && !load.writes() && load.by.route == Route::Generic => {
+                self.suspects.add(conflict, is_later, lanes[usize::from(!is_later)], load.by.issued)
+            }
+            _ => self.found.add(conflict),
         }
-        let is_own = earlier.warp == later.warp
-            || (self.waivers.excuse(Waiver::WarpgroupTcgen05Fence)
-                && warpgroup(earlier.warp, self.warps_per_block).contains(&later.warp));
-        let is_release = earlier.route == Route::TmemRelease || later.route == Route::TmemRelease;
-        let is_handed_over =
-            self.warp.taken_over.get(own(earlier.warp, Own::HandedOver)) >= old.by.issued;
-        (!is_own && !is_release && !is_handed_over).then_some(Hazard::TmemHandover)
     }
 }

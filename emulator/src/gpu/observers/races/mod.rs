@@ -1,78 +1,122 @@
-//! The race checker: races, missing fences and skipped phases. `docs/ordering.md` has its rules.
+//! The race checker: races, missing fences and misused mbarriers. `docs/ordering.md` has its rules.
 //!
 //! It is built on [`crate::check`], with asynchronous units as timelines of their own: a lane's bulk
 //! groups, an mbarrier's phases. An access ends in the epoch that its timeline has open, and a wait
-//! acquires that epoch. Fences are timelines too, so they pass along barriers like everything else.
+//! acquires that epoch. Proxy fences are timelines too, so they pass along barriers like all else.
 //!
-//! The lanes of a warp are one agent here. Races between clusters are judged in `launch`, with what
-//! `sync_variables` knows of their releases and acquires.
+//! `knowledge` is what happens before a warp, a lane or a barrier. `barriers`, `phases`, `groups`,
+//! `fences` and `words` pass it on, and `judge` holds each access against it.
 
 mod accumulators;
+mod advice;
+mod barriers;
+mod causality;
 mod conflict;
+mod copies;
+mod dataflow;
+mod dropped;
 mod exits;
+mod fences;
+mod groups;
+mod history;
+mod judge;
+mod knowledge;
+mod lanes;
 mod launch;
+mod mbarriers;
 mod memory;
 mod phases;
+mod record;
 mod report;
-mod sync_variables;
-mod synchronization;
+mod rules;
+mod tensor_memory;
 mod timelines;
+mod warp;
+mod words;
 
 use std::collections::VecDeque;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use tilesim_isa::gpu::{Program, Uses};
+use rustc_hash::FxHashMap;
+use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
+use tilesim_isa::gpu::{Instruction, Op};
 
-pub use self::accumulators::uses;
+use self::causality::Causality;
 pub use self::conflict::Side;
 use self::conflict::{Conflict, Found, Hazard, Place};
+use self::knowledge::Knowledge;
+use self::lanes::{ALL, Patterns};
 pub use self::launch::{AccessLog, LaunchRaces};
-use self::timelines::{Own, Timeline, Timelines, own};
-use crate::Finding;
+use self::record::{Manner, Record};
+pub use self::rules::Rules;
+use self::timelines::Timelines;
+use self::warp::Threads;
+use crate::check::Epoch;
 use crate::check::shadow::Shadow;
-use crate::check::{Agent, Clock, Epoch, Waivers};
-use crate::gpu::events::{Event, Observer};
-use crate::gpu::machine::{ClusterId, Flow, Warp, warps_per_block};
+use crate::gpu::events::{Barrier, Event, Observer};
+use crate::gpu::machine::{self, Access, ClusterId, Flow, Issue, Route, SharedPointer, Warp};
+use crate::{Fault, Finding};
 
-/// A warp further ahead of its warpgroup than this passes on more than it should, which hides races.
-const REMEMBERED_GROUPS: usize = 8;
-
-struct WarpClocks {
-    agent: Agent,
-    /// Its clock as of its last `tcgen05.fence::after_thread_sync`.
-    taken_over: Clock,
+struct WarpState {
+    threads: Threads,
+    fences: fences::Fences,
+    recent: Vec<words::Recent>,
+    /// What it knew at its last `tcgen05.fence::after_thread_sync`.
+    taken_over: Knowledge,
     /// The lanes that have issued bulk copies.
     bulk_lanes: u32,
-    /// The `cp.async` groups that it has not awaited, oldest first.
-    copy_groups: VecDeque<Epoch>,
+    /// The blocks that it knows to have started.
+    started_blocks: u32,
     /// What a wait for one of its latest `wgmma` groups acquires, by the group's time.
-    wgmma_groups: [Clock; REMEMBERED_GROUPS],
+    wgmma_groups: [Knowledge; groups::REMEMBERED_GROUPS],
     accumulators: accumulators::InFlight,
+}
+
+/// The instruction that is running.
+struct Current {
+    pc: usize,
+    lanes: u32,
+    manner: Manner,
+    /// The mbarrier that it has last signalled, and with which lanes.
+    signalled: Option<(SharedPointer, machine::Threads)>,
+    /// The buffer and the offset of its latest access to global memory.
+    map: (usize, u64),
 }
 
 /// One cluster's checker.
 pub struct Races<'a> {
-    program: &'a Program,
-    waivers: Waivers,
-    uses: &'a [Uses],
-    cluster: ClusterId,
-    warps_per_block: u32,
-    warps: Vec<WarpClocks>,
+    rules: &'a Rules<'a>,
+    /// As [`Rules::number`] gives it.
+    cluster: u32,
+    warps: Vec<WarpState>,
+    current: Current,
     /// Whether the running instruction has released its warp's epoch, which then ends with it.
     has_released: bool,
     timelines: Timelines,
-    shadow: Shadow<memory::Record>,
-    barriers: synchronization::Barriers,
-    mbarriers: FxHashMap<(usize, u32), phases::Phases>,
-    /// The mbarriers whose block has released nothing to the cluster since it initialised them.
-    unreleased: FxHashSet<(usize, u32)>,
-    /// For each response on its way, the clock of its warp at the request.
-    requests: VecDeque<Clock>,
-    remote_accesses: exits::RemoteAccesses,
+    /// The launch's own while that is lent.
+    causality: Causality,
+    shadow: Shadow<Record>,
+    patterns: Patterns,
+    /// The lanes of the latest access.
+    last_lanes: u32,
+    objections: Vec<judge::Objection>,
+    words: words::Words,
+    touches: Vec<words::Touch>,
+    barriers: FxHashMap<Barrier, barriers::BarrierClocks>,
+    mbarriers: FxHashMap<(usize, u32), Box<phases::Phases>>,
+    /// By block and by a tensor map's place: each warp's latest acquire of it, and what that knew.
+    map_acquires: FxHashMap<(usize, (usize, u64)), Vec<(Epoch, Knowledge)>>,
+    /// Each block's latest allocation of tensor memory as one of a pair.
+    paired_allocations: FxHashMap<usize, (Epoch, Side)>,
+    dependences: tensor_memory::Dependences,
+    /// For each response on its way, what its lanes knew at the request.
+    requests: VecDeque<Knowledge>,
+    /// While one lands, the present state of its warp.
+    landing: Option<Threads>,
+    outstanding: exits::Outstanding,
+    suspects: dropped::Suspects,
     pub log: AccessLog,
     /// Lent for a turn, if clusters synchronise with each other.
-    pub launch: Option<Box<LaunchRaces>>,
-    ordered_accesses: sync_variables::OrderedAccesses,
+    launch: Option<Box<LaunchRaces>>,
     found: Found,
 }
 
@@ -80,25 +124,26 @@ impl Observer for Races<'_> {
     #[inline(always)]
     fn observe(&mut self, event: &Event) {
         match *event {
-            Event::Ended { warp, instruction, flow } => {
-                if std::mem::take(&mut self.has_released) {
-                    self.warps[warp.actor as usize].agent.tick();
-                }
-                if let (Some(uses), Ok(Flow::Next)) = (self.uses.get(warp.pc), flow) {
-                    self.follow_registers(warp.actor, instruction, uses);
+            Event::Reached { warp, instruction, .. } => {
+                if warp.mask.lanes != 0 && !matches!(instruction.op, Op::Alu { .. }) {
+                    self.begin(warp, &instruction.op);
                 }
             }
-            Event::ClusterExited => self.exit(),
+            Event::Ended { warp, instruction, flow } => self.end(warp, instruction, flow),
+            Event::Chosen { warp, pc, op, src, lanes } if self.rules.has_lanes => self
+                .suspects
+                .chosen(&self.rules.noted, (warp.actor, pc, lanes), op, src, warp.registers),
+            Event::ClusterExited => {
+                self.convict();
+                self.exit();
+            }
             Event::Access { by, effect, ref extent, memory } => {
                 self.access(by, effect, extent, memory)
             }
             Event::Spilled { by, row, bytes } => self.spill(by, row, bytes),
-            Event::Acquire { warp, address } => self.acquire_at(warp, address),
-            Event::Release { warp, address } => self.release_at(warp, address),
-            Event::Synchronized { warp, ordering, observes } => {
-                self.synchronize_clusters(warp, ordering, observes)
-            }
+            Event::Collided { by, at, lanes } => self.collide(by, at, lanes),
             Event::Fence { warp, fence } => self.fence(warp, fence),
+            Event::TensorMapAcquired { warp, at } => self.acquire_map(warp, at),
             Event::GroupCommitted { warp, queue } => self.commit_group(warp, queue),
             Event::GroupsAwaited { warp, queue, newest_pending } => {
                 self.await_groups(warp, queue, newest_pending)
@@ -112,21 +157,18 @@ impl Observer for Races<'_> {
             }
             Event::BarrierPassed { warp, barrier } => self.pass(warp, barrier),
             Event::MbarrierInitialized { by, at } => self.initialize_mbarrier(by, at),
-            Event::MbarrierSignalled { by, at, completes } => {
-                self.signal_mbarrier(by, at, completes)
+            Event::MbarrierInvalidated { by, at } => self.invalidate_mbarrier(by, at),
+            Event::MbarrierSignalled { by, at, arrives, bytes, completes } => {
+                self.signal_mbarrier(by, at, arrives, bytes, completes)
             }
             Event::MbarrierAwaited { by, at, passes } => self.await_mbarrier(by, at, passes),
-            Event::ResponseRequested { warp } => {
-                self.requests.push_back(self.clock(warp).clone());
-                self.has_released = true;
-            }
-            // A response carries what its warp knew when it asked, and nothing since.
-            Event::ResponseLanding { warp } => {
-                std::mem::swap(&mut self.warps[warp as usize].agent.clock, &mut self.requests[0]);
-            }
+            Event::ResponseRequested { warp } => self.request(warp),
+            Event::ResponseLanding { warp } => self.start_landing(warp),
             Event::ResponseLanded { warp } => {
-                self.warps[warp as usize].agent.clock =
-                    self.requests.pop_front().unwrap_or_default();
+                self.landing
+                    .take()
+                    .into_iter()
+                    .for_each(|it| self.warps[warp as usize].threads = it);
                 self.has_released = false;
             }
             Event::TmemAllocated { by, block, paired: true, .. } => self.allocate_paired(by, block),
@@ -139,71 +181,180 @@ impl Observer for Races<'_> {
 
     #[inline]
     fn follows_every_instruction(&self, warp: u32) -> bool {
-        !self.uses.is_empty() && self.has_wgmma_in_flight(warp)
+        !self.rules.uses.is_empty() && self.has_wgmma_in_flight(warp)
     }
 
     fn record_bytes(&self) -> usize {
-        let clocks = self.warps.len() + 2 * self.mbarriers.len() + self.requests.len();
-        self.shadow.bytes() + clocks * self.timelines.count as usize * size_of::<u32>()
+        let of_warps: usize =
+            self.warps.iter().map(|it| it.threads.size() + it.fences.size()).sum();
+        let clocks =
+            of_warps + 4 * self.mbarriers.len() + self.requests.len() + self.map_acquires.len();
+        let tables = self.patterns.bytes() + self.suspects.bytes() + self.causality.bytes();
+        let lent = self.launch.as_ref().map_or(0, |launch| launch.record_bytes());
+        self.shadow.bytes()
+            + clocks * self.timelines.count as usize * size_of::<u32>()
+            + tables
+            + lent
     }
 
     fn report(&mut self, warps: &[Warp], findings: &mut Vec<Finding>) {
-        for conflict in self.found.new.drain(..).filter(|it| !it.is_excused(self.waivers)) {
-            let sides = [conflict.at, conflict.other.unwrap_or(conflict.at)];
-            let actors = sides.map(|side| warps[side.warp as usize].actor());
-            findings.push(conflict.into_finding(self.program, actors));
+        let Rules { program, noted, .. } = self.rules;
+        self.suspects.review(program, noted, &mut self.found);
+        let actor = |side: Side| warps[side.warp as usize].actor();
+        findings.extend(self.found.new.drain(..).map(|it| it.into_finding(self.rules, actor)));
+        if std::mem::take(&mut self.causality.has_guessed) {
+            findings.push(report::too_many_releases(program));
         }
     }
 }
 
 impl<'a> Races<'a> {
-    pub fn new(
-        program: &'a Program,
-        waivers: Waivers,
-        uses: &'a [Uses],
-        cluster: ClusterId,
-    ) -> Self {
-        let warps_per_block = warps_per_block(&program.shape) as u32;
-        let count = program.shape.blocks_per_cluster() * warps_per_block;
-        let warp = |warp| WarpClocks {
-            agent: Agent::new(own(warp, Own::Generic) as u32),
-            taken_over: Clock::default(),
+    pub fn new(rules: &'a Rules, cluster: ClusterId) -> Self {
+        let (count, cluster) = (rules.warps_per_cluster(), rules.number(cluster));
+        let warp = |warp| WarpState {
+            threads: Threads::new(cluster, warp),
+            fences: Default::default(),
+            recent: Vec::new(),
+            taken_over: Knowledge::default(),
             bulk_lanes: 0,
-            copy_groups: VecDeque::new(),
+            started_blocks: 1 << rules.block_of(warp),
             wgmma_groups: Default::default(),
             accumulators: Default::default(),
         };
         Races {
-            program,
-            waivers,
-            uses,
+            rules,
             cluster,
-            warps_per_block,
             warps: (0..count).map(warp).collect(),
+            current: Current {
+                pc: 0,
+                lanes: ALL,
+                manner: Manner::Weak,
+                signalled: None,
+                map: (0, 0),
+            },
             has_released: false,
             timelines: Timelines::new(count),
+            causality: Causality::new(count),
             shadow: Shadow::default(),
-            barriers: Default::default(),
+            patterns: Patterns::default(),
+            last_lanes: ALL,
+            objections: Vec::new(),
+            words: Default::default(),
+            touches: Vec::new(),
+            barriers: FxHashMap::default(),
             mbarriers: FxHashMap::default(),
-            unreleased: FxHashSet::default(),
+            map_acquires: FxHashMap::default(),
+            paired_allocations: FxHashMap::default(),
+            dependences: FxHashMap::default(),
             requests: VecDeque::new(),
-            remote_accesses: Default::default(),
+            landing: None,
+            outstanding: Default::default(),
+            suspects: dropped::Suspects::new(&rules.noted, count),
             log: AccessLog::default(),
             launch: None,
-            ordered_accesses: Default::default(),
             found: Found::default(),
         }
     }
 
+    /// Borrows the launch's checker, or gives it back.
+    pub fn swap_launch(&mut self, launch: &mut Option<Box<LaunchRaces>>) {
+        std::mem::swap(&mut self.launch, launch);
+        if let Some(launch) = self.launch.as_mut().or(launch.as_mut()) {
+            std::mem::swap(&mut self.causality, &mut launch.causality);
+        }
+    }
+
+    /// Who has signalled the open phase of an mbarrier, and whether with an arrival.
+    pub fn signallers(&self, at: SharedPointer) -> impl Iterator<Item = (Side, bool)> {
+        let phases = self.mbarriers.get(&(at.block, at.offset));
+        phases.into_iter().flat_map(|phases| phases.signallers()).map(|it| (it.side, it.arrives))
+    }
+
+    #[inline]
+    fn begin(&mut self, warp: &Issue, op: &Op) {
+        let lanes = if self.rules.has_lanes { warp.mask.lanes | warp.partners } else { ALL };
+        let manner = Manner::of(op, warp);
+        self.current = Current { pc: warp.pc, lanes, manner, signalled: None, ..self.current };
+        let threads = &mut self.warps[warp.actor as usize].threads;
+        if matches!(op, Op::ThreadAsync(op) if matches!(**op, ThreadAsyncOp::Copy { .. })) {
+            threads.copies.issue(lanes);
+        }
+        if self.rules.has_lanes {
+            threads.live = warp.live;
+            self.suspects.executed(
+                &self.rules.noted,
+                warp.actor,
+                warp.pc,
+                lanes,
+                threads.now().time,
+            );
+            self.gather(warp, op);
+        }
+    }
+
+    #[inline]
+    fn end(&mut self, warp: &Issue, instruction: &Instruction, flow: &Result<Flow, Fault>) {
+        if !self.touches.is_empty() {
+            self.synchronize(warp.actor, &instruction.op);
+        }
+        if std::mem::take(&mut self.has_released) {
+            self.warps[warp.actor as usize].threads.tick();
+        }
+        match (flow, &instruction.op) {
+            // A racing value may be what has gone wrong.
+            (Err(_), _) => self.convict(),
+            (Ok(Flow::Next), Op::Warp(op)) if self.rules.has_lanes => self.exchange(warp, op),
+            _ => {}
+        }
+        if let (Some(uses), Ok(Flow::Next)) = (self.rules.uses.get(warp.pc), flow) {
+            self.follow_registers(warp.actor, instruction, uses);
+        }
+    }
+
+    #[cold]
+    fn convict(&mut self) {
+        self.suspects.convict(self.rules.program, &self.rules.noted, &mut self.found);
+    }
+
+    fn request(&mut self, warp: u32) {
+        let mut known = Knowledge::default();
+        self.warps[warp as usize].threads.release(
+            self.current.lanes,
+            &mut known,
+            &mut self.causality,
+        );
+        self.requests.push_back(known);
+        self.has_released = true;
+    }
+
+    /// A response carries what its lanes knew when they asked, and nothing since.
+    fn start_landing(&mut self, warp: u32) {
+        let then =
+            Threads::knowing(self.cluster, warp, self.requests.pop_front().unwrap_or_default());
+        self.landing = Some(std::mem::replace(&mut self.warps[warp as usize].threads, then));
+        (self.current.lanes, self.current.manner) = (ALL, Manner::Weak);
+    }
+
     fn now(&self, warp: u32) -> Epoch {
-        self.warps[warp as usize].agent.now()
+        self.warps[warp as usize].threads.now()
     }
 
-    fn clock(&self, warp: u32) -> &Clock {
-        &self.warps[warp as usize].agent.clock
+    /// Whether a warp is ordered after `epoch` in execution, if not in memory.
+    fn has_executed(&mut self, warp: u32, epoch: Epoch) -> bool {
+        self.warps[warp as usize].threads.has_executed(epoch, &mut self.causality)
     }
 
-    fn block_of(&self, warp: u32) -> usize {
-        (warp / self.warps_per_block) as usize
+    fn side(&self, Access { actor, route, site, .. }: Access, writes: bool) -> Side {
+        Side { cluster: self.cluster, warp: actor, lane: None, route, writes, site }
+    }
+
+    fn own_side(&self, warp: u32, instruction: &Instruction) -> Side {
+        let (route, site) = (Route::Generic, instruction.site);
+        Side { cluster: self.cluster, warp, lane: None, route, writes: false, site }
+    }
+
+    #[cold]
+    fn find(&mut self, hazard: Hazard, place: Place, at: Side, other: Option<Side>) {
+        self.found.add(Conflict { hazard, place, at, other });
     }
 }

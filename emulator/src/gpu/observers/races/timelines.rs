@@ -2,24 +2,40 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::check::{Clock, Epoch};
+use crate::check::Epoch;
 use crate::gpu::machine::Route;
 
-/// The timelines that every warp has. Each counts in the epochs of [`Own::Generic`].
-#[derive(Clone, Copy)]
+/// The timelines that every warp has. All but the two of `cp.async` count in the warp's own epochs.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Own {
+    /// How far it is known to have come.
+    Issued,
+    /// How far its loads and stores are over. Its own lanes know that only once they have met.
     Generic,
-    /// How far its writes have been followed by a proxy fence for shared memory.
+    /// How far those have been followed by a proxy fence for shared memory.
     SharedFenced,
     GlobalFenced,
+    /// The same for the release of a tensor map.
+    MapReleased,
     /// How far its `tcgen05` operations have been followed by `fence::before_thread_sync`.
     HandedOver,
+    /// Its `cp.async`s. An epoch ends at each group, and at each mbarrier that they are tied to.
+    Copied,
+    CopiedFenced,
 }
 
-const OWN_TIMELINES: usize = 4;
+const OWN_TIMELINES: u32 = 8;
 
-pub fn own(warp: u32, which: Own) -> usize {
-    warp as usize * OWN_TIMELINES + which as usize
+impl Own {
+    #[inline]
+    pub fn at(self, warp: u32, time: u32) -> Epoch {
+        Epoch { timeline: warp * OWN_TIMELINES + self as u32, time }
+    }
+
+    /// Whose it is, if `timeline` is of this kind.
+    pub fn warp_of(self, timeline: u32) -> Option<u32> {
+        (timeline % OWN_TIMELINES == self as u32).then_some(timeline / OWN_TIMELINES)
+    }
 }
 
 /// A timeline that is made when it is first used.
@@ -34,10 +50,6 @@ pub enum Timeline {
         warp: u32,
         lane: u8,
         writes: bool,
-    },
-    /// Its epochs end at each group, and at each mbarrier that the copies are tied to.
-    ThreadCopies {
-        warp: u32,
     },
     Wgmma {
         warp: u32,
@@ -59,10 +71,12 @@ pub enum Timeline {
 }
 
 impl Timeline {
+    /// `None` for a route that ends on one of the warp's [`Own`].
     pub fn of(warp: u32, route: Route, writes: bool) -> Option<Timeline> {
         Some(match route {
-            Route::Generic | Route::TmemRelease => return None,
-            Route::ThreadCopy => Timeline::ThreadCopies { warp },
+            Route::Generic | Route::TensorMap | Route::ThreadCopy | Route::TmemRelease => {
+                return None;
+            }
             Route::Counted { block, offset } | Route::Posted { block, offset } => {
                 Timeline::Phases { block, offset }
             }
@@ -75,70 +89,56 @@ impl Timeline {
     }
 }
 
+struct State {
+    open: Epoch,
+    /// The time of the latest epoch that has an access.
+    busy: u32,
+}
+
 pub struct Timelines {
-    open: FxHashMap<Timeline, Epoch>,
-    /// By the number of a sync variable, the timeline that counts its releases.
-    of_variable: Vec<Option<u32>>,
-    warps: u32,
+    states: FxHashMap<Timeline, State>,
     pub count: u32,
 }
 
 impl Timelines {
     pub fn new(warps: u32) -> Timelines {
-        let count = warps * OWN_TIMELINES as u32;
-        Timelines { open: FxHashMap::default(), of_variable: Vec::new(), warps, count }
+        Timelines { states: FxHashMap::default(), count: warps * OWN_TIMELINES }
     }
 
     pub fn get(&self, timeline: Timeline) -> Option<Epoch> {
-        self.open.get(&timeline).copied()
+        self.states.get(&timeline).map(|state| state.open)
     }
 
     /// Its open epoch.
     pub fn open(&mut self, timeline: Timeline) -> Epoch {
-        *self.open.entry(timeline).or_insert_with(|| Epoch::first(take(&mut self.count)))
+        self.state(timeline).open
+    }
+
+    /// Its open epoch, for an access that ends in it.
+    #[inline]
+    pub fn occupy(&mut self, timeline: Timeline) -> Epoch {
+        let state = self.state(timeline);
+        state.busy = state.open.time;
+        state.open
+    }
+
+    /// Its latest epoch that has an access.
+    pub fn last_busy(&mut self, timeline: Timeline) -> Epoch {
+        let state = self.state(timeline);
+        Epoch { time: state.busy, ..state.open }
     }
 
     /// Opens the next epoch, and returns the one that was open.
     pub fn close(&mut self, timeline: Timeline) -> Epoch {
-        let open = self.open(timeline);
-        self.open.insert(timeline, open.next());
-        open
+        let open = &mut self.state(timeline).open;
+        std::mem::replace(open, open.next())
     }
 
-    /// Lets a clock acquire the first `releases` of a sync variable.
-    pub fn acquire(&mut self, variable: usize, releases: u32, clock: &mut Clock) {
-        if variable >= self.of_variable.len() {
-            self.of_variable.resize(variable + 1, None);
-        }
-        let timeline = *self.of_variable[variable].get_or_insert_with(|| take(&mut self.count));
-        clock.include(Epoch { timeline, time: releases });
+    #[inline]
+    fn state(&mut self, timeline: Timeline) -> &mut State {
+        self.states.entry(timeline).or_insert_with(|| {
+            self.count += 1;
+            State { open: Epoch::first(self.count - 1), busy: 0 }
+        })
     }
-
-    /// How many releases of a sync variable happen before a clock.
-    pub fn acquired(&self, variable: usize, clock: &Clock) -> u32 {
-        self.of_variable.get(variable).copied().flatten().map_or(0, |it| clock.get(it as usize))
-    }
-
-    /// What a clock says of the cluster's own timelines.
-    pub fn without_variables(&self, clock: &Clock) -> Clock {
-        let units = self.open.values().map(|open| open.timeline as usize);
-        let mut rest = Clock::default();
-        for timeline in (0..self.warps as usize * OWN_TIMELINES).chain(units) {
-            if clock.get(timeline) != 0 {
-                rest.raise(timeline, clock.get(timeline));
-            }
-        }
-        rest
-    }
-
-    /// Adds all that `clock` has acquired to `counts`, which is a clock over sync variables.
-    pub fn add_acquired(&self, clock: &Clock, counts: &mut Clock) {
-        for variable in (0..self.of_variable.len()).rev() {
-            counts.raise(variable, self.acquired(variable, clock));
-        }
-    }
-}
-
-fn take(count: &mut u32) -> u32 {
-    std::mem::replace(count, *count + 1)
 }

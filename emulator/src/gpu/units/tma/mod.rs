@@ -92,16 +92,18 @@ impl<O: Observer> Transfer<'_, '_, O> {
     }
 
     fn access(&self, completion: Option<&Completion>) -> Result<Access, Fault> {
-        Ok(self.warp.access(match completion {
+        let route = match completion {
             Some(completion) => Route::counted_by(self.shared_pointer(&completion.mbarrier)?),
             None => Route::Bulk { lane: self.lane as u8 },
-        }))
+        };
+        Ok(self.warp.access(route).by_lanes(1 << self.lane))
     }
 
     fn window(&mut self, tile: &Tile) -> Result<Window, Fault> {
         let pointer =
             self.pointer(&tile.tensor_map)?.aligned(TensorMap::ALIGNMENT as u32, "a tensor map")?;
-        let (access, mut bytes) = (self.warp.access(Route::Generic), [0; TensorMap::BYTES]);
+        let access = self.warp.access(Route::TensorMap).by_lanes(1 << self.lane);
+        let mut bytes = [0; TensorMap::BYTES];
         self.port.read(access, pointer, &mut bytes)?;
         let map = TensorMap::decode(&bytes).map_err(|error| illegal(error.to_string()))?;
         if tile.coordinates.len() != map.rank {

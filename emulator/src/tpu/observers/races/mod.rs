@@ -196,12 +196,7 @@ impl Races {
             for (side, flight) in watched.into_iter().zip(flights) {
                 let Some((kind, view)) = side else { continue };
                 let end = if by_pipeline { Route::Pipeline(flight) } else { Route::Dma(flight) };
-                self.remember(
-                    view,
-                    None,
-                    Access { by: run.now(site), kind, is_atomic: false, end },
-                    run,
-                );
+                self.remember(view, None, Access { by: run.now(site), kind, end }, run);
             }
         }
     }
@@ -231,12 +226,7 @@ impl Races {
         }
         if self.shadows[view.allocation].watched == Watched::Everything {
             let end = Route::Core(self.agents[run.core as usize].now());
-            self.remember(
-                view,
-                mask,
-                Access { by: run.now(site), kind, is_atomic: false, end },
-                run,
-            );
+            self.remember(view, mask, Access { by: run.now(site), kind, end }, run);
         }
     }
 
@@ -264,7 +254,7 @@ impl Races {
         if history.uniform().is_some_and(SmallVec::is_empty) {
             return None;
         }
-        let races = |old: &Access| old.races_with(kind, false, &self.agents[core as usize].clock);
+        let races = |old: &Access| old.races_with(kind, &self.agents[core as usize].clock);
         let mut first: Option<Race> = None;
         for_each_run(view, mask, |span| {
             history.for_each(&span.bits, |bits, accesses| {

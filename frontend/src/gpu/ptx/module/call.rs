@@ -1,7 +1,7 @@
 //! `call` and `ret`. A function is inlined, and the runtime's own become instructions.
 
 use tilesim_isa::gpu::alu::Comparison;
-use tilesim_isa::gpu::memory::{Ordering, Transfer};
+use tilesim_isa::gpu::memory::Transfer;
 use tilesim_isa::gpu::{Op, Reg, Space};
 
 use crate::gpu::ptx::modifiers::PtxType;
@@ -127,11 +127,7 @@ impl<'p> Lowering<'_, 'p> {
             return self.reg(operand, 8 * u32::from(bytes));
         }
         let address = self.address_at(operand, Space::Local)?;
-        let words = self.builder.load(
-            self.guard,
-            address,
-            Transfer { bytes, alignment: 1, ordering: Ordering::Weak },
-        );
+        let words = self.builder.load(self.guard, address, Transfer::weak(bytes, 1));
         Ok(self.builder.regroup(&words, [8 * u32::from(bytes)])[0].reg)
     }
 

@@ -1,0 +1,124 @@
+//! What the barriers of a warp, of a block and of the cluster order.
+
+use tilesim_isa::gpu::Op;
+use tilesim_isa::gpu::memory::MemoryOp;
+use tilesim_isa::gpu::semantics::Scope;
+use tilesim_isa::gpu::tcgen05::Tcgen05Op;
+use tilesim_isa::gpu::warp::WarpOp;
+use tilesim_isa::gpu::wgmma::WgmmaOp;
+
+use super::Races;
+use super::knowledge::Knowledge;
+use super::lanes::ALL;
+use crate::check::Waiver;
+use crate::gpu::events::Barrier;
+use crate::gpu::machine::{Issue, members};
+
+#[derive(Default)]
+pub struct BarrierClocks {
+    /// What the arrivals since it last completed have released, and what those before did.
+    released: Released,
+    completed: Released,
+    /// The warps that have arrived and will wait.
+    waiters: Vec<u32>,
+}
+
+#[derive(Default)]
+struct Released {
+    to_all: Knowledge,
+    /// By rank, what fences of a block's scope have released through relaxed arrivals.
+    within_blocks: Vec<Knowledge>,
+}
+
+impl Races<'_> {
+    /// Comes before an instruction for which all lanes wait for each other. That is no barrier, but
+    /// the manual has it wait as one does.
+    #[inline]
+    pub(super) fn gather(&mut self, warp: &Issue, op: &Op) {
+        let is_collective = match op {
+            Op::Memory(op) => {
+                matches!(op, MemoryOp::LoadMatrix { .. } | MemoryOp::StoreMatrix { .. })
+            }
+            Op::MmaSync(_) => true,
+            Op::Wgmma(op) => !matches!(op, WgmmaOp::Overwrite(_)),
+            Op::Tcgen05(op) => {
+                !matches!(**op, Tcgen05Op::Mma(_) | Tcgen05Op::Copy(_) | Tcgen05Op::Commit { .. })
+            }
+            _ => false,
+        };
+        if is_collective
+            && warp.await_lanes(ALL).is_none()
+            && self.rules.waivers.allow(Waiver::CollectiveOrdersLanes)
+        {
+            self.warps[warp.actor as usize].threads.meet(self.current.lanes, &mut self.causality);
+        }
+    }
+
+    /// Comes after a `bar.warp.sync`, a shuffle or the like.
+    pub(super) fn exchange(&mut self, warp: &Issue, op: &WarpOp) {
+        if !matches!(op, WarpOp::Sync { .. })
+            && !self.rules.waivers.allow(Waiver::CollectiveOrdersLanes)
+        {
+            return;
+        }
+        let (threads, present) = (&mut self.warps[warp.actor as usize].threads, self.current.lanes);
+        let mut left = present;
+        while let Some(lane) = members(left).next() {
+            let group = match warp.partners {
+                0 => (warp.word(op.members(), lane) & present) | 1 << lane,
+                _ => present,
+            };
+            threads.meet(group, &mut self.causality);
+            left &= !group;
+        }
+    }
+
+    pub(super) fn arrive(&mut self, warp: u32, barrier: Barrier, will_wait: bool, relaxed: bool) {
+        let (state, causality) = (&mut self.warps[warp as usize], &mut self.causality);
+        let (clocks, lanes) = (self.barriers.entry(barrier).or_default(), state.threads.live);
+        let Released { to_all, within_blocks } = &mut clocks.released;
+        if will_wait && barrier != Barrier::Cluster {
+            state.threads.meet(lanes, causality);
+        }
+        if !relaxed {
+            state.threads.release(lanes, to_all, causality);
+        } else {
+            let block = self.rules.block_of(warp);
+            within_blocks.resize(within_blocks.len().max(block + 1), Knowledge::default());
+            state.threads.release_relaxed(to_all, causality);
+            state.fences.release(warp, lanes, Scope::Cluster, to_all, causality);
+            state.fences.release(warp, lanes, Scope::Block, &mut within_blocks[block], causality);
+        }
+        clocks.waiters.extend(will_wait.then_some(warp));
+        state.threads.tick();
+    }
+
+    pub(super) fn complete(&mut self, barrier: Barrier) {
+        let clocks = self.barriers.entry(barrier).or_default();
+        std::mem::swap(&mut clocks.completed, &mut clocks.released);
+        clocks.released.to_all.clear();
+        clocks.released.within_blocks.clear();
+        // These are blocked, whereas a warp runs on between arriving at the cluster's barrier and waiting.
+        for warp in clocks.waiters.drain(..).filter(|_| barrier != Barrier::Cluster) {
+            self.warps[warp as usize].threads.acquire(
+                ALL,
+                &clocks.completed.to_all,
+                &mut self.causality,
+            );
+        }
+    }
+
+    /// A warp goes on after waiting. The barrier may have completed because another one exited.
+    pub(super) fn pass(&mut self, warp: u32, barrier: Barrier) {
+        if self.barriers.get(&barrier).is_some_and(|clocks| clocks.waiters.contains(&warp)) {
+            self.complete(barrier);
+        }
+        if let (Barrier::Cluster, Some(clocks)) = (barrier, self.barriers.get(&barrier)) {
+            let Released { to_all, within_blocks } = &clocks.completed;
+            for released in [to_all].into_iter().chain(within_blocks.get(self.rules.block_of(warp)))
+            {
+                self.warps[warp as usize].threads.acquire(ALL, released, &mut self.causality);
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Where the values that one instruction gives can go, lane by lane.
+
+use rustc_hash::FxHashMap;
+use tilesim_isa::gpu::alu::AluOp;
+use tilesim_isa::gpu::warp::WarpOp;
+use tilesim_isa::gpu::{Op, Program, Reg, Uses};
+
+use super::lanes::ALL;
+
+/// A search that takes longer than this is given up.
+const MAX_STEPS: usize = 1 << 20;
+
+/// By slot, the lanes that hold such a value, or one computed from it.
+type Holders = FxHashMap<usize, u32>;
+
+/// Follows the results that `lanes` get from the instruction at `start`, on every path.
+///
+/// For an operation that [chooses](AluOp::chooses), `chosen` gives the lanes in which each of its two
+/// alternatives has counted. `is_used` is asked about each instruction that is no arithmetic and reads
+/// such a value, with the lanes that hold one, or with `None` if it is the guard. Returns whether it
+/// said so, or may have.
+pub fn follow(
+    program: &Program,
+    start: usize,
+    lanes: u32,
+    chosen: impl Fn(usize) -> [u32; 2],
+    mut is_used: impl FnMut(usize, Option<u32>) -> bool,
+) -> bool {
+    let results = program.instructions[start].uses().writes;
+    let mut pending =
+        vec![(start + 1, Holders::from_iter(results.iter().map(|reg| (reg.slot(), lanes))))];
+    let (mut at_targets, mut steps) = (FxHashMap::<usize, Holders>::default(), 0);
+    while let Some((mut pc, mut holders)) = pending.pop() {
+        while let Some(instruction) = program.instructions.get(pc).filter(|_| !holders.is_empty()) {
+            steps += 1;
+            let held = |reg: &Reg| holders.get(&reg.slot()).copied().unwrap_or(0);
+            let guarded = instruction.guard.map_or(0, |guard| held(&guard.predicate));
+            let Uses { reads, writes } = instruction.uses();
+            let read = reads.iter().fold(0, |lanes, reg| lanes | held(reg));
+            let result = match instruction.op {
+                Op::Alu { op, src, .. } if op.chooses() => {
+                    let ([a, b, c], [first, second]) = (src.each_ref().map(held), chosen(pc));
+                    guarded
+                        | match op {
+                            AluOp::Select => a | (b & first) | (c & second),
+                            _ => (a & b) | (a & first) | (b & second),
+                        }
+                }
+                Op::Alu { .. } => read,
+                _ if guarded != 0 && is_used(pc, None) => return true,
+                _ if read == 0 => 0,
+                Op::Warp(WarpOp::Shuffle { .. }) => ALL,
+                _ if is_used(pc, Some(read)) => return true,
+                _ => 0,
+            };
+            for slot in writes.iter().map(|reg| reg.slot()) {
+                let kept = instruction.guard.and(holders.remove(&slot)).unwrap_or(0);
+                holders.extend((result | kept != 0).then_some((slot, result | kept)));
+            }
+            if let Op::Branch { target } = instruction.op {
+                let known = at_targets.entry(target as usize).or_default();
+                let mut has_grown = false;
+                for (&slot, &lanes) in &holders {
+                    let known = known.entry(slot).or_default();
+                    has_grown |= lanes & !*known != 0;
+                    *known |= lanes;
+                }
+                steps += known.len();
+                pending.extend(has_grown.then(|| (target as usize, known.clone())));
+            }
+            if steps > MAX_STEPS {
+                return true;
+            }
+            if instruction.guard.is_none() && matches!(instruction.op, Op::Branch { .. } | Op::Exit)
+            {
+                break;
+            }
+            pc += 1;
+        }
+    }
+    false
+}
