@@ -39,8 +39,8 @@
 pub mod cli;
 
 pub use tilesim_emulator::{
-    Actor, Buffers, Checks, Finding, Ignore, Interrupt, Kind, Options, Party, Progress, Report,
-    Severity,
+    Actor, Buffers, Checks, Finding, Ignore, Interrupt, Kind, Options, Party, Progress, Reason,
+    Report, Severity, Verdict,
 };
 pub use tilesim_frontend::{
     Array, Launch, MeshAxis, Param, Pointer, PtxCall, Scratch, ScratchMemory, TensorMapParam,

@@ -16,6 +16,7 @@ mod run;
 mod tensor;
 pub mod tensor_core;
 pub mod tpu;
+mod verdict;
 
 use check::AccessKind;
 pub use finding::{Actor, Fault, Finding, Kind, Party, Severity, Stop};
@@ -24,6 +25,7 @@ use run::POISON;
 pub use run::{Buffers, Checks, Ignore, Interrupt, Options, Progress, Report, report_at_launch};
 pub use tensor::{Element, Tensor};
 use tilesim_isa::Producer;
+pub use verdict::{Reason, Verdict};
 
 /// Each vector path that this CPU can run, for the tests that hold them equal.
 #[cfg(test)]

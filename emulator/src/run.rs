@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use tilesim_isa::{Producer, Site};
 
 use crate::probe::Probe;
-use crate::{Actor, Fault, Finding, Kind, Party, Severity, Stop};
+use crate::verdict::Evidence;
+use crate::{Actor, Fault, Finding, Kind, Party, Severity, Stop, Verdict};
 
 /// What unwritten memory holds: a NaN in every float format that has one, and -1 as an integer.
 pub(crate) const POISON: u8 = 0xff;
@@ -157,6 +158,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What the kernel printed.
     pub printed: String,
+    /// That of the latest run, if it reached its end.
+    pub verdict: Option<Verdict>,
+    pub(crate) evidence: Evidence,
     index: Index,
 }
 
@@ -191,6 +195,7 @@ impl Index {
 impl Report {
     /// Takes a finding after which the kernel could go on, and says whether it does.
     pub(crate) fn add(&mut self, finding: Finding, options: &Options) -> Result<(), Stop> {
+        self.evidence.doubt_for(&finding);
         if options.checks == Checks::Off || options.ignores(&finding) {
             return Ok(());
         }
@@ -202,6 +207,15 @@ impl Report {
             self.findings.push(finding);
         }
         Ok(())
+    }
+
+    /// Comes after each run of the kernel that is launched at `site`, however it has ended.
+    pub(crate) fn conclude(&mut self, has_ended: bool, site: &Site, options: &Options) {
+        if options.checks == Checks::Off {
+            self.evidence.doubt(site, |at| format!("the launch at {at} has its checks off"));
+        }
+        let evidence = std::mem::take(&mut self.evidence);
+        self.verdict = has_ended.then(|| evidence.into_verdict());
     }
 }
 

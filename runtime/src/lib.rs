@@ -21,7 +21,9 @@ pub use kernel::{Error, Kernel};
 pub use module::{HostArray, Module};
 pub use rendezvous::{Place, Rendezvous, Stuck};
 pub use report::{SourceFiles, read_source, render};
-pub use tilesim_emulator::{Buffers, Checks, Finding, Ignore, Options, Party, Report, Severity};
+pub use tilesim_emulator::{
+    Buffers, Checks, Finding, Ignore, Options, Party, Reason, Report, Severity, Verdict,
+};
 pub use tilesim_frontend::{Array, Launch};
 use tilesim_isa::target::Chip;
 use tilesim_isa::{Site, Unsupported};

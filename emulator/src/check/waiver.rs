@@ -1,5 +1,8 @@
 //! The patterns that break the manual's letter but that working kernels rely on, as a table.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use crate::Producer::{Cuda, Gluon, Mosaic, Triton};
 use crate::{Options, Producer};
 
@@ -261,9 +264,12 @@ pub const WAIVERS: &[Row] = &[
     },
 ];
 
-/// The waivers that hold for one launch.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Waivers(u64);
+/// The waivers that hold for one launch, and those that it has needed.
+#[derive(Debug)]
+pub struct Waivers {
+    allowed: u64,
+    used: AtomicU64,
+}
 
 impl Waivers {
     /// `presumed` is the producer, unless the launch names one.
@@ -272,17 +278,31 @@ impl Waivers {
         let rows = WAIVERS
             .iter()
             .filter(|row| !options.strict && row.evidence.iter().any(|it| it.0 == producer));
-        Waivers(rows.fold(0, |set, row| set | 1 << row.waiver as u32))
+        Waivers {
+            allowed: rows.fold(0, |set, row| set | 1 << row.waiver as u32),
+            used: AtomicU64::new(0),
+        }
     }
 
     #[inline]
-    pub fn allow(self, waiver: Waiver) -> bool {
-        self.0 >> waiver as u32 & 1 == 1
+    pub fn allow(&self, waiver: Waiver) -> bool {
+        self.allowed >> waiver as u32 & 1 == 1
     }
 
+    /// The same, for a pattern that would be a finding without it. The verdict then lists it.
     #[inline]
-    pub fn excuse(self, waiver: Waiver) -> bool {
-        self.allow(waiver)
+    pub fn excuse(&self, waiver: Waiver) -> bool {
+        let bit = self.allowed & 1 << waiver as u32;
+        if self.used.load(Relaxed) & bit != bit {
+            self.used.fetch_or(bit, Relaxed);
+        }
+        bit != 0
+    }
+
+    /// The names of those that have excused something.
+    pub fn used(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let used = self.used.load(Relaxed);
+        WAIVERS.iter().filter(move |row| used >> row.waiver as u32 & 1 == 1).map(|row| row.name)
     }
 }
 

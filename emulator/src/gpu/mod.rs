@@ -58,5 +58,7 @@ fn start(
     }
     programs.iter().try_for_each(scheduler::check_limits)?;
     options.probe.iter().for_each(|probe| probe.begin(&programs[0].sites));
-    scheduler::run(&programs, global, options, report)
+    let result = scheduler::run(&programs, global, options, report);
+    report.conclude(result.is_ok(), &programs[0].sites[programs[0].site], options);
+    result
 }

@@ -15,7 +15,7 @@ struct Allocation {
 
 pub struct Allocations<'a> {
     program: &'a Program,
-    waivers: Waivers,
+    waivers: &'a Waivers,
     /// By the block's rank.
     latest: Vec<Option<Allocation>>,
     /// Each with the smaller one before it.
@@ -23,7 +23,7 @@ pub struct Allocations<'a> {
 }
 
 impl<'a> Allocations<'a> {
-    pub fn new(program: &'a Program, waivers: Waivers) -> Self {
+    pub fn new(program: &'a Program, waivers: &'a Waivers) -> Self {
         Allocations { program, waivers, latest: Vec::new(), grown: Vec::new() }
     }
 

@@ -29,8 +29,7 @@ pub struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     pub fn new(program: &'a Program, options: &'a Options) -> Self {
-        let producer = options.producer.unwrap_or(program.producer);
-        Setup { options, rules: Rules::new(program, producer, Waivers::of(options, producer)) }
+        Setup { options, rules: Rules::new(program, Waivers::of(options, program.producer)) }
     }
 }
 
@@ -90,7 +89,7 @@ impl Observer for Observers<'_> {
 
 impl<'a> Observers<'a> {
     pub fn new(setup: &'a Setup, cluster: ClusterId, warps: &[Warp]) -> Self {
-        let Setup { options, rules: ref rules @ Rules { program, waivers, .. } } = *setup;
+        let Setup { options, rules: ref rules @ Rules { program, ref waivers, .. } } = *setup;
         let checks = options.checks != Checks::Off;
         Observers {
             divergence: (checks && program.is_ptx).then(|| Divergence::new(program)),

@@ -81,7 +81,9 @@ pub fn run(
     let grids = programs.iter().map(|program| Grid::new(program, options, synchronizes));
     let grids: Vec<Grid> = grids.collect::<Result<_, _>>()?;
     grids.iter().for_each(|grid| options.progress.expect(grid.clusters));
-    Scheduler::new(&grids, global, report).run()
+    Scheduler::new(&grids, global, report).run()?;
+    report.evidence.rest_on(grids.iter().flat_map(|grid| grid.observers.rules.waivers.used()));
+    Ok(())
 }
 
 impl<'a, 'g> Scheduler<'a, 'g> {

@@ -126,7 +126,7 @@ impl Readings {
 /// What one cluster knows of its memories and registers.
 pub struct Definedness<'a> {
     program: &'a Program,
-    waivers: Waivers,
+    waivers: &'a Waivers,
     /// By the block's rank.
     shared: Vec<SharedMarks>,
     tensor: Vec<TensorMarks>,
@@ -195,7 +195,7 @@ impl Observer for Definedness<'_> {
 }
 
 impl<'a> Definedness<'a> {
-    pub fn new(program: &'a Program, waivers: Waivers) -> Self {
+    pub fn new(program: &'a Program, waivers: &'a Waivers) -> Self {
         let blocks = program.shape.blocks_per_cluster() as usize;
         let shared_bytes = (DYNAMIC_SHARED_START + program.shape.shared_bytes) as usize;
         Definedness {

@@ -29,7 +29,7 @@ impl Escape {
     pub fn finding(
         &self,
         program: &Program,
-        waivers: Waivers,
+        waivers: &Waivers,
         actor: impl Fn(u32) -> Actor,
     ) -> Finding {
         let Escape { mark, reading, by, sink } = *self;

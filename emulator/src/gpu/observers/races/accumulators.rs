@@ -49,7 +49,7 @@ impl Races<'_> {
     fn follow_while_in_flight(&mut self, warp: u32, instruction: &Instruction, uses: &Uses) {
         let writes = matches!(instruction.op, Op::Wgmma(WgmmaOp::Overwrite(_)));
         let (side, waivers) =
-            (Side { writes, ..self.own_side(warp, instruction) }, self.rules.waivers);
+            (Side { writes, ..self.own_side(warp, instruction) }, &self.rules.waivers);
         let WarpState { threads, accumulators, .. } = &mut self.warps[warp as usize];
         let clock = &threads.common().clock;
         let (reads, issued) = match &instruction.op {

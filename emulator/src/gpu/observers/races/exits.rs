@@ -61,7 +61,7 @@ impl Races<'_> {
             if self.rules.warps_of(block).any(|host| self.has_executed(host, end)) {
                 continue;
             }
-            let (waivers, is_own) = (self.rules.waivers, self.rules.block_of(side.warp) == block);
+            let (waivers, is_own) = (&self.rules.waivers, self.rules.block_of(side.warp) == block);
             let is_store = matches!(side.route, Route::Bulk { .. });
             match place {
                 _ if is_store && waivers.excuse(Waiver::ExitUnderStore) => {}

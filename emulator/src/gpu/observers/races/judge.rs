@@ -277,7 +277,7 @@ impl Judge<'_> {
 
     /// The cells at which no proxy fence lies between `old` and the new, asynchronous access.
     fn unfenced(&mut self, old: &Record, cells: u16) -> u16 {
-        let (warp, waivers) = (old.by.warp(), self.rules.waivers);
+        let (warp, waivers) = (old.by.warp(), &self.rules.waivers);
         let is_shared = matches!(self.space, Space::Shared(_));
         let (shared, global) = match old.by.route {
             Route::ThreadCopy => (Own::CopiedFenced.at(warp, old.end.time), None),

@@ -54,7 +54,7 @@ impl Conflict {
             buffer: Some(name),
             index,
             notes: owner.into_iter().chain([why.to_owned()]).collect(),
-            help: Some(advice::help(rules.producer, hazard, sides, place).to_owned()),
+            help: Some(advice::help(program.producer, hazard, sides, place).to_owned()),
         }
     }
 }

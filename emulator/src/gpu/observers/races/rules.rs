@@ -8,13 +8,11 @@ use tilesim_isa::gpu::{Op, Program, Uses};
 
 use super::accumulators;
 use super::dropped::Noted;
-use crate::Producer;
 use crate::check::Waivers;
 use crate::gpu::machine::{ClusterId, warps_per_block};
 
 pub struct Rules<'a> {
     pub program: &'a Program,
-    pub producer: Producer,
     pub waivers: Waivers,
     /// Whether lanes are told apart. Mosaic's authors deal in warpgroups, and its compiler in lanes.
     pub has_lanes: bool,
@@ -29,7 +27,7 @@ pub struct Rules<'a> {
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(program: &'a Program, producer: Producer, waivers: Waivers) -> Rules<'a> {
+    pub fn new(program: &'a Program, waivers: Waivers) -> Rules<'a> {
         let ops = program.instructions.iter().map(|instruction| &instruction.op);
         let accesses = ops.clone().filter_map(|op| match op {
             Op::Memory(op) => op.synchronization(),
@@ -54,7 +52,6 @@ impl<'a> Rules<'a> {
         levels.dedup();
         Rules {
             program,
-            producer,
             waivers,
             has_lanes: program.is_ptx,
             warps_per_block: warps_per_block(&program.shape) as u32,

@@ -29,7 +29,7 @@ pub struct Handover<'a> {
 
 impl Judge<'_> {
     pub(super) fn tmem_hazard(&mut self, old: &Record) -> Option<Hazard> {
-        let (earlier, later, waivers) = (old.by, self.new.by, self.rules.waivers);
+        let (earlier, later, waivers) = (old.by, self.new.by, &self.rules.waivers);
         if !self.warp.has_executed(execution_of(old), self.causality) {
             let was_issued_before = self.warp.has_executed(earlier.issue(), self.causality);
             match (earlier.route, later.route) {

@@ -186,7 +186,7 @@ impl Races<'_> {
     /// The scope of a release fence that directly follows a relaxed signal, if it counts for that.
     fn late_fence(&self, semantics: Semantics) -> Option<Scope> {
         let (waivers, later) =
-            (self.rules.waivers, &self.rules.program.instructions[self.current.pc + 1..]);
+            (&self.rules.waivers, &self.rules.program.instructions[self.current.pc + 1..]);
         if semantics.ordering != Ordering::Relaxed || !waivers.allow(Waiver::FenceAfterSignal) {
             return None;
         }

@@ -1,0 +1,94 @@
+//! What one run proves about every schedule. `docs/verdict.md` has the argument.
+
+use std::fmt;
+
+use tilesim_isa::Site;
+
+use crate::Finding;
+
+/// A launch with many racy lines gives no more reasons than these.
+const MAX_REASONS: usize = 16;
+
+/// Whether a launch does the same under every schedule, for its inputs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// Whether every schedule is proved to end, with no finding and with the same bytes.
+    /// False means only that this is not proved.
+    pub deterministic: bool,
+    /// Why it is not proved. Empty if it is.
+    pub reasons: Vec<Reason>,
+    /// The names of the waivers that it rests on.
+    pub waivers: Vec<String>,
+}
+
+/// Something that keeps a launch from being proved.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reason {
+    /// A sentence that names the line, such as "float atomics at kernel.py:41 add in any order".
+    pub message: String,
+    /// That line.
+    pub site: Site,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.deterministic { "deterministic" } else { "not proved" })?;
+        for (at, reason) in self.reasons.iter().enumerate() {
+            write!(f, "{} {reason}", if at == 0 { ":" } else { ";" })?;
+        }
+        match &self.waivers[..] {
+            [] => Ok(()),
+            waivers => write!(f, " (waivers: {})", waivers.join(", ")),
+        }
+    }
+}
+
+/// What a run has gathered towards its verdict.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Evidence {
+    reasons: Vec<Reason>,
+    waivers: Vec<&'static str>,
+}
+
+impl Evidence {
+    /// `sentence` gets the line as text.
+    pub fn doubt(&mut self, site: &Site, sentence: impl FnOnce(&str) -> String) {
+        self.add(Reason { message: sentence(&format!("{site:#}")), site: site.clone() });
+    }
+
+    /// Even one that is ignored, or only a warning.
+    pub fn doubt_for(&mut self, finding: &Finding) {
+        self.doubt(&finding.at.site, |at| format!("there is a `{}` finding at {at}", finding.kind));
+    }
+
+    pub fn rest_on(&mut self, waivers: impl IntoIterator<Item = &'static str>) {
+        self.waivers.extend(waivers);
+        self.waivers.sort_unstable();
+        self.waivers.dedup();
+    }
+
+    /// Adds that of a part of the run.
+    pub fn absorb(&mut self, part: Evidence) {
+        part.reasons.into_iter().for_each(|reason| self.add(reason));
+        self.rest_on(part.waivers);
+    }
+
+    pub fn into_verdict(self) -> Verdict {
+        let waivers = self.waivers.into_iter().map(String::from).collect();
+        Verdict { deterministic: self.reasons.is_empty(), reasons: self.reasons, waivers }
+    }
+
+    fn add(&mut self, reason: Reason) {
+        if self.reasons.len() < MAX_REASONS && !self.reasons.contains(&reason) {
+            self.reasons.push(reason);
+        }
+    }
+}
