@@ -22,7 +22,10 @@ use check::AccessKind;
 pub use finding::{Actor, Fault, Finding, Kind, Party, Severity, Stop};
 pub use host::has_room;
 use run::POISON;
-pub use run::{Buffers, Checks, Ignore, Interrupt, Options, Progress, Report, report_at_launch};
+pub use run::{
+    Buffers, Checks, EXPLORING_SEEDS, Ignore, Interrupt, Options, Progress, Report,
+    report_at_launch,
+};
 pub use tensor::{Element, Tensor};
 use tilesim_isa::Producer;
 pub use verdict::{Reason, Verdict};

@@ -14,6 +14,9 @@ use crate::{Actor, Fault, Finding, Kind, Party, Severity, Stop, Verdict};
 /// What unwritten memory holds: a NaN in every float format that has one, and -1 as an integer.
 pub(crate) const POISON: u8 = 0xff;
 
+/// The seeds whose schedules are picked to differ as much as they can, the most telling ones first.
+pub const EXPLORING_SEEDS: std::ops::Range<u64> = 9_000_000_000..10_000_000_000;
+
 /// A launch's arrays: dense, row-major, little-endian, and packed if narrower than a byte.
 ///
 /// An input that is aliased to an output is not read. Its slice may be empty, and the output
