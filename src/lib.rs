@@ -23,8 +23,10 @@
 //!
 //! let mut out = [0; 4];
 //! let buffers = Buffers { inputs: vec![], outputs: vec![&mut out] };
-//! kernel.run(buffers, &Options::default(), &mut Report::default())?;
+//! let mut report = Report::default();
+//! kernel.run(buffers, &Options::default(), &mut report)?;
 //! assert_eq!(out, [0, 1, 2, 3]);
+//! assert!(report.verdict.is_some_and(|verdict| verdict.deterministic));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
@@ -40,7 +42,7 @@ pub mod cli;
 
 pub use tilesim_emulator::{
     Actor, Buffers, Checks, Finding, Ignore, Interrupt, Kind, Options, Party, Progress, Reason,
-    Report, Severity, Verdict,
+    Report, Require, Severity, StandIn, Verdict,
 };
 pub use tilesim_frontend::{
     Array, Launch, MeshAxis, Param, Pointer, PtxCall, Scratch, ScratchMemory, TensorMapParam,

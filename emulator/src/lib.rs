@@ -23,12 +23,12 @@ pub use finding::{Actor, Fault, Finding, Kind, Party, Severity, Stop};
 pub use host::has_room;
 use run::POISON;
 pub use run::{
-    Buffers, Checks, EXPLORING_SEEDS, Ignore, Interrupt, Options, Progress, Report,
+    Buffers, Checks, EXPLORING_SEEDS, Ignore, Interrupt, Options, Progress, Report, Require,
     report_at_launch,
 };
 pub use tensor::{Element, Tensor};
 use tilesim_isa::Producer;
-pub use verdict::{Reason, Verdict};
+pub use verdict::{Reason, StandIn, Verdict};
 
 /// Each vector path that this CPU can run, for the tests that hold them equal.
 #[cfg(test)]

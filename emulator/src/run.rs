@@ -43,6 +43,15 @@ pub enum Checks {
     Off,
 }
 
+/// What a launch's [`Verdict`] must say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Require {
+    /// That it is proved deterministic.
+    Deterministic,
+}
+
 /// How to run a kernel. Start from `Options::default()`, and set fields.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -61,6 +70,12 @@ pub struct Options {
     pub resident_clusters: Option<std::num::NonZeroU32>,
     /// How many instructions a GPU's cluster, or one grid step of a TPU, may run. By default, 250 million.
     pub step_limit: Option<std::num::NonZeroU64>,
+    /// A launch that ends without this verdict is an error, whatever `checks` and `ignore` say.
+    pub require: Option<Require>,
+    /// A launch that ends and is not proved runs again under so many of the exploring seeds, from
+    /// 9,000,000,000 on. Their findings are reported, or else the first element whose bits differ.
+    /// The buffers stay as the first run left them.
+    pub schedules: u32,
     /// Keep a clone, to end the run from another thread.
     pub interrupt: Interrupt,
     /// Keep a clone, to follow the run from another thread.
@@ -85,7 +100,8 @@ impl Options {
         )
     }
 
-    pub(crate) fn ignores(&self, finding: &Finding) -> bool {
+    #[doc(hidden)]
+    pub fn ignores(&self, finding: &Finding) -> bool {
         self.ignore.iter().any(|ignore| ignore.covers(finding))
     }
 }

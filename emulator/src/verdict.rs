@@ -2,15 +2,17 @@
 
 use std::fmt;
 
-use tilesim_isa::Site;
+use serde::Serialize;
+use tilesim_isa::{Site, Sites, StandIns};
 
 use crate::Finding;
+use crate::finding::with_callers;
 
 /// A launch with many racy lines gives no more reasons than these.
 const MAX_REASONS: usize = 16;
 
 /// Whether a launch does the same under every schedule, for its inputs.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Verdict {
     /// Whether every schedule is proved to end, with no finding and with the same bytes.
@@ -20,16 +22,44 @@ pub struct Verdict {
     pub reasons: Vec<Reason>,
     /// The names of the waivers that it rests on.
     pub waivers: Vec<String>,
+    /// The kernel's instructions whose bits are not a chip's. They do not keep it from being proved.
+    pub stand_ins: Vec<StandIn>,
 }
 
 /// Something that keeps a launch from being proved.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Reason {
     /// A sentence that names the line, such as "float atomics at kernel.py:41 add in any order".
     pub message: String,
     /// That line.
+    #[serde(flatten, serialize_with = "with_callers")]
     pub site: Site,
+}
+
+/// An instruction that has its documented properties, but not a chip's bits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct StandIn {
+    /// Such as `exp` or `%clock`.
+    pub name: String,
+    /// Where the kernel has it.
+    #[serde(flatten, serialize_with = "with_callers")]
+    pub site: Site,
+}
+
+impl StandIn {
+    #[doc(hidden)]
+    pub fn all_of(marked: &StandIns, sites: &Sites) -> Vec<StandIn> {
+        let all = marked.resolve(sites).into_iter();
+        all.map(|(name, site)| StandIn { name: name.into(), site: site.clone() }).collect()
+    }
+}
+
+impl fmt::Display for StandIn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` at {}", self.name, self.site)
+    }
 }
 
 impl fmt::Display for Reason {
@@ -44,10 +74,14 @@ impl fmt::Display for Verdict {
         for (at, reason) in self.reasons.iter().enumerate() {
             write!(f, "{} {reason}", if at == 0 { ":" } else { ";" })?;
         }
-        match &self.waivers[..] {
-            [] => Ok(()),
-            waivers => write!(f, " (waivers: {})", waivers.join(", ")),
+        if !self.waivers.is_empty() {
+            write!(f, " (waivers: {})", self.waivers.join(", "))?;
         }
+        if !self.stand_ins.is_empty() {
+            let all: Vec<_> = self.stand_ins.iter().map(StandIn::to_string).collect();
+            write!(f, " (stand-ins: {})", all.join(", "))?;
+        }
+        Ok(())
     }
 }
 
@@ -83,7 +117,12 @@ impl Evidence {
 
     pub fn into_verdict(self) -> Verdict {
         let waivers = self.waivers.into_iter().map(String::from).collect();
-        Verdict { deterministic: self.reasons.is_empty(), reasons: self.reasons, waivers }
+        Verdict {
+            deterministic: self.reasons.is_empty(),
+            reasons: self.reasons,
+            waivers,
+            stand_ins: Vec::new(),
+        }
     }
 
     fn add(&mut self, reason: Reason) {

@@ -12,6 +12,7 @@ mod producer;
 mod shape;
 pub mod source;
 pub mod spelling;
+mod stand_in;
 #[warn(missing_docs)]
 pub mod target;
 mod text;
@@ -20,5 +21,6 @@ pub mod tpu;
 pub use producer::Producer;
 pub use shape::host_shape;
 pub use source::{Site, SiteId, Sites, Unsupported};
+pub use stand_in::StandIns;
 pub use target::Target;
 pub use text::decode_text;

@@ -77,7 +77,7 @@ impl Device {
         guarded(None, || kernel.0.check(&options, &mut Report::default())).map_err(failure)
     }
 
-    /// Returns the run's new findings, prints and failure, if any, as JSON. `place` names the device
+    /// Returns the run's new findings, prints, failure and verdict, as JSON. `place` names the device
     /// that runs the kernel on its own, if there are several.
     fn run(
         &self,
@@ -147,12 +147,13 @@ impl Device {
             false => work(&options),
         };
         let outcome = interrupt.py().detach(|| guarded(None, shown)).map_err(failure)?;
-        let (Outcome { findings, printed, failure, kept }, seed) = (outcome, Some(options.seed));
+        let (Outcome { findings, printed, failure, verdict, kept }, seed) =
+            (outcome, Some(options.seed));
         let mut files = SourceFiles::default();
         let findings: Vec<_> =
             findings.iter().map(|it| it.reported(seed, files.render(it, seed))).collect();
         let failure = failure.map(|error| error_json(&error, seed));
-        let record = json!({ "findings": findings, "printed": printed, "failure": failure });
+        let record = json!({ "findings": findings, "printed": printed, "failure": failure, "verdict": verdict });
         Ok((record.to_string(), kept.map(Kept)))
     }
 }

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tilesim._ptx import Module, TensorMap, load_ptx, run_ptx
     from tilesim._run import Run, current_target, emulate
     from tilesim._stops import Stop, Watch, at_line, on_write
+    from tilesim._verdict import LaunchVerdict, Reason, StandIn
 
 __all__ = [
     "Barrier",
@@ -37,10 +38,13 @@ __all__ = [
     "KernelError",
     "KernelWarning",
     "Launch",
+    "LaunchVerdict",
     "Memory",
     "Module",
     "Party",
+    "Reason",
     "Run",
+    "StandIn",
     "Stop",
     "TensorMap",
     "Unsupported",
@@ -67,6 +71,7 @@ if not TYPE_CHECKING:
             "_check",
             "_findings",
             "_launch",
+            "_verdict",
             "_run",
             "_stops",
             "_memory",

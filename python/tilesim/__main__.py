@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 import tilesim
-from tilesim._run import Checks
+from tilesim._run import Checks, Require
 from tilesim._tally import TALLY, closing_line
 
 
@@ -57,7 +57,13 @@ def _parser() -> argparse.ArgumentParser:
         "--step-limit", type=int, metavar="N", help="instructions for a cluster or a grid step"
     )
     parser.add_argument(
-        "--json", action="store_true", help="ends standard output with the findings, as one line"
+        "--require", choices=get_args(Require), help="fails a launch that lacks this verdict"
+    )
+    parser.add_argument(
+        "--schedules", type=int, metavar="N", help="reruns an unproved launch under N schedules"
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="ends standard output with the findings and verdicts"
     )
     parser.add_argument("script", help="a Python file; - is standard input")
     parser.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
@@ -76,6 +82,8 @@ def main(argv: Sequence[str]) -> int:
             ignore=options.ignore,
             resident_clusters=options.resident_clusters,
             step_limit=options.step_limit,
+            require=options.require,
+            schedules=options.schedules,
         )
     except ValueError as error:
         parser.error(str(error))
@@ -89,12 +97,18 @@ def main(argv: Sequence[str]) -> int:
     status, cause = _run(block, options.script, options.args)
     if options.json:
         findings = [json.loads(finding.to_json()) for finding in block.findings]
-        print(json.dumps({"ok": not cause, "error": cause or None, "findings": findings}))
+        answer = {"ok": not cause, "error": cause or None, "findings": findings}
+        print(json.dumps(answer | {"launches": [_summary(one) for one in block.launches]}))
     sys.stdout.flush()
     print(closing_line(TALLY), file=sys.stderr)
     if isinstance(status, KeyboardInterrupt):
         raise status
     return status
+
+
+def _summary(launch: tilesim.Launch) -> dict[str, object]:
+    site, verdict = launch.call_site, launch.verdict and json.loads(launch.verdict.to_json())
+    return {"name": launch.name, "file": site.file, "line": site.line, "verdict": verdict}
 
 
 def _run(

@@ -15,6 +15,7 @@ from tilesim._float_mode import keeping_subnormals
 from tilesim._launch import Kept, Launch, Target
 from tilesim._stops import Stops
 from tilesim._tally import count
+from tilesim._verdict import read_verdict
 
 type OnHit = Callable[[str, _native.Snapshot], bool]
 type Start = Callable[[_native.Interrupt, OnHit], tuple[str, _native.Kept | None]]
@@ -55,6 +56,9 @@ class Device:
         with self.refusals():
             record, native = start(CTRL_C.interrupt, on_hit)
         outcome, kept = json.loads(record), Kept(native)
+        if outcome["verdict"]:
+            kept.verdict = read_verdict(outcome["verdict"])
+            count("proved", launch.devices if kept.verdict.deterministic else 0)
         if outcome["printed"]:
             # A device's runtime writes to the file descriptor, whatever `sys.stdout` is.
             sys.stdout.flush()

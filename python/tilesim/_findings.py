@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from tilesim._launch import Launch, Site
+from tilesim._launch import Launch, Site, with_callers
 
 if TYPE_CHECKING:
     from tilesim._memory import Memory
@@ -113,14 +113,9 @@ def unsupported(what: str, site: Site) -> Unsupported:
     return Unsupported(f"tilesim does not support {what}, used at {site}", site.file, site.line)
 
 
-def _fields(record: Mapping[str, Any]) -> dict[str, Any]:
-    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
-    return fields | {"callers": tuple(Site(**caller) for caller in record["callers"])}
-
-
 def read_finding(record: Mapping[str, Any]) -> Finding:
-    fields = _fields(record)
-    fields["other"] = record["other"] and Party(**_fields(record["other"]))
+    fields = with_callers(record)
+    fields["other"] = record["other"] and Party(**with_callers(record["other"]))
     return Finding(**fields)
 
 

@@ -11,6 +11,7 @@ from tilesim import _native
 
 if TYPE_CHECKING:
     from tilesim._inspect import Inspection
+    from tilesim._verdict import LaunchVerdict
 
 type Producer = Literal["mosaic", "triton", "gluon", "cuda"]
 
@@ -35,6 +36,11 @@ class Site:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.file else "an unknown line"
+
+
+def with_callers(record: Mapping[str, Any]) -> dict[str, Any]:
+    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
+    return fields | {"callers": tuple(Site(**caller) for caller in record["callers"])}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,13 +77,14 @@ class Scratch:
 
 @dataclasses.dataclass
 class Kept:
-    """What it takes to repeat one run of a launch, once that has run and if it was kept."""
+    """What one run of a launch leaves: its verdict and, if that was kept, what repeats it."""
 
     native: _native.Kept | None = None
+    verdict: "LaunchVerdict | None" = None
 
-    def __reduce__(self) -> tuple[type["Kept"], tuple[()]]:
+    def __reduce__(self) -> tuple[type["Kept"], tuple[None, "LaunchVerdict | None"]]:
         """An error can go to another process, though without its launch's arrays."""
-        return Kept, ()
+        return Kept, (None, self.verdict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,6 +132,11 @@ class Launch:
         from tilesim._inspect import Inspection
 
         return Inspection(self)
+
+    @property
+    def verdict(self) -> "LaunchVerdict | None":
+        """What its run proves about every schedule; `None` unless it has run to its end."""
+        return self._kept.verdict if self._kept else None
 
     @property
     def devices(self) -> int:

@@ -12,10 +12,22 @@ _Phase = Generator[None, object, object]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("tilesim").addoption(
+    group = parser.getgroup("tilesim")
+    group.addoption(
         "--emulate",
         metavar="TARGET",
         help="run Mosaic and Triton kernels on an emulated chip, such as h100, b200 or tpu-v5e",
+    )
+    group.addoption(
+        "--emulate-require",
+        choices=["deterministic"],
+        help="fail a test whose launch lacks this verdict",
+    )
+    group.addoption(
+        "--emulate-schedules",
+        type=int,
+        metavar="N",
+        help="rerun a launch that is not proved deterministic under N schedules, and compare them",
     )
 
 
@@ -26,21 +38,26 @@ def pytest_configure(config: pytest.Config) -> None:
         "the target defaults to that of --emulate",
     )
     session = None
+    defaults = {name: config.getoption(f"emulate_{name}") for name in ("require", "schedules")}
+    if defaults["schedules"] is not None and defaults["schedules"] < 1:
+        raise pytest.UsageError(
+            f"--emulate-schedules must be positive, not {defaults['schedules']}"
+        )
     if (target := config.getoption("emulate")) is not None:
         try:
             # Entered before collection, since test modules may ask about the device as they load.
-            session = run = tilesim.emulate(target).__enter__()
+            session = run = tilesim.emulate(target, **defaults).__enter__()
         except (ValueError, ImportError) as error:
             raise pytest.UsageError(f"--emulate: {error}") from None
         config.add_cleanup(lambda: run.__exit__(None, None, None))
-    config.pluginmanager.register(_Emulation(session), "tilesim-emulation")
+    config.pluginmanager.register(_Emulation(session, defaults), "tilesim-emulation")
 
 
 class _Emulation:
-    def __init__(self, session: "tilesim.Run | None") -> None:
-        self._session = session
+    def __init__(self, session: "tilesim.Run | None", defaults: dict[str, Any]) -> None:
+        self._session, self._defaults = session, defaults
         self._marked: tilesim.Run | None = None
-        self._is_used = session is not None
+        self._is_used = session is not None or any(defaults.values())
 
     def pytest_report_header(self) -> list[str]:
         return [f"tilesim: emulating {self._session.target}"] if self._session else []
@@ -90,7 +107,7 @@ class _Emulation:
     def _block(self, target: str | None = None, **options: Any) -> "tilesim.Run":
         if (target := target or (self._session.target if self._session else None)) is None:
             pytest.skip("the emulate marker names no target, and neither does --emulate")
-        return tilesim.emulate(target, **options)
+        return tilesim.emulate(target, **self._defaults | options)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> _Phase:

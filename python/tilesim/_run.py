@@ -17,6 +17,7 @@ from tilesim._launch import Launch, Target
 from tilesim._stops import Stops, Watch
 
 Checks = Literal["raise", "warn", "off"]
+Require = Literal["deterministic"]
 _IGNORE_EXAMPLE = ("race", "kernel.py:12")
 _open_targets: list[str] = []
 _patching = threading.RLock()
@@ -35,6 +36,8 @@ def emulate(
     stop_at_nan: bool = False,
     keep_inputs: bool | None = None,
     step_limit: int | None = None,
+    require: Require | None = None,
+    schedules: int | None = None,
 ) -> "Run":
     """Returns a context manager in which Mosaic and Triton kernels run on an emulated `target`.
 
@@ -51,6 +54,10 @@ def emulate(
       keep_inputs: Whether launches keep their inputs, for `save` and `inspect`. By default the
         first 64 MiB are kept, and those of launches with findings.
       step_limit: How many instructions a cluster or a grid step may run; by default, 250 million.
+      require: With "deterministic", a launch that is not proved so is an error, whatever `checks`
+        and `ignore` say.
+      schedules: Runs a launch that is not proved again, under so many other schedules, and reports
+        their findings or else the first element that differs. The results are the first run's.
     """
     if not isinstance(target, str):
         raise TypeError(f"target must be a name such as 'b200', not {target!r}")
@@ -64,6 +71,10 @@ def emulate(
             raise ValueError(f"resident_clusters is for GPUs, and {chip.name} is a {chip.family}")
     if step_limit is not None:
         step_limit = whole_number("step_limit", step_limit, range(1, 2**64))
+    if require is not None and require not in get_args(Require):
+        raise ValueError(f"require must be 'deterministic' or None, not {require!r}")
+    if schedules is not None:
+        schedules = whole_number("schedules", schedules, range(1, 10**9 + 1))
     switches = {"strict": strict, "stop_at_nan": stop_at_nan}
     for name, value in (switches | {"keep_inputs": keep_inputs is None or keep_inputs}).items():
         if not isinstance(value, bool):
@@ -76,6 +87,8 @@ def emulate(
         "seed": seed,
         "resident_clusters": resident_clusters,
         "step_limit": step_limit,
+        "require": require,
+        "schedules": schedules,
     }
     return Run(Device(chip, settings | switches, Stops(stops, chip), keep_inputs))
 

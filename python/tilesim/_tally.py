@@ -5,15 +5,15 @@ import threading
 from collections.abc import Mapping
 from typing import Literal
 
-type Item = Literal["checked", "unchecked", "error", "warning", "unsupported"]
+type Item = Literal["checked", "proved", "unchecked", "error", "warning", "unsupported"]
 
 TALLY = collections.Counter[Item]()
 _lock = threading.Lock()
 
 
-def count(item: Item) -> None:
+def count(item: Item, times: int = 1) -> None:
     with _lock:
-        TALLY[item] += 1
+        TALLY[item] += times
 
 
 def closing_line(tally: Mapping[Item, int]) -> str:
@@ -25,6 +25,8 @@ def closing_line(tally: Mapping[Item, int]) -> str:
         several("error", "error", "errors"),
         several("warning", "warning", "warnings"),
     ]
+    if tally["checked"]:
+        parts.append(f"{tally['proved']} proved deterministic")
     if tally["unchecked"]:
         parts.append(f"{tally['unchecked']} run with checks off")
     if tally["unsupported"]:

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tilesim_emulator::{Buffers, Finding, Kind, Options, Report, Severity, has_room};
+use tilesim_emulator::{Buffers, Finding, Kind, Options, Report, Severity, Verdict, has_room};
 use tilesim_frontend::Launch;
 
 use crate::allocation::Allocation;
@@ -38,6 +38,8 @@ pub struct Outcome {
     pub findings: Vec<Finding>,
     pub printed: String,
     pub failure: Option<Error>,
+    /// Present if the kernel ran to its end.
+    pub verdict: Option<Verdict>,
     pub kept: Option<Kept>,
 }
 
@@ -72,8 +74,8 @@ impl Device {
         if copies.is_none() && is_intact && is_news && self.may_keep(size, true) {
             copies = Some(copy(&buffers));
         }
-        let kept =
-            copies.map(|copies| Kept { device: place, ..self.kept(Arc::clone(launch), copies) });
+        let kept = copies
+            .map(|copies| Kept { device: place, ..self.kept(Arc::clone(launch), copies, &result) });
         Outcome { kept, ..outcome }
     }
 
@@ -93,7 +95,7 @@ impl Device {
             let kept = self.may_keep(size, is_news).then(|| {
                 let copies = [Vec::new(), kept::rewound(&ended, needed)];
                 let text = Some(Arc::clone(module.text()));
-                Kept { text, ..self.kept(ended.launch.clone().into(), copies) }
+                Kept { text, ..self.kept(ended.launch.clone().into(), copies, ended.result) }
             });
             Outcome { kept, ..outcome }
         })
@@ -110,8 +112,20 @@ impl Device {
         self.keeps.unwrap_or(is_in_budget || is_news) && has_room(bytes as u64)
     }
 
-    fn kept(&self, launch: Arc<Launch>, buffers: [Vec<Contents>; 2]) -> Kept {
-        Kept { launch, text: None, settings: self.settings.clone(), device: None, buffers }
+    fn kept(
+        &self,
+        launch: Arc<Launch>,
+        buffers: [Vec<Contents>; 2],
+        result: &Result<(), Error>,
+    ) -> Kept {
+        let mut settings = self.settings.clone();
+        // A fault of another schedule is replayed under that one, to show its memory and its events.
+        if let Err(Error::Finding(fault)) = result
+            && fault.kind != Kind::Nondeterministic
+        {
+            settings.seed = fault.seed.unwrap_or(settings.seed);
+        }
+        Kept { launch, text: None, settings, device: None, buffers }
     }
 
     /// Also says whether the launch has shown anything new.
@@ -128,6 +142,9 @@ impl Device {
         let is_news = matches!(result, Err(Error::Finding(last)) if is_new(true, last));
         let is_news = is_news || !findings.is_empty();
         let (printed, failure) = (report.printed.clone(), result.clone().err());
-        (Outcome { findings, printed, failure, kept: None }, is_news)
+        (
+            Outcome { findings, printed, failure, verdict: report.verdict.clone(), kept: None },
+            is_news,
+        )
     }
 }

@@ -9,7 +9,9 @@ use tilesim_isa::Target;
 use tilesim_isa::gpu::tma::TensorMapError;
 
 use crate::files::terminal::visible;
-use crate::{Array, Buffers, Chip, Finding, Launch, Options, Report, Unsupported};
+use crate::{
+    Array, Buffers, Chip, Finding, Launch, Options, Report, StandIn, Unsupported, kept, schedules,
+};
 
 /// The most devices that can run one launch together.
 const MAX_DEVICES: usize = 64;
@@ -76,6 +78,7 @@ pub struct Kernel {
     launch: Arc<Launch>,
     program: Program,
     refusals: Vec<Refusal>,
+    stand_ins: Vec<StandIn>,
 }
 
 #[derive(Debug)]
@@ -107,7 +110,11 @@ impl Kernel {
                 (Program::Tpu(program.into(), chip), refusals)
             }
         };
-        Ok(Kernel { launch: launch.into(), program, refusals })
+        let stand_ins = match &program {
+            Program::Gpu(programs) => StandIn::all_of(&programs[0].stand_ins, &programs[0].sites),
+            Program::Tpu(program, _) => StandIn::all_of(&program.body.stand_ins, &program.sites),
+        };
+        Ok(Kernel { launch: launch.into(), program, refusals, stand_ins })
     }
 
     /// Reports what the chip's compiler would refuse. [`Kernel::run`] starts with this.
@@ -143,7 +150,8 @@ impl Kernel {
         }
     }
 
-    /// Runs the kernel. `report` is filled in even if the run ends early.
+    /// Runs the kernel. `report` is filled in even if the run ends early. It has a verdict if the
+    /// kernel ran to its end, even if [`Options::schedules`] or [`Options::require`] then fails.
     ///
     /// If [`Launch::devices`] run it together, `buffers` has the inputs of one device after the
     /// other, in the mesh's row-major order, and likewise the outputs.
@@ -159,15 +167,44 @@ impl Kernel {
     fn run_from(
         &self,
         device: Option<usize>,
-        buffers: Buffers,
+        mut buffers: Buffers,
         options: &Options,
         report: &mut Report,
     ) -> Result<(), Error> {
-        let Launch { inputs, outputs, mesh, call_site, .. } = &*self.launch;
+        report.verdict = None;
+        let Launch { inputs, outputs, .. } = &*self.launch;
         let is_aliased = |input| self.launch.alias_of(input).is_some();
         let devices = self.launch.devices();
         check_sizes("input", inputs, devices, &buffers.inputs, is_aliased)?;
         check_sizes("output", outputs, devices, &buffers.outputs, |_| false)?;
+        let mut initial = Vec::new();
+        if options.schedules > 0 {
+            let [_, defined] = kept::defined(&self.launch, &buffers);
+            schedules::need_room(&self.launch, defined.iter().map(|it| it.len()).sum())?;
+            initial.extend(defined.into_iter().map(<[u8]>::to_vec));
+        }
+        let outputs = buffers.outputs.iter_mut().map(|bytes| &mut **bytes).collect();
+        self.run_once(
+            device,
+            Buffers { inputs: buffers.inputs.clone(), outputs },
+            options,
+            report,
+        )?;
+        report.verdict.iter_mut().for_each(|it| it.stand_ins.clone_from(&self.stand_ins));
+        schedules::judge(&self.launch, options, report, |options, report| {
+            let run = |buffers: Buffers| self.run_once(device, buffers, options, report);
+            schedules::rerun_on_copies(&self.launch, &buffers, &initial, run)
+        })
+    }
+
+    fn run_once(
+        &self,
+        device: Option<usize>,
+        buffers: Buffers,
+        options: &Options,
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        let (Launch { mesh, call_site, .. }, devices) = (&*self.launch, self.launch.devices());
         self.check(options, report)?;
         match &self.program {
             Program::Gpu(programs) => {

@@ -13,6 +13,8 @@ mod kernel;
 mod module;
 mod rendezvous;
 mod report;
+mod schedules;
+mod writes;
 
 pub use allocation::Allocation;
 pub use device::{Device, Outcome};
@@ -22,7 +24,8 @@ pub use module::{HostArray, Module};
 pub use rendezvous::{Place, Rendezvous, Stuck};
 pub use report::{SourceFiles, read_source, render};
 pub use tilesim_emulator::{
-    Buffers, Checks, Finding, Ignore, Options, Party, Reason, Report, Severity, Verdict,
+    Buffers, Checks, Finding, Ignore, Options, Party, Reason, Report, Require, Severity, StandIn,
+    Verdict,
 };
 pub use tilesim_frontend::{Array, Launch};
 use tilesim_isa::target::Chip;

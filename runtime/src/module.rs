@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tilesim_emulator::gpu::{Journal, Lent};
-use tilesim_emulator::{Options, Report, has_room};
+use tilesim_emulator::{Options, Report, StandIn, has_room};
 use tilesim_frontend::gpu::{Bound, Global, PtxModule};
 use tilesim_frontend::{Array, Launch};
 use tilesim_isa::{Target, Unsupported};
 
 use crate::allocation::{Allocation, Loan};
 use crate::kernel::{Error, read_ptx};
+use crate::{schedules, writes};
 
 /// The text of the modules that are remembered. Their programs take some tens of times as much.
 const REMEMBERED_BYTES: usize = 8 << 20;
@@ -35,7 +36,7 @@ pub struct Module {
 /// An array of the host, as a launch describes it.
 pub type HostArray = (Array, Allocation);
 
-/// A launch that has run. Unless it has failed, its writes are in place.
+/// A launch that has run. If it has reached its end, its writes are in place.
 pub(crate) struct Ended<'e> {
     /// With the module's variables among its buffers, and without the module's text.
     pub launch: &'e Launch,
@@ -104,8 +105,9 @@ impl Module {
         self.code.ptx.variables().iter().zip(self.variables.iter().copied())
     }
 
-    /// Runs a launch, which has an allocation for each of its outputs. If it fails, they are left as
-    /// they were. `reachable` gives more arrays, and is asked only if the kernel follows pointers.
+    /// Runs a launch, which has an allocation for each of its outputs. If it does not reach its end,
+    /// they are left as they were. `reachable` gives more arrays, and is asked only if the kernel
+    /// follows pointers.
     pub(crate) fn launch<T>(
         &self,
         mut launch: Launch,
@@ -146,31 +148,40 @@ impl Module {
             Error::Invalid(format!("`{one}` overlaps `{other}`, and neither is a view"))
         })?;
         let (mut buffers, mut report) = (loan.buffers(), Report::default());
-        let (result, journal) =
-            tilesim_emulator::gpu::run_lent(&bound.program, &mut buffers, options, &mut report);
-        self.code.ptx.release(bound);
-        let written = read_only.into_iter().find(|&at| journal.has_changed(at));
-        let result = match (result, written.map(name)) {
-            _ if journal.is_full => Err(Error::Unsupported(Unsupported {
-                what: "a launch that writes so much, in the memory that this process has left"
-                    .into(),
-                site: launch.call_site.clone(),
-            })),
-            (Ok(()), Some(name)) => {
-                Err(Error::Invalid(format!("the kernel writes to `{name}`, which is read-only")))
-            }
-            (result, _) => result.map_err(Error::from),
+        let run = |buffers: &mut [Lent], options: &Options, report: &mut Report| {
+            let (result, journal) =
+                tilesim_emulator::gpu::run_lent(&bound.program, buffers, options, report);
+            let written = read_only.iter().copied().find(|&at| journal.has_changed(at));
+            let result = match (result, written.map(name)) {
+                _ if journal.is_full => Err(Error::Unsupported(Unsupported {
+                    what: "a launch that writes so much, in the memory that this process has left"
+                        .into(),
+                    site: launch.call_site.clone(),
+                })),
+                (Ok(()), Some(name)) => Err(Error::Invalid(format!(
+                    "the kernel writes to `{name}`, which is read-only"
+                ))),
+                (result, _) => result.map_err(Error::from),
+            };
+            (result, journal)
         };
-        if result.is_err() {
-            for (buffer, offset, old) in journal.changes() {
-                if let Lent::Writable(bytes) = &mut buffers[buffer] {
-                    bytes[offset..][..old.len()].copy_from_slice(old);
-                }
-            }
+        let (mut result, journal) = run(&mut buffers, options, &mut report);
+        let has_ended = result.is_ok();
+        if has_ended {
+            let stand_ins = || StandIn::all_of(&bound.program.stand_ins, &bound.program.sites);
+            report.verdict.iter_mut().for_each(|it| it.stand_ins = stand_ins());
+            result = schedules::judge(&launch, options, &mut report, |options, report| {
+                let run = |buffers: &mut [Lent]| run(buffers, options, report);
+                schedules::rerun_in_place(&launch, &mut buffers, &journal, run)
+            });
+        } else {
+            report.verdict = None;
+            writes::undo(&journal, &mut buffers);
         }
+        self.code.ptx.release(bound);
         let (launch, journal, report) = (&launch, &journal, &report);
         let outcome = then(Ended { launch, buffers: &buffers, journal, result: &result, report });
-        if result.is_ok() && loan.has_copies() {
+        if has_ended && loan.has_copies() {
             for (buffer, offset, old) in journal.changes() {
                 loan.write_back(buffer, offset..offset + old.len());
             }

@@ -75,7 +75,10 @@ pub(crate) fn render_over(
     notes.extend(all_notes(finding));
     let notes = notes.into_iter().map(|note| Level::NOTE.message(note));
     let help = finding.help.as_ref().map(|help| Level::HELP.message(help));
-    let replay = seed.map(|seed| Level::NOTE.message(format!("`seed={seed}` replays this run")));
+    let replay = finding
+        .seed
+        .or(seed)
+        .map(|seed| Level::NOTE.message(format!("`seed={seed}` replays this run")));
     visible(&Renderer::plain().render(&[report.elements(notes.chain(help).chain(replay))]))
 }
 

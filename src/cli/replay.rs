@@ -1,7 +1,7 @@
 //! `tilesim run` on a whole launch.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
 use tilesim_emulator::probe::{Buffer, Probe, Snapshot};
@@ -10,7 +10,7 @@ use tilesim_isa::host_shape;
 use super::answer::Answer;
 use super::{Status, Stop, arrays, complain};
 use crate::single::Tensor;
-use crate::{Array, Checks, Dtype, Error, Producer, Severity};
+use crate::{Array, Checks, Dtype, Error, Producer, Require, Severity};
 use tilesim_runtime::inspect::{Capture, Replay};
 
 type Named = Vec<(String, Tensor)>;
@@ -33,6 +33,12 @@ pub struct Arguments {
     /// Hold the kernel to the letter of the manual
     #[arg(long)]
     strict: bool,
+    /// Fail unless the launch has this verdict
+    #[arg(long, value_parser = ["deterministic"])]
+    require: Option<String>,
+    /// If the launch is not proved deterministic, compare it with N other schedules
+    #[arg(long, value_name = "N")]
+    schedules: Option<NonZeroU32>,
     /// Whose compiler made the kernel, which picks the waivers and the advice
     #[arg(long, value_parser = ["mosaic", "triton", "gluon", "cuda"])]
     producer: Option<String>,
@@ -54,8 +60,9 @@ pub fn replay(
     forms: &Forms,
     answer: &mut Answer,
 ) -> Result<Status, Stop> {
-    let Arguments { checks, stop_at_nan, step_limit, strict, producer, show, timeline, page } =
-        arguments;
+    let Arguments {
+        checks, stop_at_nan, step_limit, strict, producer, show, timeline, page, ..
+    } = arguments;
     capture.launch.producer = match producer.as_deref() {
         None => capture.launch.producer,
         Some("mosaic") => Some(Producer::Mosaic),
@@ -66,6 +73,10 @@ pub fn replay(
     capture.settings.stop_at_nan |= stop_at_nan;
     capture.settings.strict |= strict;
     capture.settings.step_limit = step_limit.or(capture.settings.step_limit);
+    if arguments.require.is_some() {
+        capture.settings.require = Some(Require::Deterministic);
+    }
+    capture.settings.schedules = arguments.schedules.or(capture.settings.schedules);
     capture.settings.checks = match checks.as_deref() {
         None => capture.settings.checks,
         Some("raise") => Checks::Raise,
@@ -80,7 +91,8 @@ pub fn replay(
     let status = report(&replay, capture.settings.seed, answer);
     answer.heading(&capture.launch.name, capture.launch.target)?;
     let mut all = Named::new();
-    if replay.failure.is_none() {
+    answer.set("verdict", serde_json::json!(replay.report.verdict));
+    if let Some(verdict) = &replay.report.verdict {
         all = results(&capture, &replay, output.is_some())?;
         for (name, tensor) in &mut all {
             answer.array("results", name, name, tensor)?;
@@ -91,6 +103,7 @@ pub fn replay(
                 *tensor = stored;
             }
         }
+        answer.say(format_args!("verdict: {verdict}"))?;
     }
     let nothing = Snapshot::default();
     let memory = replay.history.memory.as_ref().map_or(&nothing, |kept| &*kept.1);
@@ -102,7 +115,7 @@ pub fn replay(
         write(path).map_err(|cause| Stop::cannot_write(path, cause))?;
         Ok(answer.wrote(path)?)
     };
-    let output = output.filter(|_| !all.is_empty() || replay.failure.is_none());
+    let output = output.filter(|_| !all.is_empty() || replay.report.verdict.is_some());
     save(output, &|path| arrays::write_npz(path, &all).map_err(|it| it.to_string()))?;
     save(timeline.as_deref(), &|path| replay.save_timeline(path).map_err(|it| it.to_string()))?;
     save(page.as_deref(), &|path| replay.save_page(path).map_err(|it| it.to_string()))?;

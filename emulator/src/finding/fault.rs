@@ -43,6 +43,7 @@ impl Fault {
             index: None,
             notes: Vec::new(),
             help: None,
+            seed: None,
         })))
     }
 

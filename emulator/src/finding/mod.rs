@@ -39,11 +39,15 @@ pub enum Kind {
     IllegalInstruction,
     /// The kernel's own check fails, or it executes a trap.
     Assertion,
+    /// Two schedules leave different bits.
+    Nondeterministic,
+    /// The launch lacks the verdict that is required of it.
+    Unproved,
 }
 
 impl Kind {
     /// Every kind, in the order of their declaration.
-    pub const ALL: [Kind; 10] = [
+    pub const ALL: [Kind; 12] = [
         Kind::Race,
         Kind::MissingFence,
         Kind::Deadlock,
@@ -54,6 +58,8 @@ impl Kind {
         Kind::PipelineMisuse,
         Kind::IllegalInstruction,
         Kind::Assertion,
+        Kind::Nondeterministic,
+        Kind::Unproved,
     ];
 }
 
@@ -81,6 +87,8 @@ impl From<Kind> for &'static str {
             Kind::ResourceLimit => "resource-limit",
             Kind::IllegalInstruction => "illegal-instruction",
             Kind::Assertion => "assertion",
+            Kind::Nondeterministic => "nondeterministic",
+            Kind::Unproved => "unproved",
         }
     }
 }
@@ -114,7 +122,7 @@ pub struct Party {
     pub action: String,
 }
 
-fn with_callers<S: Serializer>(site: &Site, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn with_callers<S: Serializer>(site: &Site, serializer: S) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
     struct Called<'a> {
         #[serde(flatten)]
@@ -154,6 +162,10 @@ pub struct Finding {
     pub notes: Vec<String>,
     /// The likely fix.
     pub help: Option<String>,
+    /// The seed that replays it, if one of [`schedules`](crate::Options::schedules) showed it and the
+    /// launch's own run did not.
+    #[serde(skip)]
+    pub seed: Option<u64>,
 }
 
 impl Finding {
@@ -167,7 +179,7 @@ impl Finding {
             seed: Option<u64>,
             report: String,
         }
-        Reported { finding: self, seed, report }
+        Reported { finding: self, seed: self.seed.or(seed), report }
     }
 
     /// Names `device` on each side that has none yet.
@@ -214,7 +226,10 @@ impl fmt::Display for Finding {
             callers.iter().try_for_each(|caller| write!(f, "\n      {caller}"))?;
         }
         self.notes.iter().try_for_each(|note| write!(f, "\n  = note: {note}"))?;
-        self.help.iter().try_for_each(|help| write!(f, "\n  = help: {help}"))
+        self.help.iter().try_for_each(|help| write!(f, "\n  = help: {help}"))?;
+        self.seed
+            .iter()
+            .try_for_each(|seed| write!(f, "\n  = note: `seed={seed}` replays this run"))
     }
 }
 

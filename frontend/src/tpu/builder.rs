@@ -5,7 +5,7 @@ use tilesim_isa::SiteId;
 use tilesim_isa::tpu::{Binary, Compute, Function, Instruction, Op, Ref, Slot, Space, Unary};
 
 use super::types::{Element, RefType, TileType};
-use super::{Lowered, slots};
+use super::{Lowered, slots, stand_ins};
 use crate::Error;
 use crate::mlir::{Attribute, Module, Operation, Value};
 
@@ -144,6 +144,9 @@ impl Builder<'_, '_> {
         self.site = op.site;
         if !is_known {
             return Err(self.unsupported(format!("the operation `{}`", op.name)));
+        }
+        if let Some(name) = stand_ins::name_of(op) {
+            self.function.stand_ins.mark(name, op.site);
         }
         let known = known_attributes(op.name);
         match op.attributes.iter().find(|(name, _)| !HINTS.contains(name) && !known.contains(name))

@@ -15,6 +15,7 @@ mod refusals;
 mod shape;
 mod signature;
 mod slots;
+mod stand_ins;
 mod synchronization;
 #[cfg(test)]
 mod tests;

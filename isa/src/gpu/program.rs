@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Device, ElementLayout, Instruction, Reg};
 use crate::target::Gpu;
-use crate::{Producer, SiteId, Sites};
+use crate::{Producer, SiteId, Sites, StandIns};
 
 #[derive(Clone, Debug)]
 pub struct Program {
@@ -37,6 +37,7 @@ pub struct Program {
     pub producer: Producer,
     pub shared_buffers: Vec<SharedBuffer>,
     pub tmem_buffers: Vec<TmemBuffer>,
+    pub stand_ins: StandIns,
     pub sites: Sites,
     /// Where the kernel is launched.
     pub site: SiteId,

@@ -1,7 +1,7 @@
 //! Flat code over two register files: tiles and references.
 
 use super::{Buffer, Compute};
-use crate::SiteId;
+use crate::{SiteId, StandIns};
 
 /// A register that holds a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +23,7 @@ pub struct Function {
     pub exposed: Vec<Ref>,
     /// The reference that stands for the core's barrier semaphore.
     pub barrier: Option<Ref>,
+    pub stand_ins: StandIns,
 }
 
 #[derive(Clone, Debug)]

@@ -56,6 +56,7 @@ impl Script {
             producer: tilesim_isa::Producer::Mosaic,
             shared_buffers: Vec::new(),
             tmem_buffers: Vec::new(),
+            stand_ins: Default::default(),
             sites: Sites::default(),
             site: SiteId::UNKNOWN,
         };

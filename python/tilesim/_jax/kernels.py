@@ -75,7 +75,7 @@ class Kernels:
         try:
             kept, error = self._device.execute(launch, start, place)
             for share in shares:
-                share.kept.native = kept.native
+                share.kept.native, share.kept.verdict = kept.native, kept.verdict
         except RuntimeError as bug:
             error = bug
         if error is not None:

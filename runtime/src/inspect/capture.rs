@@ -8,7 +8,7 @@ use tilesim_emulator::probe::{History, Probe};
 
 use super::sources::Sources;
 use crate::report::render_over;
-use crate::{Buffers, Checks, Error, Finding, Ignore, Kernel, Launch, Options, Report};
+use crate::{Buffers, Checks, Error, Finding, Ignore, Kernel, Launch, Options, Report, Require};
 
 /// The options that decide a run's outcome.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +22,10 @@ pub struct Settings {
     pub stop_at_nan: bool,
     #[serde(default)]
     pub step_limit: Option<NonZeroU64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub require: Option<Require>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedules: Option<NonZeroU32>,
 }
 
 impl Settings {
@@ -31,6 +35,7 @@ impl Settings {
         (options.checks, options.strict, options.seed) = (self.checks, self.strict, self.seed);
         (options.ignore, options.resident_clusters) = (self.ignore.clone(), self.resident_clusters);
         options.step_limit = self.step_limit;
+        (options.require, options.schedules) = (self.require, self.schedules.map_or(0, u32::from));
         probe.stops_at_nan = self.stop_at_nan;
         options.probe = probe.has_work().then(|| Arc::new(probe));
         options

@@ -13,7 +13,7 @@ use super::sources::CONTEXT;
 use super::window::Window;
 use crate::files::replace::replace;
 use crate::report::{all_notes, callers, label};
-use crate::{Error, Finding, Party, Site};
+use crate::{Error, Finding, Party, Reason, Site, StandIn};
 
 const MAX_FINDINGS: usize = 20;
 const MAX_BUFFERS: usize = 48;
@@ -76,6 +76,12 @@ impl Replay {
             "seed": self.seed.to_string(),
             "events": self.history.timeline.end(),
             "failure": failure.map(Error::to_string),
+            "verdict": self.report.verdict.as_ref().map(|it| json!({
+                "deterministic": it.deterministic,
+                "reasons": it.reasons.iter().map(Reason::to_string).collect::<Vec<_>>(),
+                "waivers": it.waivers,
+                "stand_ins": it.stand_ins.iter().map(StandIn::to_string).collect::<Vec<_>>(),
+            })),
             "printed": self.report.printed.lines().take(100).collect::<Vec<_>>(),
             "findings": findings,
             "omitted": self.findings().count() - shown.len(),
@@ -101,14 +107,15 @@ impl Replay {
                 "callers": callers(&party.site, text),
             })
         };
+        let replay = finding.seed.map(|seed| format!("`seed={seed}` replays this run"));
         json!({
             "severity": finding.severity,
             "kind": finding.kind,
             "message": finding.message,
             "sides": std::iter::once(&finding.at).chain(&finding.other).map(side).collect::<Vec<_>>(),
-            "notes": all_notes(finding).collect::<Vec<_>>(),
+            "notes": all_notes(finding).chain(replay).collect::<Vec<_>>(),
             "help": finding.help,
-            "window": self.window_data(Some(finding), lines),
+            "window": self.window_data(finding.seed.is_none().then_some(finding), lines),
         })
     }
 

@@ -71,6 +71,13 @@ impl Journal {
         })
     }
 
+    /// Counts what another run on the same buffers has touched as touched by this one.
+    pub fn share_touches(&self, other: &Journal) {
+        for buffer in 0..other.touched.len() {
+            other.touched(buffer).for_each(|part| self.touch(buffer, part));
+        }
+    }
+
     pub fn has_changed(&self, buffer: usize) -> bool {
         self.pages.keys().any(|key| key.0 == buffer)
     }

@@ -64,6 +64,7 @@ impl Observer for Allocations<'_> {
             buffer: Some("tensor memory".to_owned()),
             index: None,
             notes: Vec::new(),
+            seed: None,
             help: Some("allocate the largest first, or allocate once and share the columns out".to_owned()),
         }));
     }

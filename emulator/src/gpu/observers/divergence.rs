@@ -82,6 +82,7 @@ impl Observer for Divergence<'_> {
                     "it ends only because those threads exit, and orders nothing that they do"
                         .into(),
                 ],
+                seed: None,
                 help: Some(
                     "move the barrier out of the condition, so that all threads reach it".into(),
                 ),

@@ -47,7 +47,7 @@ pub(super) fn assign_slots(mut instructions: Vec<Instruction>, definitions: &[De
     for instruction in &mut instructions {
         instruction.visit_registers(|reg, _| *reg = assigned[reg.slot()]);
     }
-    Code { instructions, constants, slots }
+    Code { instructions, constants, slots, stand_ins: Default::default() }
 }
 
 /// In the order of their starts.

@@ -84,6 +84,7 @@ pub struct Builder {
     /// Where each label is bound.
     labels: Vec<u32>,
     contractions: contract::Contractions,
+    stand_ins: tilesim_isa::StandIns,
 }
 
 /// What the builder leaves for a program.
@@ -91,6 +92,7 @@ pub struct Code {
     pub instructions: Vec<Instruction>,
     pub constants: Vec<(Reg, u64)>,
     pub slots: u32,
+    pub stand_ins: tilesim_isa::StandIns,
 }
 
 impl Builder {
@@ -112,6 +114,7 @@ impl Builder {
             available_order: Vec::new(),
             labels: Vec::new(),
             contractions: contract::Contractions::default(),
+            stand_ins: Default::default(),
         }
     }
 
@@ -127,7 +130,10 @@ impl Builder {
             }
         }
         chain::link(&mut self.instructions, registers);
-        allocate::assign_slots(self.instructions, &self.definitions)
+        Code {
+            stand_ins: self.stand_ins,
+            ..allocate::assign_slots(self.instructions, &self.definitions)
+        }
     }
 
     pub fn len(&self) -> usize {

@@ -6,9 +6,24 @@ use tilesim_isa::gpu::{Op, Special};
 
 use super::{Builder, Definition, Expression, Scalar};
 
+/// The registers whose values are tilesim's own: a chip's come from its clocks and its placing of warps.
+const STAND_INS: &[&str] = &[
+    "clock",
+    "clock_hi",
+    "clock64",
+    "globaltimer",
+    "globaltimer_lo",
+    "globaltimer_hi",
+    "smid",
+    "warpid",
+];
+
 impl Builder {
     /// A register by its name without the `%`, such as `tid.x`.
     pub fn special(&mut self, name: &str) -> Option<Scalar> {
+        if STAND_INS.contains(&name) {
+            self.stand_ins.mark(format!("%{name}"), self.site);
+        }
         let shape = self.shape;
         let Some((name, axis)) = name.split_once('.') else {
             return Some(match name {

@@ -76,6 +76,7 @@ fn lower_for(
         instructions: code.instructions,
         slots: code.slots,
         constants: code.constants,
+        stand_ins: code.stand_ins,
         local_bytes,
         local_arrays,
         register_bounds: Default::default(),

@@ -196,12 +196,23 @@ function finding({ severity, kind, message, sides, notes, help, window: part }, 
     at === 0 && pipeline(part));
 }
 
+function verdict({ deterministic, reasons, waivers, stand_ins }) {
+  const listed = (label, items) => items.length && html("p", "", html("strong", "", label), withCode(items.join(", ")));
+  return html("section", "verdict",
+    html("p", "", html("strong", "", "Verdict: "),
+      deterministic ? "deterministic. For these inputs, every schedule ends with the same bytes." : "not proved."),
+    reasons.map((reason) => listed("Reason: ", [reason])),
+    listed("Waivers: ", waivers),
+    listed("Stand-ins: ", stand_ins));
+}
+
 const afterLayout = [];
 document.title = `${data.name}: tilesim report`;
 fill(document.querySelector("main"), {}, [
   html("h1", "", data.name),
   html("p", "faint", `${data.target}, seed ${data.seed}, ${counted(data.findings.length + data.omitted, "finding")}`),
   data.failure && html("p", "error", data.failure),
+  data.verdict && verdict(data.verdict),
   data.findings.map(finding),
   data.omitted && html("p", "faint", `${data.omitted} more findings are left out.`),
   data.start && [...timeline(data.start), ...pipeline(data.start)],

@@ -81,6 +81,7 @@ impl Escape {
                 notes: vec![format!(
                     "lane {reader}, for one, reads lane {source}, which is outside the mask, has exited or is beyond the block"
                 )],
+                seed: None,
                 help: Some(
                     "let every lane take part, with a neutral value if it has none, or drop the result where its source is missing".to_owned(),
                 ),
@@ -98,6 +99,7 @@ impl Escape {
             buffer: Some(buffer),
             index,
             notes,
+            seed: None,
             help: Some(help.to_owned()),
         }
     }
@@ -125,6 +127,7 @@ pub fn unwritten_outputs(program: &Program, global: &Global) -> impl Iterator<It
             buffer: Some(buffer.name.clone()),
             index: Some(global_element(buffer, first as i64)),
             notes: vec!["on a chip, they hold whatever was there before".to_owned()],
+            seed: None,
             help: Some("write every element, or discard these after the call".to_owned()),
         })
     })

@@ -54,6 +54,7 @@ impl Conflict {
             buffer: Some(name),
             index,
             notes: owner.into_iter().chain([why.to_owned()]).collect(),
+            seed: None,
             help: Some(advice::help(program.producer, hazard, sides, place).to_owned()),
         }
     }
@@ -75,6 +76,7 @@ pub fn too_many_releases(program: &Program) -> Finding {
             "from there on, each strong read counts as ordered after all that came before"
                 .to_owned(),
         ],
+        seed: None,
         help: Some(
             "check a smaller problem, or make the atomics relaxed that only accumulate".to_owned(),
         ),

@@ -116,6 +116,7 @@ fn lower_entry(
         instructions: code.instructions,
         slots: code.slots,
         constants: code.constants,
+        stand_ins: code.stand_ins,
         local_bytes: layout.most_local_bytes,
         local_arrays,
         register_bounds: register_bounds(entry, chip),
