@@ -16,3 +16,4 @@ mod tcgen05_bench;
 mod tcgen05_layouts;
 mod tcgen05_mma;
 mod thread_async;
+mod verdicts;

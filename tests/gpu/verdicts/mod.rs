@@ -1,0 +1,10 @@
+//! Holds every verdict of "deterministic" to a search of all interleavings, on small random programs.
+//!
+//! The search shares no code with the emulator, and knows nothing of its conditions.
+
+mod comparison;
+mod generator;
+mod known_answers;
+mod program;
+mod ptx;
+mod search;
