@@ -7,9 +7,10 @@ use tilesim_emulator::{Buffers, Finding, Kind, Options, Report, Severity, Verdic
 use tilesim_frontend::Launch;
 
 use crate::allocation::Allocation;
+use crate::error::Error;
 use crate::inspect::Settings;
 use crate::kept::{self, Contents, Kept};
-use crate::kernel::{Error, Kernel};
+use crate::kernel::{Kernel, defined};
 use crate::module::{HostArray, Module};
 
 /// So much of the first launches' inputs is kept by default.
@@ -57,8 +58,8 @@ impl Device {
         options: &Options,
     ) -> Outcome {
         let launch = kernel.shared_launch();
-        let size = kept::defined(launch, &buffers).iter().flatten().map(|it| it.len()).sum();
-        let copy = |buffers: &Buffers| kept::copied(kept::defined(launch, buffers));
+        let size = defined(launch, &buffers).iter().flatten().map(|it| it.len()).sum();
+        let copy = |buffers: &Buffers| kept::copied(defined(launch, buffers));
         let mut copies = self.may_keep(size, false).then(|| copy(&buffers));
 
         let outputs = buffers.outputs.iter_mut().map(|bytes| &mut **bytes).collect();

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use tilesim_emulator::{Buffers, has_room};
+use tilesim_emulator::has_room;
 use tilesim_frontend::Launch;
 
+use crate::error::Error;
 use crate::inspect::{Capture, Settings};
-use crate::kernel::Error;
 use crate::module::Ended;
 
 /// A larger allocation is kept only where the launch has touched it, unless all is asked for.
@@ -44,14 +44,6 @@ impl Kept {
         let buffers = self.buffers.each_ref().map(|all| all.iter().map(whole).collect());
         Ok(Capture::new(launch, self.settings.clone(), self.device, buffers, read))
     }
-}
-
-/// The inputs, and the outputs in which a kernel finds something.
-pub(crate) fn defined<'b>(launch: &Launch, buffers: &'b Buffers) -> [Vec<&'b [u8]>; 2] {
-    let numbers = (0..launch.outputs.len()).cycle();
-    let outputs = buffers.outputs.iter().zip(numbers);
-    let outputs = outputs.map(|(bytes, at)| if launch.starts_defined(at) { &**bytes } else { &[] });
-    [buffers.inputs.clone(), outputs.collect()]
 }
 
 pub(crate) fn copied(buffers: [Vec<&[u8]>; 2]) -> [Vec<Contents>; 2] {

@@ -2,75 +2,19 @@
 
 use std::sync::Arc;
 
-use tilesim_emulator::{Actor, Fault, Kind, Stop, has_room};
+use tilesim_emulator::{Actor, Fault, Kind, has_room};
 use tilesim_frontend::gpu::PtxModule;
 use tilesim_frontend::tpu::Refusal;
 use tilesim_isa::Target;
-use tilesim_isa::gpu::tma::TensorMapError;
 
-use crate::files::terminal::visible;
 use crate::{
-    Array, Buffers, Chip, Finding, Launch, Options, Report, StandIn, Unsupported, kept, schedules,
+    Array, Buffers, Chip, Error, Launch, Options, Report, StandIn, Unsupported, schedules,
 };
 
 /// The most devices that can run one launch together.
 const MAX_DEVICES: usize = 64;
 /// What reading and lowering MLIR takes, for each byte of its text.
 const BYTES_FOR_MLIR: u64 = 32;
-
-/// Why a kernel gave no result.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The kernel is at fault.
-    #[error("{}", visible(&.0.to_string()))]
-    Finding(Box<Finding>),
-    /// The kernel may be right, but tilesim cannot run it.
-    #[error("{}", visible(&.0.to_string()))]
-    Unsupported(Unsupported),
-    /// The launch is malformed, or the buffers do not fit it.
-    #[error("{}", visible(.0))]
-    Invalid(String),
-    /// Another thread asked for the end, through [`Options::interrupt`].
-    #[error("interrupted")]
-    Interrupted,
-}
-
-impl From<Stop> for Error {
-    fn from(stop: Stop) -> Self {
-        match stop {
-            Stop::Finding(finding) => Error::Finding(finding),
-            Stop::Unsupported(unsupported) => Error::Unsupported(unsupported),
-            Stop::Interrupted => Error::Interrupted,
-        }
-    }
-}
-
-impl From<tilesim_frontend::Error> for Error {
-    fn from(error: tilesim_frontend::Error) -> Self {
-        match error {
-            tilesim_frontend::Error::Unsupported(unsupported) => Error::Unsupported(unsupported),
-            tilesim_frontend::Error::TensorMap { cause, site } => {
-                let mut fault = Fault::new(Kind::IllegalInstruction, cause.to_string()).with_note(
-                    "the driver would refuse to build the map, and the kernel would not start",
-                );
-                if let TensorMapError::Address { alignment, .. }
-                | TensorMapError::Stride { alignment, .. } = cause
-                {
-                    fault = fault.with_help(format!(
-                        "pad the array, so that each row that TMA copies starts on a multiple of {alignment} bytes"
-                    ));
-                }
-                fault.at(&site, Actor::Launch).into()
-            }
-            tilesim_frontend::Error::Refused { cause, by, site } => {
-                let fault = Fault::new(Kind::IllegalInstruction, cause);
-                fault.with_note(format!("{by} would refuse this")).at(&site, Actor::Launch).into()
-            }
-            other => Error::Invalid(other.to_string()),
-        }
-    }
-}
 
 /// A lowered launch, which can run any number of times, from any thread.
 #[derive(Debug)]
@@ -179,9 +123,9 @@ impl Kernel {
         check_sizes("output", outputs, devices, &buffers.outputs, |_| false)?;
         let mut initial = Vec::new();
         if options.schedules > 0 {
-            let [_, defined] = kept::defined(&self.launch, &buffers);
-            schedules::need_room(&self.launch, defined.iter().map(|it| it.len()).sum())?;
-            initial.extend(defined.into_iter().map(<[u8]>::to_vec));
+            let [_, outputs] = defined(&self.launch, &buffers);
+            schedules::need_room(&self.launch, outputs.iter().map(|it| it.len()).sum())?;
+            initial.extend(outputs.into_iter().map(<[u8]>::to_vec));
         }
         let outputs = buffers.outputs.iter_mut().map(|bytes| &mut **bytes).collect();
         self.run_once(
@@ -257,6 +201,14 @@ impl Kernel {
             .at(call_site, Actor::Launch)
             .into()
     }
+}
+
+/// The inputs, and the outputs in which a kernel finds something.
+pub(crate) fn defined<'b>(launch: &Launch, buffers: &'b Buffers) -> [Vec<&'b [u8]>; 2] {
+    let numbers = (0..launch.outputs.len()).cycle();
+    let outputs = buffers.outputs.iter().zip(numbers);
+    let outputs = outputs.map(|(bytes, at)| if launch.starts_defined(at) { &**bytes } else { &[] });
+    [buffers.inputs.clone(), outputs.collect()]
 }
 
 pub(crate) fn read_ptx(text: &str, file: &str, target: Target) -> Result<PtxModule, Error> {

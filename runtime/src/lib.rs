@@ -5,6 +5,8 @@
 
 mod allocation;
 mod device;
+#[warn(missing_docs)]
+mod error;
 pub mod files;
 pub mod inspect;
 mod kept;
@@ -18,8 +20,9 @@ mod writes;
 
 pub use allocation::Allocation;
 pub use device::{Device, Outcome};
+pub use error::Error;
 pub use kept::Kept;
-pub use kernel::{Error, Kernel};
+pub use kernel::Kernel;
 pub use module::{HostArray, Module};
 pub use rendezvous::{Place, Rendezvous, Stuck};
 pub use report::{SourceFiles, read_source, render};

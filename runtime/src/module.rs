@@ -10,7 +10,8 @@ use tilesim_frontend::{Array, Launch};
 use tilesim_isa::{Target, Unsupported};
 
 use crate::allocation::{Allocation, Loan};
-use crate::kernel::{Error, read_ptx};
+use crate::error::Error;
+use crate::kernel::read_ptx;
 use crate::{schedules, writes};
 
 /// The text of the modules that are remembered. Their programs take some tens of times as much.

@@ -109,3 +109,12 @@ fn registers_survive_an_irreducible_loop_and_a_call() {
     assert_eq!((outcome.status, &*outcome.stderr), (0, ""));
     run(&body.replace("21", "22")).assert_fails(1, "executed `trap`");
 }
+
+#[test]
+fn a_launch_shows_its_verdict_and_can_require_it() {
+    let run = |options| run_with(LAUNCH, "sm_90a", "ret;", &format!("--target h100 {options}"));
+    assert!(run("--require deterministic").stdout.contains("verdict: deterministic\n"));
+    assert_eq!(run("--json --schedules 4").json()[0]["verdict"]["deterministic"], true);
+    run("--checks off --require deterministic").assert_fails(1, "error[unproved]");
+    run("--require fast").assert_fails(2, "'fast'");
+}

@@ -147,3 +147,10 @@ def talk(x, limit):
     value = tl.load(x + tl.program_id(0))
     tl.device_print("value", value)
     tl.device_assert(value < limit, "too large")  # asserts
+
+
+@triton.jit
+def add_rows(x, total, COLUMNS: tl.constexpr):
+    index = tl.arange(0, COLUMNS)
+    row = tl.load(x + tl.program_id(0) * COLUMNS + index)
+    tl.atomic_add(total + index, row)  # adds in any order

@@ -12,7 +12,7 @@ import pytest
 from processes import HELPERS, PATIENCE_SECONDS, finish, run_module, start
 from small_kernels import line_of
 
-CHECKED_ONE = "tilesim: 1 launch checked, 0 errors, 0 warnings\n"
+CHECKED_ONE = "tilesim: 1 launch checked, 0 errors, 0 warnings, 1 proved deterministic\n"
 
 
 def test_script_runs_as_python_would_run_it(tmp_path):
@@ -52,7 +52,9 @@ def test_every_error_of_a_script_is_shown(tmp_path):
     """
     status, _, error = run_module(tmp_path, code, "--target=tpu-v5e", "script.py")
     assert (status, error.count("error[out-of-bounds]"), "[22, 0]" in error) == (1, 2, True)
-    assert error.endswith("tilesim: 3 launches checked, 3 errors, 0 warnings\n")
+    assert error.endswith(
+        "tilesim: 3 launches checked, 3 errors, 0 warnings, 0 proved deterministic\n"
+    )
 
 
 @pytest.mark.parametrize("workers", [[], ["-n", "2"]])

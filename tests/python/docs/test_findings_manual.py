@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from faulty_kernels import ROW, divided, window
 from small_kernels import TILE
+from unproved_kernels import TERMS, summed_rows
 
 import tilesim
 
@@ -37,13 +38,19 @@ EXAMPLES = {
     "pipeline-misuse": planted("output_block_revisited"),
     "illegal-instruction": ("h100", window, 3),
     "assertion": ("tpu-v5e", divided, 0),
+    "nondeterministic": ("h100", summed_rows, TERMS),
+    "unproved": ("h100", summed_rows, TERMS),
 }
+OPTIONS = {"nondeterministic": {"schedules": 16}, "unproved": {"require": "deterministic"}}
 
 
 @pytest.mark.parametrize("kind", EXAMPLES)
 def test_page_shows_the_report(kind):
     target, kernel, argument = EXAMPLES[kind]
-    with pytest.raises(tilesim.KernelError) as raised, tilesim.emulate(target):
+    with (
+        pytest.raises(tilesim.KernelError) as raised,
+        tilesim.emulate(target, **OPTIONS.get(kind, {})),
+    ):
         kernel(argument)
     assert raised.value.kind == kind
     report = str(raised.value).replace(f"{ROOT}{os.sep}", "") + "\n"

@@ -253,7 +253,9 @@ def test_a_script_with_a_faulty_kernel_fails(tmp_path, ending):
         tmp_path, OVERRUN + ending, "--target=h100", "--json", "script.py"
     )
     assert (status, out[:12]) == (1, '{"ok": false')
-    assert error.endswith("tilesim: 1 launch checked, 1 error, 0 warnings\n")
+    assert error.endswith(
+        "tilesim: 1 launch checked, 1 error, 0 warnings, 0 proved deterministic\n"
+    )
 
 
 def test_triton_interpret_is_ignored_inside_a_block(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ from litmus.case import single
 single(
     "integer_sum",
     "8.10.3",
+    deterministic=True,
     grid=4,
     block=64,
     out=[4 * 2080],
@@ -19,6 +20,7 @@ single(
 single(
     "float_sum",
     "8.10.3",
+    deterministic=False,
     grid=5,
     out=lambda out: out.view(np.float32)[0] - 2**24 in (0, 2, 4),
     body="""
@@ -30,6 +32,7 @@ single(
 single(
     "ticket_as_index",
     "8.10.3",
+    deterministic=False,
     grid=2,
     block=64,
     out=lambda out: sorted(out[:128]) == [*range(1, 129)],
@@ -45,6 +48,7 @@ single(
 single(
     "chained_scan_in_one_word",
     "8.7, 8.10.3",
+    deterministic=True,
     grid=4,
     out=[1, 3, 6, 10],
     body="""
@@ -62,6 +66,7 @@ DONE:   add.u32 v, v, bid;  add.u32 v, v, u;
 single(
     "dekker",
     "8.10.6",
+    deterministic=False,
     grid=2,
     out=lambda out: out[0] <= 2,
     body="""

@@ -29,7 +29,7 @@ PAIRS = [param for param in ALL if param.values[0].kinds]
 
 
 def launches(case, faulty):
-    """For each variant and seed: which it is, the findings, and `out`."""
+    """For each variant and seed: which it is, the findings, `out`, and the verdict."""
     for n in case.each:
         for seed in SEEDS:
             src = np.arange(1, WORDS + 1, dtype=np.uint32)
@@ -39,24 +39,25 @@ def launches(case, faulty):
             options = {"entry": "litmus", "args": args, "seed": seed, "strict": case.disputed}
             try:
                 run = tilesim.run_ptx(case.ptx(faulty, n), case.target, **sizes, **options)
-                findings = run.findings
+                findings, verdict = run.findings, run.launches[0].verdict
             except tilesim.KernelError as error:
-                findings = [error.finding]
+                findings, verdict = [error.finding], None
             said = "\n".join(map(str, findings)) or "no finding"
-            yield f"section {case.section}, N={n}, seed {seed}: {said}", findings, out
+            yield f"section {case.section}, N={n}, seed {seed}: {said}", findings, out, verdict
 
 
 @pytest.mark.parametrize("case", PAIRS)
 def test_the_faulty_kernel_is_reported(case):
-    for which, findings, _ in launches(case, faulty=True):
+    for which, findings, _, _ in launches(case, faulty=True):
         assert any(it.severity == "error" and it.kind in case.kinds for it in findings), which
 
 
 @pytest.mark.parametrize("case", ALL)
 def test_the_correct_kernel_is_clean(case):
-    for which, findings, out in launches(case, faulty=False):
+    for which, findings, out, verdict in launches(case, faulty=False):
         assert not findings, which
         assert case.expects(out), f"{which}, but the output starts with {out[:8]}"
+        assert case.deterministic in (None, verdict.deterministic), f"{which}, but it is {verdict}"
 
 
 @pytest.mark.parametrize("case", ALL)
