@@ -129,6 +129,11 @@ impl Replay {
         json!(findings.collect::<Vec<_>>()).to_string()
     }
 
+    /// As JSON.
+    fn verdict(&self) -> String {
+        json!(self.0.report.verdict).to_string()
+    }
+
     fn page(&self) -> String {
         self.0.page()
     }

@@ -11,6 +11,7 @@ from tilesim._findings import read_failure, read_finding
 from tilesim._float_mode import keeping_subnormals
 from tilesim._launch import Launch
 from tilesim._memory import Memory
+from tilesim._verdict import read_verdict
 
 
 def capture(launch: Launch) -> _native.Capture:
@@ -35,6 +36,9 @@ class Inspection:
             raise read_failure(json.loads(str(failure))) from None
         self.findings = [read_finding(one) for one in json.loads(self._replay.findings())]
         """What the replay reports, under the options of the original run."""
+        verdict = json.loads(self._replay.verdict())
+        self.verdict = read_verdict(verdict) if verdict else None
+        """The replay's, if it has run to its end."""
         self.memory = Memory(snapshot)
         """Where the run stopped, or else just after its first finding, or else at its end."""
 

@@ -29,7 +29,7 @@ def test_a_plain_kernel_is_proved(target, double):
     (launch,) = block.launches
     assert launch.verdict.deterministic and str(launch.verdict).startswith("deterministic")
     assert (launch.verdict.reasons, launch.verdict.stand_ins) == ((), ())
-    assert pickle.loads(pickle.dumps(launch)).verdict == launch.verdict
+    assert pickle.loads(pickle.dumps(launch)).verdict == launch.verdict == launch.inspect().verdict
 
 
 @chips
