@@ -93,11 +93,16 @@ pub(super) enum Event<'e> {
     },
     /// A wait has passed, and taken this amount.
     Awaited {
+        /// Absent for the pipeline.
+        site: Option<SiteId>,
         semaphore: &'e View,
         amount: i64,
     },
-    /// The core has seen a semaphore's whole count.
-    CountRead(&'e View),
+    CountRead {
+        site: SiteId,
+        semaphore: &'e View,
+        count: i64,
+    },
     /// A later kernel takes over these semaphores.
     HandedOver(&'e View),
     /// A window that does not read its blocks back moves to this one.

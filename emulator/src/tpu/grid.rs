@@ -28,6 +28,12 @@ impl Grid {
         self.split_axis.is_some()
     }
 
+    /// How many combinations of indices the parallel axes have.
+    pub fn parallel_indices(&self) -> u64 {
+        let axes = self.sizes.iter().zip(&self.parallel).filter(|axis| *axis.1);
+        axes.fold(1, |all, (&size, _)| size.saturating_mul(all))
+    }
+
     /// A step's place in the order of the whole grid.
     pub fn number(&self, step: &[u64]) -> u64 {
         let axes = step.iter().zip(&self.sizes);

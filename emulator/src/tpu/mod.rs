@@ -36,12 +36,15 @@ pub fn run(
     options: &Options,
     report: &mut Report,
 ) -> Result<(), Stop> {
-    if let Some(probe) = &options.probe {
+    let result = if let Some(probe) = &options.probe {
         probe.begin(&program.sites);
-        return run_here(program, chip, devices, buffers, options, report);
-    }
-    // On a thread of the pool, a matmul shares out its work without putting itself to sleep.
-    rayon::scope(|_| run_here(program, chip, devices, buffers, options, report))
+        run_here(program, chip, devices, buffers, options, report)
+    } else {
+        // On a thread of the pool, a matmul shares out its work without putting itself to sleep.
+        rayon::scope(|_| run_here(program, chip, devices, buffers, options, report))
+    };
+    report.conclude(result.is_ok(), &program.sites[program.call_site], options);
+    result
 }
 
 fn run_here(
@@ -65,7 +68,7 @@ fn run_here(
         options.progress.expect(grid.sizes.iter().fold(1, |all, &size| size.saturating_mul(all)));
     }
     if options.probe.is_none()
-        && parts::attempt(program, chip, topology, &grids[0], &mut buffers, options)?
+        && parts::attempt(program, chip, topology, &grids[0], &mut buffers, options, report)?
     {
         return Ok(());
     }

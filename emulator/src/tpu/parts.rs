@@ -28,6 +28,7 @@ pub(super) fn attempt(
     grid: &Grid,
     buffers: &mut Buffers,
     options: &Options,
+    report: &mut Report,
 ) -> Result<bool, Stop> {
     let threads = rayon::current_num_threads();
     if threads == 1 || topology.devices > 1 || !keeps_to_its_windows(program) {
@@ -59,7 +60,7 @@ pub(super) fn attempt(
         interrupts: [&options.interrupt, &abandoned],
         options,
     };
-    parts.into_par_iter().with_max_len(1).for_each(|(core, steps)| {
+    let run_part = |(core, steps)| {
         let memory = Memory::with_shared_outputs(chip, topology, &buffers.inputs, &outputs);
         let mut report = Report::default();
         let observers = Observers::of_part(program, topology, grid, &claims, &raising, &mut report);
@@ -71,10 +72,14 @@ pub(super) fn attempt(
         if end.is_err() || !report.findings.is_empty() {
             abandoned.request();
         }
-    });
+        report.evidence
+    };
+    let evidence: Vec<_> = parts.into_par_iter().with_max_len(1).map(run_part).collect();
     options.interrupt.poll()?;
     let is_done = !abandoned.is_requested() && claims.are_complete();
-    if !is_done {
+    if is_done {
+        evidence.into_iter().for_each(|part| report.evidence.absorb(part));
+    } else {
         progress.expect(progress.done() - done_before);
     }
     Ok(is_done)

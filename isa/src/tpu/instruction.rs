@@ -26,6 +26,23 @@ pub struct Function {
     pub stand_ins: StandIns,
 }
 
+impl Function {
+    /// Whether some store or DMA writes to a view of this parameter.
+    pub fn may_write(&self, parameter: usize) -> bool {
+        let mut is_view = vec![false; self.references];
+        is_view[parameter] = true;
+        self.code.iter().any(|instruction| match &instruction.op {
+            Op::View { result, source, .. } => {
+                is_view[result.0] = is_view[source.0];
+                false
+            }
+            Op::Store { place, .. } => is_view[place.reference.0],
+            Op::DmaStart(dma) => is_view[dma.target.0],
+            _ => false,
+        })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Instruction {
     pub op: Op,

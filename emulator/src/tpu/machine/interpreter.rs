@@ -13,20 +13,22 @@ use crate::tpu::events::{Event, Frame, Observer, Safepoint, Transfer};
 use crate::tpu::memory::{Index, Overread, View, host_limit_bytes};
 use crate::tpu::units::mxu::MatrixUnits;
 use crate::tpu::units::{Bus, compute, dma, print};
-use crate::{Fault, Kind, Stop, printed};
+use crate::{EXPLORING_SEEDS, Fault, Kind, Stop, printed};
 
 pub(super) enum Progress {
     Done,
     Blocked,
     /// It has read a semaphore, perhaps to wait for it in a loop.
     Polled,
+    /// It has signalled or started a DMA, and an exploring schedule may let another core see that.
+    Signalled,
 }
 
 enum Flow {
     Next,
     Jump(usize),
     Blocked(Box<Wait>),
-    Polled,
+    Paused(Progress),
 }
 
 pub(super) struct Interpreter<'p> {
@@ -113,9 +115,9 @@ impl<'p> Interpreter<'p> {
                     (self.suspended_at, self.wait) = (Some(at), Some(wait));
                     return Ok(Progress::Blocked);
                 }
-                Ok(Flow::Polled) => {
+                Ok(Flow::Paused(progress)) => {
                     self.suspended_at = Some(at + 1);
-                    return Ok(Progress::Polled);
+                    return Ok(progress);
                 }
                 Err(fault) => return Err(self.context.stop(fault, instruction.site, step)),
             }
@@ -140,7 +142,7 @@ impl<'p> Interpreter<'p> {
                 bus.safepoint(Safepoint::BlockIndex { site, index_map: self.function })?;
                 Ok(self.function.results.iter().map(|&s| self.scalar(s)).collect())
             }
-            Progress::Blocked | Progress::Polled => Err(self.context.stop(
+            _ => Err(self.context.stop(
                 Fault::unsupported("a semaphore in an index map"),
                 site,
                 step,
@@ -191,7 +193,10 @@ impl<'p> Interpreter<'p> {
                 }
             }
             Op::Release(reference) => bus.release(site, self.view(*reference)),
-            Op::DmaStart(dma) => self.start_dma(bus, dma, site)?,
+            Op::DmaStart(dma) => {
+                self.start_dma(bus, dma, site)?;
+                return Ok(self.after_signal());
+            }
             Op::DmaWait { semaphore, sized_by, counts_bytes } => {
                 let bytes = dma::size(self.view(*sized_by));
                 return match counts_bytes {
@@ -202,6 +207,7 @@ impl<'p> Interpreter<'p> {
             Op::SemaphoreSignal { semaphore, amount, peer } => {
                 let semaphore = bus.memory.on_core(self.view(*semaphore), self.core_of(*peer)?);
                 dma::signal(bus, site, &semaphore, self.scalar(*amount))?;
+                return Ok(self.after_signal());
             }
             Op::SemaphoreWait { semaphore, amount } => {
                 return self.try_wait(bus, *semaphore, self.scalar(*amount), Until::Signals, site);
@@ -213,9 +219,10 @@ impl<'p> Interpreter<'p> {
                     return Ok(Flow::Blocked(Box::new(Wait { semaphore, until, site })));
                 }
                 self.wait = None;
-                self.tiles[result.0][0] = bus.memory.count(semaphore)? as u32;
-                bus.emit(Event::CountRead(semaphore));
-                return Ok(Flow::Polled);
+                let count = bus.memory.count(semaphore)?;
+                self.tiles[result.0][0] = count as u32;
+                bus.emit(Event::CountRead { site, semaphore, count });
+                return Ok(Flow::Paused(Progress::Polled));
             }
             Op::SeedRandom(seeds) => {
                 self.random = Random::seeded(seeds.iter().map(|seed| self.tiles[seed.0][0]));
@@ -240,6 +247,14 @@ impl<'p> Interpreter<'p> {
             Op::Assert { .. } | Op::JumpUnless { .. } => {}
         }
         Ok(Flow::Next)
+    }
+
+    fn after_signal(&self) -> Flow {
+        let Context { takes_turns, options, .. } = self.context;
+        match takes_turns && self.number == 0 && EXPLORING_SEEDS.contains(&options.seed) {
+            true => Flow::Paused(Progress::Signalled),
+            false => Flow::Next,
+        }
     }
 
     fn scalar(&self, slot: Slot) -> i64 {
@@ -324,7 +339,7 @@ impl<'p> Interpreter<'p> {
     ) -> Result<Flow, Fault> {
         let has_given_way = self.wait.take().is_some() || !self.context.takes_turns;
         let semaphore = self.view(semaphore);
-        if has_given_way && dma::try_wait(bus, semaphore, needed)? {
+        if has_given_way && dma::try_wait(bus, Some(site), semaphore, needed)? {
             return Ok(Flow::Next);
         }
         let (semaphore, until) = (semaphore.clone(), until(needed));

@@ -14,7 +14,7 @@ use self::core::Core;
 use super::events::{Event, Observer, Safepoint};
 use super::grid::{Grid, Steps};
 use super::units::Bus;
-use crate::{Options, Stop};
+use crate::{EXPLORING_SEEDS, Options, Stop};
 
 /// Runs all cores to their ends. `grids` has each device's.
 pub(super) fn run(
@@ -38,7 +38,8 @@ pub(super) fn run(
             cores.push(Core::new(context, steps, bus)?);
         }
     }
-    scheduler::run(&mut cores, bus, if takes_turns { options.seed } else { 0 })?;
+    let is_seeded = takes_turns || EXPLORING_SEEDS.contains(&options.seed);
+    scheduler::run(&mut cores, bus, if is_seeded { options.seed } else { 0 })?;
     cores.iter().try_for_each(|core| core.hand_over_semaphores(bus))?;
     bus.safepoint(Safepoint::End)
 }

@@ -5,6 +5,7 @@ use super::promises::Promises;
 use super::races::Races;
 use super::reporter::Reporter;
 use super::revisits::Revisits;
+use super::sharing::Sharing;
 use crate::tpu::events::{Event, Observer, Safepoint};
 use crate::tpu::memory::{AllocationId, Memory};
 use crate::{Fault, Stop};
@@ -15,6 +16,7 @@ pub(super) struct Checker<'a> {
     pub definedness: Definedness,
     promises: Promises,
     revisits: Revisits,
+    sharing: Sharing,
 }
 
 impl<'a> Checker<'a> {
@@ -24,6 +26,7 @@ impl<'a> Checker<'a> {
             definedness: Definedness::default(),
             promises: Promises::default(),
             revisits: Revisits::default(),
+            sharing: Sharing::new(&reporter),
             reporter,
         }
     }
@@ -37,6 +40,7 @@ impl Observer for Checker<'_> {
         self.definedness.observe(event, &mut self.reporter);
         self.promises.observe(event, &self.reporter);
         self.revisits.observe(event, &mut self.reporter);
+        self.sharing.observe(event, &mut self.reporter);
     }
 
     #[inline(always)]
@@ -44,6 +48,7 @@ impl Observer for Checker<'_> {
         self.races.safepoint(point, &mut self.reporter);
         self.definedness.safepoint(point, &mut self.reporter);
         self.promises.safepoint(point, &mut self.reporter);
+        self.sharing.safepoint(point, &mut self.reporter);
         self.reporter.safepoint(point)
     }
 

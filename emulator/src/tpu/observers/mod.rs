@@ -4,12 +4,14 @@
 
 mod checker;
 mod definedness;
+mod doubt;
 mod isolation;
 mod probe;
 mod promises;
 mod races;
 mod reporter;
 mod revisits;
+mod sharing;
 
 use tilesim_isa::tpu::Program;
 

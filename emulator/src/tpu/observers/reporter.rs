@@ -2,9 +2,11 @@
 
 use std::ops::{Index, IndexMut};
 
+use rustc_hash::FxHashSet;
 use tilesim_isa::SiteId;
 use tilesim_isa::tpu::Program;
 
+use super::doubt::Doubt;
 use crate::check::{Budget, Waivers};
 use crate::tpu::events::{Event, Safepoint};
 use crate::tpu::grid::Grid;
@@ -87,6 +89,7 @@ pub(super) struct Reporter<'a> {
     report: &'a mut Report,
     /// The first finding that ends the run.
     stop: Option<Stop>,
+    doubts: FxHashSet<(SiteId, Doubt)>,
 }
 
 impl<'a> Reporter<'a> {
@@ -109,6 +112,7 @@ impl<'a> Reporter<'a> {
             options,
             report,
             stop: None,
+            doubts: FxHashSet::default(),
         }
     }
 
@@ -132,7 +136,11 @@ impl<'a> Reporter<'a> {
             Safepoint::Before(_) => return Ok(()),
             Safepoint::After(frame) => frame.instruction.site,
             Safepoint::BlockIndex { site, .. } | Safepoint::Window(site) => site,
-            Safepoint::Step { .. } | Safepoint::End => self.program.call_site,
+            Safepoint::Step { .. } => self.program.call_site,
+            Safepoint::End => {
+                self.report.evidence.rest_on(self.waivers.used());
+                self.program.call_site
+            }
         };
         if self.stop.is_none() && self.budget.refusal().is_none() { Ok(()) } else { self.end(site) }
     }
@@ -150,6 +158,11 @@ impl<'a> Reporter<'a> {
 
     pub fn is_strict(&self) -> bool {
         self.options.strict
+    }
+
+    /// Whether one core can signal another.
+    pub fn cores_meet(&self) -> bool {
+        self.topology.cores() > 1 && !self.program.body.exposed.is_empty()
     }
 
     pub fn grid_of(&self, core: u32) -> &'a Grid {
@@ -173,6 +186,15 @@ impl<'a> Reporter<'a> {
     pub fn launch(&self, site: SiteId, device: u32) -> Party {
         let actor = self.topology.place(Actor::Launch, device);
         Party { site: self.program.sites[site].clone(), actor, action: String::new() }
+    }
+
+    #[cold]
+    pub fn doubt(&mut self, site: SiteId, doubt: Doubt) {
+        let sites = &self.program.sites;
+        if self.doubts.insert((site, doubt)) {
+            let site = if sites[site].is_known() { site } else { self.program.call_site };
+            self.report.evidence.doubt(&sites[site], |at| doubt.sentence(at, sites));
+        }
     }
 
     pub fn error(&mut self, fault: Fault, at: Party, other: Option<Party>) {

@@ -3,6 +3,7 @@
 use tilesim_isa::SiteId;
 use tilesim_isa::tpu::Buffer;
 
+use super::delays::Delays;
 use crate::tpu::events::{Event, Observer, Safepoint};
 use crate::tpu::memory::{Memory, View};
 use crate::{Fault, Stop};
@@ -10,13 +11,14 @@ use crate::{Fault, Stop};
 pub(in crate::tpu) struct Bus<'a, O> {
     pub memory: Memory<'a>,
     pub observer: O,
+    pub delays: Delays,
     /// What the cores have printed.
     pub printed: String,
 }
 
 impl<'a, O: Observer> Bus<'a, O> {
     pub fn new(memory: Memory<'a>, observer: O) -> Self {
-        Bus { memory, observer, printed: String::new() }
+        Bus { memory, observer, delays: Delays::default(), printed: String::new() }
     }
 
     #[inline(always)]
@@ -48,6 +50,7 @@ impl<'a, O: Observer> Bus<'a, O> {
     /// Ends an allocation's scope. One that other cores reach outlasts that.
     pub fn release(&mut self, site: SiteId, view: &View) {
         if !self.memory.is_exposed(view) {
+            self.delays.settle(view, &mut self.memory);
             self.memory.release(view);
             self.emit(Event::Released { site, view });
         }

@@ -7,7 +7,7 @@ use crate::tpu::events::{Event, Observer, Transfer};
 use crate::tpu::memory::{Memory, View, lanes_for};
 use crate::{Fault, Kind, POISON};
 
-/// Moves the data and signals the semaphores, all at once.
+/// Moves the data and signals the semaphores, all at once unless the schedule delays the signals.
 pub(in crate::tpu) fn start(bus: &mut Bus<impl Observer>, transfer: Transfer) -> Result<(), Fault> {
     let Transfer { source, target, semaphore, send_semaphore, amount, .. } = transfer;
     let (from, to) = (source.shape(), target.shape());
@@ -25,7 +25,10 @@ pub(in crate::tpu) fn start(bus: &mut Bus<impl Observer>, transfer: Transfer) ->
     bus.memory.check_bounds(source, None, "a DMA's read")?;
     bus.memory.check_bounds(target, None, "a DMA's write")?;
     for semaphore in send_semaphore.into_iter().chain([semaphore]) {
-        bus.memory.add_to_count(semaphore, amount)?;
+        bus.memory.check_bounds(semaphore, None, "a use")?;
+        if transfer.pipeline.is_some() || !bus.delays.hold(semaphore, amount, &mut bus.memory) {
+            bus.memory.add_to_count(semaphore, amount)?;
+        }
     }
     bus.emit(Event::DmaStarted(&Transfer { source, target, ..transfer }));
     copy(&mut bus.memory, source, target)
@@ -57,13 +60,14 @@ pub(in crate::tpu) fn signal(
 /// Takes `amount` from the semaphore if it holds as much, and says whether it did.
 pub(in crate::tpu) fn try_wait(
     bus: &mut Bus<impl Observer>,
+    site: Option<SiteId>,
     semaphore: &View,
     amount: i64,
 ) -> Result<bool, Fault> {
     let passes = bus.memory.count(semaphore)? >= amount;
     if passes {
         bus.memory.add_to_count(semaphore, -amount)?;
-        bus.emit(Event::Awaited { semaphore, amount });
+        bus.emit(Event::Awaited { site, semaphore, amount });
     }
     Ok(passes)
 }

@@ -2,6 +2,7 @@
 
 mod bus;
 pub(super) mod compute;
+pub(super) mod delays;
 pub(super) mod dma;
 pub(super) mod mxu;
 pub(super) mod pipeline;

@@ -101,7 +101,7 @@ impl<'a> Probed<'a> {
             Event::Signalled { site, semaphore, amount } => {
                 self.record_signal(site, semaphore, amount)
             }
-            Event::Awaited { semaphore, amount } => self.record_wait(semaphore, amount),
+            Event::Awaited { semaphore, amount, .. } => self.record_wait(semaphore, amount),
             Event::Stuck { core, site, semaphore } => self.record_stuck(core, site, semaphore),
             _ => {}
         }

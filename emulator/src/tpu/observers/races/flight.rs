@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use super::matching::{Key, Sender};
 use crate::check::{Clock, Completion, Epoch};
 use crate::{Fault, Party};
 
@@ -17,6 +18,8 @@ pub(super) struct FlightState {
     pub awaited: Cell<Option<Epoch>>,
     /// For the read of a remote DMA, its write, which cannot end before it.
     pub write: Option<Flight>,
+    /// For the write of a remote DMA, the queue in which it lands.
+    pub queue: Option<(Key, Sender)>,
     /// Whether a wait on the semaphore has passed, which something else could have satisfied.
     pub outlived_a_wait: Cell<bool>,
     /// A race with the end of a buffer's scope. It stands only if the DMA is awaited at all.

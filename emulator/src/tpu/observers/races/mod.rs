@@ -1,18 +1,20 @@
 //! Races between a core, the DMAs in flight, and other cores.
 
 mod flight;
+mod matching;
 mod report;
 mod semaphores;
 
-use std::cell::LazyCell;
+use std::cell::{Cell, LazyCell};
 use std::ops::Range;
 
 use smallvec::SmallVec;
 use tilesim_isa::SiteId;
-use tilesim_isa::tpu::{Function, Indexing, Op, Operand, Parameter};
+use tilesim_isa::tpu::{Indexing, Operand, Parameter};
 
 use self::flight::Flight;
 use self::semaphores::Semaphores;
+use super::doubt::Doubt;
 use super::reporter::{ByAllocation, Reporter, Stamp};
 use crate::check::{Agent, Clock, Completion, Epoch, Ranges, Record};
 use crate::tpu::events::{Event, Safepoint, Transfer};
@@ -59,25 +61,13 @@ enum Watched {
     Everything,
 }
 
-/// Whether some DMA of `function` writes to a view of this parameter.
-fn is_dma_target(function: &Function, parameter: usize) -> bool {
-    let mut is_view = vec![false; function.references];
-    is_view[parameter] = true;
-    function.code.iter().any(|instruction| {
-        if let Op::View { result, source, .. } = instruction.op {
-            is_view[result.0] = is_view[source.0];
-        }
-        matches!(&instruction.op, Op::DmaStart(dma) if is_view[dma.target.0])
-    })
-}
-
 fn watch_operand(device: u32, parameter: usize, operand: Operand, run: &Reporter) -> Watched {
     let window = match &run.program.parameters[parameter] {
         Parameter::Block { window, .. } => Some(window),
         _ => None,
     };
     let can_race = match operand {
-        Operand::Input(_) => window.is_none() && is_dma_target(&run.program.body, parameter),
+        Operand::Input(_) => window.is_none() && run.program.body.may_write(parameter),
         // One pipeline alone never has two DMAs of the same block in flight.
         Operand::Output(output) => {
             run.program.aliases.iter().any(|pair| pair.1 == output)
@@ -148,13 +138,16 @@ impl Races {
             Event::Signalled { site, semaphore, amount } => {
                 self.semaphores.signal(site, semaphore, amount, &mut self.agents[core], run);
             }
-            Event::Awaited { semaphore, amount } => {
-                self.semaphores.wait(semaphore, amount, &mut self.agents[core], run)
+            Event::Awaited { site, semaphore, amount } => {
+                self.semaphores.wait(site, semaphore, amount, &mut self.agents[core], run)
             }
-            Event::CountRead(semaphore) => {
-                self.semaphores.acquire(semaphore, 0, &mut self.agents[core], run)
+            Event::CountRead { site, semaphore, count } => {
+                self.semaphores.read(site, semaphore, count, &mut self.agents[core], run)
             }
-            Event::HandedOver(view) => drop(self.semaphores.remove_all(Some(view.allocation), run)),
+            Event::HandedOver(view) => {
+                run.doubt(run.program.call_site, Doubt::HandedOver);
+                self.semaphores.remove_all(Some(view.allocation), run);
+            }
             _ => {}
         }
     }
@@ -169,21 +162,30 @@ impl Races {
     fn start_dma(&mut self, transfer: &Transfer, memory: &Memory, run: &mut Reporter) {
         let &Transfer { site, source, target, .. } = transfer;
         let by_pipeline = transfer.pipeline.is_some();
+        self.semaphores.matches.close(run);
         self.check_peer_has_started(transfer, run);
+        let overlaps_a_write_back = Cell::new(false);
         let changes = LazyCell::new(|| changes(transfer, memory));
         let sides = [(AccessKind::Read, source), (AccessKind::Write, target)];
         for (kind, view) in sides {
             let is_harmless = |old: &Access, lanes: Range<usize>| match &old.end {
                 _ if kind != AccessKind::Write || !old.writes() => false,
                 // Write-backs of equal bytes may land in any order.
-                Route::Pipeline(_) => by_pipeline && !changes[lanes].contains(&true),
-                Route::Dma(flight) => self.semaphores.queues_behind(transfer, run.core, flight),
+                Route::Pipeline(_) => {
+                    let is_equal = by_pipeline && !changes[lanes].contains(&true);
+                    overlaps_a_write_back.set(overlaps_a_write_back.get() || is_equal);
+                    is_equal
+                }
+                Route::Dma(flight) => semaphores::queues_behind(transfer, run.core, flight),
                 Route::Core(_) => false,
             };
             if let Some(race) = self.find(kind, view, None, run.core, is_harmless) {
                 let at = run.here(site, &report::dma_action(kind, by_pipeline));
                 self.report(at, view, &race, run);
             }
+        }
+        if overlaps_a_write_back.get() {
+            run.doubt(site, Doubt::EqualWriteBacks);
         }
         let watched = sides.map(|side| match self.shadows[side.1.allocation].watched {
             Watched::Nothing => None,
@@ -193,9 +195,16 @@ impl Races {
         if !by_pipeline || watched.iter().any(Option::is_some) {
             let flights =
                 self.semaphores.take_off(transfer, &mut self.agents[run.core as usize], run);
+            let read = flights[0].clone();
             for (side, flight) in watched.into_iter().zip(flights) {
                 let Some((kind, view)) = side else { continue };
                 let end = if by_pipeline { Route::Pipeline(flight) } else { Route::Dma(flight) };
+                if kind == AccessKind::Write
+                    && source.allocation == target.allocation
+                    && self.has_record(view, |old| !old.writes() && old.end.flight() == Some(&read))
+                {
+                    run.doubt(site, Doubt::OverlappingCopy);
+                }
                 self.remember(view, None, Access { by: run.now(site), kind, end }, run);
             }
         }
@@ -221,17 +230,42 @@ impl Races {
         mask: Option<&[u32]>,
         run: &mut Reporter,
     ) {
+        let core = run.core;
+        let is_foreign = |old: &Access| old.by.core != core || old.end.flight().is_some();
+        if self.semaphores.matches.has_open(core) && self.has_record(view, is_foreign) {
+            self.semaphores.matches.close(run);
+        }
         if let Some(race) = self.find(kind, view, mask, run.core, |_, _| false) {
             self.report(run.here(site, &format!("{kind}s it")), view, &race, run);
         }
-        if self.shadows[view.allocation].watched == Watched::Everything {
-            let end = Route::Core(self.agents[run.core as usize].now());
-            self.remember(view, mask, Access { by: run.now(site), kind, end }, run);
+        match self.shadows[view.allocation].watched {
+            Watched::Everything => {
+                let end = Route::Core(self.agents[core as usize].now());
+                self.remember(view, mask, Access { by: run.now(site), kind, end }, run);
+            }
+            Watched::AllDmas
+                if run.topology.cores_per_device > 1 && run.grid_of(core).has_parallel_axis() =>
+            {
+                run.doubt(site, Doubt::UnrecordedAccess);
+            }
+            _ => {}
         }
+    }
+
+    fn has_record(&self, view: &View, is_sought: impl Fn(&Access) -> bool) -> bool {
+        let (history, mut is_found) = (&self.shadows[view.allocation].history, false);
+        if !history.uniform().is_some_and(SmallVec::is_empty) {
+            for_each_run(view, None, |span| {
+                history.for_each(&span.bits, |_, all| is_found |= all.iter().any(&is_sought));
+            });
+        }
+        is_found
     }
 
     /// A buffer's scope ends, perhaps under a DMA.
     fn release(&mut self, site: SiteId, view: &View, run: &mut Reporter) {
+        self.semaphores.matches.close(run);
+        self.semaphores.matches.forget(view.allocation);
         self.semaphores.end(Some(view.allocation), &self.agents[run.core as usize], run);
         if let Some(race) = self.find(AccessKind::Write, view, None, run.core, |_, _| false)
             && let Some(Flight(flight)) = race.old.end.flight()

@@ -8,9 +8,11 @@ use smallvec::SmallVec;
 use tilesim_isa::SiteId;
 
 use super::flight::{Flight, FlightState};
+use super::matching::{Key, Match, Matches, Sender};
 use crate::check::{Agent, Clock, Epoch};
 use crate::tpu::events::Transfer;
 use crate::tpu::memory::{AllocationId, View};
+use crate::tpu::observers::doubt::Doubt;
 use crate::tpu::observers::reporter::{Reporter, Stamp, element};
 use crate::{Fault, Kind};
 
@@ -26,17 +28,11 @@ struct Credit {
     flight: Option<Flight>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Sender {
-    /// All local DMAs of this amount. They have one credit among them.
-    LocalDmas(i64),
-    Signals {
-        from: u32,
-    },
-    RemoteDmas {
-        from: u32,
-        to: u32,
-    },
+impl Credit {
+    /// Whether it is known to have, even if no wait has acquired it.
+    fn has_arrived(&self, clock: &Clock) -> bool {
+        self.flight.is_none() && self.issued.happens_before(clock)
+    }
 }
 
 /// Credits that arrive in order, and that no wait has acquired yet.
@@ -57,10 +53,8 @@ pub(super) struct Signalled {
 #[derive(Default)]
 pub(in crate::tpu::observers) struct Semaphores {
     signalled: BTreeMap<Key, Signalled>,
+    pub(super) matches: Matches,
 }
-
-/// An allocation, and a semaphore's first bit.
-type Key = (AllocationId, u64);
 
 const SEMAPHORE_BYTES: u64 = 2 * size_of::<(Key, Signalled)>() as u64;
 
@@ -81,9 +75,16 @@ fn key(semaphore: &View) -> Key {
     (semaphore.allocation, semaphore.dense_bits().map_or(0, |bits| bits.start))
 }
 
+/// Whether a remote DMA that starts now lands after the one of this flight.
+pub(super) fn queues_behind(transfer: &Transfer, from: u32, flight: &Flight) -> bool {
+    let queue = |to| (key(transfer.semaphore), Sender::RemoteDmas { from, to });
+    transfer.peer.is_some_and(|to| flight.0.queue == Some(queue(to)))
+}
+
 impl Signalled {
-    /// Takes a credit without which more than `spare` would be missing.
-    fn take_indispensable(&mut self, spare: i64) -> Option<Credit> {
+    /// Takes a credit without which more than `spare` would be missing, and says how much else
+    /// cannot arrive before it.
+    fn take_indispensable(&mut self, spare: i64) -> Option<(Credit, Sender, i64)> {
         let depends_on = |queue: &Queue| {
             let Some(Credit { issued, flight: None, .. }) = queue.credits.front() else { return 0 };
             let others = self.queues.iter().filter(|other| other.sender != queue.sender);
@@ -96,12 +97,14 @@ impl Signalled {
         let at = queues()
             .position(|queue| queue.total > spare)
             .or_else(|| queues().position(|queue| queue.total + depends_on(queue) > spare))?;
+        let (sender, dependent): (_, i64) = (self.queues[at].sender, depends_on(&self.queues[at]));
         let credit = self.queues[at].credits.pop_front()?;
         self.queues[at].total -= credit.amount;
+        let behind = self.queues[at].total.saturating_add(dependent);
         if self.queues[at].credits.is_empty() {
             self.queues.remove(at);
         }
-        Some(credit)
+        Some((credit, sender, behind))
     }
 }
 
@@ -146,6 +149,9 @@ impl Semaphores {
         credit: Credit,
         run: &mut Reporter,
     ) -> Option<Flight> {
+        if let Some(clock) = &credit.clock {
+            self.matches.contest(key(semaphore), (site, sender, credit.amount), clock, run);
+        }
         let state = self.add_to_count(site, semaphore, credit.amount, run);
         state.by_dma = credit.flight.is_some();
         let at =
@@ -157,6 +163,9 @@ impl Semaphores {
         if queue.credits.is_empty() || !matches!(sender, Sender::LocalDmas(_)) {
             let before = queue.credits.len();
             queue.push(credit);
+            if queue.credits.len() == before && run.cores_meet() {
+                run.doubt(site, Doubt::MergedSignals);
+            }
             run.budget.charge((queue.credits.len() - before) as u64 * credit_bytes(run));
         }
         queue.credits.back()?.flight.clone()
@@ -171,9 +180,13 @@ impl Semaphores {
         run: &mut Reporter,
     ) {
         if amount <= 0 {
+            if amount < 0 {
+                run.doubt(site, Doubt::NegativeAmount);
+            }
             self.add_to_count(site, semaphore, amount, run);
-            return self.wait(semaphore, 0, agent, run);
+            return self.wait(None, semaphore, 0, agent, run);
         }
+        self.matches.close(run);
         let (issued, sender) = (agent.now(), Sender::Signals { from: run.core });
         let clock = (run.topology.cores() > 1).then(|| release(agent));
         self.credit(site, semaphore, sender, Credit { amount, issued, clock, flight: None }, run);
@@ -192,48 +205,82 @@ impl Semaphores {
             Some(to) => (Sender::RemoteDmas { from: run.core, to }, Some(release(agent))),
             None => (Sender::LocalDmas(amount), None),
         };
-        let mut add = |semaphore, clock, flight| {
+        if peer.is_none() && send_semaphore.is_some() {
+            run.doubt(site, Doubt::LocalSend);
+        }
+        let mut add = |semaphore, sender, clock, flight| {
             let credit = Credit { amount, issued, clock, flight: Some(flight) };
             self.credit(site, semaphore, sender, credit, run).unwrap_or_default()
         };
-        let write = add(semaphore, clock, Flight::default());
+        let queue = peer.map(|_| (key(semaphore), sender));
+        let state = FlightState { queue, ..FlightState::default() };
+        let write = add(semaphore, sender, clock, Flight(state.into()));
         let read = send_semaphore.map_or(write.clone(), |sent| {
             let state = FlightState { write: Some(write.clone()), ..FlightState::default() };
-            add(sent, None, Flight(state.into()))
+            add(sent, peer.map_or(sender, |to| Sender::Sends { to }), None, Flight(state.into()))
         });
         [read, write]
     }
 
-    /// Whether a remote DMA that starts now lands after the one of this flight.
-    pub(super) fn queues_behind(&self, transfer: &Transfer, from: u32, flight: &Flight) -> bool {
-        let sender = transfer.peer.map(|to| Sender::RemoteDmas { from, to });
-        let queues = self.signalled.get(&key(transfer.semaphore));
-        let mut queues = queues.into_iter().flat_map(|state| &state.queues);
-        queues.find(|queue| Some(queue.sender) == sender).is_some_and(|queue| {
-            queue.credits.iter().any(|credit| credit.flight.as_ref() == Some(flight))
-        })
-    }
-
-    /// A wait has passed.
+    /// A wait has passed. It has no `site` if it is the pipeline's, whose semaphores are its own.
     pub(super) fn wait(
         &mut self,
+        site: Option<SiteId>,
         semaphore: &View,
         amount: i64,
         agent: &mut Agent,
         run: &mut Reporter,
     ) {
+        if let Some(site) = site.filter(|_| amount < 0) {
+            run.doubt(site, Doubt::NegativeAmount);
+        }
         let Some(state) = self.signalled.get_mut(&key(semaphore)) else { return };
         state.count = state.count.saturating_sub(amount);
         let left = state.count;
-        self.acquire(semaphore, left, agent, run);
+        if site.is_some() {
+            self.matches.renew(key(semaphore), left);
+        }
+        self.acquire(site, semaphore, left, agent, run);
         if left == 0 {
             self.remove(key(semaphore), run);
         }
     }
 
-    /// Acquires the credits that must have arrived if all but `spare` of the count has.
-    pub(super) fn acquire(
+    /// The core has seen this count. It is the same in every schedule if each credit happens before
+    /// the read or after it.
+    pub(super) fn read(
         &mut self,
+        site: SiteId,
+        semaphore: &View,
+        count: i64,
+        agent: &mut Agent,
+        run: &mut Reporter,
+    ) {
+        self.matches.close(run);
+        let state = self.signalled.get(&key(semaphore));
+        let mut newest = state.iter().flat_map(|it| &it.queues).filter_map(|it| it.credits.back());
+        if !newest.all(|credit| credit.has_arrived(&agent.clock)) {
+            run.doubt(site, Doubt::TimedRead);
+        }
+        let delayed = state.map_or(0, |state| state.count.saturating_sub(count).max(0));
+        let read = Match {
+            site,
+            epoch: agent.now(),
+            sender: None,
+            signal: None,
+            grain: 1,
+            margin: 1,
+            doubt: Doubt::TimedRead,
+            is_open: false,
+        };
+        self.matches.add(key(semaphore), read, run);
+        self.acquire(None, semaphore, delayed, agent, run);
+    }
+
+    /// Acquires the credits that must have arrived if all but `spare` of the count has.
+    fn acquire(
+        &mut self,
+        wait: Option<SiteId>,
         semaphore: &View,
         spare: i64,
         agent: &mut Agent,
@@ -242,7 +289,24 @@ impl Semaphores {
         let now = agent.now();
         let Some(state) = self.signalled.get_mut(&key(semaphore)) else { return };
         let mut races = Vec::new();
-        while let Some(Credit { clock, flight, .. }) = state.take_indispensable(spare) {
+        while let Some((credit, sender, behind)) = state.take_indispensable(spare) {
+            if let Some(site) = wait.filter(|_| !credit.has_arrived(&agent.clock)) {
+                let signal = credit.flight.is_none().then_some(credit.issued);
+                // A DMA may count its bytes as they land.
+                let grain = if signal.is_some() { credit.amount } else { 1 };
+                let new = Match {
+                    site,
+                    epoch: now,
+                    sender: Some(sender),
+                    signal,
+                    grain,
+                    margin: behind.saturating_add(grain).saturating_sub(spare),
+                    doubt: Doubt::PartlyAwaited,
+                    is_open: true,
+                };
+                self.matches.add(key(semaphore), new, run);
+            }
+            let Credit { clock, flight, .. } = credit;
             run.budget.refund(credit_bytes(run));
             clock.iter().for_each(|clock| agent.acquire(clock));
             if let Some(Flight(flight)) = flight {
@@ -283,7 +347,11 @@ impl Semaphores {
             for Flight(flight) in credits.filter_map(|credit| credit.flight.as_ref()) {
                 flight.awaited.set(Some(agent.now()));
             }
-            if state.count == 0 || run.program.may_leave_signals {
+            if state.count == 0 {
+                continue;
+            }
+            if run.program.may_leave_signals {
+                run.doubt(state.last_signal.site, Doubt::LeftSignals);
                 continue;
             }
             let array = &run.arrays[id];

@@ -273,7 +273,7 @@ impl Stage {
     /// Never blocks: nothing else takes from a stage's semaphore.
     fn wait(&mut self, bus: &mut Bus<impl Observer>) -> Result<(), Fault> {
         let Some(bytes) = self.in_flight.take() else { return Ok(()) };
-        dma::try_wait(bus, &self.semaphore, bytes).map(drop)
+        dma::try_wait(bus, None, &self.semaphore, bytes).map(drop)
     }
 }
 
