@@ -128,3 +128,22 @@ def test_a_race_in_gluon_is_told_in_no_other_language():
     race = finding(reads_too_soon, source, np.zeros(128, np.float32))
     assert race.kind == "race"
     assert not [word for word in ("plgpu", "__sync", "cuda::", "global_smem") if word in str(race)]
+
+
+@triton.jit
+def scalar_in_place(cell, under_a_branch: tl.constexpr):
+    value = tl.load(cell)
+    if under_a_branch:
+        if value > 42:
+            tl.store(cell, 42)
+    else:
+        tl.store(cell, value + 1)
+
+
+@pytest.mark.parametrize("warps", [1, 4])
+@pytest.mark.parametrize(("under_a_branch", "result"), [(False, 51), (True, 42)])
+def test_a_scalar_that_only_its_writer_uses_is_updated_in_place(warps, under_a_branch, result):
+    cell = torch.tensor([50], dtype=torch.int32)
+    with tilesim.emulate("h100") as run:
+        scalar_in_place[(1,)](cell, under_a_branch, num_warps=warps)
+    assert (cell.item(), run.findings) == (result, [])

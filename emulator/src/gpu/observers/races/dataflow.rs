@@ -17,7 +17,7 @@ type Holders = FxHashMap<usize, u32>;
 ///
 /// For an operation that [chooses](AluOp::chooses), `chosen` gives the lanes in which each of its two
 /// alternatives has counted. `is_used` is asked about each instruction that is no arithmetic and reads
-/// such a value, with the lanes that hold one, or with `None` if it is the guard. Returns whether it
+/// such a value or is under a branch on one, with the lanes that hold it, or with `None` if it is the guard. Returns whether it
 /// said so, or may have.
 pub fn follow(
     program: &Program,
@@ -37,6 +37,7 @@ pub fn follow(
             let guarded = instruction.guard.map_or(0, |guard| held(&guard.predicate));
             let Uses { reads, writes } = instruction.uses();
             let read = reads.iter().fold(0, |lanes, reg| lanes | held(reg));
+            let mut assigned = Holders::default();
             let result = match instruction.op {
                 Op::Alu { op, src, .. } if op.chooses() => {
                     let ([a, b, c], [first, second]) = (src.each_ref().map(held), chosen(pc));
@@ -47,6 +48,21 @@ pub fn follow(
                         }
                 }
                 Op::Alu { .. } => read,
+                // A branch that the lanes have not taken, over code that has had no effect for them,
+                // only chooses among the values that this code assigns.
+                Op::Branch { target } if guarded != 0 && target as usize > pc => {
+                    for (at, skipped) in (pc..).zip(&program.instructions[pc..target as usize]) {
+                        if !matches!(skipped.op, Op::Alu { .. } | Op::Special { .. })
+                            && is_used(at, Some(guarded))
+                        {
+                            return true;
+                        }
+                        assigned
+                            .extend(skipped.uses().writes.iter().map(|reg| (reg.slot(), guarded)));
+                    }
+                    steps += target as usize - pc;
+                    0
+                }
                 _ if guarded != 0 && is_used(pc, None) => return true,
                 _ if read == 0 => 0,
                 Op::Warp(WarpOp::Shuffle { .. }) => ALL,
@@ -60,7 +76,7 @@ pub fn follow(
             if let Op::Branch { target } = instruction.op {
                 let known = at_targets.entry(target as usize).or_default();
                 let mut has_grown = false;
-                for (&slot, &lanes) in &holders {
+                for (&slot, &lanes) in holders.iter().chain(&assigned) {
                     let known = known.entry(slot).or_default();
                     has_grown |= lanes & !*known != 0;
                     *known |= lanes;

@@ -44,6 +44,8 @@ pub struct Judge<'a> {
     /// The first cell of the granule, and whether its verdict holds for any with the same history.
     pub start: u64,
     pub is_general: bool,
+    /// The lanes of the new access and of an old one among which the two are not ordered.
+    pub culprits: [u32; 2],
 }
 
 impl Judge<'_> {
@@ -55,8 +57,11 @@ impl Judge<'_> {
             if cells & mask == 0 || !(old.writes() || self.new.writes()) {
                 continue;
             }
+            self.culprits = [ALL; 2];
             if let Some((hazard, cells)) = self.hazard(old, cells & mask) {
+                let culprits = self.culprits;
                 let cells = cells & !self.excused(history, index, cells);
+                self.culprits = culprits;
                 self.object(hazard, old, cells);
             }
             if old.by.manner == Manner::Mbarrier
@@ -76,8 +81,8 @@ impl Judge<'_> {
     #[cold]
     fn object(&mut self, hazard: Hazard, old: &Record, cells: u16) {
         let Some(first) = members(cells.into()).next() else { return };
-        let by_cell =
-            [self.new.by.lanes, old.by.lanes].map(|map| self.patterns.lanes(map, self.start));
+        let by_cell = [(self.new.by.lanes, self.culprits[0]), (old.by.lanes, self.culprits[1])]
+            .map(|(map, culprits)| self.patterns.lanes(map, self.start).map(|it| it & culprits));
         let lanes =
             by_cell.map(|lanes| members(cells.into()).fold(0, |all, cell| all | lanes[cell]));
         // Whether a load matters is decided lane by lane.
@@ -211,21 +216,27 @@ impl Judge<'_> {
         self.is_general = false;
         let [olds, news] =
             [old.by.lanes, self.new.by.lanes].map(|map| self.patterns.lanes(map, self.start));
-        let (mut unordered, mut last) = (0, (0, 0, false));
+        let (mut unordered, mut last, mut culprits) = (0, (0, 0, false), [0; 2]);
         for cell in members(cells.into()) {
             let (earlier, later) = (olds[cell], news[cell] & self.lanes);
             if (earlier, later) != (last.0, last.1) {
                 let is_any_enough = old.writes() || old.by.lanes == LaneMap::Warp;
                 let wanted = if old.by.lanes == LaneMap::Warp { 0 } else { earlier };
-                let is_ordered = members(later).all(|lane| {
+                let mut is_ordered = true;
+                for lane in members(later) {
                     let of = self.earlier(old, epoch);
-                    let known = self.warp.lanes_before(1 << lane, of, wanted, self.causality);
-                    if is_any_enough { known & earlier != 0 } else { earlier & !known == 0 }
-                });
+                    let missing =
+                        earlier & !self.warp.lanes_before(1 << lane, of, wanted, self.causality);
+                    if if is_any_enough { missing == earlier } else { missing != 0 } {
+                        (is_ordered, culprits) =
+                            (false, [culprits[0] | 1 << lane, culprits[1] | missing]);
+                    }
+                }
                 last = (earlier, later, is_ordered);
             }
             unordered |= u16::from(!last.2) << cell;
         }
+        self.culprits = if unordered == 0 { [ALL; 2] } else { culprits };
         unordered
     }
 

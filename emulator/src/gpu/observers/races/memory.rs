@@ -342,6 +342,7 @@ impl Races<'_> {
             objections: &mut self.objections,
             start: 0,
             is_general: true,
+            culprits: [ALL; 2],
         };
         cells.update(shadow, first, record, |granule, mask, history| {
             judge.advance((granule - first) * GRANULE as u64, mask, history)
@@ -358,9 +359,7 @@ impl Races<'_> {
         let Objection { hazard, ref old, first_lanes, lanes, .. } = *objection;
         let [at, other] = [0, 1].map(|side| {
             let (record, lanes) = ([new, old][side], first_lanes[side]);
-            // Of lanes that share a place, one is named that the other side does not have.
-            let own = Some(lanes & !first_lanes[1 - side]).filter(|&own| own != 0 && side == 1);
-            let lane = own.unwrap_or(lanes).trailing_zeros() as u8;
+            let lane = lanes.trailing_zeros() as u8;
             let names_lane = matches!(hazard, Hazard::Lanes | Hazard::Lockstep | Hazard::OtherLane);
             Side {
                 lane: Some(lane).filter(|_| names_lane && record.by.lanes != LaneMap::Warp),

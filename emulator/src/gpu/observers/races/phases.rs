@@ -34,6 +34,7 @@ pub struct Phases {
 
 #[derive(Clone, Copy)]
 pub struct Signal {
+    issued: Epoch,
     /// It has been made once this has been executed.
     epoch: Epoch,
     /// The same, but a commit counts as made with the last MMA that it waits for.
@@ -108,13 +109,13 @@ impl Races<'_> {
                 let timeline = Timeline::TensorCore { warp, lane };
                 (self.timelines.close(timeline), self.timelines.last_busy(timeline))
             }
-            Route::Counted { .. } | Route::Posted { .. } => {
+            Route::Counted { .. } | Route::Posted { .. } | Route::ThreadCopy => {
                 let open = self.timelines.open(timeline(at));
                 (open, open)
             }
             _ => (now, now),
         };
-        let signal = Signal { epoch, settled, side, arrives };
+        let signal = Signal { issued: now, epoch, settled, side, arrives };
         // The lanes of one instruction that name one mbarrier release together.
         if self.current.signalled.replace((at, access.threads)) != Some((at, access.threads))
             || !matches!(access.route, Route::Generic | Route::ThreadCopy)
@@ -174,7 +175,7 @@ impl Races<'_> {
             self.find(Hazard::StrayBytes, Place::Mbarrier(at), signal.side, Some(other));
         }
         phases.loose.retain_mut(|loose| {
-            let is_after = self.has_executed(warp, loose.signal.epoch);
+            let is_after = self.has_executed(warp, loose.signal.issued);
             if signal.arrives || (bytes < 0 && !is_after) {
                 loose.outstanding += bytes;
             }
@@ -184,7 +185,7 @@ impl Races<'_> {
             let new = Expectation { signal, outstanding: phases.expected - phases.delivered };
             // Of one warp's, the first and the latest are enough.
             let is_own =
-                |old: &&mut Expectation| old.signal.epoch.timeline == signal.epoch.timeline;
+                |old: &&mut Expectation| old.signal.issued.timeline == signal.issued.timeline;
             match phases.loose.iter_mut().filter(is_own).nth(1) {
                 Some(latest) => *latest = new,
                 None => phases.loose.push(new),
@@ -269,7 +270,10 @@ impl Races<'_> {
                 }
             }
             let epoch = state.threads.now();
-            note(&mut phases.waiters, Signal { epoch, settled: epoch, side, arrives: false });
+            note(
+                &mut phases.waiters,
+                Signal { issued: epoch, epoch, settled: epoch, side, arrives: false },
+            );
         }
         self.mbarriers.insert((at.block, at.offset), phases);
     }
