@@ -87,7 +87,7 @@ impl fmt::Display for Verdict {
 
 /// What a run has gathered towards its verdict.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Evidence {
+pub struct Evidence {
     reasons: Vec<Reason>,
     waivers: Vec<&'static str>,
 }

@@ -19,6 +19,7 @@ use super::machine::{
 };
 use super::memory::{Footprint, Memory, Scattered};
 use crate::tensor_core::Operand;
+use crate::verdict::Evidence;
 use crate::{Fault, Finding, Stop};
 
 /// Watches one cluster. It can end the run, but it cannot change a byte.
@@ -49,6 +50,9 @@ pub trait Observer {
 
     /// Hands over what it has found since the last round.
     fn report(&mut self, _warps: &[Warp], _findings: &mut Vec<Finding>) {}
+
+    /// Likewise, whatever keeps this run from speaking for every schedule.
+    fn doubt(&mut self, _evidence: &mut Evidence) {}
 }
 
 /// No observer at all.

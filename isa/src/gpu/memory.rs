@@ -105,6 +105,15 @@ impl MemoryOp {
         transfer.is_strong().then_some((transfer.semantics, observes))
     }
 
+    pub fn address(&self) -> &Address {
+        let (MemoryOp::Load { address, .. }
+        | MemoryOp::Store { address, .. }
+        | MemoryOp::Atomic { address, .. }
+        | MemoryOp::LoadMatrix { address, .. }
+        | MemoryOp::StoreMatrix { address, .. }) = self;
+        address
+    }
+
     pub fn writes(&self) -> bool {
         !matches!(self, MemoryOp::Load { .. } | MemoryOp::LoadMatrix { .. })
     }

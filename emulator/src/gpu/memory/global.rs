@@ -93,6 +93,10 @@ impl<'a> Global<'a> {
         }
     }
 
+    pub(super) fn is_input(&self, buffer: usize) -> bool {
+        matches!(self.buffers[buffer], Buffer::Input(_))
+    }
+
     pub(super) fn is_pristine_input(&self, buffer: usize) -> bool {
         matches!(self.buffers[buffer], Buffer::Input(Cow::Borrowed(_)))
     }

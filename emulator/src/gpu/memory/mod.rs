@@ -236,6 +236,12 @@ impl<'a> Memory<'a> {
         &mut self.own.mbarriers
     }
 
+    /// Whether a buffer is an input that no output is aliased to.
+    #[inline]
+    pub fn is_input(&self, buffer: usize) -> bool {
+        self.global.is_input(buffer)
+    }
+
     /// Whether a buffer is an input of this device that nothing has written so far.
     #[inline]
     pub fn is_own_pristine_input(&self, buffer: usize) -> bool {

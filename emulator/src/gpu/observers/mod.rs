@@ -19,6 +19,7 @@ use super::events::{Event, Observer};
 use super::machine::{ClusterId, Field, Issue, SharedPointer, Warp};
 use super::memory::{ClusterMemory, Memory};
 use crate::check::Waivers;
+use crate::verdict::Evidence;
 use crate::{Checks, Finding, Options, Stop};
 
 /// What the observers of all clusters of one device have in common.
@@ -28,8 +29,11 @@ pub struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    pub fn new(program: &'a Program, options: &'a Options) -> Self {
-        Setup { options, rules: Rules::new(program, Waivers::of(options, program.producer)) }
+    pub fn new(program: &'a Program, options: &'a Options, is_all_resident: bool) -> Self {
+        Setup {
+            options,
+            rules: Rules::new(program, Waivers::of(options, program.producer), is_all_resident),
+        }
     }
 }
 
@@ -84,6 +88,10 @@ impl Observer for Observers<'_> {
 
     fn report(&mut self, warps: &[Warp], findings: &mut Vec<Finding>) {
         for_each!(self, |it| it.report(warps, findings));
+    }
+
+    fn doubt(&mut self, evidence: &mut Evidence) {
+        for_each!(self, |it| it.doubt(evidence));
     }
 }
 

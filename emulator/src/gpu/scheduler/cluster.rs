@@ -124,6 +124,7 @@ impl<'a> Cluster<'a> {
             // What the observers saw came before whatever stopped the round, and may be its cause.
             let mut findings = Vec::new();
             self.observers.report(&self.state.warps, &mut findings);
+            self.observers.doubt(&mut outside.report.evidence);
             findings.into_iter().try_for_each(|it| outside.report.add(it, grid.options))?;
             let moved = moved?;
             self.show(None);

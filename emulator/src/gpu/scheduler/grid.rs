@@ -42,7 +42,7 @@ impl<'a> Grid<'a> {
         let places = limits::affordable(program, wanted, synchronizes)?;
         let share = (options.step_limit() / places.max(1)).saturating_mul(BYTES_PER_STEP);
         let unpublished_bytes = share.min(MAX_UNPUBLISHED_BYTES) as usize;
-        let observers = Setup::new(program, options);
+        let observers = Setup::new(program, options, places == clusters);
         Ok(Grid { program, options, observers, synchronizes, clusters, places, unpublished_bytes })
     }
 }

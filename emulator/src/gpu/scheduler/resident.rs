@@ -89,6 +89,7 @@ impl<'a> Resident<'a> {
         global.publish(writes);
         crate::printed::append(&mut report.printed, &own.printed);
         report.evidence.absorb(own.evidence);
+        races.doubts.hand_over(observers.rules.program, &mut report.evidence);
         // A race with another cluster came before whatever ended the turn, and may be its cause.
         let own = own.findings.into_iter().map(|finding| self.placed(finding));
         own.chain(races.take_findings(&observers.rules))

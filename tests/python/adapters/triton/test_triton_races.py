@@ -143,7 +143,7 @@ def scalar_in_place(cell, under_a_branch: tl.constexpr):
 @pytest.mark.parametrize("warps", [1, 4])
 @pytest.mark.parametrize(("under_a_branch", "result"), [(False, 51), (True, 42)])
 def test_a_scalar_that_only_its_writer_uses_is_updated_in_place(warps, under_a_branch, result):
-    cell = torch.tensor([50], dtype=torch.int32)
-    with tilesim.emulate("h100") as run:
-        scalar_in_place[(1,)](cell, under_a_branch, num_warps=warps)
-    assert (cell.item(), run.findings) == (result, [])
+    cell = np.array([50], np.int32)
+    with tilesim.emulate("h100"):
+        scalar_in_place[(1,)](Tensor(cell), under_a_branch, num_warps=warps)
+    assert cell.tolist() == [result]

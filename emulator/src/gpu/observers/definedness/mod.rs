@@ -29,6 +29,7 @@ use crate::check::Waivers;
 use crate::gpu::events::{Event, Extent, Move, Observer, Slot};
 use crate::gpu::machine::{Access, Field, Pointer, SharedPointer, Warp, warps_per_block};
 use crate::gpu::memory::{Footprint, Memory};
+use crate::verdict::Evidence;
 
 /// Bounds the memory that a cluster spends on its undefined output. Errors get as much again.
 const MAX_OUTPUT_BYTES: usize = 1 << 14;
@@ -98,8 +99,9 @@ impl Source {
     }
 }
 
+/// With the line of a reading that has found no mark left.
 #[derive(Default)]
-struct Readings(Vec<Reading>);
+struct Readings(Vec<Reading>, Option<SiteId>);
 
 impl Readings {
     /// What a byte's mark becomes when it is read. Once marks run out, it counts as defined.
@@ -110,6 +112,7 @@ impl Readings {
         let known =
             self.0.iter().position(|old| old.by.site == by.site && old.from.is_same_buffer(from));
         let Ok(mark) = u8::try_from(2 * known.unwrap_or(self.0.len()) + 2) else {
+            self.1 = Some(by.site);
             return Mark::DEFINED;
         };
         if known.is_none() {
@@ -174,6 +177,15 @@ impl Observer for Definedness<'_> {
     #[inline]
     fn follows_every_instruction(&self, warp: u32) -> bool {
         !self.taints[warp as usize].is_empty()
+    }
+
+    fn doubt(&mut self, evidence: &mut Evidence) {
+        if let Some(site) = self.readings.1.take() {
+            let site = &self.program.sites[site];
+            evidence.doubt(site, |at| {
+                format!("the checker has stopped following unwritten values at {at}")
+            });
+        }
     }
 
     fn knows_undefined(&self, block: usize, Field { lane, column, bytes }: Field) -> bool {

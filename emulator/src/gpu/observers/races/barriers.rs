@@ -10,6 +10,7 @@ use tilesim_isa::gpu::wgmma::WgmmaOp;
 use super::Races;
 use super::knowledge::Knowledge;
 use super::lanes::ALL;
+use super::proof_barriers::Rounds;
 use crate::check::Waiver;
 use crate::gpu::events::Barrier;
 use crate::gpu::machine::{Issue, members};
@@ -21,6 +22,7 @@ pub struct BarrierClocks {
     completed: Released,
     /// The warps that have arrived and will wait.
     waiters: Vec<u32>,
+    pub rounds: Rounds,
 }
 
 #[derive(Default)]
@@ -49,8 +51,9 @@ impl Races<'_> {
         if is_collective
             && warp.await_lanes(ALL).is_none()
             && self.rules.waivers.allow(Waiver::CollectiveOrdersLanes)
+            && self.warps[warp.actor as usize].threads.meet(self.current.lanes, &mut self.causality)
         {
-            self.warps[warp.actor as usize].threads.meet(self.current.lanes, &mut self.causality);
+            self.rules.waivers.excuse(Waiver::CollectiveOrdersLanes);
         }
     }
 
@@ -68,12 +71,15 @@ impl Races<'_> {
                 0 => (warp.word(op.members(), lane) & present) | 1 << lane,
                 _ => present,
             };
-            threads.meet(group, &mut self.causality);
+            if threads.meet(group, &mut self.causality) && !matches!(op, WarpOp::Sync { .. }) {
+                self.rules.waivers.excuse(Waiver::CollectiveOrdersLanes);
+            }
             left &= !group;
         }
     }
 
     pub(super) fn arrive(&mut self, warp: u32, barrier: Barrier, will_wait: bool, relaxed: bool) {
+        self.question_arrival(warp, barrier);
         let (state, causality) = (&mut self.warps[warp as usize], &mut self.causality);
         let (clocks, lanes) = (self.barriers.entry(barrier).or_default(), state.threads.live);
         let Released { to_all, within_blocks } = &mut clocks.released;
@@ -96,15 +102,14 @@ impl Races<'_> {
     pub(super) fn complete(&mut self, barrier: Barrier) {
         let clocks = self.barriers.entry(barrier).or_default();
         std::mem::swap(&mut clocks.completed, &mut clocks.released);
+        clocks.rounds.complete();
         clocks.released.to_all.clear();
         clocks.released.within_blocks.clear();
         // These are blocked, whereas a warp runs on between arriving at the cluster's barrier and waiting.
         for warp in clocks.waiters.drain(..).filter(|_| barrier != Barrier::Cluster) {
-            self.warps[warp as usize].threads.acquire(
-                ALL,
-                &clocks.completed.to_all,
-                &mut self.causality,
-            );
+            self.warps[warp as usize]
+                .threads
+                .pass_barrier(&clocks.completed.to_all, &mut self.causality);
         }
     }
 

@@ -8,6 +8,7 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
+use tilesim_isa::SiteId;
 
 use super::knowledge::{Knowledge, Passage};
 use super::timelines::Own;
@@ -81,6 +82,9 @@ pub struct Causality {
     search_bytes: usize,
     /// Whether an answer has rested on [`Node::EVERYTHING`].
     pub has_guessed: bool,
+    /// An access that may acquire less under another schedule, and whether any order has been found here.
+    pub lucky: Option<SiteId>,
+    pub has_answered: bool,
 }
 
 impl Causality {
@@ -196,6 +200,7 @@ impl Causality {
             }
         }
         self.searches.insert(root, search);
+        self.has_answered |= found != 0;
         found
     }
 

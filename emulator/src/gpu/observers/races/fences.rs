@@ -8,6 +8,7 @@ use super::Races;
 use super::causality::{Causality, Node};
 use super::knowledge::{Knowledge, Passage};
 use super::lanes::ByLanes;
+use super::proof::Doubt;
 use super::warp::{Past, Threads};
 use super::words::Channel;
 use crate::gpu::machine::Pointer;
@@ -141,6 +142,10 @@ impl Races<'_> {
             });
             for lanes in threads.groups(lanes) {
                 let past = threads.past(lanes, causality);
+                if is_restricted && past.is_of_several_lanes() {
+                    let site = self.rules.program.instructions[self.current.pc].site;
+                    self.doubts.add(Doubt::Forgotten, site, site);
+                }
                 let past = if is_restricted { past.restricted(warp) } else { past };
                 releases.push(Fenced { lanes, scope, is_sequential, is_restricted, past });
             }

@@ -2,6 +2,7 @@
 
 use super::Races;
 use super::lanes::ALL;
+use super::proof::Doubt;
 use super::timelines::Timeline;
 use crate::check::{Epoch, Waiver};
 use crate::gpu::events::Queue;
@@ -70,6 +71,12 @@ impl Races<'_> {
                     if let Ok([own, other]) =
                         self.warps.get_disjoint_mut([warp as usize, other as usize])
                     {
+                        let open =
+                            self.timelines.open(Timeline::Wgmma { warp: other.threads.number });
+                        if open.time > group.time + REMEMBERED_GROUPS as u32 {
+                            let site = self.rules.program.instructions[self.current.pc].site;
+                            self.doubts.add(Doubt::Forgotten, site, site);
+                        }
                         let released = &other.wgmma_groups[group.time as usize % REMEMBERED_GROUPS];
                         own.threads.acquire(ALL, released, &mut self.causality);
                     }

@@ -4,12 +4,13 @@ use smallvec::SmallVec;
 
 use super::judge::Judge;
 use super::lanes::LaneMap;
+use super::proof::Doubt;
 use super::record::{Author, Manner, Record};
 use crate::check::shadow::{History, supersede};
 use crate::gpu::machine::members;
 
-/// Of the atomics on a byte, or the reads of it by other clusters, the first and the last so many are
-/// kept. A write that races only with one between them is missed.
+/// Of other clusters' reads of a byte, or their like atomics, the first and the last so many are kept.
+/// An access that races only with one between them is missed.
 const KEPT: [usize; 2] = [3, 4];
 
 impl Judge<'_> {
@@ -23,7 +24,7 @@ impl Judge<'_> {
             && twins.fold(0, |all, (_, cells)| all | cells) & mask == mask
     }
 
-    fn is_twin(&self, old: &Record) -> bool {
+    pub(super) fn is_twin(&self, old: &Record) -> bool {
         let (new, by) = (&self.new.by, &old.by);
         // A later round of one warp's loop is no twin of an earlier one.
         let is_other = (by.cluster, by.warp) != (new.cluster, new.warp) || by.is_replicated;
@@ -33,7 +34,11 @@ impl Judge<'_> {
     pub(super) fn remember(&mut self, history: &mut History<Record>, mask: u16, has_twin: bool) {
         let mut new = Record { by: Author { is_silent: false, ..self.new.by }, ..self.new };
         if new.writes() && new.by.manner.strong().is_none() && !has_twin {
+            new.by.lead = self.lead(history, mask);
             return supersede(history, new, mask, |_| true);
+        }
+        if has_twin {
+            new.by.lead = self.question_twin(history, mask);
         }
         let (mut has_other_lanes, mut crowd) = (false, SmallVec::<[usize; 16]>::new());
         for (index, (old, cells)) in history.iter_mut().enumerate() {
@@ -44,7 +49,7 @@ impl Judge<'_> {
             let is_own = old.by.cluster == new.by.cluster;
             let is_needless = if has_twin && self.is_twin(old) && (!is_own || old.by.is_replicated)
             {
-                new.by.is_replicated = true;
+                (new.by.is_replicated, new.by.is_partial) = (true, true);
                 true
             } else if !is_own || old.end.timeline != new.end.timeline {
                 false
@@ -60,16 +65,23 @@ impl Judge<'_> {
                 true
             } else {
                 // With the first of other lanes kept, no lane can take the bytes for its own.
+                new.by.has_more_lanes |= has_other_lanes;
                 std::mem::replace(&mut has_other_lanes, true)
             };
             if is_needless {
                 *cells &= !mask;
-            } else if !is_own || new.by.manner.strong().is_some() {
+                new.by.is_partial |= old.by.is_partial;
+                new.by.has_more_lanes |=
+                    old.by.has_more_lanes && !old.end.happens_before(&self.warp.common().clock);
+            } else if !is_own {
                 crowd.push(index);
             }
         }
         if crowd.len() > KEPT[0] + KEPT[1] {
-            forget(history, &crowd[KEPT[0]..crowd.len() - KEPT[1]], mask);
+            new.by.is_partial = true;
+            if forget(history, &crowd[KEPT[0]..crowd.len() - KEPT[1]], mask, &new) {
+                self.doubts.add(Doubt::Forgotten, new.by.site, new.by.site);
+            }
         }
         supersede(history, new, mask, |_| false);
     }
@@ -97,12 +109,18 @@ fn is_alike(old: Manner, new: Manner) -> bool {
 }
 
 /// A strong write may be ordered only by a read that has observed it, so it goes with that read.
-fn forget(history: &mut History<Record>, indices: &[usize], mask: u16) {
+/// Returns whether one has gone that `new` cannot stand for.
+fn forget(history: &mut History<Record>, indices: &[usize], mask: u16, new: &Record) -> bool {
     for &index in indices {
         history[index].1 &= !mask;
     }
-    if let Some(&last) = indices.iter().rfind(|&&index| history[index].0.by.manner.observes()) {
-        let strong = history[..last].iter_mut().filter(|(old, _)| old.by.manner.strong().is_some());
-        strong.filter(|(old, _)| old.writes()).for_each(|(_, cells)| *cells &= !mask);
+    let last = indices.iter().rfind(|&&index| history[index].0.by.manner.observes());
+    let mut has_lost_one = false;
+    for (old, cells) in &mut history[..last.copied().unwrap_or(0)] {
+        if *cells & mask != 0 && old.writes() && old.by.manner.strong().is_some() {
+            *cells &= !mask;
+            has_lost_one |= old.by.manner != new.by.manner;
+        }
     }
+    has_lost_one
 }

@@ -6,6 +6,8 @@ use super::causality::Causality;
 use super::knowledge::Knowledge;
 use super::lanes::{ALL, LaneMap, Patterns};
 use super::memory::Space;
+use super::proof::{Doubt, Doubts};
+use super::proof_words::Role;
 use super::record::{Manner, Record, Strong, execution_of};
 use super::tensor_memory::Handover;
 use super::timelines::{Own, Timeline, Timelines};
@@ -40,10 +42,13 @@ pub struct Judge<'a> {
     /// What the acquires of this tensor map knew, if the access is a copy's read of one.
     pub map_acquires: &'a [(Epoch, Knowledge)],
     pub handover: Handover<'a>,
+    pub doubts: &'a mut Doubts,
     pub objections: &'a mut Vec<Objection>,
     /// The first cell of the granule, and whether its verdict holds for any with the same history.
     pub start: u64,
     pub is_general: bool,
+    /// Whether a record that stands for more lanes than it names has been judged lane by lane.
+    pub is_unsure: bool,
     /// The lanes of the new access and of an old one among which the two are not ordered.
     pub culprits: [u32; 2],
 }
@@ -64,6 +69,7 @@ impl Judge<'_> {
                 self.culprits = culprits;
                 self.object(hazard, old, cells);
             }
+            self.question(history, index, cells & mask);
             if old.by.manner == Manner::Mbarrier
                 && self.new.writes()
                 && self.new.by.manner != Manner::Mbarrier
@@ -103,8 +109,8 @@ impl Judge<'_> {
 
     /// The cells for which something else in the history stands in for the write at `index`.
     #[cold]
-    fn excused(&mut self, history: &History<Record>, index: usize, at_risk: u16) -> u16 {
-        let (old, mut excused) = (&history[index].0, 0);
+    pub(super) fn excused(&mut self, history: &History<Record>, index: usize, at_risk: u16) -> u16 {
+        let (old, mut excused, mut by_luck) = (&history[index].0, 0, 0);
         if !old.writes() {
             return 0;
         }
@@ -119,14 +125,20 @@ impl Judge<'_> {
                     && other.by.manner.observes()
                     && self.new.by.route.is_in_generic_proxy()
                 {
-                    excused |= cells & !self.unordered(other, other.end, cells);
+                    let role = other.by.manner.strong().map(|it| it.role);
+                    let is_checked = matches!(role, Some(Role::Used | Role::Seen | Role::Taken));
+                    *(if is_checked { &mut excused } else { &mut by_luck }) |=
+                        cells & !self.unordered(other, other.end, cells);
                 }
             } else if !self.new.writes() && other.writes() && other.by.site == old.by.site {
                 // A reader may be ordered after any one of some twins.
                 excused |= cells & !self.hazard(other, cells).map_or(0, |hazard| hazard.1);
             }
         }
-        excused
+        if by_luck & !excused != 0 {
+            self.doubts.add(Doubt::UnorderedWrites, self.new.by.site, old.by.site);
+        }
+        excused | by_luck
     }
 
     /// What is wrong between two accesses of which one writes, and at which cells.
@@ -192,10 +204,13 @@ impl Judge<'_> {
 
     /// The cells at which `old`'s lanes are not known to have reached `epoch`.
     #[inline]
-    fn unordered(&mut self, old: &Record, epoch: Epoch, cells: u16) -> u16 {
+    pub(super) fn unordered(&mut self, old: &Record, epoch: Epoch, cells: u16) -> u16 {
         let known = self.warp.lanes_before(self.lanes, self.earlier(old, epoch), 0, self.causality);
         if known == ALL || (known != 0 && old.by.lanes == LaneMap::Warp) {
             return 0;
+        }
+        if old.by.has_more_lanes {
+            self.is_unsure = true;
         }
         let is_own = (old.by.cluster, old.by.warp) == (self.new.by.cluster, self.new.by.warp);
         if is_own && self.warp.knows_own(self.lanes, epoch) {

@@ -9,6 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::causality::{Causality, Node};
 use super::knowledge::Knowledge;
+use super::proof::{Doubt, Doubts};
+use super::proof_polls::Logs;
 use super::record::{Record, execution_of, side_of};
 use super::timelines::Own;
 use super::words::Words;
@@ -51,6 +53,8 @@ struct Logged {
     /// For a new write, whether it left the bytes as they were. For a remembered one, whether
     /// another cluster had written the same from the same line, so that either will do for a reader.
     is_silent: bool,
+    /// Whether it has replaced the record of an earlier access.
+    is_later: bool,
 }
 
 pub struct LaunchRaces {
@@ -60,6 +64,8 @@ pub struct LaunchRaces {
     pub(super) words: Words,
     pub(super) causality: Causality,
     pub(super) found: Found,
+    pub(super) logs: Logs,
+    pub doubts: Doubts,
     logged: Shadow<Logged>,
     /// By cluster, timeline and buffer, the latest access to another device's memory.
     remote: FxHashMap<(u32, u32, usize), (Epoch, Side, usize)>,
@@ -69,16 +75,31 @@ pub struct LaunchRaces {
 
 impl LaunchRaces {
     pub fn new(rules: &Rules) -> LaunchRaces {
-        let (shadow, words, found, logged, remote) = Default::default();
+        let (shadow, words, found, logs, doubts, logged, remote) = Default::default();
         let (devices, causality) =
             (rules.program.device, Causality::new(rules.warps_per_cluster()));
         let exits = vec![Knowledge::default(); devices.count];
-        LaunchRaces { devices, shadow, words, causality, found, logged, remote, exits }
+        LaunchRaces {
+            devices,
+            shadow,
+            words,
+            causality,
+            found,
+            logs,
+            doubts,
+            logged,
+            remote,
+            exits,
+        }
     }
 
     pub fn record_bytes(&self) -> usize {
         let remote = self.remote.capacity() * 2 * size_of::<Record>();
-        self.shadow.bytes() + self.logged.bytes() + self.causality.bytes() + remote
+        self.shadow.bytes()
+            + self.logged.bytes()
+            + self.causality.bytes()
+            + self.logs.bytes()
+            + remote
     }
 
     /// `is_unchanged` tells whether the cluster's writes leave some bytes of a buffer as they are.
@@ -89,13 +110,16 @@ impl LaunchRaces {
                 let never = Epoch { timeline: 0, time: u32::MAX };
                 self.remote.insert((side.cluster, 0, buffer), (never, side, bytes.start));
             }
-            let new =
-                Logged { side, is_silent: side.writes && is_unchanged(buffer, bytes.clone()) };
+            let new = Logged {
+                side,
+                is_silent: side.writes && is_unchanged(buffer, bytes.clone()),
+                is_later: false,
+            };
             let (first, devices) = ((buffer as u64) << BUFFER_SHIFT, self.devices.count as u32);
             let granules = granules(bytes.start as u64, bytes.len())
                 .map(|(granule, mask)| (first + granule, mask));
             self.logged.update(new, granules, |granule, mask, history| {
-                advance(history, new, mask, |other, cells| {
+                let is_sure = advance(history, new, mask, |other, cells| {
                     let offset =
                         (granule - first) as usize * GRANULE + cells.trailing_zeros() as usize;
                     let is_near = other.cluster % devices == side.cluster % devices;
@@ -103,6 +127,9 @@ impl LaunchRaces {
                     let place = Place::Global { buffer, offset };
                     self.found.add(Conflict { hazard, place, at: side, other: Some(other) });
                 });
+                if !is_sure {
+                    self.doubts.add(Doubt::Twin, side.site, side.site);
+                }
                 true
             });
         }
@@ -164,12 +191,13 @@ impl LaunchRaces {
 }
 
 /// Passes `conflict` each access of another cluster that `new` conflicts with, and its cells.
+/// Returns false if twins leave it open what an access sees or leaves.
 fn advance(
     history: &mut History<Logged>,
     new: Logged,
     mask: u16,
     mut conflict: impl FnMut(Side, u16),
-) {
+) -> bool {
     let is_own = |old: &Logged| old.side.cluster == new.side.cluster;
     let has_twin = new.is_silent
         && history.iter().any(|(old, cells)| {
@@ -183,12 +211,25 @@ fn advance(
             conflict(old.side, cells & mask);
         }
     }
+    let mut earlier = history.iter().filter(|(_, cells)| cells & mask != 0).map(|(old, _)| old);
+    let is_later =
+        !has_twin && earlier.clone().any(|old| old.is_later || old.side.site != new.side.site);
+    let is_sure = match has_twin {
+        true => earlier.all(|old| old.side.writes && !old.is_later),
+        false => earlier.all(|old| !old.is_silent),
+    };
     // With the reads of two clusters kept, any writer finds one that is not its own.
     let mut readers = others.filter(|(old, cells)| !old.side.writes && cells & mask == mask);
     let first = readers.next().map(|(old, _)| old.side.cluster);
-    supersede(history, Logged { is_silent: has_twin, ..new }, mask, |old| {
-        new.side.writes
-            || (!old.side.writes
-                && (is_own(old) || first.is_some_and(|first| first != old.side.cluster)))
-    });
+    supersede(
+        history,
+        Logged { is_silent: has_twin, is_later: is_later && new.side.writes, ..new },
+        mask,
+        |old| {
+            new.side.writes
+                || (!old.side.writes
+                    && (is_own(old) || first.is_some_and(|first| first != old.side.cluster)))
+        },
+    );
+    is_sure
 }

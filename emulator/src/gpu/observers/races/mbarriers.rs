@@ -1,6 +1,7 @@
 //! The life of an mbarrier: its bytes are its own from `init` to `inval` (9.7.13.15.2).
 
-use super::phases::Phases;
+use super::phases::{Phases, Signal};
+use super::proof::Doubt;
 use super::timelines::Own;
 use super::warp::Earlier;
 use super::{Hazard, Place, Races, Side};
@@ -42,7 +43,11 @@ impl Races<'_> {
                     Some(earlier),
                 );
             }
-            self.retire(&old, initializer, at);
+            if is_twin && (earlier.warp, old.life.time) != (access.actor, time) {
+                self.doubts.add(Doubt::Twin, access.site, access.site);
+            }
+            let ending = self.use_by(access, true);
+            self.retire(&old, ending, at);
         }
         let informed = vec![false; self.warps.len()];
         let life = Life { initializer, lanes, time, released: None, informed, overwriter: None };
@@ -51,7 +56,8 @@ impl Races<'_> {
 
     pub(super) fn invalidate_mbarrier(&mut self, access: Access, at: SharedPointer) {
         if let Some(phases) = self.use_mbarrier(access, at) {
-            self.retire(&phases, self.side(access, true), at);
+            let ending = self.use_by(access, true);
+            self.retire(&phases, ending, at);
             self.shared_bytes(access, Effect::Write, at, BYTES as usize);
         }
     }
@@ -69,13 +75,24 @@ impl Races<'_> {
                     Some(phases.life.initializer),
                 );
             }
-            self.retire(&phases, writer, at);
+            let (now, lanes) = (self.now(writer.warp), self.current.lanes);
+            let ending = Signal {
+                issued: now,
+                lanes,
+                epoch: now,
+                settled: now,
+                side: writer,
+                arrives: false,
+            };
+            self.retire(&phases, ending, at);
         }
         self.mbarriers.insert((at.block, at.offset), phases);
     }
 
     /// Every use must be over before whatever ends an mbarrier's life.
-    fn retire(&mut self, phases: &Phases, by: Side, at: SharedPointer) {
+    fn retire(&mut self, phases: &Phases, ending: Signal, at: SharedPointer) {
+        let by = ending.side;
+        self.question_order(&ending, phases.uses());
         if let Some(late) = phases.uses().find(|it| !self.has_executed(by.warp, it.settled)) {
             self.find(Hazard::RetiredMbarrier, Place::Mbarrier(at), by, Some(late.side));
         }

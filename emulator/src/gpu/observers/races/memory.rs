@@ -7,7 +7,9 @@ use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, TmemAddress};
 
 use super::judge::{Judge, Objection};
 use super::lanes::{ALL, LaneMap};
-use super::record::{Author, Manner, Record, side_of};
+use super::proof::Doubt;
+use super::proof_words::{Lead, Role};
+use super::record::{Author, Manner, Record, Strong, side_of};
 use super::tensor_memory::Handover;
 use super::timelines::{Own, Timeline};
 use super::{Conflict, Hazard, Place, Races, Side};
@@ -20,7 +22,7 @@ use crate::gpu::memory::{Footprint, Memory, Scattered};
 /// A memory's number goes above these bits of a granule's.
 const MEMORY_SHIFT: u32 = 40;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Space {
     Shared(usize),
     Tensor(usize),
@@ -112,6 +114,9 @@ impl Races<'_> {
             Extent::Bytes { at: Pointer::Global { buffer, offset }, count }
                 if !memory.is_own_pristine_input(buffer) =>
             {
+                if effect.writes() && memory.is_input(buffer) {
+                    self.doubts.add(Doubt::WrittenInput, by.site, by.site);
+                }
                 self.global_bytes(by, effect, buffer, offset as u64..offset as u64 + count as u64);
             }
             Extent::Bytes { .. } => {}
@@ -250,8 +255,12 @@ impl Races<'_> {
     /// The lanes that make an access of `count` bytes.
     #[inline]
     pub(super) fn lanes_of(&self, access: Access, count: usize) -> u32 {
+        if self.rules.has_lanes { self.lanes_in(access, count) } else { ALL }
+    }
+
+    #[inline]
+    fn lanes_in(&self, access: Access, count: usize) -> u32 {
         match (access.threads, access.route) {
-            _ if !self.rules.has_lanes => ALL,
             (Threads::Each(lanes), _) => lanes,
             (Threads::Run { first, bytes }, _) => {
                 (ALL >> (LANES - count.div_ceil(bytes.into()))) << first
@@ -288,6 +297,15 @@ impl Races<'_> {
         }
         let manner = match self.current.manner {
             Manner::Strong(_) if !access.atomic => Manner::Weak,
+            Manner::Strong(strong) if self.current.is_poll => {
+                let has_failed = self.current.failed != 0
+                    && self.lanes_in(access, count) & !self.current.failed == 0;
+                let passed = if effect == Effect::Write { Role::Taken } else { Role::Seen };
+                Manner::Strong(Strong {
+                    role: if has_failed { Role::Failed } else { passed },
+                    ..strong
+                })
+            }
             manner => manner,
         };
         let by = Author {
@@ -300,6 +318,9 @@ impl Races<'_> {
             issued,
             is_silent: effect == Effect::SilentWrite,
             is_replicated: false,
+            is_partial: false,
+            has_more_lanes: false,
+            lead: Lead::NOTHING,
         };
         New { record: Record { by, kind: effect.kind(), end }, lanes }
     }
@@ -339,6 +360,8 @@ impl Races<'_> {
                 dependences: &mut self.dependences,
                 pc: self.current.pc,
             },
+            doubts: &mut self.doubts,
+            is_unsure: false,
             objections: &mut self.objections,
             start: 0,
             is_general: true,
@@ -347,6 +370,9 @@ impl Races<'_> {
         cells.update(shadow, first, record, |granule, mask, history| {
             judge.advance((granule - first) * GRANULE as u64, mask, history)
         });
+        if judge.is_unsure {
+            self.doubts.add(Doubt::Forgotten, record.by.site, record.by.site);
+        }
         if !self.objections.is_empty() {
             for objection in std::mem::take(&mut self.objections) {
                 self.sustain(&record, &objection, place(objection.cell));

@@ -26,9 +26,14 @@ mod launch;
 mod mbarriers;
 mod memory;
 mod phases;
+mod proof;
+mod proof_barriers;
+mod proof_polls;
+mod proof_words;
 mod record;
 mod report;
 mod rules;
+mod spin;
 mod tensor_memory;
 mod timelines;
 mod warp;
@@ -37,6 +42,7 @@ mod words;
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
+use tilesim_isa::SiteId;
 use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
 use tilesim_isa::gpu::{Instruction, Op};
 
@@ -52,8 +58,10 @@ use self::timelines::Timelines;
 use self::warp::Threads;
 use crate::check::Epoch;
 use crate::check::shadow::Shadow;
-use crate::gpu::events::{Barrier, Event, Observer};
+use crate::gpu::events::{Barrier, Event, Move, Observer};
 use crate::gpu::machine::{self, Access, ClusterId, Flow, Issue, Route, SharedPointer, Warp};
+use crate::gpu::memory::Memory;
+use crate::verdict::Evidence;
 use crate::{Fault, Finding};
 
 struct WarpState {
@@ -80,6 +88,9 @@ struct Current {
     signalled: Option<(SharedPointer, machine::Threads)>,
     /// The buffer and the offset of its latest access to global memory.
     map: (usize, u64),
+    /// Whether it is a try of a poll, and the lanes in which that fails.
+    is_poll: bool,
+    failed: u32,
 }
 
 /// One cluster's checker.
@@ -118,15 +129,18 @@ pub struct Races<'a> {
     /// Lent for a turn, if clusters synchronise with each other.
     launch: Option<Box<LaunchRaces>>,
     found: Found,
+    doubts: proof::Doubts,
+    pools: Vec<proof::Pools>,
+    logs: proof_polls::Logs,
 }
 
 impl Observer for Races<'_> {
     #[inline(always)]
     fn observe(&mut self, event: &Event) {
         match *event {
-            Event::Reached { warp, instruction, .. } => {
+            Event::Reached { warp, instruction, memory, .. } => {
                 if warp.mask.lanes != 0 && !matches!(instruction.op, Op::Alu { .. }) {
-                    self.begin(warp, &instruction.op);
+                    self.begin(warp, &instruction.op, memory);
                 }
             }
             Event::Ended { warp, instruction, flow } => self.end(warp, instruction, flow),
@@ -139,6 +153,11 @@ impl Observer for Races<'_> {
             }
             Event::Access { by, effect, ref extent, memory } => {
                 self.access(by, effect, extent, memory)
+            }
+            Event::Moved { by, data: Move::Update { update, old }, memory }
+                if !self.rules.polls.is_empty() =>
+            {
+                self.log_update(by.actor, update, old, memory)
             }
             Event::Spilled { by, row, bytes } => self.spill(by, row, bytes),
             Event::Collided { by, at, lanes } => self.collide(by, at, lanes),
@@ -189,7 +208,10 @@ impl Observer for Races<'_> {
             self.warps.iter().map(|it| it.threads.size() + it.fences.size()).sum();
         let clocks =
             of_warps + 4 * self.mbarriers.len() + self.requests.len() + self.map_acquires.len();
-        let tables = self.patterns.bytes() + self.suspects.bytes() + self.causality.bytes();
+        let tables = self.patterns.bytes()
+            + self.suspects.bytes()
+            + self.logs.bytes()
+            + self.causality.bytes();
         let lent = self.launch.as_ref().map_or(0, |launch| launch.record_bytes());
         self.shadow.bytes()
             + clocks * self.timelines.count as usize * size_of::<u32>()
@@ -205,6 +227,14 @@ impl Observer for Races<'_> {
         if std::mem::take(&mut self.causality.has_guessed) {
             findings.push(report::too_many_releases(program));
         }
+    }
+
+    #[inline]
+    fn doubt(&mut self, evidence: &mut Evidence) {
+        if let Some(site) = self.causality.lucky.filter(|_| self.causality.has_answered) {
+            self.doubts.add(proof::Doubt::Luck, site, site);
+        }
+        self.doubts.hand_over(self.rules.program, evidence);
     }
 }
 
@@ -231,6 +261,8 @@ impl<'a> Races<'a> {
                 manner: Manner::Weak,
                 signalled: None,
                 map: (0, 0),
+                is_poll: false,
+                failed: 0,
             },
             has_released: false,
             timelines: Timelines::new(count),
@@ -253,6 +285,9 @@ impl<'a> Races<'a> {
             log: AccessLog::default(),
             launch: None,
             found: Found::default(),
+            doubts: Default::default(),
+            pools: vec![Default::default(); rules.program.shape.blocks_per_cluster() as usize],
+            logs: Default::default(),
         }
     }
 
@@ -271,10 +306,18 @@ impl<'a> Races<'a> {
     }
 
     #[inline]
-    fn begin(&mut self, warp: &Issue, op: &Op) {
+    fn begin(&mut self, warp: &Issue, op: &Op, memory: &Memory) {
         let lanes = if self.rules.has_lanes { warp.mask.lanes | warp.partners } else { ALL };
-        let manner = Manner::of(op, warp);
-        self.current = Current { pc: warp.pc, lanes, manner, signalled: None, ..self.current };
+        let manner = Manner::of(op, warp, self.rules);
+        self.current = Current {
+            pc: warp.pc,
+            lanes,
+            manner,
+            signalled: None,
+            is_poll: false,
+            failed: 0,
+            ..self.current
+        };
         let threads = &mut self.warps[warp.actor as usize].threads;
         if matches!(op, Op::ThreadAsync(op) if matches!(**op, ThreadAsyncOp::Copy { .. })) {
             threads.copies.issue(lanes);
@@ -289,6 +332,12 @@ impl<'a> Races<'a> {
                 threads.now().time,
             );
             self.gather(warp, op);
+        }
+        self.question(warp, op);
+        if let (Op::Memory(op), Manner::Strong(_), false) =
+            (op, manner, self.rules.polls.is_empty())
+        {
+            self.question_poll(warp, op, memory);
         }
     }
 
@@ -333,6 +382,10 @@ impl<'a> Races<'a> {
             Threads::knowing(self.cluster, warp, self.requests.pop_front().unwrap_or_default());
         self.landing = Some(std::mem::replace(&mut self.warps[warp as usize].threads, then));
         (self.current.lanes, self.current.manner) = (ALL, Manner::Weak);
+    }
+
+    fn current_site(&self) -> SiteId {
+        self.rules.program.instructions[self.current.pc].site
     }
 
     fn now(&self, warp: u32) -> Epoch {

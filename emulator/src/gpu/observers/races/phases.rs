@@ -5,10 +5,12 @@
 //! delivered must not be able to fall into another phase.
 
 use tilesim_isa::gpu::Op;
+use tilesim_isa::gpu::mbarrier::MbarrierOp;
 use tilesim_isa::gpu::semantics::{Ordering, Scope, Semantics};
 
 use super::knowledge::Knowledge;
 use super::mbarriers::Life;
+use super::proof::Doubt;
 use super::timelines::{Own, Timeline};
 use super::words::Channel;
 use super::{Hazard, Place, Races, Side};
@@ -30,13 +32,16 @@ pub struct Phases {
     delivered: i64,
     /// Its `expect_tx`s that no arrival is ordered after yet.
     loose: Vec<Expectation>,
+    /// The same lane by lane, for the verdict, with the arrivals that must not be the last.
+    early: Vec<Signal>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Signal {
-    issued: Epoch,
+    pub issued: Epoch,
+    pub lanes: u32,
     /// It has been made once this has been executed.
-    epoch: Epoch,
+    pub epoch: Epoch,
     /// The same, but a commit counts as made with the last MMA that it waits for.
     pub settled: Epoch,
     pub side: Side,
@@ -59,6 +64,7 @@ fn note(list: &mut Vec<Signal>, mut new: Signal) {
     list.retain(|old| {
         let is_same = old.epoch.timeline == new.epoch.timeline;
         new.arrives |= is_same && old.arrives;
+        new.lanes |= if is_same { old.lanes } else { 0 };
         !is_same
     });
     list.push(new);
@@ -66,8 +72,18 @@ fn note(list: &mut Vec<Signal>, mut new: Signal) {
 
 impl Phases {
     pub fn new(life: Life) -> Phases {
-        let (released, completed, signals, waiters, loose) = Default::default();
-        Phases { life, released, completed, signals, waiters, expected: 0, delivered: 0, loose }
+        let (released, completed, signals, waiters, loose, early) = Default::default();
+        Phases {
+            life,
+            released,
+            completed,
+            signals,
+            waiters,
+            expected: 0,
+            delivered: 0,
+            loose,
+            early,
+        }
     }
 
     /// Who has signalled the open phase.
@@ -87,6 +103,24 @@ impl Races<'_> {
         match (access.route, &self.rules.program.instructions[self.current.pc].op) {
             (Route::Generic, Op::Mbarrier(mbarrier)) => mbarrier.semantics,
             _ => Semantics::new(Ordering::Release, Scope::Cluster),
+        }
+    }
+
+    /// A use of an mbarrier that is made now, and at once.
+    pub(super) fn use_by(&mut self, access: Access, writes: bool) -> Signal {
+        let (now, lanes, side) =
+            (self.now(access.actor), self.lanes_of(access, 0), self.side(access, writes));
+        if self.rules.has_lanes && access.route == Route::Generic {
+            self.warps[access.actor as usize].threads.note_access(lanes, true);
+        }
+        Signal { issued: now, lanes, epoch: now, settled: now, side, arrives: false }
+    }
+
+    /// Doubts unless `later` is ordered after the whole phase so far `back` from the open one.
+    fn question_phase(&mut self, phases: &Phases, later: &Signal, at: SharedPointer, back: usize) {
+        let open = self.timelines.open(timeline(at));
+        if !self.all_know(later, Epoch { time: open.time.saturating_sub(back as u32), ..open }) {
+            self.question_order(later, phases.signals[back].iter());
         }
     }
 
@@ -115,7 +149,8 @@ impl Races<'_> {
             }
             _ => (now, now),
         };
-        let signal = Signal { issued: now, epoch, settled, side, arrives };
+        let signal = Signal { epoch, settled, arrives, ..self.use_by(access, true) };
+        self.question_phase(&phases, &signal, at, 1);
         // The lanes of one instruction that name one mbarrier release together.
         if self.current.signalled.replace((at, access.threads)) != Some((at, access.threads))
             || !matches!(access.route, Route::Generic | Route::ThreadCopy)
@@ -123,11 +158,27 @@ impl Races<'_> {
             self.release_into(&mut phases, access, at, epoch);
         }
         self.count_bytes(&mut phases, signal, bytes, at);
+        if arrives {
+            phases.early.retain(|early| !self.is_surely_after(&signal, early));
+        }
+        if self.must_be_early(access, arrives, bytes) {
+            note(&mut phases.early, Signal { epoch: now, ..signal });
+        }
         note(&mut phases.signals[0], signal);
         if completes {
             self.complete_phase(&mut phases, side, at);
         }
         self.mbarriers.insert((at.block, at.offset), phases);
+    }
+
+    /// Whether a signal is at fault if it comes after its phase's other arrivals.
+    fn must_be_early(&self, access: Access, arrives: bool, bytes: i64) -> bool {
+        match (access.route, &self.rules.program.instructions[self.current.pc].op) {
+            (Route::Generic, Op::Mbarrier(mbarrier)) if arrives => {
+                matches!(mbarrier.op, MbarrierOp::Arrive { may_complete: false, .. })
+            }
+            (route, _) => !arrives && (bytes > 0 || route == Route::ThreadCopy),
+        }
     }
 
     fn release_into(
@@ -205,7 +256,12 @@ impl Races<'_> {
                     .any(|known| self.causality.has_executed(known, self.cluster, waiter.epoch))
             {
                 self.find(Hazard::SkippedPhase, Place::Mbarrier(at), side, Some(waiter.side));
+            } else if !self.has_surely_waited(&phases.released, &waiter) {
+                self.doubts.add(Doubt::Phase, waiter.side.site, side.site);
             }
+        }
+        for early in phases.early.drain(..) {
+            self.doubts.add(Doubt::Phase, early.side.site, side.site);
         }
         for loose in phases.loose.drain(..).filter(|loose| loose.outstanding <= 0) {
             let arrival = phases.signals[0].iter().rfind(|signal| signal.arrives);
@@ -249,6 +305,10 @@ impl Races<'_> {
         let Some(mut phases) = self.use_mbarrier(access, at) else { return };
         let (warp, side, lanes) =
             (access.actor, self.side(access, false), self.lanes_of(access, 0));
+        let wait = self.use_by(access, false);
+        if passes {
+            self.question_phase(&phases, &wait, at, 2);
+        }
         if let Some(signaller) = self.unordered_signal(&phases, warp, at, 1 + usize::from(passes)) {
             self.find(Hazard::SkippedPhase, Place::Mbarrier(at), signaller, Some(side));
         }
@@ -269,11 +329,7 @@ impl Races<'_> {
                     });
                 }
             }
-            let epoch = state.threads.now();
-            note(
-                &mut phases.waiters,
-                Signal { issued: epoch, epoch, settled: epoch, side, arrives: false },
-            );
+            note(&mut phases.waiters, wait);
         }
         self.mbarriers.insert((at.block, at.offset), phases);
     }

@@ -7,9 +7,10 @@ use tilesim_isa::gpu::semantics::{Ordering, Scope, Semantics};
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
 use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
 
-use super::Side;
 use super::lanes::LaneMap;
+use super::proof_words::{Lead, Role};
 use super::timelines::Own;
+use super::{Rules, Side};
 use crate::check::{self, Epoch};
 use crate::gpu::machine::{Issue, Route};
 
@@ -31,6 +32,10 @@ pub struct Author {
     pub is_silent: bool,
     /// Whether another cluster had written the same from the same line, so that either will do.
     pub is_replicated: bool,
+    /// Whether like accesses of other clusters have been dropped for it, or of other lanes.
+    pub is_partial: bool,
+    pub has_more_lanes: bool,
+    pub lead: Lead,
 }
 
 /// What the rules ask of the instruction behind an access.
@@ -57,6 +62,7 @@ pub struct Strong {
     pub scope: Scope,
     /// The bytes of an element, or 0 for a bulk reduction's, which are not compared.
     pub element: u8,
+    pub role: Role,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -87,9 +93,9 @@ impl Operation {
 
 impl Manner {
     #[inline]
-    pub fn of(op: &Op, warp: &Issue) -> Manner {
+    pub fn of(op: &Op, warp: &Issue, rules: &Rules) -> Manner {
         match op {
-            Op::Memory(op) => Manner::of_memory(op, warp),
+            Op::Memory(op) => Manner::of_memory(op, warp, rules),
             Op::Mbarrier(_) => Manner::Mbarrier,
             Op::Tma(_) => Manner::reduction(Scope::Device),
             Op::ThreadAsync(op) if matches!(**op, ThreadAsyncOp::Store { .. }) => {
@@ -115,11 +121,11 @@ impl Manner {
 
     /// For those accesses of an asynchronous instruction that are atomic.
     fn reduction(scope: Scope) -> Manner {
-        Manner::Strong(Strong { operation: Operation::Red, scope, element: 0 })
+        Manner::Strong(Strong { operation: Operation::Red, scope, element: 0, role: Role::Bulk })
     }
 
     #[inline]
-    fn of_memory(op: &MemoryOp, warp: &Issue) -> Manner {
+    fn of_memory(op: &MemoryOp, warp: &Issue, rules: &Rules) -> Manner {
         let (address, transfer, operations) = match op {
             MemoryOp::Load { address, transfer, .. } => {
                 (address, transfer, [Operation::Load, Operation::LockstepLoad])
@@ -140,7 +146,12 @@ impl Manner {
             _ => false,
         };
         let operation = operations[usize::from(is_lockstep)];
-        Manner::Strong(Strong { operation, scope, element: transfer.element })
+        Manner::Strong(Strong {
+            operation,
+            scope,
+            element: transfer.element,
+            role: Role::of(op, rules.used_results.contains(&warp.pc)),
+        })
     }
 
     #[inline]

@@ -2,12 +2,16 @@
 
 use std::ops::Range;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use tilesim_isa::gpu::barrier::Fence;
+use tilesim_isa::gpu::mbarrier::MbarrierOp;
+use tilesim_isa::gpu::memory::MemoryOp;
 use tilesim_isa::gpu::semantics::{Ordering, Scope};
 use tilesim_isa::gpu::{Op, Program, Uses};
 
 use super::accumulators;
 use super::dropped::Noted;
+use super::spin::{self, Loop};
 use crate::check::Waivers;
 use crate::gpu::machine::{ClusterId, warps_per_block};
 
@@ -24,10 +28,17 @@ pub struct Rules<'a> {
     pub has_strong_read: bool,
     pub uses: Vec<Uses>,
     pub noted: Noted,
+    /// By their places: the strong loads and atomics whose results are used, and those in tight loops.
+    pub used_results: FxHashSet<usize>,
+    pub polls: FxHashMap<usize, Loop>,
+    /// The tests of mbarriers that do more than wait.
+    pub busy_tests: FxHashSet<usize>,
+    /// Whether all clusters run at once, so that any can wait for any other.
+    pub is_all_resident: bool,
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(program: &'a Program, waivers: Waivers) -> Rules<'a> {
+    pub fn new(program: &'a Program, waivers: Waivers, is_all_resident: bool) -> Rules<'a> {
         let ops = program.instructions.iter().map(|instruction| &instruction.op);
         let accesses = ops.clone().filter_map(|op| match op {
             Op::Memory(op) => op.synchronization(),
@@ -50,8 +61,12 @@ impl<'a> Rules<'a> {
         let mut levels = Vec::from_iter(all.iter().filter(|_| has_both).map(|it| level(it.scope)));
         levels.sort_unstable();
         levels.dedup();
-        Rules {
+        let mut rules = Rules {
             program,
+            used_results: FxHashSet::default(),
+            polls: FxHashMap::default(),
+            busy_tests: FxHashSet::default(),
+            is_all_resident,
             waivers,
             has_lanes: program.is_ptx,
             warps_per_block: warps_per_block(&program.shape) as u32,
@@ -61,6 +76,35 @@ impl<'a> Rules<'a> {
             has_strong_read: accesses.clone().any(|access| access.1),
             uses: accumulators::uses(program),
             noted: if program.is_ptx { Noted::new(program) } else { Noted::default() },
+        };
+        (0..program.instructions.len()).for_each(|pc| rules.study_wait(pc));
+        rules
+    }
+
+    /// Notes what an instruction that may wait for another thread does with its result.
+    fn study_wait(&mut self, pc: usize) {
+        let program = self.program;
+        match &program.instructions[pc].op {
+            Op::Memory(op) if op.synchronization().is_some_and(|it| it.1) => {
+                let results = program.instructions[pc].uses().writes;
+                if results.into_iter().any(|reg| spin::is_live(program, pc + 1, reg)) {
+                    let is_vector = matches!(op, MemoryOp::Load { transfer, .. } if transfer.bytes != transfer.element || transfer.bytes > 8);
+                    self.used_results.insert(pc);
+                    self.polls.extend(
+                        Loop::at(program, pc).filter(|_| !is_vector).map(|poll| (pc, poll)),
+                    );
+                }
+            }
+            Op::Mbarrier(mbarrier) => {
+                let MbarrierOp::Test { done, .. } = mbarrier.op else { return };
+                let constant = |reg| program.constants.iter().find(|it| it.0 == reg).map(|it| it.1);
+                if !Loop::at(program, pc)
+                    .is_some_and(|it| it.repeats(program, [(done, 0)], constant))
+                {
+                    self.busy_tests.insert(pc);
+                }
+            }
+            _ => {}
         }
     }
 

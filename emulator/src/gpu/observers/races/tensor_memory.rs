@@ -10,6 +10,7 @@ use tilesim_isa::gpu::tcgen05::{TMEM_LANES, Tcgen05Op};
 use super::judge::Judge;
 use super::knowledge::Knowledge;
 use super::lanes::ALL;
+use super::proof::Doubt;
 use super::record::{Manner, Record, execution_of};
 use super::timelines::{Own, Timeline};
 use super::{Hazard, Place, Races, dataflow};
@@ -40,6 +41,9 @@ impl Judge<'_> {
                 }
                 _ if !was_issued_before => return Some(Hazard::Unordered),
                 (Route::TensorCore { .. }, Route::TensorCore { .. }) => {
+                    if earlier.warp == later.warp && earlier.route != later.route {
+                        self.doubts.add(Doubt::TwoIssuers, later.site, earlier.site);
+                    }
                     if !self.is_pipelined(old) && !waivers.excuse(Waiver::TensorCoreInOrder) {
                         return Some(Hazard::Unpipelined);
                     }
@@ -94,7 +98,7 @@ impl Judge<'_> {
 impl Races<'_> {
     /// `tcgen05.fence::before_thread_sync`
     pub(super) fn hand_over(&mut self, warp: u32) {
-        let covered = match self.rules.waivers.allow(Waiver::WarpgroupTcgen05Fence) {
+        let covered = match self.rules.waivers.excuse(Waiver::WarpgroupTcgen05Fence) {
             true => warpgroup(warp, self.rules.warps_per_block),
             false => warp..warp + 1,
         };

@@ -5,7 +5,7 @@ use super::copies::Copies;
 use super::knowledge::{Knowledge, Passage};
 use super::lanes::{ALL, ByLanes};
 use super::timelines::Own;
-use crate::check::Epoch;
+use crate::check::{Clock, Epoch};
 
 pub struct Threads {
     cluster: u32,
@@ -20,6 +20,8 @@ pub struct Threads {
     unmet: u32,
     unmet_writers: u32,
     pub copies: Copies,
+    /// What the latest named barrier that it has waited at has released.
+    last_barrier: Clock,
     /// Of `common`, until that changes.
     snapshot: Option<SnapshotId>,
 }
@@ -67,6 +69,7 @@ impl Threads {
             unmet,
             unmet_writers,
             copies,
+            last_barrier: Clock::default(),
             snapshot: None,
         }
     }
@@ -101,7 +104,7 @@ impl Threads {
 
     /// How many clocks it has.
     pub fn size(&self) -> usize {
-        1 + self.private.len()
+        2 + self.private.len()
     }
 
     /// What every one of `lanes` knows.
@@ -223,18 +226,33 @@ impl Threads {
         self.learn(lanes, |known| known.join(released, causality));
     }
 
+    pub fn pass_barrier(&mut self, released: &Knowledge, causality: &mut Causality) {
+        self.acquire(ALL, released, causality);
+        self.last_barrier.clear();
+        self.last_barrier.join(&released.clock);
+    }
+
+    /// What that has released, and the time of its own arrival there.
+    #[inline]
+    pub fn last_barrier(&self) -> (&Clock, u32) {
+        (&self.last_barrier, self.last_barrier.get(self.now().timeline as usize))
+    }
+
     pub fn acquire_node(&mut self, lanes: u32, node: Node, causality: &mut Causality) {
         if node != Node::NONE && node != self.common.node {
             self.learn(lanes, |known| known.node = causality.join(known.node, node));
         }
     }
 
-    /// `lanes` synchronise with each other, as at a `bar.warp.sync`.
+    /// `lanes` synchronise with each other, as at a `bar.warp.sync`. Returns whether there was
+    /// anything to tell.
     #[inline]
-    pub fn meet(&mut self, lanes: u32, causality: &mut Causality) {
-        if self.unmet & lanes != 0 || self.is_divided() || self.copies.has_news() {
+    pub fn meet(&mut self, lanes: u32, causality: &mut Causality) -> bool {
+        let has_news = self.unmet & lanes != 0 || self.is_divided() || self.copies.has_news();
+        if has_news {
             self.exchange(lanes, causality);
         }
+        has_news
     }
 
     fn exchange(&mut self, lanes: u32, causality: &mut Causality) {
@@ -298,6 +316,10 @@ impl Threads {
 }
 
 impl Past {
+    pub fn is_of_several_lanes(&self) -> bool {
+        self.unmet.count_ones() > 1
+    }
+
     /// For a fence that orders shared memory only.
     pub fn restricted(mut self, warp: u32) -> Past {
         self.knows.clock.include(Own::Generic.at(warp, self.time));

@@ -1,0 +1,187 @@
+//! What keeps one run from speaking for every schedule. `docs/verdict.md` has the argument.
+//!
+//! A run with no race proves the rest only if all that orders its accesses would do so again. This file
+//! has the doubts and the conditions on single instructions. `proof_barriers` has those on barriers
+//! and phases, `proof_words` those on strong accesses and twins, and `proof_polls` those on polls.
+
+use rustc_hash::FxHashSet;
+use tilesim_isa::SiteId;
+use tilesim_isa::gpu::tcgen05::Tcgen05Op;
+use tilesim_isa::gpu::{Op, Program, Special};
+
+use super::Races;
+use crate::check::Epoch;
+use crate::gpu::machine::Issue;
+use crate::verdict::Evidence;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Doubt {
+    FloatSum,
+    BulkReduction,
+    UsedResult,
+    UnorderedWrites,
+    UnorderedRead,
+    /// An order that a strong read has picked up without looking at its value.
+    Luck,
+    SeveralValues,
+    Residency,
+    MbarrierTest,
+    BarrierRound,
+    Phase,
+    Twin,
+    Forgotten,
+    WrittenInput,
+    TryCancel,
+    Timing,
+    Allocation,
+    Registers,
+    TwoIssuers,
+}
+
+/// Each has a line, and the other side's.
+#[derive(Default)]
+pub struct Doubts {
+    new: Vec<(Doubt, [SiteId; 2])>,
+    seen: FxHashSet<SiteId>,
+}
+
+impl Doubts {
+    /// One for each line is enough.
+    #[cold]
+    pub fn add(&mut self, doubt: Doubt, at: SiteId, other: SiteId) {
+        self.new.extend(self.seen.insert(at).then_some((doubt, [at, other])));
+    }
+
+    #[inline]
+    pub fn has(&self, at: SiteId) -> bool {
+        !self.seen.is_empty() && self.seen.contains(&at)
+    }
+
+    pub fn hand_over(&mut self, program: &Program, evidence: &mut Evidence) {
+        for (doubt, [at, other]) in self.new.drain(..) {
+            let other = format!("{:#}", program.sites[other]);
+            evidence.doubt(&program.sites[at], |at| sentence(doubt, at, &other));
+        }
+    }
+}
+
+fn sentence(doubt: Doubt, at: &str, other: &str) -> String {
+    let both = if at == other { at.to_owned() } else { format!("{at} and {other}") };
+    match doubt {
+        Doubt::FloatSum => format!("float atomics at {both} add in any order"),
+        Doubt::BulkReduction => format!("the reductions of copies at {both} apply in any order"),
+        Doubt::UsedResult => format!(
+            "the result of the atomic at {at} is used, and depends on which thread comes first"
+        ),
+        Doubt::UnorderedWrites => {
+            format!("the atomics or strong stores at {both} come in any order, and do not commute")
+        }
+        Doubt::UnorderedRead => {
+            format!("the load at {at} can come before or after the write at {other}")
+        }
+        Doubt::Luck => format!(
+            "what the access at {at} acquires depends on the schedule, and nothing checks its value"
+        ),
+        Doubt::SeveralValues => {
+            format!("the poll at {at} may end on another value, or its failed tries have an effect")
+        }
+        Doubt::Residency => format!(
+            "the poll at {at} waits for another block, and not all blocks are resident at once"
+        ),
+        Doubt::MbarrierTest => format!(
+            "the test of an mbarrier at {at} does more than wait, and its result depends on timing"
+        ),
+        Doubt::BarrierRound => {
+            format!("the arrival at {at} could count in another round of its barrier")
+        }
+        Doubt::Phase => format!(
+            "nothing fixes the order of the uses of an mbarrier at {both}, so its phases could differ"
+        ),
+        Doubt::Twin => format!(
+            "several threads write the same bytes at {at}, and not all of them are ordered with other accesses to those"
+        ),
+        Doubt::Forgotten => format!(
+            "the checker has dropped or merged records that the access at {at} must be held against"
+        ),
+        Doubt::WrittenInput => format!(
+            "the write at {at} goes to an input, whose earlier reads the checker has not recorded"
+        ),
+        Doubt::TryCancel => {
+            format!("`try_cancel` at {at} hands out work to whichever block asks first")
+        }
+        Doubt::Timing => {
+            format!("the code at {at} reads a clock, a multiprocessor's number or the active lanes")
+        }
+        Doubt::Allocation => {
+            format!("tensor memory is allocated, freed or given up in either order at {both}")
+        }
+        Doubt::Registers => format!(
+            "the registers given up at {at} come too late for all requests to be met in any order"
+        ),
+        Doubt::TwoIssuers => {
+            format!("different lanes start the tensor core's operations at {both}, in either order")
+        }
+    }
+}
+
+/// What the warps of one block have taken from its pools.
+#[derive(Clone, Default)]
+pub struct Pools {
+    allocation: Option<(Epoch, SiteId)>,
+    /// By warp, its count of registers, and when it first asked for more.
+    registers: Vec<(u32, Option<Epoch>)>,
+}
+
+impl Races<'_> {
+    /// Comes before an instruction.
+    #[inline]
+    pub(super) fn question(&mut self, warp: &Issue, op: &Op) {
+        match op {
+            Op::Special {
+                which: Special::Clock | Special::Multiprocessor | Special::ActiveLanes,
+                ..
+            } => self.doubts.add(Doubt::Timing, warp.site, warp.site),
+            Op::TryCancel { .. } => self.doubts.add(Doubt::TryCancel, warp.site, warp.site),
+            Op::Mbarrier(_) if self.rules.busy_tests.contains(&warp.pc) => {
+                self.doubts.add(Doubt::MbarrierTest, warp.site, warp.site)
+            }
+            Op::Tcgen05(op) => self.question_allocation(warp, op),
+            &Op::SetRegisters { count, increases } => {
+                self.question_registers(warp, count, increases)
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn question_allocation(&mut self, warp: &Issue, op: &Tcgen05Op) {
+        use Tcgen05Op::{Alloc, Dealloc, RelinquishAllocPermit};
+        if !matches!(op, Alloc { .. } | Dealloc { .. } | RelinquishAllocPermit { .. }) {
+            return;
+        }
+        if let Some((epoch, site)) = self.pools[warp.block].allocation
+            && !self.has_executed(warp.actor, epoch)
+        {
+            self.doubts.add(Doubt::Allocation, warp.site, site);
+        }
+        if !matches!(op, RelinquishAllocPermit { .. }) {
+            self.pools[warp.block].allocation = Some((self.now(warp.actor), warp.site));
+        }
+    }
+
+    /// If nobody gives registers up only after some request has been met, any order meets them all.
+    fn question_registers(&mut self, warp: &Issue, count: u32, increases: bool) {
+        let (now, mut registers) =
+            (self.now(warp.actor), std::mem::take(&mut self.pools[warp.block].registers));
+        registers.resize(self.rules.warps_per_block as usize, (0, None));
+        let mut requests = registers.iter().filter_map(|it| it.1);
+        if !increases
+            && registers[warp.index].0 != count
+            && requests.any(|it| self.has_executed(warp.actor, it))
+        {
+            self.doubts.add(Doubt::Registers, warp.site, warp.site);
+        }
+        registers[warp.index] = (count, registers[warp.index].1.or(increases.then_some(now)));
+        self.pools[warp.block].registers = registers;
+    }
+}
