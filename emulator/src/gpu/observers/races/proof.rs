@@ -42,19 +42,19 @@ pub enum Doubt {
 #[derive(Default)]
 pub struct Doubts {
     new: Vec<(Doubt, [SiteId; 2])>,
-    seen: FxHashSet<SiteId>,
+    seen: FxHashSet<(Doubt, SiteId)>,
 }
 
 impl Doubts {
-    /// One for each line is enough.
+    /// One of a kind for each line is enough.
     #[cold]
     pub fn add(&mut self, doubt: Doubt, at: SiteId, other: SiteId) {
-        self.new.extend(self.seen.insert(at).then_some((doubt, [at, other])));
+        self.new.extend(self.seen.insert((doubt, at)).then_some((doubt, [at, other])));
     }
 
     #[inline]
-    pub fn has(&self, at: SiteId) -> bool {
-        !self.seen.is_empty() && self.seen.contains(&at)
+    pub fn has(&self, doubt: Doubt, at: SiteId) -> bool {
+        !self.seen.is_empty() && self.seen.contains(&(doubt, at))
     }
 
     pub fn hand_over(&mut self, program: &Program, evidence: &mut Evidence) {

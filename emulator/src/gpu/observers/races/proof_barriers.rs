@@ -56,7 +56,7 @@ impl Races<'_> {
         later: &Signal,
         mut earlier: impl Iterator<Item = &'s Signal>,
     ) {
-        if !self.doubts.has(later.side.site)
+        if !self.doubts.has(Doubt::Phase, later.side.site)
             && let Some(other) = earlier.find(|it| !self.is_surely_after(later, it))
         {
             self.doubts.add(Doubt::Phase, later.side.site, other.side.site);

@@ -189,7 +189,7 @@ impl Races<'_> {
         if op.writes() && !has_failed && warp.alike(address, lane) != 1 << lane {
             self.doubts.add(Doubt::SeveralValues, warp.site, warp.site);
         }
-        if self.doubts.has(warp.site) {
+        if self.doubts.has(Doubt::SeveralValues, warp.site) {
             return;
         }
         let Logs(logs) = self.logs_of(word.0);

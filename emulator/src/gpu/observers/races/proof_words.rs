@@ -111,7 +111,7 @@ impl Judge<'_> {
         };
         let [at, other] =
             if is_of_old { [old.by.site, new.by.site] } else { [new.by.site, old.by.site] };
-        if self.doubts.has(at) {
+        if self.doubts.has(doubt, at) {
             return;
         }
         let unordered = self.unordered(old, old.end, cells);
@@ -127,6 +127,15 @@ impl Judge<'_> {
     pub(super) fn lead(&self, history: &History<Record>, mask: u16) -> Lead {
         let replaced = history.iter().filter(|(_, cells)| cells & mask != 0).map(|(old, _)| old);
         let ((at_barrier, arrival), common) = (self.warp.last_barrier(), &self.warp.common().clock);
+        // Lanes that replicate a store come to one granule several times.
+        let mut only = replaced.clone();
+        if let (Some(old), None) = (only.next(), only.next())
+            && (old.by.cluster, old.end, old.by.site, old.kind)
+                == (self.new.by.cluster, self.new.end, self.new.by.site, self.new.kind)
+            && history.iter().any(|(other, cells)| other == old && cells & mask == mask)
+        {
+            return old.by.lead;
+        }
         let (mut is_first, mut by_barrier, mut by_warp) = (true, true, true);
         for old in replaced {
             let is_own = old.by.cluster == self.new.by.cluster;

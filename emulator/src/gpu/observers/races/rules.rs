@@ -77,12 +77,17 @@ impl<'a> Rules<'a> {
             uses: accumulators::uses(program),
             noted: if program.is_ptx { Noted::new(program) } else { Noted::default() },
         };
-        (0..program.instructions.len()).for_each(|pc| rules.study_wait(pc));
+        let targets =
+            FxHashSet::from_iter(program.instructions.iter().filter_map(|it| match it.op {
+                Op::Branch { target } => Some(target as usize),
+                _ => None,
+            }));
+        (0..program.instructions.len()).for_each(|pc| rules.study_wait(pc, &targets));
         rules
     }
 
     /// Notes what an instruction that may wait for another thread does with its result.
-    fn study_wait(&mut self, pc: usize) {
+    fn study_wait(&mut self, pc: usize, targets: &FxHashSet<usize>) {
         let program = self.program;
         match &program.instructions[pc].op {
             Op::Memory(op) if op.synchronization().is_some_and(|it| it.1) => {
@@ -91,14 +96,16 @@ impl<'a> Rules<'a> {
                     let is_vector = matches!(op, MemoryOp::Load { transfer, .. } if transfer.bytes != transfer.element || transfer.bytes > 8);
                     self.used_results.insert(pc);
                     self.polls.extend(
-                        Loop::at(program, pc).filter(|_| !is_vector).map(|poll| (pc, poll)),
+                        Loop::at(program, pc, targets)
+                            .filter(|_| !is_vector)
+                            .map(|poll| (pc, poll)),
                     );
                 }
             }
             Op::Mbarrier(mbarrier) => {
                 let MbarrierOp::Test { done, .. } = mbarrier.op else { return };
                 let constant = |reg| program.constants.iter().find(|it| it.0 == reg).map(|it| it.1);
-                if !Loop::at(program, pc)
+                if !Loop::at(program, pc, targets)
                     .is_some_and(|it| it.repeats(program, [(done, 0)], constant))
                 {
                     self.busy_tests.insert(pc);

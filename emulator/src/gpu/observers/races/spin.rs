@@ -44,19 +44,27 @@ fn is_idle(op: &Op) -> bool {
 
 /// An instruction that may be repeated with nothing but arithmetic in between.
 pub struct Loop {
+    /// The start of its basic block, or of the arithmetic in that which leads up to it.
+    head: usize,
     pc: usize,
-    /// For each register that the loop assigns, whether its value before a try may be read.
+    /// For each register that the loop assigns, whether its value at the head may be read.
     live: FxHashMap<usize, bool>,
 }
 
 impl Loop {
-    pub fn at(program: &Program, pc: usize) -> Option<Loop> {
+    /// `targets` are those of all the program's branches.
+    pub fn at(program: &Program, pc: usize, targets: &FxHashSet<usize>) -> Option<Loop> {
+        let is_head = |&at: &usize| {
+            targets.contains(&at) || !matches!(program.instructions[at - 1].op, Op::Alu { .. })
+        };
+        let head =
+            (1..=pc).rev().take(MAX_LOOP).find(is_head).unwrap_or(pc.saturating_sub(MAX_LOOP));
         let (mut seen, mut pending, mut returns) = (Vec::new(), vec![pc + 1], false);
         while let Some(at) = pending.pop().filter(|_| seen.len() < 4 * MAX_LOOP) {
-            returns |= at == pc;
-            if let Some(next) =
-                program.instructions.get(at).filter(|it| is_idle(&it.op) && !seen.contains(&at))
-            {
+            returns |= at == head;
+            let is_new =
+                |next: &&Instruction| at != head && is_idle(&next.op) && !seen.contains(&at);
+            if let Some(next) = program.instructions.get(at).filter(is_new) {
                 seen.push(at);
                 let mut next = Vec::from_iter(successors(at, next));
                 // Backward jumps first.
@@ -64,12 +72,14 @@ impl Loop {
                 pending.extend(next);
             }
         }
-        let assigned =
-            seen.into_iter().chain([pc]).flat_map(|at| program.instructions[at].uses().writes);
-        returns.then(|| Loop {
-            pc,
-            live: assigned.map(|reg| (reg.slot(), is_live(program, pc, reg))).collect(),
-        })
+        let results = |at: usize| program.instructions[at].uses().writes;
+        // What leads up to it has run already when a try is looked at, so it must leave no trace.
+        if !returns || (head..pc).flat_map(results).any(|reg| is_live(program, head, reg)) {
+            return None;
+        }
+        let assigned = seen.into_iter().chain([pc]).flat_map(results);
+        let live = assigned.map(|reg| (reg.slot(), is_live(program, head, reg))).collect();
+        Some(Loop { head, pc, live })
     }
 
     /// Whether a thread that gets `results` surely tries again, with all that it will read unchanged.
@@ -90,7 +100,7 @@ impl Loop {
             let Some(Instruction { op, guard, .. }) = program.instructions.get(pc) else { break };
             let runs =
                 guard.map_or(Some(true), |it| Some((value(it.predicate)? != 0) != it.negated));
-            if pc == self.pc {
+            if pc == self.head {
                 let is_unchanged = |reg: Reg| value(reg).is_some() && value(reg) == before(reg);
                 let is_dead = |reg: Reg| self.live.get(&reg.slot()) == Some(&false);
                 return assigned.iter().all(|it| is_dead(it.0) || is_unchanged(it.0));
