@@ -4,6 +4,7 @@ mod arithmetic;
 mod blackwell_transfers;
 mod bulk_reductions;
 mod control_flow;
+mod exploring;
 mod faults;
 mod folding;
 mod grid;

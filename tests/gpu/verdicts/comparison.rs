@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tilesim::{Buffers, Error, Kernel, Options, Report};
+use tilesim::{Buffers, Error, Kernel, Kind, Options, Report};
+use tilesim_emulator::EXPLORING_SEEDS;
 
 use super::generator;
 use super::program::{INPUT, Program, STRIDE, THREADS};
@@ -13,8 +14,15 @@ use super::search::{Bytes, Flaw, fingerprint, search};
 const SHOWN: usize = 3;
 const REASONS_SHOWN: usize = 15;
 
-/// The bytes of a run that is proved, or else why it is not.
-fn prove(kernel: &Kernel, seed: u64, resident: u32) -> Result<Bytes, String> {
+#[derive(Debug)]
+enum Run {
+    Proved(Bytes),
+    /// With its first reason, less the line numbers.
+    Unproved(String),
+    Faulty(Kind),
+}
+
+fn run(kernel: &Kernel, seed: u64, resident: u32) -> Run {
     let ([mut words, mut kept], mut report) = ([[0; BYTES]; 2], Report::default());
     words[..4].copy_from_slice(&INPUT.to_le_bytes());
     let mut options = Options::default();
@@ -24,18 +32,21 @@ fn prove(kernel: &Kernel, seed: u64, resident: u32) -> Result<Bytes, String> {
     let buffers = Buffers { inputs: vec![], outputs: vec![&mut words, &mut kept] };
     match kernel.run(buffers, &options, &mut report) {
         Ok(()) => {}
-        Err(Error::Finding(finding)) => return Err(format!("a `{}` finding", finding.kind)),
+        Err(Error::Finding(finding)) => return Run::Faulty(finding.kind),
         Err(error) => panic!("{error}"),
+    }
+    if let Some(finding) = report.findings.first() {
+        return Run::Faulty(finding.kind);
     }
     let verdict = report.verdict.expect("the run has ended");
     if !verdict.deterministic {
         let reason = &verdict.reasons[0];
-        return Err(reason.message.replace(|it: char| it.is_ascii_digit(), ""));
+        return Run::Unproved(reason.message.replace(|it: char| it.is_ascii_digit(), ""));
     }
     let word = |bytes: &[u8], at: usize| u32::from_le_bytes(bytes[at..at + 4].try_into().unwrap());
     let slots =
         (0..BYTES / 4).map(|at| fingerprint(at / THREADS, at % THREADS, word(&kept, 4 * at)));
-    Ok(Bytes {
+    Run::Proved(Bytes {
         words: std::array::from_fn(|at| word(&words, at * STRIDE as usize)),
         kept: slots.fold(0, u64::wrapping_add),
     })
@@ -52,7 +63,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Returns the truth. Runs with the seeds 0 and `seed`.
+    /// Returns the truth. Runs with seed 0, with `seed` and with an exploring one.
     pub fn judge(
         &mut self,
         program: &Program,
@@ -63,17 +74,25 @@ impl Tally {
         let (module, truth) = (Module { program, layout }, search(program, resident));
         let kernel = Kernel::lower(module.launch())
             .unwrap_or_else(|error| panic!("{error}\n{}", module.text()));
-        let runs = [0, seed].map(|seed| (seed, prove(&kernel, seed, resident)));
-        let is_wrong = |(_, run): &&(u64, Result<Bytes, String>)| {
-            run.as_ref().is_ok_and(|&bytes| Ok(bytes) != truth)
-        };
-        if let Some((seed, run)) = runs.iter().find(is_wrong) {
+        let seeds = [0, seed, EXPLORING_SEEDS.start + seed % 16];
+        let runs = seeds.map(|seed| run(&kernel, seed, resident));
+        // The search allows some misuse that the checker reports, but a proof excludes that too.
+        let is_faulty = runs.iter().any(|run| matches!(run, Run::Faulty(_)));
+        if runs
+            .iter()
+            .any(|run| matches!(*run, Run::Proved(bytes) if is_faulty || Ok(bytes) != truth))
+        {
             self.wrong.push(format!(
-                "with {resident} resident, seed {seed} proves {run:?}\nbut the search gives {truth:?} for\n{program}\n{}",
+                "with {resident} resident, seeds {seeds:?} give {runs:?}\nand the search {truth:?} for\n{program}\n{}",
                 module.text()
             ));
         }
-        match (truth, runs.into_iter().find_map(|(_, run)| run.err())) {
+        let reason = runs.into_iter().find_map(|run| match run {
+            Run::Proved(_) => None,
+            Run::Unproved(reason) => Some(reason),
+            Run::Faulty(kind) => Some(format!("a `{kind}` finding")),
+        });
+        match (truth, reason) {
             (Err(flaw), _) => *self.flaws.entry(flaw).or_default() += 1,
             (Ok(_), Some(reason)) => *self.reasons.entry(reason).or_default() += 1,
             (Ok(_), None) => self.proved += 1,

@@ -13,12 +13,19 @@ pub struct State {
     pub pending_bytes: i64,
     /// How many phases have completed.
     pub phase: u64,
+    /// A phase that no wait sees complete yet, since an asynchronous operation of its lands late.
+    pub late_phase: Option<u64>,
 }
 
 impl State {
     /// Whether the latest phase with this parity has completed. The one before the first has.
     pub fn has_passed(&self, parity: bool) -> bool {
         (self.phase % 2 == 1) != parity
+    }
+
+    /// Whether that phase has completed, but is not to be seen yet.
+    pub fn is_late(&self, parity: bool) -> bool {
+        self.has_passed(parity) && self.late_phase.is_some_and(|late| late + 1 == self.phase)
     }
 }
 
@@ -27,12 +34,27 @@ pub struct Mbarriers {
     /// By block and address.
     states: FxHashMap<(usize, u32), State>,
     version: u64,
+    /// Whether the asynchronous operations that are issued now land late.
+    pub lands_late: bool,
+    has_late_phases: bool,
 }
 
 impl Mbarriers {
     /// Counts changes.
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    pub fn has_late_phases(&self) -> bool {
+        self.has_late_phases
+    }
+
+    /// All at once, so that operations which complete in order are seen to.
+    pub fn land_late_phases(&mut self) {
+        if std::mem::take(&mut self.has_late_phases) {
+            self.version += 1;
+            self.states.values_mut().for_each(|state| state.late_phase = None);
+        }
     }
 
     pub fn state(&self, at: SharedPointer) -> Option<State> {
@@ -51,6 +73,7 @@ impl Mbarriers {
 
     pub fn set(&mut self, at: SharedPointer, state: Option<State>) {
         self.version += 1;
+        self.has_late_phases |= state.is_some_and(|state| state.late_phase.is_some());
         match state {
             Some(state) => self.states.insert((at.block, at.offset), state),
             None => self.states.remove(&(at.block, at.offset)),

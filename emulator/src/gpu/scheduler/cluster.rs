@@ -20,6 +20,8 @@ const MAX_NEW_RECORD_BYTES: usize = 4 << 20;
 const ROUNDS_UNCOUNTED: u64 = 16;
 /// Bounds the memory of a loop that keeps asking for work and never waits.
 const MAX_RESPONSES_IN_FLIGHT: usize = 1 << 10;
+/// What lands late does so after a round with no effect, or else once in so many rounds.
+const ROUNDS_IN_FLIGHT: u64 = 16;
 /// After this many rounds with no effect, diverged lanes may run ahead of their warp.
 const QUIET_BEFORE_RUNNING_AHEAD: u64 = 4;
 /// After this many, a cluster that polls global memory most likely waits for another.
@@ -62,6 +64,7 @@ struct State<'a> {
     memory: ClusterMemory,
     units: Units,
     steps: u64,
+    rounds: u64,
     /// The warps in the order of their turns.
     order: Vec<usize>,
     chooser: Chooser,
@@ -93,13 +96,17 @@ impl<'a> Cluster<'a> {
         };
         let warps: Vec<Warp> = (0..shape.blocks_per_cluster()).flat_map(block).collect();
         let observers = Observers::new(&grid.observers, id, &warps);
+        let mut chooser = Chooser::of_cluster(grid.options.seed, id.number);
+        let mut order = Vec::from_iter(0..warps.len());
+        chooser.rank(&mut order);
         let state = State {
             grid,
             memory: ClusterMemory::new(program, warps.len()),
             units: Units::new(program),
             steps: 0,
-            order: (0..warps.len()).collect(),
-            chooser: Chooser::of_cluster(grid.options.seed, id.number),
+            rounds: 0,
+            order,
+            chooser,
             broke_off: None,
             warps,
         };
@@ -111,6 +118,9 @@ impl<'a> Cluster<'a> {
         let max_record_bytes = self.observers.record_bytes() + MAX_NEW_RECORD_BYTES;
         loop {
             grid.options.interrupt.poll()?;
+            if self.watch.quiet_rounds > 0 || self.state.rounds.is_multiple_of(ROUNDS_IN_FLIGHT) {
+                self.state.memory.mbarriers.land_late_phases();
+            }
             let runs_ahead = self.watch.quiet_rounds >= QUIET_BEFORE_RUNNING_AHEAD;
             let moved = if self.observers.is_empty() {
                 self.state.round(&mut (), &mut outside, runs_ahead)
@@ -232,16 +242,33 @@ impl State<'_> {
         if resumed.is_none() {
             self.chooser.order(&mut self.order);
             self.memory.polls.clear();
+            self.memory.mbarriers.lands_late = self.chooser.lands_late();
         }
+        self.rounds += 1;
         let memory = Memory::new(program, outside.global, outside.writes, &mut self.memory);
         let mut round = Round {
             port: Port::new(memory, observer, &mut self.steps),
             units: &mut self.units,
             backlog: outside.backlog,
             printed: &mut outside.report.printed,
+            preempts: self.chooser.explores(),
         };
         let barrier_events = round.units.barriers.events();
         let mut moved = resumed.is_some();
+        let has_priorities =
+            resumed.is_none() && !runs_ahead && self.grid.may_favour(*round.port.steps);
+        for _ in 0..if has_priorities { self.chooser.favoured_turns() } else { 0 } {
+            let Some(position) =
+                round.take_first_useful_turn(&mut self.warps, &self.order, &mut moved)?
+            else {
+                break;
+            };
+            self.chooser.count_turn(&mut self.order, position);
+            if round.units.signals.is_any_new {
+                self.broke_off = Some(0);
+                return Ok(true);
+            }
+        }
         for (position, &index) in self.order.iter().enumerate().skip(resumed.unwrap_or(0)) {
             moved |= round.take_turn(&mut self.warps[index], runs_ahead)?;
             if round.units.signals.is_any_new && resumed.is_none() {
@@ -251,6 +278,10 @@ impl State<'_> {
         }
         moved |= round.units.barriers.events() != barrier_events;
         let in_flight = round.units.responses.in_flight();
+        if round.port.cluster().mbarriers.has_late_phases() && in_flight <= MAX_RESPONSES_IN_FLIGHT
+        {
+            return Ok(true);
+        }
         if !moved || runs_ahead || in_flight > MAX_RESPONSES_IN_FLIGHT {
             round.units.responses.land(&mut round.port).map_err(|(by, fault)| {
                 fault.at(&program.sites[by.site], self.warps[by.actor as usize].actor())

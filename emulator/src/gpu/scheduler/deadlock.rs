@@ -246,8 +246,13 @@ fn explain(
     match path.wait {
         Some(Wait::Mbarrier { mbarrier, parity }) => match memory.mbarriers.state(mbarrier) {
             Some(state) if !state.has_passed(parity) => {
-                let mbarrier::State { expected_arrivals, pending_arrivals, pending_bytes, phase } =
-                    state;
+                let mbarrier::State {
+                    expected_arrivals,
+                    pending_arrivals,
+                    pending_bytes,
+                    phase,
+                    ..
+                } = state;
                 let is_half_met = pending_arrivals != expected_arrivals || pending_bytes != 0;
                 let bytes = match pending_bytes {
                     0 => String::new(),

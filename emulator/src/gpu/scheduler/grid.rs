@@ -45,4 +45,10 @@ impl<'a> Grid<'a> {
         let observers = Setup::new(program, options, places == clusters);
         Ok(Grid { program, options, observers, synchronizes, clusters, places, unpublished_bytes })
     }
+
+    /// Whether a cluster that has run so many steps may still have turns by priority. They prolong a
+    /// loop that waits and has effects, which must not reach the step limit for that.
+    pub fn may_favour(&self, steps: u64) -> bool {
+        steps < self.options.step_limit() / 16
+    }
 }

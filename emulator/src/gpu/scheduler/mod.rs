@@ -7,6 +7,7 @@
 mod chooser;
 mod cluster;
 mod deadlock;
+mod exploring;
 mod grid;
 mod limits;
 mod resident;
@@ -49,6 +50,7 @@ const MAX_UNPUBLISHED_BYTES: usize = 256 << 20;
 struct Scheduler<'a, 'g> {
     /// The first device's. The others differ only in their programs.
     grid: &'a Grid<'a>,
+    grids: &'a [Grid<'a>],
     /// By place.
     residents: Vec<Resident<'a>>,
     /// The places in use, in the order of their turns.
@@ -56,6 +58,8 @@ struct Scheduler<'a, 'g> {
     /// Clusters that synchronise share their device's. Otherwise each place has a part of its own.
     backlogs: Vec<Backlog>,
     chooser: Chooser,
+    /// How many rounds in a row have ended no cluster.
+    stalled_rounds: u64,
     sleepers: Sleepers,
     usage: Usage,
     /// The version of global memory when a cluster last got a head start.
@@ -88,26 +92,37 @@ pub fn run(
 
 impl<'a, 'g> Scheduler<'a, 'g> {
     fn new(grids: &'a [Grid], global: Global<'g>, report: &'a mut Report) -> Self {
-        let (grid, chooser) = (&grids[0], Chooser::of_launch(grids[0].options.seed));
-        let places = grids.iter().flat_map(|grid| (0..grid.places).map(move |place| (grid, place)));
-        let residents: Vec<_> =
-            places.clone().map(|(grid, place)| Resident::new(grid, place)).collect();
-        let backlogs = if grid.synchronizes {
-            grids.iter().map(|grid| Backlog::common(grid.places, grid.clusters)).collect()
-        } else {
-            let rotation = chooser.rotation();
-            places
-                .map(|(grid, place)| Backlog::dealt(place, grid.places, grid.clusters, rotation))
-                .collect()
-        };
-        let (order, sleepers) = ((0..residents.len()).collect(), Sleepers::new(residents.len()));
+        let (grid, mut chooser) = (&grids[0], Chooser::of_launch(grids[0].options.seed));
+        let (mut residents, mut backlogs) = (Vec::new(), Vec::new());
+        for grid in grids {
+            let places = exploring::places_at_first(grid, &chooser);
+            if grid.synchronizes {
+                let mut backlog = Backlog::common(chooser.starters(grid.clusters), grid.clusters);
+                let first = (0..places).map_while(|_| backlog.next());
+                residents.extend(first.map(|number| Resident::new(grid, number)));
+                backlogs.push(backlog);
+            } else {
+                let share =
+                    |place| Backlog::dealt(place, places, grid.clusters, chooser.rotation());
+                residents.extend((0..places).map(|place| Resident::new(grid, place)));
+                backlogs.extend((0..places).map(share));
+            }
+        }
+        let mut order = Vec::from_iter(0..residents.len());
+        // One device's are in their order of starting, which serves as that of their priorities.
+        if grid.synchronizes && grids.len() > 1 {
+            chooser.rank(&mut order);
+        }
+        let sleepers = Sleepers::new(residents.len());
         let races = Some(Box::new(LaunchRaces::new(&grid.observers.rules)));
         Scheduler {
             grid,
+            grids,
             residents,
             order,
             backlogs,
             chooser,
+            stalled_rounds: 0,
             sleepers,
             usage: Usage::new(grid.options.step_limit()),
             version_at_head_start: None,
@@ -127,7 +142,8 @@ impl<'a, 'g> Scheduler<'a, 'g> {
             } else {
                 self.round_side_by_side().map(|()| true)?
             };
-            if all_ran && self.global.version() == version {
+            let has_admitted = self.admit_if_stalled();
+            if all_ran && !has_admitted && self.global.version() == version {
                 self.check_progress()?;
             }
             self.replace_finished();
@@ -197,6 +213,7 @@ impl<'a, 'g> Scheduler<'a, 'g> {
     /// Returns whether it woke all. Only such a round makes sure that a cluster spins.
     fn round_in_turn(&mut self, must_wake_all: bool) -> Result<bool, Stop> {
         self.chooser.order(&mut self.order);
+        self.favour_clusters()?;
         let order = self.order.clone();
         let wakes_all = must_wake_all || order.iter().all(|&place| self.is_asleep(place));
         if wakes_all {

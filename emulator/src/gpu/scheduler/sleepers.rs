@@ -38,6 +38,10 @@ impl Sleepers {
         Sleepers { sleepers, watchers: FxHashMap::default(), disturbed: Vec::new() }
     }
 
+    pub fn add_place(&mut self) {
+        self.sleepers.push(Sleeper::default());
+    }
+
     pub fn fall_asleep(&mut self, place: usize, words: Vec<Word>, global: &Global) {
         let values = values(&words, global).copied().collect();
         self.sleepers[place] = Sleeper { words, values, is_watching: false };

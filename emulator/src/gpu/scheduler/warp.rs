@@ -7,6 +7,7 @@
 use std::mem::discriminant;
 
 use tilesim_isa::gpu::barrier::BarrierOp;
+use tilesim_isa::gpu::memory::MemoryOp;
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
 use tilesim_isa::gpu::warp::WarpOp;
 use tilesim_isa::gpu::{Guard, Instruction, Op, Program};
@@ -26,6 +27,8 @@ pub struct Round<'a, O> {
     pub units: &'a mut Units,
     pub backlog: &'a mut Backlog,
     pub printed: &'a mut String,
+    /// Whether the other warps may come between any instruction and a strong write.
+    pub preempts: bool,
 }
 
 impl<O: Observer> Round<'_, O> {
@@ -88,6 +91,35 @@ impl<O: Observer> Round<'_, O> {
         Ok(moved)
     }
 
+    /// Gives turns in `order` until a warp does something that another could notice, and returns its
+    /// position. A warp that only waits is not charged for the turn. Notes whether any has `moved`.
+    pub fn take_first_useful_turn(
+        &mut self,
+        warps: &mut [Warp],
+        order: &[usize],
+        moved: &mut bool,
+    ) -> Result<Option<usize>, Stop> {
+        let before = self.effects();
+        for (position, &index) in order.iter().enumerate() {
+            let (warp, steps) = (&mut warps[index], *self.port.steps);
+            *moved |= self.take_turn(warp, false)?;
+            // It may only have come up to an instruction before which it gives way.
+            if self.effects() == before && warp.paths.first().is_some_and(|it| it.wait.is_none()) {
+                *moved |= self.take_turn(warp, false)?;
+            }
+            if self.effects() != before {
+                return Ok(Some(position));
+            }
+            *self.port.steps = steps;
+        }
+        Ok(None)
+    }
+
+    fn effects(&self) -> [u64; 4] {
+        let (memory, Units { barriers, signals, .. }) = (self.port.cluster(), &*self.units);
+        [memory.version(), memory.mbarriers.version(), barriers.events(), signals.is_any_new.into()]
+    }
+
     /// Runs straight on, up to `end` or an instruction that ends otherwise than by the next. Returns
     /// how that one ended, for the lanes that it leaves in the warp's mask.
     fn run(&mut self, warp: &mut Issue, path: &mut Path, end: usize) -> Result<Flow, Stop> {
@@ -115,7 +147,13 @@ impl<O: Observer> Round<'_, O> {
                     }
                     alu::execute(op, dst, src, warp.registers, mask)
                 }
-                ref op if active != 0 && path.pc != start && is_slow(op) => return Ok(Flow::Yield),
+                ref op
+                    if active != 0
+                        && path.pc != start
+                        && (is_slow(op) || self.preempts && is_strong_write(op)) =>
+                {
+                    return Ok(Flow::Yield);
+                }
                 _ => {
                     (warp.mask, warp.pc, warp.site) = (mask, path.pc, instruction.site);
                     match self.execute(warp, instruction, path.lanes)? {
@@ -164,6 +202,11 @@ fn is_slow(op: &Op) -> bool {
         Op::Tcgen05(op) => matches!(**op, Tcgen05Op::Commit { .. }),
         op => matches!(op, Op::Tma(_)),
     }
+}
+
+fn is_strong_write(op: &Op) -> bool {
+    let Op::Memory(op) = op else { return false };
+    matches!(op, MemoryOp::Store { transfer, .. } | MemoryOp::Atomic { transfer, .. } if transfer.is_strong())
 }
 
 /// The lanes of other paths that `path` synchronises with, without sharing its instruction: `bar.warp.sync`

@@ -10,32 +10,42 @@ use crate::gpu::machine::{Access, Issue, Route, SharedPointer, block_id};
 use crate::{Fault, Kind};
 
 /// Clusters that start when a place on the chip comes free, unless they are cancelled first.
-pub struct Backlog(std::iter::StepBy<std::ops::Range<u64>>);
+pub struct Backlog {
+    /// These come first, and have lower numbers than the rest.
+    chosen: VecDeque<u64>,
+    rest: std::iter::StepBy<std::ops::Range<u64>>,
+}
 
 impl Backlog {
-    /// All that do not fit the chip's `places`.
-    pub fn common(places: u64, clusters: u64) -> Backlog {
-        Backlog((places..clusters).step_by(1))
+    /// All the clusters. `chosen` has those below some number, in any order.
+    pub fn common(chosen: Vec<u64>, clusters: u64) -> Backlog {
+        Backlog { rest: (chosen.len() as u64..clusters).step_by(1), chosen: chosen.into() }
     }
 
-    /// One place's share of them. `rotation` changes who gets which.
+    /// One place's share of those that do not fit the `places`. `rotation` changes who gets which.
     pub fn dealt(place: u64, places: u64, clusters: u64, rotation: u64) -> Backlog {
         let first = places + (place + rotation % places) % places;
-        Backlog((first..clusters).step_by(places as usize))
+        Backlog { chosen: VecDeque::new(), rest: (first..clusters).step_by(places as usize) }
     }
 
     pub fn remaining(&self) -> usize {
-        self.0.size_hint().0
+        self.chosen.len() + self.rest.size_hint().0
     }
 
     /// The first and the last that remain.
     pub fn ends(&self) -> Option<[u64; 2]> {
-        let last = self.remaining().checked_sub(1)?;
-        Some([self.0.clone().next()?, self.0.clone().nth(last)?])
+        let last = self.rest.clone().nth(self.rest.size_hint().0.saturating_sub(1));
+        let ends = self.chosen.iter().copied().chain(self.rest.clone().next()).chain(last);
+        Some([ends.clone().min()?, ends.max()?])
+    }
+
+    /// From now on, they start in their natural order.
+    pub fn sort(&mut self) {
+        self.chosen.make_contiguous().sort_unstable();
     }
 
     pub fn next(&mut self) -> Option<u64> {
-        self.0.next()
+        self.chosen.pop_front().or_else(|| self.rest.next())
     }
 }
 
@@ -117,7 +127,7 @@ mod tests {
     fn every_cluster_is_dealt_once_whatever_the_seed() {
         for (clusters, places, seed) in [(3, 3, 5), (10, 4, 0), (10, 4, 3), (11, 1, u64::MAX)] {
             let shares =
-                (0..places).flat_map(|place| Backlog::dealt(place, places, clusters, seed).0);
+                (0..places).flat_map(|place| Backlog::dealt(place, places, clusters, seed).rest);
             let mut dealt: Vec<u64> = shares.collect();
             dealt.sort_unstable();
             assert_eq!(dealt, Vec::from_iter(places..clusters));

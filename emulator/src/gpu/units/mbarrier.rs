@@ -64,7 +64,9 @@ pub fn execute(
             }
             MbarrierOp::Wait { phase } => {
                 let unmet = unmet(port, warp, at, warp.word(phase, lane))?;
-                port.emit(Event::MbarrierAwaited { by, at, passes: unmet.is_none() });
+                if !state_of(port, at)?.is_late(warp.word(phase, lane) % 2 == 1) {
+                    port.emit(Event::MbarrierAwaited { by, at, passes: unmet.is_none() });
+                }
                 if let Some(wait) = unmet {
                     return Ok(Flow::Blocked(wait));
                 }
@@ -129,6 +131,7 @@ fn initialize(
             pending_arrivals: count,
             pending_bytes: 0,
             phase: 0,
+            late_phase: None,
         }),
     );
     Ok(())
@@ -143,8 +146,8 @@ fn unmet(
     if at.block != warp.block {
         return Err(illegal("a thread can wait only on an mbarrier of its own block"));
     }
-    let parity = phase % 2 == 1;
-    Ok((!state_of(memory, at)?.has_passed(parity))
+    let (parity, state) = (phase % 2 == 1, state_of(memory, at)?);
+    Ok((!state.has_passed(parity) || state.is_late(parity))
         .then_some(Wait::Mbarrier { mbarrier: at, parity }))
 }
 
@@ -173,7 +176,10 @@ fn update(
     arrivals: u32,
     bytes: i64,
 ) -> Result<u64, Fault> {
-    let old = state_of(port, at)?;
+    let mut old = state_of(port, at)?;
+    if by.route != Route::Generic && port.cluster().mbarriers.lands_late {
+        old.late_phase = Some(old.phase);
+    }
     let Some(pending_arrivals) = old.pending_arrivals.checked_sub(arrivals) else {
         let needed = old.pending_arrivals;
         return Err(misuse(

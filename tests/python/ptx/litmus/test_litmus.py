@@ -11,7 +11,9 @@ import pytest
 import tilesim
 from litmus.case import ARCHITECTURES, CASES, WORDS
 
-SEEDS = range(int(os.environ.get("LITMUS_SEEDS", 4)))
+COUNT = int(os.environ.get("LITMUS_SEEDS", 4))
+EXPLORING = 9_000_000_000
+SEEDS = [*range(COUNT), *range(EXPLORING, EXPLORING + COUNT)]
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilesim.KernelWarning")
 
