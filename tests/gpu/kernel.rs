@@ -57,6 +57,10 @@ impl Ptx {
 
     /// The output starts as zeros.
     pub fn run(&self) -> Result<Vec<u32>, Error> {
+        self.run_into(&mut Report::default())
+    }
+
+    pub fn run_into(&self, report: &mut Report) -> Result<Vec<u32>, Error> {
         let words = |count: usize| json!({"dtype": "uint32", "shape": [count]});
         let count = (self.blocks * self.threads * self.output_words_per_thread) as usize;
         let launch = json!({
@@ -71,7 +75,7 @@ impl Ptx {
         let input: Vec<u8> = self.input.iter().flat_map(|word| word.to_le_bytes()).collect();
         let mut output = vec![0; 4 * count];
         let buffers = Buffers { inputs: vec![&input, &[]], outputs: vec![&mut output] };
-        kernel.run(buffers, &self.options, &mut Report::default())?;
+        kernel.run(buffers, &self.options, report)?;
         Ok(output.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect())
     }
 

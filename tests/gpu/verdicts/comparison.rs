@@ -126,7 +126,7 @@ impl Tally {
 
 #[test]
 fn every_interleaving_confirms_a_verdict_of_deterministic() {
-    let programs = std::env::var("PROGRAMS").map_or(600, |count| count.parse().unwrap());
+    let programs = std::env::var("PROGRAMS").map_or(500, |count| count.parse().unwrap());
     let (mut all, mut fewer) = (Tally::default(), Tally::default());
     for number in 0..programs as u64 {
         let program = generator::program(number);

@@ -179,13 +179,15 @@ impl Generator {
         let everyone = self.program.everyone();
         let one = 1 << self.one_of(everyone);
         let others = self.some_of(everyone & !one);
-        match self.below(16) {
+        match self.below(18) {
             0..=4 => self.hand_over(one, others),
             5..=7 => self.reduce(one, others),
             8 => self.lock(one | others),
             9 => self.take_tickets(one | others),
             10..=12 => self.copy(one.trailing_zeros() as usize),
             13 => self.crowd_barrier(one.trailing_zeros() as usize),
+            15 => self.store_twins(one, others),
+            16 => self.crowd_bytes(one.trailing_zeros() as usize),
             14 => self.signal_twice(one, others),
             _ => (0..3).for_each(|_| self.stray_access()),
         }
@@ -496,6 +498,59 @@ impl Generator {
         }
         if self.one_in(2) {
             self.read(last, word);
+        }
+    }
+
+    /// Copies and expectations on one mbarrier, with no regard to their balance.
+    fn crowd_bytes(&mut self, thread: usize) {
+        let (block, count) = (self.program.around(thread, Level::Block), 1 + self.below(2) as u8);
+        let Some(mbarrier) = self.mbarrier(thread, count) else { return };
+        let mut cells = Vec::new();
+        for _ in 0..2 + self.below(3) {
+            let (by, (count, bytes)) =
+                (1 << self.one_of(block), self.pick(&[(0, STRIDE), (1, STRIDE), (1, 0)]));
+            if !self.one_in(4) {
+                self.push(by, Arrive { mbarrier, count, bytes });
+            }
+            if self.one_in(if bytes > 0 { 1 } else { 4 })
+                && !self.one_in(6)
+                && let Some(to) = self.new_word(Some(thread))
+            {
+                let by = 1 << self.one_of(block);
+                self.push(by, Fetch { from: 0, to, mbarrier });
+                cells.push(to);
+            }
+        }
+        let (reader, parity) = (1 << self.one_of(block), self.pick(&[0, 0, 0, 1]));
+        self.push(reader, Wait(mbarrier, Phase::Parity(parity)));
+        if !cells.is_empty() && self.one_in(2) {
+            let cell = self.pick(&cells);
+            self.read(reader, cell);
+        }
+    }
+
+    /// Several threads store one value, between other accesses that only some of them are ordered with.
+    fn store_twins(&mut self, one: Threads, others: Threads) {
+        let (all, value) = (one | others, Constant(self.below(2) as u32));
+        let word = self.word(all);
+        let access = |this: &mut Self| match this.below(2) {
+            0 => this.memory(one, Action::Store(Constant(7)), Weak, word),
+            _ => this.read(one, word),
+        };
+        if self.one_in(2) {
+            access(self);
+            let some = self.some_of(others);
+            let link = self.link(one, some);
+            self.order(link, one, some);
+        }
+        self.memory(all, Action::Store(value), Weak, word);
+        if self.one_in(2) {
+            let some = self.some_of(others);
+            let link = self.link(some, one);
+            self.order(link, some, one);
+        }
+        if !self.one_in(3) {
+            access(self);
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! The search shares no code with the emulator, and knows nothing of its conditions.
 
+mod by_hand;
 mod comparison;
 mod generator;
 mod known_answers;

@@ -62,6 +62,21 @@ struct Touch {
     word: usize,
     writes: bool,
     is_weak: bool,
+    /// The step and the value of a weak store, and whether it leaves the word as it is.
+    store: Option<(u8, u32)>,
+    is_silent: bool,
+}
+
+impl Touch {
+    /// Stores of one value by one step are twins. A read may be ordered after any one of them.
+    fn races_with(&self, other: &Touch) -> bool {
+        let are_twins = self.store.is_some() && self.store == other.store;
+        let changes_nothing = [self, other].iter().all(|it| !it.writes || it.is_silent);
+        self.word == other.word
+            && (self.is_weak || other.is_weak)
+            && !are_twins
+            && (!changes_nothing || self.writes && other.writes)
+    }
 }
 
 struct Search<'a> {
@@ -181,9 +196,7 @@ impl Search<'_> {
             }
         }
         for (at, a) in touches.iter().enumerate() {
-            let conflicts =
-                |b: &Touch| a.word == b.word && (a.writes || b.writes) && (a.is_weak || b.is_weak);
-            if touches[..at].iter().any(conflicts) {
+            if touches[..at].iter().any(|b| a.races_with(b)) {
                 return Err(Flaw::Race);
             }
         }
@@ -335,7 +348,7 @@ impl Search<'_> {
         };
         for (word, writes) in [(from, false), (to, true)] {
             self.require_block(&state, self.program.homes[word / 2])?;
-            touches.push(Touch { word, writes, is_weak: true });
+            touches.push(Touch { word, writes, is_weak: true, store: None, is_silent: false });
         }
         state.words[to] = state.words[from];
         Ok(Some(state))
@@ -351,11 +364,6 @@ impl Search<'_> {
         let (register, home) = (state.registers[thread], self.program.homes[word / 2]);
         let word = word + usize::from(is_indexed && register % 2 == 1);
         self.require_block(state, home)?;
-        touches.push(Touch {
-            word,
-            writes: action != Action::Load,
-            is_weak: strength == Strength::Weak,
-        });
         let old = state.words[word];
         let evaluate = |value| match value {
             Value::Constant(it) => it,
@@ -375,6 +383,10 @@ impl Search<'_> {
                 Update::Swap(_) | Update::Exchange => evaluate(value),
             },
         };
+        let (writes, is_weak) = (action != Action::Load, strength == Strength::Weak);
+        let store = (writes && is_weak).then_some((state.next[thread], state.words[word]));
+        let is_silent = store.is_some() && state.words[word] == old;
+        touches.push(Touch { word, writes, is_weak, store, is_silent });
         if matches!(action, Action::Load | Action::Atom(..)) {
             state.registers[thread] = old;
         }
