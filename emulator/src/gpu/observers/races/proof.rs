@@ -5,11 +5,16 @@
 //! and phases, `proof_words` those on strong accesses and twins, and `proof_polls` those on polls.
 
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 use tilesim_isa::SiteId;
+use tilesim_isa::gpu::barrier::BarrierOp;
+use tilesim_isa::gpu::memory::MemoryOp;
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
-use tilesim_isa::gpu::{Op, Program, Special};
+use tilesim_isa::gpu::{LANES, Op, Program, Reg, Special};
 
 use super::Races;
+use super::proof_words::Role;
+use super::record::Strong;
 use crate::check::Epoch;
 use crate::gpu::machine::Issue;
 use crate::verdict::Evidence;
@@ -145,11 +150,39 @@ impl Races<'_> {
             Op::Mbarrier(_) if self.rules.busy_tests.contains(&warp.pc) => {
                 self.doubts.add(Doubt::MbarrierTest, warp.site, warp.site)
             }
+            Op::Memory(op) if !self.rules.has_lanes => self.question_lanes(warp, op),
+            // Such a count stands for the warps that have not exited yet.
+            &Op::Barrier(BarrierOp::Named { threads: Some(count), .. })
+                if warp.word(count, warp.first_lane()) == 0 =>
+            {
+                self.doubts.add(Doubt::BarrierRound, warp.site, warp.site)
+            }
             Op::Tcgen05(op) => self.question_allocation(warp, op),
             &Op::SetRegisters { count, increases } => {
                 self.question_registers(warp, count, increases)
             }
             _ => {}
+        }
+    }
+
+    /// Where a warp counts as one thread, the lanes of its strong writes still come in any order.
+    #[inline]
+    fn question_lanes(&mut self, warp: &Issue, op: &MemoryOp) {
+        let Some(Strong { role, .. }) = self.current.manner.strong() else { return };
+        let is_uniform = |reg: &Reg| warp.alike(*reg, warp.first_lane()) == warp.mask.lanes;
+        let doubt = match (op, role) {
+            _ if !op.writes() || role.commutes() || self.doubts.has(warp.site) => return,
+            (_, Role::Used) => Doubt::UsedResult,
+            (MemoryOp::Store { src, .. }, _) if src.iter().all(is_uniform) => return,
+            (MemoryOp::Atomic { operands, .. }, _) if operands.iter().all(is_uniform) => return,
+            (_, Role::FloatSum) => Doubt::FloatSum,
+            _ => Doubt::UnorderedWrites,
+        };
+        let addresses = warp.lanes().map(|lane| warp.registers.get(op.address().base, lane));
+        let mut addresses = SmallVec::<[u64; LANES]>::from_iter(addresses);
+        addresses.sort_unstable();
+        if addresses.windows(2).any(|pair| pair[0] == pair[1]) {
+            self.doubts.add(doubt, warp.site, warp.site);
         }
     }
 

@@ -86,6 +86,15 @@ impl Judge<'_> {
             }
             return;
         };
+        // A try that changes nothing still releases, to whoever happens to read the word next.
+        if matches!(first.role, Role::Failed | Role::Seen)
+            && old.writes()
+            && self.rules.has_releasing_poll
+            && second.operation.observes()
+            && self.unordered(old, old.end, cells) != 0
+        {
+            self.causality.lucky.get_or_insert(new.by.site);
+        }
         // A poll is held against the values that its word has had, in `proof_polls`.
         let is_polled = old.by.route == Route::Generic;
         let (doubt, is_of_old) = match (first.role, second.role) {

@@ -31,6 +31,8 @@ pub struct Rules<'a> {
     /// By their places: the strong loads and atomics whose results are used, and those in tight loops.
     pub used_results: FxHashSet<usize>,
     pub polls: FxHashMap<usize, Loop>,
+    /// Whether the try of a poll may be a release.
+    pub has_releasing_poll: bool,
     /// The tests of mbarriers that do more than wait.
     pub busy_tests: FxHashSet<usize>,
     /// Whether all clusters run at once, so that any can wait for any other.
@@ -65,6 +67,7 @@ impl<'a> Rules<'a> {
             program,
             used_results: FxHashSet::default(),
             polls: FxHashMap::default(),
+            has_releasing_poll: false,
             busy_tests: FxHashSet::default(),
             is_all_resident,
             waivers,
@@ -83,6 +86,11 @@ impl<'a> Rules<'a> {
                 _ => None,
             }));
         (0..program.instructions.len()).for_each(|pc| rules.study_wait(pc, &targets));
+        let has_release_fence = fences.clone().any(|it| it.ordering.releases());
+        rules.has_releasing_poll = rules.polls.keys().any(|&pc| {
+            matches!(&program.instructions[pc].op, Op::Memory(MemoryOp::Atomic { transfer, .. })
+                if has_release_fence || transfer.semantics.ordering.releases())
+        });
         rules
     }
 

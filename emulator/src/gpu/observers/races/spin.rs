@@ -92,7 +92,7 @@ impl Loop {
     ) -> bool {
         let mut assigned: SmallVec<[(Reg, Option<u64>); 16]> =
             results.into_iter().map(|it| (it.0, Some(it.1))).collect();
-        let mut pc = self.pc + 1;
+        let (mut pc, mut has_branched) = (self.pc + 1, false);
         for _ in 0..MAX_LOOP {
             let value = |reg: Reg| {
                 assigned.iter().rfind(|it| it.0 == reg).map_or_else(|| before(reg), |it| it.1)
@@ -106,9 +106,12 @@ impl Loop {
                 return assigned.iter().all(|it| is_dead(it.0) || is_unchanged(it.0));
             }
             pc += 1;
+            has_branched |= matches!(op, Op::Branch { .. });
             match (op, runs) {
                 (_, None) => break,
                 (op, _) if !is_idle(op) => break,
+                // A fence that only failed tries reach orders nothing if the first try passes.
+                (Op::Fence(_), _) if has_branched || guard.is_some() => break,
                 (&Op::Branch { target }, Some(true)) => pc = target as usize,
                 (&Op::Alu { op, dst, src }, Some(true)) => {
                     let [a, b, c] = src.map(value);
