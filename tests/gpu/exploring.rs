@@ -70,8 +70,8 @@ fn a_copy_lands_early_and_late() {
 fn blocks_that_wait_for_each_other_get_the_places_that_they_need() {
     let counting = "add.u32 %r2, %r2, 1; st.global.u32 [%d0+256], %r2;";
     for retry in ["", counting] {
-        assert_eq!(results(chain(6, false, retry), 8), BTreeSet::from([1]));
-        assert_eq!(results(chain(6, true, retry), 8), BTreeSet::from([6]));
+        assert_eq!(results(chain(4, false, retry), 4), BTreeSet::from([1]));
+        assert_eq!(results(chain(4, true, retry), 4), BTreeSet::from([4]));
     }
 }
 

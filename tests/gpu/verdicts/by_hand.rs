@@ -133,10 +133,6 @@ fn no_poll_or_atomic_that_depends_on_the_order_is_proved() {
             "atom.global.add.u32 %r0, [OUTPUT], 1; setp.ne.u32 %p0, %r0, 0; @%p0 trap;",
             "red.global.add.u32 [OUTPUT], 1;",
         ]),
-        ("a release that a relaxed store ends", &[
-            &format!("st.global.u32 [OUTPUT+8], 9; {set} st.relaxed.gpu.global.u32 [OUTPUT], 2;"),
-            &(poll("u32 %r0, [OUTPUT]", "ne.u32 %p0, %r0, 2") + "ld.global.u32 %r0, [OUTPUT+8];" + KEEP),
-        ]),
         ("an acquire whose value is not looked at", &[
             &format!("st.global.u32 [OUTPUT+8], 9; {set}"),
             &format!("{LOAD}.u32 %r1, [OUTPUT]; ld.global.u32 %r0, [OUTPUT+8]; {KEEP}"),

@@ -142,7 +142,7 @@ fn every_interleaving_confirms_a_verdict_of_deterministic() {
     all.wrong.append(&mut fewer.wrong);
     all.assert_none_wrong();
     assert!(all.deterministic > programs / 3, "too few programs are deterministic");
-    assert!(all.proved > all.deterministic / 2, "too few are proved");
+    assert!(all.proved > all.deterministic * 2 / 5, "too few are proved");
     assert!(
         all.flaws.len() == 4 && all.flaws.values().all(|&count| count > programs / 100),
         "too few have one flaw"

@@ -61,9 +61,12 @@ impl Scheduler<'_, '_> {
         let residents = self.order.iter().map(|&place| &self.residents[place]);
         let has_any_ended = residents.clone().any(|it| it.is(Turn::Finished));
         self.stalled_rounds = if has_any_ended { 0 } else { self.stalled_rounds + 1 };
-        if self.stalled_rounds < ROUNDS_BEFORE_STALLED
-            && !residents.clone().all(|it| it.is(Turn::Spinning))
-        {
+        let may_wait = |it: &Resident| {
+            it.is(Turn::Spinning)
+                || it.is(Turn::Paused)
+                    && it.cluster.as_ref().is_some_and(|it| !it.memory().polls.is_empty())
+        };
+        if self.stalled_rounds < ROUNDS_BEFORE_STALLED && !residents.clone().all(may_wait) {
             return false;
         }
         let count = self.order.len();

@@ -99,9 +99,12 @@ impl<O: Observer> Round<'_, O> {
         order: &[usize],
         moved: &mut bool,
     ) -> Result<Option<usize>, Stop> {
-        let before = self.effects();
         for (position, &index) in order.iter().enumerate() {
-            let (warp, steps) = (&mut warps[index], *self.port.steps);
+            let (warp, steps, before) = (&mut warps[index], *self.port.steps, self.effects());
+            // One that has looked at global memory in this round may be waiting, whatever else it does.
+            if self.port.cluster().is_polling(index) {
+                continue;
+            }
             *moved |= self.take_turn(warp, false)?;
             // It may only have come up to an instruction before which it gives way.
             if self.effects() == before && warp.paths.first().is_some_and(|it| it.wait.is_none()) {

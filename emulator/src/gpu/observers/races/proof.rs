@@ -171,7 +171,7 @@ impl Races<'_> {
         let Some(Strong { role, .. }) = self.current.manner.strong() else { return };
         let is_uniform = |reg: &Reg| warp.alike(*reg, warp.first_lane()) == warp.mask.lanes;
         let doubt = match (op, role) {
-            _ if !op.writes() || role.commutes() || self.doubts.has(warp.site) => return,
+            _ if !op.writes() || role.commutes() => return,
             (_, Role::Used) => Doubt::UsedResult,
             (MemoryOp::Store { src, .. }, _) if src.iter().all(is_uniform) => return,
             (MemoryOp::Atomic { operands, .. }, _) if operands.iter().all(is_uniform) => return,
