@@ -82,6 +82,7 @@ impl Tally {
             .iter()
             .any(|run| matches!(*run, Run::Proved(bytes) if is_faulty || Ok(bytes) != truth))
         {
+            println!("wrong with {resident} resident, {layout:?}, {:?}:\n{program}", truth.err());
             self.wrong.push(format!(
                 "with {resident} resident, seeds {seeds:?} give {runs:?}\nand the search {truth:?} for\n{program}\n{}",
                 module.text()

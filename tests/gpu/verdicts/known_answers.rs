@@ -13,7 +13,7 @@ use super::search::Flaw;
 const WARPS: fn(u32) -> Place = |warp| Place { warp, ..Place::default() };
 const CLUSTERS: fn(u32) -> Place = |cluster| Place { cluster, ..Place::default() };
 
-/// Of three threads, and an mbarrier that counts one arrival.
+/// Of three threads, an mbarrier that counts one arrival, and word 4 in shared memory.
 #[track_caller]
 fn flaw(place: fn(u32) -> Place, resident: u32, steps: &[(Threads, Operation)]) -> Option<Flaw> {
     let program = Program {
@@ -23,7 +23,7 @@ fn flaw(place: fn(u32) -> Place, resident: u32, steps: &[(Threads, Operation)]) 
             .iter()
             .map(|&(threads, operation)| Step { threads, guard: None, operation })
             .collect(),
-        ..Program::default()
+        homes: std::array::from_fn(|pair| (pair == 2).then_some(0)),
     };
     let mut tally = Tally::default();
     let [truth, _] = [Layout::InOrder, Layout::Branches]
@@ -71,4 +71,20 @@ fn a_wait_must_meet_the_same_arrivals() {
         flaw(WARPS, 1, &[(1, arrive), (1, write), (2, sync), (2, read), (2, Keep)]),
         Some(Flaw::Race)
     );
+}
+
+#[test]
+fn a_store_must_follow_every_lane_that_has_stored_before() {
+    let [zero, seven] = [0, 7].map(|value| Memory(access(Store(Constant(value)), Weak, 2)));
+    let lanes = |lane| Place { lane, ..Place::default() };
+    assert_eq!(flaw(lanes, 1, &[(3, zero), (2, seven)]), Some(Flaw::Race));
+    assert_eq!(flaw(lanes, 1, &[(3, zero), (7, WarpSync), (2, seven)]), None);
+}
+
+#[test]
+fn a_block_must_outlive_a_copy_into_it() {
+    let expect = (1, Arrive { mbarrier: 0, count: 1, bytes: STRIDE });
+    let fetch = (1, Fetch { from: 0, to: 4, mbarrier: 0 });
+    assert_eq!(flaw(WARPS, 1, &[expect, fetch]), Some(Flaw::Misuse));
+    assert_eq!(flaw(WARPS, 1, &[expect, fetch, (2, Wait(0, Phase::Parity(0)))]), None);
 }

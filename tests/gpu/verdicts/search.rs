@@ -274,6 +274,7 @@ impl Search<'_> {
             Operation::ClusterWait => state.past_cluster_barrier &= !movers,
             Operation::Arrive { mbarrier, count, bytes } => {
                 let home = self.program.mbarriers[mbarrier].home;
+                self.require_block(&state, Some(home))?;
                 if count > 0 && self.blocks[home] & own != 0 {
                     state.arrival_parities[thread] = state.parities[mbarrier];
                 }
@@ -347,7 +348,9 @@ impl Search<'_> {
             _ => unreachable!("not asynchronous"),
         };
         for (word, writes) in [(from, false), (to, true)] {
-            self.require_block(&state, self.program.homes[word / 2])?;
+            if !matches!(self.program.steps[at].operation, Operation::AsyncCopy { .. }) {
+                self.require_block(&state, self.program.homes[word / 2])?;
+            }
             touches.push(Touch { word, writes, is_weak: true, store: None, is_silent: false });
         }
         state.words[to] = state.words[from];
@@ -393,7 +396,7 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Shared memory goes with its block.
+    /// Shared memory goes with its block. A thread's own `cp.async`s are taken to end with it.
     fn require_block(&self, state: &State, home: Option<usize>) -> Result<(), Flaw> {
         match home {
             Some(home) if self.blocks[home] & !state.exited == 0 => Err(Flaw::Misuse),
@@ -402,8 +405,7 @@ impl Search<'_> {
     }
 
     fn signal(&self, state: &mut State, at: usize, arrivals: u8, bytes: i32) -> Result<(), Flaw> {
-        let Mbarrier { home, count } = self.program.mbarriers[at];
-        self.require_block(state, Some(home))?;
+        let count = self.program.mbarriers[at].count;
         state.pending_bytes[at] += bytes;
         state.arrivals[at] += arrivals;
         if state.arrivals[at] > count {

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::lanes::ALL;
+use super::proof::Doubt;
 use super::record::{Record, execution_of, side_of};
 use super::timelines::Own;
 use super::{Hazard, Place, Races, Side};
@@ -23,6 +24,10 @@ impl Races<'_> {
                 at.block,
                 Place::Shared(at),
             );
+        } else if is_copy && self.landing.is_none() {
+            let end = execution_of(record);
+            self.incoming
+                .insert((at.block, end.timeline), (end, side_of(record), Place::Shared(at)));
         }
     }
 
@@ -54,6 +59,13 @@ impl Races<'_> {
         if let Some(launch) = &mut self.launch {
             let known = self.warps.iter().flat_map(|state| state.threads.known_to_any(ALL));
             known.for_each(|known| launch.note_exit(self.cluster, known.node, &mut self.causality));
+        }
+        let mut copies = Vec::from_iter(self.incoming.drain());
+        copies.sort_unstable_by_key(|copy| copy.0);
+        for ((block, _), (end, side, _)) in copies {
+            if !self.rules.warps_of(block).any(|host| self.has_executed(host, end)) {
+                self.doubts.add(Doubt::LateCopy, side.site, side.site);
+            }
         }
         let mut accesses: Vec<_> = self.outstanding.drain().collect();
         accesses.sort_unstable_by_key(|access| access.0);

@@ -70,6 +70,7 @@ impl Judge<'_> {
                 self.object(hazard, old, cells);
             }
             self.question(history, index, cells & mask);
+            self.question_overwrite(old, cells & mask);
             if old.by.manner == Manner::Mbarrier
                 && self.new.writes()
                 && self.new.by.manner != Manner::Mbarrier
@@ -194,7 +195,7 @@ impl Judge<'_> {
     }
 
     #[inline]
-    fn earlier(&self, old: &Record, epoch: Epoch) -> Earlier {
+    pub(super) fn earlier(&self, old: &Record, epoch: Epoch) -> Earlier {
         Earlier {
             cluster: old.by.cluster,
             epoch,

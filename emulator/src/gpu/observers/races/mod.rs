@@ -124,6 +124,8 @@ pub struct Races<'a> {
     /// While one lands, the present state of its warp.
     landing: Option<Threads>,
     outstanding: exits::Outstanding,
+    /// The same for copies into their own block, which only the verdict asks about.
+    incoming: exits::Outstanding,
     suspects: dropped::Suspects,
     pub log: AccessLog,
     /// Lent for a turn, if clusters synchronise with each other.
@@ -281,6 +283,7 @@ impl<'a> Races<'a> {
             requests: VecDeque::new(),
             landing: None,
             outstanding: Default::default(),
+            incoming: Default::default(),
             suspects: dropped::Suspects::new(&rules.noted, count),
             log: AccessLog::default(),
             launch: None,

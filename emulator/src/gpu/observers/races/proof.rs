@@ -41,6 +41,7 @@ pub enum Doubt {
     Allocation,
     Registers,
     TwoIssuers,
+    LateCopy,
 }
 
 /// Each has a line, and the other side's.
@@ -123,6 +124,7 @@ fn sentence(doubt: Doubt, at: &str, other: &str) -> String {
         Doubt::Registers => format!(
             "the registers given up at {at} come too late for all requests to be met in any order"
         ),
+        Doubt::LateCopy => format!("the copy at {at} may land after its block has exited"),
         Doubt::TwoIssuers => {
             format!("different lanes start the tensor core's operations at {both}, in either order")
         }

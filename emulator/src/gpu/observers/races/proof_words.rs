@@ -4,12 +4,12 @@ use tilesim_isa::gpu::alu::{AluOp, FloatOp, IntOp};
 use tilesim_isa::gpu::memory::MemoryOp;
 
 use super::judge::Judge;
-use super::lanes::LaneMap;
+use super::lanes::{ALL, LaneMap};
 use super::proof::Doubt;
 use super::record::{Operation, Record};
 use super::timelines::Own;
 use crate::check::shadow::History;
-use crate::gpu::machine::Route;
+use crate::gpu::machine::{Route, members};
 
 /// What the order of a strong access among those to its word can decide.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -128,6 +128,29 @@ impl Judge<'_> {
             self.doubts.add(doubt, at, other);
         } else if old.by.is_partial {
             self.doubts.add(Doubt::Forgotten, new.by.site, old.by.site);
+        }
+    }
+
+    /// It is no race to follow only one of the lanes that have written a place, but the others may
+    /// then write it again.
+    #[inline]
+    pub(super) fn question_overwrite(&mut self, old: &Record, cells: u16) {
+        if !(old.writes() && self.new.writes())
+            || matches!(old.by.lanes, LaneMap::Warp | LaneMap::Run { .. })
+        {
+            return;
+        }
+        let earlier = self.earlier(old, old.end);
+        let known = self.warp.lanes_before(self.lanes, earlier, ALL, self.causality);
+        if known == ALL {
+            return;
+        }
+        self.is_general = false;
+        let writers = self.patterns.lanes(old.by.lanes, self.start);
+        if members(cells.into())
+            .any(|cell| !writers[cell].is_power_of_two() && writers[cell] & !known != 0)
+        {
+            self.doubts.add(Doubt::Twin, old.by.site, old.by.site);
         }
     }
 
