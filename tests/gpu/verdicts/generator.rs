@@ -324,7 +324,7 @@ impl Generator {
     fn read(&mut self, threads: Threads, word: usize) {
         let strength = self.pick(&[Weak, Weak, Weak, Relaxed, Ordered]);
         self.memory(threads, Action::Load, strength, word);
-        // A weak load whose value goes nowhere is dropped, and then races with nothing.
+        // A load whose value goes nowhere races with nothing.
         if strength == Weak {
             self.push(threads, Keep);
         }

@@ -203,6 +203,29 @@ impl Program {
         (0..self.places.len()).filter(is_near).map(|other| 1 << other).sum()
     }
 
+    /// Whether a thread may read its register, from the step `start` on, before it assigns it.
+    pub fn uses_register(&self, thread: usize, start: usize) -> bool {
+        use Action::*;
+        let own = self.steps[start..].iter().filter(|step| step.threads >> thread & 1 == 1);
+        for Step { guard, operation, .. } in own {
+            match *operation {
+                _ if guard.is_some() => return true,
+                Operation::Keep => return true,
+                Operation::Memory(access) | Operation::Poll(access, ..) => match access.action {
+                    _ if access.is_indexed => return true,
+                    Store(Value::Register)
+                    | Atom(_, Value::Register)
+                    | Reduce(_, Value::Register) => return true,
+                    Load | Atom(..) => return false,
+                    Store(_) | Reduce(..) => {}
+                },
+                Operation::TestWait(..) | Operation::Exit => return false,
+                _ => {}
+            }
+        }
+        false
+    }
+
     pub fn extent(&self, part: fn(&Place) -> u32) -> u32 {
         self.places.iter().map(part).max().unwrap() + 1
     }

@@ -220,6 +220,12 @@ impl Search<'_> {
             }
         }
         match operation {
+            // A race on a value that goes nowhere is no error.
+            Operation::Memory(access @ Access { action: Action::Load, .. })
+                if !self.program.uses_register(thread, usize::from(state.next[thread]) + 1) =>
+            {
+                self.access(&mut state, thread, access, &mut Vec::new())?
+            }
             Operation::Memory(access) => self.access(&mut state, thread, access, touches)?,
             Operation::Poll(_, _, Retry::Store(word)) if state.retrying & own != 0 => {
                 let (action, strength) = (Action::Store(Value::Constant(1)), Strength::Ordered);
