@@ -101,6 +101,8 @@ fn a_signal_or_a_dma_passes_on_what_a_wait_got() {
 fn a_wait_for_half_of_a_dma_proves_nothing_until_the_other_half() {
     let (start, half) = (Step::Dma(LOCAL), wait(2, 4));
     assert_reason(verdict(Devices, &[&[start, half, Load(3), half]]), "kernel.py:101 could pass");
+    let quarter = wait(2, 2);
+    assert_reason(verdict(Devices, &[&[start, quarter, quarter, Load(3), half]]), "could pass");
     assert_eq!(verdict(Devices, &[&[start, half, half, Load(3)]]), "deterministic");
 }
 

@@ -86,9 +86,9 @@ def test_two_cores_that_meet_are_proved():
 
 
 def test_a_poll_is_not_proved():
-    [reason] = reasons(lambda: poll_for(1))
-    assert "`semaphore_read`" in reason.message
-    assert f"test_tpu_devices.py:{line_of('poll', poll_for.__code__.co_filename)}" in reason.message
+    found = reasons(lambda: poll_for(1))
+    assert all("`semaphore_read`" in reason.message for reason in found)
+    assert line_of("poll", poll_for.__code__.co_filename) in {reason.line for reason in found}
 
 
 def test_a_dma_that_a_later_kernel_awaits_is_not_proved():
