@@ -20,6 +20,7 @@ pub enum Waiver {
     SharedFenceForGlobal,
     ProxyFenceAfterCpAsync,
     ProxyFenceBeforeOverwrite,
+    ProxyFenceAfterAllocation,
     WarpgroupTcgen05Fence,
     TmemHandover,
     TensorCoreInOrder,
@@ -136,6 +137,12 @@ pub const WAIVERS: &[Row] = &[
         name: "proxy-fence-before-overwrite",
         pattern: "A copy overwrites shared memory that a thread wrote, with a barrier but no proxy fence",
         evidence: &[(Triton, EMITTED)],
+    },
+    Row {
+        waiver: Waiver::ProxyFenceAfterAllocation,
+        name: "proxy-fence-after-allocation",
+        pattern: "The same for the word that `tcgen05.alloc` wrote, and that threads have read",
+        evidence: &[(Gluon, "Its compiler puts that word where the author's first buffer goes")],
     },
     Row {
         waiver: Waiver::WarpgroupTcgen05Fence,
@@ -309,6 +316,29 @@ impl Waivers {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_manual_has_every_row() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/ordering.md");
+        let title = |producer: Producer| match producer {
+            Mosaic => "**Pallas**",
+            Triton => "**Triton**",
+            Gluon => "**Gluon**",
+            _ => "**CUDA**",
+        };
+        let line = |Row { name, pattern, evidence, .. }: &Row| {
+            let groups = evidence.chunk_by(|one, other| one.1 == other.1).map(|group| {
+                format!(
+                    "{}: {}.",
+                    Vec::from_iter(group.iter().map(|it| title(it.0))).join(", "),
+                    group[0].1
+                )
+            });
+            format!("| `{name}` | {pattern} | {} |\n", Vec::from_iter(groups).join(" "))
+        };
+        let table = String::from_iter(WAIVERS.iter().map(line));
+        assert!(std::fs::read_to_string(path).unwrap().contains(&table), "it should have\n{table}");
+    }
 
     #[test]
     fn a_waiver_holds_for_its_producers_and_never_under_strict() {

@@ -47,7 +47,7 @@ impl Races<'_> {
                 self.find(Hazard::UnstartedBlock, place, side, None);
             }
         }
-        if self.landing.is_none() || !self.rules.waivers.allow(Waiver::ResponseToExitedBlock) {
+        if self.landing.is_none() || !self.rules.waivers.excuse(Waiver::ResponseToExitedBlock) {
             // A signal must not hide an earlier access of its warp.
             let key = 2 * end.timeline + u32::from(matches!(place, Place::Mbarrier(_)));
             self.outstanding.insert((block, key), (end, side, place));

@@ -66,6 +66,7 @@ impl Judge<'_> {
             if let Some((hazard, cells)) = self.hazard(old, cells & mask) {
                 let culprits = self.culprits;
                 let cells = cells & !self.excused(history, index, cells);
+                let cells = cells & !self.excused_by_allocation(history, hazard, cells);
                 self.culprits = culprits;
                 self.object(hazard, old, cells);
             }
@@ -140,6 +141,21 @@ impl Judge<'_> {
             self.doubts.add(Doubt::UnorderedWrites, self.new.by.site, old.by.site);
         }
         excused | by_luck
+    }
+
+    /// The cells that have held nothing but the address of tensor memory, if those need no fence.
+    fn excused_by_allocation(
+        &self,
+        history: &History<Record>,
+        hazard: Hazard,
+        at_risk: u16,
+    ) -> u16 {
+        let allocations = history.iter().filter(|(old, _)| old.by.manner == Manner::Allocation);
+        let cells = allocations.fold(0, |all, (_, cells)| all | cells) & at_risk;
+        let is_excused = cells != 0
+            && (hazard, self.new.writes()) == (Hazard::ProxyFence, true)
+            && self.rules.waivers.excuse(Waiver::ProxyFenceAfterAllocation);
+        if is_excused { cells } else { 0 }
     }
 
     /// What is wrong between two accesses of which one writes, and at which cells.

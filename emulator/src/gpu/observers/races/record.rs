@@ -46,6 +46,8 @@ pub enum Manner {
     Strong(Strong),
     /// `mbarrier.init` or `mbarrier.inval`
     Mbarrier,
+    /// A `tcgen05.alloc`, which writes an address.
+    Allocation,
     /// A `tcgen05.mma`, with the M and the N of its descriptor.
     Mma {
         shape: [u8; 2],
@@ -109,6 +111,7 @@ impl Manner {
                             .map(|it| it as u8),
                     }
                 }
+                Tcgen05Op::Alloc { .. } => Manner::Allocation,
                 Tcgen05Op::Load(_) => {
                     let [low, middle, high, ..] = warp.pc.to_le_bytes();
                     Manner::TmemLoad { pc: [low, middle, high] }
