@@ -167,7 +167,7 @@ pub const WAIVERS: &[Row] = &[
         evidence: &[
             (Mosaic, "Pallas documents that they run in order"),
             (Triton, EMITTED),
-            (Gluon, "Its tutorials copy scales over those of the MMA before"),
+            (Gluon, "Its tutorial on `tcgen05` promises that order"),
             (Cuda, "CUTLASS's block-scaled GEMMs copy scales over those of the MMA before"),
         ],
     },

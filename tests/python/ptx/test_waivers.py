@@ -171,8 +171,8 @@ def run(name, **options):
     src, data, flag, out = (np.zeros(WORDS, np.uint32) for _ in range(4))
     args = [src, data, flag, out, tilesim.TensorMap(out.reshape(-1, 32), box=(2, 32))]
     sizes = {"grid": case.grid, "block": case.block, "cluster": case.cluster}
-    ptx = case.ptx(faulty=False, n=None)
-    ended = tilesim.run_ptx(ptx, case.target, args=args, checks="warn", **sizes, **options)
+    options |= {"entry": "litmus", "args": args, "checks": "warn"}
+    ended = tilesim.run_ptx(case.ptx(faulty=False, n=None), case.target, **sizes, **options)
     return ended.findings, ended.launches[0].verdict.waivers
 
 

@@ -140,10 +140,16 @@ def scalar_in_place(cell, under_a_branch: tl.constexpr):
         tl.store(cell, value + 1)
 
 
-@pytest.mark.parametrize("warps", [1, 4])
-@pytest.mark.parametrize(("under_a_branch", "result"), [(False, 51), (True, 42)])
+@pytest.mark.parametrize(
+    ("warps", "under_a_branch", "result"), [(1, False, 51), (4, False, 51), (1, True, 42)]
+)
 def test_a_scalar_that_only_its_writer_uses_is_updated_in_place(warps, under_a_branch, result):
     cell = np.array([50], np.int32)
     with tilesim.emulate("h100"):
         scalar_in_place[(1,)](Tensor(cell), under_a_branch, num_warps=warps)
     assert cell.tolist() == [result]
+
+
+def test_a_racing_scalar_that_sends_warps_different_ways_is_a_race():
+    with pytest.raises(tilesim.KernelError, match="race"), tilesim.emulate("h100"):
+        scalar_in_place[(1,)](Tensor(np.array([50], np.int32)), True, num_warps=4)

@@ -185,7 +185,7 @@ impl Judge<'_> {
 
     /// For a write that has a twin, and so is not judged. Returns its own lead.
     pub(super) fn question_twin(&mut self, history: &History<Record>, mask: u16) -> Lead {
-        let (new, mut sure, mut lead) = (self.new.by, 0, Lead::UNKNOWN);
+        let (new, mut sure, mut lead) = (self.new.by, 0, self.lead(history, mask));
         for (old, cells) in history.iter().filter(|(_, cells)| cells & mask != 0) {
             let by = old.by;
             if by.manner.strong().is_some() && old.writes() {
