@@ -14,6 +14,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from small_kernels import TILE, like
 from tutorial_kernels import race, sums
+from unproved_kernels import TERMS, summed_rows
 
 import tilesim
 
@@ -106,3 +107,11 @@ def test_a_million_events_make_a_small_page(tmp_path):
     nodes, text = ask(run.launches[0].inspect(), tmp_path, '[all("*").length, text]')
     assert "500 of 1,000,0" in text and nodes < 2000
     assert (tmp_path / "page.html").stat().st_size < 200_000
+
+
+def test_the_verdict(tmp_path):
+    with tilesim.emulate("h100") as run:
+        summed_rows(TERMS)
+    (launch,) = run.launches
+    shown = ask(launch.inspect(), tmp_path, "all('.verdict')[0].innerText")
+    assert "not proved" in shown and str(launch.verdict.reasons[0]).replace("`", "") in shown
