@@ -36,14 +36,14 @@ def run(body, out=None, **options):
 def summed_rows(x):
     """Each block adds its row to the total."""
 
-    def add_row(x_ref, total_ref):
+    total_ref = jax.new_ref(jax.numpy.zeros(128, x.dtype))
+
+    def add_row(x_ref):
         row = x_ref[lax.axis_index("row")]
         plgpu.atomic_add(total_ref, row)  # adds in any order
 
-    total = jax.new_ref(jax.numpy.zeros(128, x.dtype))
-    body = lambda x_ref: add_row(x_ref, total)
-    plgpu.kernel(body, out_type=(), grid=(len(x),), grid_names=("row",))(x)
-    return total[...]
+    plgpu.kernel(add_row, out_type=(), grid=(len(x),), grid_names=("row",))(x)
+    return total_ref[...]
 
 
 def gpu_last_sender(x):
