@@ -8,4 +8,5 @@ mod generator;
 mod known_answers;
 mod program;
 mod ptx;
+mod reasons;
 mod search;

@@ -1,6 +1,7 @@
 //! Fences. A memory fence orders nothing by itself: it makes a release of a later strong write or
 //! relaxed arrival of its thread, and an acquire of an earlier strong read or relaxed wait (8.8).
 
+use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::barrier::Fence;
 use tilesim_isa::gpu::semantics::{Ordering, Scope, Semantics};
 
@@ -11,7 +12,11 @@ use super::lanes::ByLanes;
 use super::proof::Doubt;
 use super::warp::{Past, Threads};
 use super::words::Channel;
+use crate::check::Epoch;
 use crate::gpu::machine::Pointer;
+
+/// By block and by a tensor map's place: each warp's latest acquire of it, and what that knew.
+pub type MapAcquires = FxHashMap<(usize, (usize, u64)), Vec<(Epoch, Knowledge)>>;
 
 /// The latest release fence of its kind that some lanes have executed.
 struct Fenced {

@@ -51,9 +51,10 @@ impl Judge<'_> {
             {
                 (new.by.is_replicated, new.by.is_partial) = (true, true);
                 true
-            } else if !is_own || old.end.timeline != new.end.timeline {
-                false
-            } else if has_twin && old.by.warp != new.by.warp {
+            } else if !is_own
+                || old.end.timeline != new.end.timeline
+                || (has_twin && old.by.warp != new.by.warp)
+            {
                 false
             } else if self.stands_for(old) {
                 true

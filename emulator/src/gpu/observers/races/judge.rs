@@ -231,7 +231,7 @@ impl Judge<'_> {
         }
         let is_own = (old.by.cluster, old.by.warp) == (self.new.by.cluster, self.new.by.warp);
         if is_own && self.warp.knows_own(self.lanes, epoch) {
-            // Of the lanes that have written one place, any one will do.
+            // Lanes that replicate one store may replicate the next, or read it back.
             let is_each_alone = old.writes() || matches!(old.by.lanes, LaneMap::Run { .. });
             if old.by.lanes == LaneMap::Warp || (old.by.lanes == self.new.by.lanes && is_each_alone)
             {
@@ -252,7 +252,9 @@ impl Judge<'_> {
         for cell in members(cells.into()) {
             let (earlier, later) = (olds[cell], news[cell] & self.lanes);
             if (earlier, later) != (last.0, last.1) {
-                let is_any_enough = old.writes() || old.by.lanes == LaneMap::Warp;
+                // A reader may follow any one of the lanes that have written a place.
+                let is_any_enough =
+                    (old.writes() && !self.new.writes()) || old.by.lanes == LaneMap::Warp;
                 let wanted = if old.by.lanes == LaneMap::Warp { 0 } else { earlier };
                 let mut is_ordered = true;
                 for lane in members(later) {

@@ -114,8 +114,7 @@ pub struct Races<'a> {
     touches: Vec<words::Touch>,
     barriers: FxHashMap<Barrier, barriers::BarrierClocks>,
     mbarriers: FxHashMap<(usize, u32), Box<phases::Phases>>,
-    /// By block and by a tensor map's place: each warp's latest acquire of it, and what that knew.
-    map_acquires: FxHashMap<(usize, (usize, u64)), Vec<(Epoch, Knowledge)>>,
+    map_acquires: fences::MapAcquires,
     /// Each block's latest allocation of tensor memory as one of a pair.
     paired_allocations: FxHashMap<usize, (Epoch, Side)>,
     dependences: tensor_memory::Dependences,
@@ -140,10 +139,10 @@ impl Observer for Races<'_> {
     #[inline(always)]
     fn observe(&mut self, event: &Event) {
         match *event {
-            Event::Reached { warp, instruction, memory, .. } => {
-                if warp.mask.lanes != 0 && !matches!(instruction.op, Op::Alu { .. }) {
-                    self.begin(warp, &instruction.op, memory);
-                }
+            Event::Reached { warp, instruction, memory, .. }
+                if warp.mask.lanes != 0 && !matches!(instruction.op, Op::Alu { .. }) =>
+            {
+                self.begin(warp, &instruction.op, memory)
             }
             Event::Ended { warp, instruction, flow } => self.end(warp, instruction, flow),
             Event::Chosen { warp, pc, op, src, lanes } if self.rules.has_lanes => self

@@ -131,8 +131,8 @@ impl Judge<'_> {
         }
     }
 
-    /// It is no race to follow only one of the lanes that have written a place, but the others may
-    /// then write it again.
+    /// It is no race for lanes to replicate one store after another, but a slow one may then undo the
+    /// second with the first.
     #[inline]
     pub(super) fn question_overwrite(&mut self, old: &Record, cells: u16) {
         if !(old.writes() && self.new.writes())
