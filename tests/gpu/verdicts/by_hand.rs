@@ -150,22 +150,22 @@ fn no_poll_or_atomic_that_depends_on_the_order_is_proved() {
                 done: ld.global.u32 %r0, [OUTPUT+8]; {KEEP}"),
         ]),
         ("a release fence that only a failed try reaches", &[
-            &"st.global.u32 [OUTPUT+8], 9;
+            "st.global.u32 [OUTPUT+8], 9;
                 again: ld.relaxed.gpu.global.u32 %r0, [OUTPUT]; setp.ne.u32 %p0, %r0, 0; @%p0 bra done; fence.acq_rel.gpu; bra again;
-                done: st.relaxed.gpu.global.u32 [OUTPUT+4], 1;".to_string(),
+                done: st.relaxed.gpu.global.u32 [OUTPUT+4], 1;",
             &set,
             &format!("later: {LOAD}.u32 %r0, [OUTPUT+4]; setp.eq.u32 %p0, %r0, 0; @%p0 bra later; ld.global.u32 %r0, [OUTPUT+8]; {KEEP}"),
         ]),
         ("a release by a failed try", &[
-            &"st.global.u32 [OUTPUT+8], 9;
-                again: atom.acq_rel.gpu.global.add.u32 %r0, [OUTPUT], 0; setp.eq.u32 %p0, %r0, 0; @%p0 bra again;".to_string(),
+            "st.global.u32 [OUTPUT+8], 9;
+                again: atom.acq_rel.gpu.global.add.u32 %r0, [OUTPUT], 0; setp.eq.u32 %p0, %r0, 0; @%p0 bra again;",
             &format!("{RED}.add.u32 [OUTPUT], 1;"),
             &format!("later: {LOAD}.u32 %r0, [OUTPUT]; setp.eq.u32 %p0, %r0, 0; @%p0 bra later; ld.global.u32 %r0, [OUTPUT+8]; {KEEP}"),
         ]),
         ("a release by a try that changes nothing", &[
             &format!("{set} {STORE}.u32 [OUTPUT+4], 1;"),
-            &"st.global.u32 [OUTPUT+8], 9;
-                again: atom.acq_rel.gpu.global.add.u32 %r0, [OUTPUT], 0; setp.eq.u32 %p0, %r0, 0; @%p0 bra again;".to_string(),
+            "st.global.u32 [OUTPUT+8], 9;
+                again: atom.acq_rel.gpu.global.add.u32 %r0, [OUTPUT], 0; setp.eq.u32 %p0, %r0, 0; @%p0 bra again;",
             &format!("later: {LOAD}.u32 %r0, [OUTPUT]; setp.eq.u32 %p0, %r0, 0; @%p0 bra later; ld.global.u32 %r0, [OUTPUT+8]; {KEEP}"),
         ]),
     ];

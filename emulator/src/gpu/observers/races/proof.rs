@@ -55,7 +55,9 @@ impl Doubts {
     /// One of a kind for each line is enough.
     #[cold]
     pub fn add(&mut self, doubt: Doubt, at: SiteId, other: SiteId) {
-        self.new.extend(self.seen.insert((doubt, at)).then_some((doubt, [at, other])));
+        if self.seen.insert((doubt, at)) {
+            self.new.push((doubt, [at, other]));
+        }
     }
 
     #[inline]
