@@ -119,7 +119,7 @@ pub const WAIVERS: &[Row] = &[
         pattern: "A proxy fence for shared memory stands for one on global memory",
         evidence: &[
             (Mosaic, "Pallas has no other proxy fence"),
-            (Triton, EMITTED),
+            (Triton, "It has no other proxy fence"),
             (Gluon, "It has no other proxy fence"),
         ],
     },

@@ -114,6 +114,8 @@ pub enum Special {
     Multiprocessor,
     /// Stands in for every clock and timer: it counts how often the cluster has read one.
     Clock,
+    /// A zero that stands for what varies on a chip: a clock's high word, or a warp's move to another slot.
+    Drift,
 }
 
 /// The registers of one instruction, its guard's among them.

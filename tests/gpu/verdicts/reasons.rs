@@ -20,8 +20,10 @@ fn assert_reason(kernel: Ptx, line: u32, part: &str) {
 
 #[test]
 fn what_depends_on_time_or_place_is_named() {
-    for register in ["mov.u32 %r0, %clock;", "mov.u32 %r0, %smid;", "activemask.b32 %r0;"] {
-        assert_reason(Ptx::new(&[register, "STORE_R0"]), 1, "reads a clock");
+    let reads =
+        ["clock", "globaltimer_hi", "smid", "warpid"].map(|it| format!("mov.u32 %r0, %{it};"));
+    for read in reads.iter().map(String::as_str).chain(["activemask.b32 %r0;"]) {
+        assert_reason(Ptx::new(&[&format!("{read} STORE_R0")]), 1, "reads a clock");
     }
 }
 

@@ -9,6 +9,7 @@ pub fn read(which: Special, dst: Reg, warp: &mut Issue, program: &Program, clock
     *clock = clock.wrapping_add((which == Special::Clock).into());
     let words = std::array::from_fn(|lane| match which {
         Special::Clock => *clock,
+        Special::Drift => 0,
         Special::Multiprocessor => {
             let [x, y, z] = warp.block_id.map(u64::from);
             let [width, height, _] = program.shape.grid.map(u64::from);

@@ -42,11 +42,14 @@ impl Builder {
                 ),
                 "nsmid" => self.constant(self.chip.multiprocessors.into(), 32),
                 "nwarpid" => self.constant((self.chip.threads_per_multiprocessor / 32).into(), 32),
-                "warpid" => self.warp_in_block()?,
+                "warpid" => {
+                    let (warp, drift) = (self.warp_in_block()?, self.index(Special::Drift, 2));
+                    self.int(IntOp::Add, warp, drift)
+                }
                 _ if name.starts_with("lanemask_") => self.lane_mask(&name["lanemask_".len()..])?,
                 "clock" | "globaltimer_lo" => self.clock(32),
                 "clock64" | "globaltimer" => self.clock(64),
-                "clock_hi" | "globaltimer_hi" => self.constant(0, 32),
+                "clock_hi" | "globaltimer_hi" => self.index(Special::Drift, 2),
                 "smid" => self.index(Special::Multiprocessor, u32::MAX),
                 _ => return None,
             });

@@ -65,6 +65,10 @@ impl Doubts {
         !self.seen.is_empty() && self.seen.contains(&(doubt, at))
     }
 
+    pub fn has_anywhere(&self, doubt: Doubt) -> bool {
+        self.seen.iter().any(|it| it.0 == doubt)
+    }
+
     pub fn hand_over(&mut self, program: &Program, evidence: &mut Evidence) {
         for (doubt, [at, other]) in self.new.drain(..) {
             let other = format!("{:#}", program.sites[other]);
@@ -118,7 +122,9 @@ fn sentence(doubt: Doubt, at: &str, other: &str) -> String {
             format!("`try_cancel` at {at} hands out work to whichever block asks first")
         }
         Doubt::Timing => {
-            format!("the code at {at} reads a clock, a multiprocessor's number or the active lanes")
+            format!(
+                "the code at {at} reads a clock, a warp's place on the chip or the active lanes"
+            )
         }
         Doubt::Allocation => {
             format!("tensor memory is allocated, freed or given up in either order at {both}")
@@ -147,7 +153,8 @@ impl Races<'_> {
     pub(super) fn question(&mut self, warp: &Issue, op: &Op) {
         match op {
             Op::Special {
-                which: Special::Clock | Special::Multiprocessor | Special::ActiveLanes,
+                which:
+                    Special::Clock | Special::Drift | Special::Multiprocessor | Special::ActiveLanes,
                 ..
             } => self.doubts.add(Doubt::Timing, warp.site, warp.site),
             Op::TryCancel { .. } => self.doubts.add(Doubt::TryCancel, warp.site, warp.site),

@@ -39,6 +39,10 @@ impl Judge<'_> {
                 {
                     return None;
                 }
+                // The allocator has handed freed columns to another warp, which it does in order.
+                (Route::TmemRelease, _) if self.doubts.has_anywhere(Doubt::Allocation) => {
+                    return None;
+                }
                 _ if !was_issued_before => return Some(Hazard::Unordered),
                 (Route::TensorCore { .. }, Route::TensorCore { .. }) => {
                     if earlier.warp == later.warp && earlier.route != later.route {
