@@ -28,7 +28,6 @@ pub enum Waiver {
     MbarrierScope,
     MbarrierLeftValid,
     ResponseToExitedBlock,
-    ArrivalAtExitedBlock,
     ExitUnderStore,
     FenceAfterSignal,
     ReplicatedStore,
@@ -53,6 +52,9 @@ const PTXAS_WAITS: &str =
 const PTXAS_FENCES: &str = "`ptxas` supplies the fence";
 const EMITTED: &str = "Its compiler emits it";
 const NO_SAY: &str = "Its compiler emits it, and the language has no say in it";
+const NO_SCOPE: &str = "The language cannot name an mbarrier's scope";
+const NO_GLOBAL_FENCE: &str = "The language has no proxy fence for global memory";
+const SCALES_COPIED_OVER: &str = "CUTLASS's block-scaled GEMMs rely on that order: they copy scales over those of the MMA before";
 const HARMLESS_COPY: &str = "It is no worse than leaving those elements unwritten";
 
 pub const WAIVERS: &[Row] = &[
@@ -107,9 +109,9 @@ pub const WAIVERS: &[Row] = &[
         name: "proxy-fence-after-global-read",
         pattern: "The same in global memory, as when a TMA store updates an input in place",
         evidence: &[
-            (Mosaic, EMITTED),
-            (Triton, EMITTED),
-            (Gluon, NO_SAY),
+            (Mosaic, NO_GLOBAL_FENCE),
+            (Triton, NO_GLOBAL_FENCE),
+            (Gluon, NO_GLOBAL_FENCE),
             (Cuda, "CUTLASS's `tma_store_fence` is for shared memory only"),
         ],
     },
@@ -117,11 +119,7 @@ pub const WAIVERS: &[Row] = &[
         waiver: Waiver::SharedFenceForGlobal,
         name: "shared-fence-for-global",
         pattern: "A proxy fence for shared memory stands for one on global memory",
-        evidence: &[
-            (Mosaic, "Pallas has no other proxy fence"),
-            (Triton, "It has no other proxy fence"),
-            (Gluon, "It has no other proxy fence"),
-        ],
+        evidence: &[(Mosaic, NO_GLOBAL_FENCE), (Triton, NO_GLOBAL_FENCE), (Gluon, NO_GLOBAL_FENCE)],
     },
     Row {
         waiver: Waiver::ProxyFenceAfterCpAsync,
@@ -165,10 +163,10 @@ pub const WAIVERS: &[Row] = &[
         name: "tensor-core-in-order",
         pattern: "A `tcgen05` MMA or copy follows another with no wait, though the two form no documented pipeline",
         evidence: &[
-            (Mosaic, "Pallas documents that they run in order"),
-            (Triton, EMITTED),
+            (Mosaic, SCALES_COPIED_OVER),
+            (Triton, SCALES_COPIED_OVER),
             (Gluon, "Its tutorial on `tcgen05` promises that order"),
-            (Cuda, "CUTLASS's block-scaled GEMMs copy scales over those of the MMA before"),
+            (Cuda, SCALES_COPIED_OVER),
         ],
     },
     Row {
@@ -183,8 +181,8 @@ pub const WAIVERS: &[Row] = &[
         pattern: "An arrival on another block's mbarrier, or the wait for it, has only a block's scope",
         evidence: &[
             (Mosaic, EMITTED),
-            (Triton, EMITTED),
-            (Gluon, NO_SAY),
+            (Triton, NO_SCOPE),
+            (Gluon, NO_SCOPE),
             (Cuda, "CUTLASS's `ClusterBarrier` does both"),
         ],
     },
@@ -199,12 +197,6 @@ pub const WAIVERS: &[Row] = &[
         name: "response-to-exited-block",
         pattern: "A `try_cancel` response can reach a block that has exited",
         evidence: &[(Mosaic, "JAX 0.11.2's `dynamic_scheduling_loop` does it")],
-    },
-    Row {
-        waiver: Waiver::ArrivalAtExitedBlock,
-        name: "arrival-at-exited-block",
-        pattern: "An arrival that nobody waits for can reach a block that has exited",
-        evidence: &[(Mosaic, EMITTED)],
     },
     Row {
         waiver: Waiver::ExitUnderStore,

@@ -1,6 +1,6 @@
 //! Each reason that no random program has, with the line that it names.
 
-use tilesim::Report;
+use tilesim::{Checks, Report};
 
 use crate::kernel::Ptx;
 
@@ -25,6 +25,13 @@ fn what_depends_on_time_or_place_is_named() {
     for read in reads.iter().map(String::as_str).chain(["activemask.b32 %r0;"]) {
         assert_reason(Ptx::new(&[&format!("{read} STORE_R0")]), 1, "reads a clock");
     }
+}
+
+#[test]
+fn a_finding_is_a_reason_even_if_the_run_goes_on() {
+    let mut kernel = Ptx::new(&["st.global.u32 [OUTPUT], THREAD;"]).threads(64);
+    kernel.options.checks = Checks::Warn;
+    assert_reason(kernel, 1, "`race` finding");
 }
 
 #[test]

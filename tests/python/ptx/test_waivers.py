@@ -130,10 +130,6 @@ KERNELS = {
             .multicast::cluster::all.b128 [tile], [bars];
         {WAIT}""",
     ),
-    "arrival-at-exited-block": (
-        PAIR,
-        PEERS_MBARRIER + "@b0 mbarrier.arrive.release.cluster.shared::cluster.b64 _, [b];",
-    ),
     "exit-under-store": (WARP, FILL + START_STORE),
     "fence-after-signal": (
         {"grid": 2},

@@ -75,11 +75,9 @@ impl Races<'_> {
             }
             let (waivers, is_own) = (&self.rules.waivers, self.rules.block_of(side.warp) == block);
             let is_store = matches!(side.route, Route::Bulk { .. });
-            match place {
-                _ if is_store && waivers.excuse(Waiver::ExitUnderStore) => {}
-                _ if is_own => self.find(Hazard::ExitUnderCopy, place, side, None),
-                Place::Mbarrier(_) if waivers.excuse(Waiver::ArrivalAtExitedBlock) => {}
-                _ => self.find(Hazard::ExitedBlock, place, side, None),
+            if !(is_store && waivers.excuse(Waiver::ExitUnderStore)) {
+                let hazard = if is_own { Hazard::ExitUnderCopy } else { Hazard::ExitedBlock };
+                self.find(hazard, place, side, None);
             }
         }
     }
