@@ -1,13 +1,13 @@
-"""Both sides of each waiver in docs/ordering.md, which a Rust test holds equal to the checker's table."""
+"""Both sides of each waiver in docs/ordering.md, which a Rust test holds equal to the checker's."""
 
 import pathlib
 import re
 
 import numpy as np
 import pytest
+from litmus.case import WORDS, Case
 
 import tilesim
-from litmus.case import WORDS, Case
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilesim.KernelWarning")
 
@@ -50,7 +50,8 @@ START_STORE = """
 STORE = START_STORE + "cp.async.bulk.wait_group 0;"
 LOAD = f"""
     @t0 mbarrier.arrive.expect_tx.shared.b64 _, [bars], 128;
-    @t0 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [tile], [data], 128, [bars];
+    @t0 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes
+        [tile], [data], 128, [bars];
     {WAIT}
 """
 
@@ -66,7 +67,8 @@ FREE = HAND_OVER + "@w0 tcgen05.dealloc.cta_group::1.sync.aligned.b32 i, 32;"
 TMEM_STORE = "tcgen05.st.sync.aligned.32x32b.x1.b32 [i], {v};  tcgen05.wait::st.sync.aligned;"
 TMEM_LOAD = "tcgen05.ld.sync.aligned.32x32b.x1.b32 {u}, [i];"
 TENSOR_MMA = f"""
-    {ALLOCATE} {OPERANDS}  st.shared.v4.u32 [a+4096], {{v, v, v, v}};  fence.proxy.async;  bar.sync 0;
+    {ALLOCATE} {OPERANDS}  st.shared.v4.u32 [a+4096], {{v, v, v, v}};
+    fence.proxy.async;  bar.sync 0;
     or.b64 x, x, 0x400000000000;  or.b64 y, y, 0x400000000000;  mov.u32 w, 0x08040020;
     @t0 tcgen05.mma.cta_group::1.kind::i8 [i], x, y, w, 0;
 """
@@ -142,7 +144,8 @@ KERNELS = {
     "collective-orders-lanes": (
         WARP,
         """st.shared.u32 [tile_t], v;  shfl.sync.bfly.b32 w, v, 1, 31, -1;
-        xor.b32 a, tile_t, 4;  ld.shared.u32 u, [a];  add.u32 u, u, w;  st.global.u32 [out_t], u;""",
+        xor.b32 a, tile_t, 4;  ld.shared.u32 u, [a];  add.u32 u, u, w;
+        st.global.u32 [out_t], u;""",
     ),
     "copied-undefined": (WARP, READ),
     "growing-tmem-allocation": (

@@ -170,9 +170,12 @@ def test_a_signal_that_no_peer_takes_is_left_over():
     assert (finding.kind, {finding.line}) == ("barrier-misuse", here("twice"))
 
 
-@pytest.mark.parametrize(("greeted", "severities"), [(-1, []), (1, ["warning"])])
+@pytest.mark.parametrize(
+    ("greeted", "strict", "severities"),
+    [(-1, True, []), (1, False, ["warning"]), (1, True, ["error"])],
+)
 @pytest.mark.filterwarnings("ignore::tilesim.KernelWarning")
-def test_a_kernel_with_its_own_barrier_must_hear_from_its_target(greeted, severities):
+def test_a_kernel_with_its_own_barrier_must_hear_from_its_target(greeted, strict, severities):
     def kernel(x_ref, out_ref):
         pl.semaphore_signal(pltpu.get_barrier_semaphore(), device_id=neighbour(greeted))
         pl.semaphore_wait(pltpu.get_barrier_semaphore())
@@ -182,7 +185,7 @@ def test_a_kernel_with_its_own_barrier_must_hear_from_its_target(greeted, severi
 
         pl.run_scoped(send, DMA, DMA)
 
-    with tilesim.emulate("tpu-v5e") as run:
+    with tilesim.emulate("tpu-v5e", checks="warn", strict=strict) as run:
         out = on_ring(kernel, collective_id=0)
     np.testing.assert_array_equal(out, np.roll(tiles(4), 8, axis=0))
     assert [finding.severity for finding in run.findings] == severities

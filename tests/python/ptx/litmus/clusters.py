@@ -71,6 +71,22 @@ pair(
 )
 
 pair(
+    "arrival_at_exited_block",
+    "2.2.2",
+    GONE,
+    **TWO,
+    out=[0, 1],
+    body=PEER
+    + f"""
+        mbarrier.init.shared.b64 [bars], 1;
+        {MEET}
+        mbarrier.arrive.release.cluster.shared::cluster.b64 _, [b];
+        st.global.u32 [out_b], bid;
+        <<|{MEET}>>
+""",
+)
+
+pair(
     "multicast_into_exited_block",
     "2.2.2",
     GONE,

@@ -137,11 +137,18 @@ pair(
 )
 
 # Every lane clears the word, and a slow one may do so after lane 0 has set it.
-pair("lane_overwrites_what_all_wrote", "8.7.1", UNFENCED, block=32, out=[5] * 32, body="""
+pair(
+    "lane_overwrites_what_all_wrote",
+    "8.7.1",
+    UNFENCED,
+    block=32,
+    out=[5] * 32,
+    body="""
         st.shared.u32 [word], 0;
         <<|bar.warp.sync 0xffffffff;>>
         @t0 st.shared.u32 [word], 5;
         bar.warp.sync 0xffffffff;
         ld.shared.u32 v, [word];
         st.global.u32 [out_t], v;
-""")
+""",
+)
