@@ -120,7 +120,7 @@ impl Execution<'_> {
         let events = self.0;
         let (reads_from, conflicts) = (self.reads_from(), self.conflicts());
         let observation = self.observation_order(&reads_from);
-        let fixed = self.program_order_and_synchronization(&observation);
+        let fixed = self.program_order_and_synchronization(&observation, None);
         let is_doubtful = |&(write, read): &(usize, usize)| {
             matches!(events[read].operation, Operation::Wait(_))
                 && !events[write].is_morally_strong_with(&events[read])
@@ -135,9 +135,17 @@ impl Execution<'_> {
             // Fence-SC (8.10.2), then Coherence and Causality (8.10.1, 8.10.6).
             let is_allowed = fences.iter().all(|&fence| !base.has(fence, fence))
                 && conflicts.iter().all(|&(first, second)| !causality.has(second, first));
+            // An acquire that only its own value orders could also have read an older one. No
+            // interleaving shows that execution, which is a race.
+            let rests_on_own_value = |first: usize, second: usize| {
+                let fixed = self.program_order_and_synchronization(&observation, Some(second));
+                let base = self.base_causality_order(fixed, &fences);
+                !causality_order(&base, &observation).has(first, second)
+            };
             let is_race = |&(first, second): &(usize, usize)| {
-                !causality.has(first, second)
-                    && !events[first].is_morally_strong_with(&events[second])
+                !events[first].is_morally_strong_with(&events[second])
+                    && (!causality.has(first, second)
+                        || events[second].semantics.acquires() && rests_on_own_value(first, second))
             };
             let has_race = conflicts.iter().any(is_race);
             is_allowed.then_some(if has_race { Judgement::Racy } else { without_race })
@@ -197,15 +205,19 @@ impl Execution<'_> {
         })
     }
 
-    /// Program order (8.9.1), and synchronizes-with (8.9.4) but for `fence.sc`.
-    fn program_order_and_synchronization(&self, observation: &Relation) -> Relation {
+    /// Program order (8.9.1), and synchronizes-with (8.9.4) but for `fence.sc` and through `unread`.
+    fn program_order_and_synchronization(
+        &self,
+        observation: &Relation,
+        unread: Option<usize>,
+    ) -> Relation {
         let events = self.0;
         let mut order = Relation::empty(events.len());
         for (at, event) in events.iter().enumerate() {
             if let Some(before) = events[..at].iter().rposition(|it| it.place == event.place) {
                 order.add(before, at);
             }
-            for read in observation.after(at) {
+            for read in observation.after(at).filter(|&read| Some(read) != unread) {
                 for first in self.release_patterns(at) {
                     for last in self.acquire_patterns(read) {
                         if events[first].is_morally_strong_with(&events[last]) {
