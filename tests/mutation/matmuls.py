@@ -17,9 +17,11 @@ from jax.experimental.pallas.ops.gpu import blackwell_matmul_mgpu as blackwell
 from jax.experimental.pallas.ops.gpu import hopper_matmul_mgpu as hopper
 
 import tilesim
+from tilesim._jax.kernels import Kernels
+from tilesim._jax.world import Share
 
 SEEDS = range(4)
-# The collective matmul has findings as it is, and a mutant counts only if it adds one.
+# A mutant counts only if it adds a finding to those that the matmul has as it is.
 OPTIONS = {"h100": {}, "b200": {"resident_clusters": 1, "checks": "warn"}}
 OPERATION = re.compile(
     r'"(gpu\.barrier|nvvm\.(?:mbarrier\.(?:try_wait|arrive)|(?:tcgen05\.)?fence|'
@@ -68,7 +70,8 @@ def outcome(target, launch, inputs, known, lines, seed=0):
     buffers = [[memoryview(x).cast("B") for x in xs] for xs in (inputs, outputs)]
     try:
         with tilesim.emulate(target, seed=seed, **OPTIONS[target]) as run:
-            run._prepare(dataclasses.replace(launch, module="\n".join(lines)))(*buffers)
+            mutant = dataclasses.replace(launch, module="\n".join(lines))
+            Kernels(run._device).prepare(mutant)(None, Share(*buffers))
     except tilesim.KernelError as error:
         return error.kind
     new = [found.kind for found in run.findings if identity(found) not in known]
