@@ -27,6 +27,7 @@ pub enum Waiver {
     DeallocUnderLoad,
     MbarrierScope,
     MbarrierLeftValid,
+    InvalUnderCommit,
     ResponseToExitedBlock,
     ExitUnderStore,
     FenceAfterSignal,
@@ -52,6 +53,7 @@ const PTXAS_WAITS: &str =
 const PTXAS_FENCES: &str = "`ptxas` supplies the fence";
 const EMITTED: &str = "Its compiler emits it";
 const NO_SAY: &str = "Its compiler emits it, and the language has no say in it";
+const SPECIALIZED: &str = "Version 3.6 emits it for `warp_specialize=True`";
 const NO_SCOPE: &str = "The language cannot name an mbarrier's scope";
 const NO_GLOBAL_FENCE: &str = "The language has no proxy fence for global memory";
 const SCALES_COPIED_OVER: &str = "CUTLASS's block-scaled GEMMs rely on that order: they copy scales over those of the MMA before";
@@ -190,7 +192,13 @@ pub const WAIVERS: &[Row] = &[
         waiver: Waiver::MbarrierLeftValid,
         name: "mbarrier-left-valid",
         pattern: "An mbarrier that is done with is overwritten or initialised again, with no `inval`",
-        evidence: &[(Mosaic, "Its compiler never invalidates one")],
+        evidence: &[(Mosaic, "Its compiler never invalidates one"), (Triton, SPECIALIZED)],
+    },
+    Row {
+        waiver: Waiver::InvalUnderCommit,
+        name: "inval-under-commit",
+        pattern: "An mbarrier is invalidated after a `tcgen05.commit` to it that nobody has waited for",
+        evidence: &[(Triton, SPECIALIZED)],
     },
     Row {
         waiver: Waiver::ResponseToExitedBlock,

@@ -125,6 +125,12 @@ KERNELS = {
         END: {MEET}""",
     ),
     "mbarrier-left-valid": (WARP, INIT + "@t0 st.shared.u32 [bars], 0;"),
+    "inval-under-commit": (
+        GROUP | B200,
+        f"""@t0 mbarrier.init.shared.b64 [bars+8], 1;  {TENSOR_MMA}
+        @t0 tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [bars+8];
+        @t0 mbarrier.inval.shared.b64 [bars+8];  {COMMIT} {FREE}""",
+    ),
     "response-to-exited-block": (
         PAIR | B200,
         f"""{INIT}  mbarrier.arrive.expect_tx.shared.b64 _, [bars], 16;  {MEET}  @!b0 ret;

@@ -6,7 +6,7 @@ use super::timelines::Own;
 use super::warp::Earlier;
 use super::{Hazard, Place, Races, Side};
 use crate::check::{Epoch, Waiver};
-use crate::gpu::machine::{Access, Effect, SharedPointer};
+use crate::gpu::machine::{Access, Effect, Route, SharedPointer};
 
 const BYTES: u32 = 8;
 
@@ -93,7 +93,14 @@ impl Races<'_> {
     fn retire(&mut self, phases: &Phases, ending: Signal, at: SharedPointer) {
         let by = ending.side;
         self.question_order(&ending, phases.uses());
-        if let Some(late) = phases.uses().find(|it| !self.has_executed(by.warp, it.settled)) {
+        let is_late = |it: &&Signal| {
+            let is_commit = matches!(it.side.route, Route::TensorCore { .. });
+            !(self.has_executed(by.warp, it.settled)
+                || (is_commit
+                    && self.has_executed(by.warp, it.issued)
+                    && self.rules.waivers.excuse(Waiver::InvalUnderCommit)))
+        };
+        if let Some(late) = phases.uses().find(is_late) {
             self.find(Hazard::RetiredMbarrier, Place::Mbarrier(at), by, Some(late.side));
         }
     }
