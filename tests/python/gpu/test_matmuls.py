@@ -86,6 +86,11 @@ def test_hopper_with_an_addend():
     check("h100", lambda a, b: hopper.matmul(a, b, c, config), (128, 256, 192), F16, addend=c)
 
 
+# In JAX 0.11.2 each block of a pair cancels a cluster of its own, and both answers go to both.
+LOSES_TILES = jax.__version__ == "0.11.2"
+PAIRS = [False] if LOSES_TILES else [False, True]
+
+
 def blackwell_matmul(tile, stages, collective, **options):
     config = blackwell.TuningConfig(*tile, stages, collective, **options)
     return lambda a, b: blackwell.matmul_kernel(a, b, config)
@@ -102,12 +107,9 @@ def blackwell_matmul(tile, stages, collective, **options):
     ],
 )
 def test_blackwell(shape, tile, stages, dtype, options, collective):
-    check("b200", blackwell_matmul(tile, stages, collective, **options), shape, dtype)
-
-
-# In JAX 0.11.2 each block of a pair cancels a cluster of its own, and both answers go to both.
-LOSES_TILES = jax.__version__ == "0.11.2"
-PAIRS = [False] if LOSES_TILES else [False, True]
+    # The second answer's bytes are more than the barrier expects.
+    fault = {"checks": "warn", "kinds": {"barrier-misuse"}} if collective and LOSES_TILES else {}
+    check("b200", blackwell_matmul(tile, stages, collective, **options), shape, dtype, **fault)
 
 
 @pytest.mark.every_jax

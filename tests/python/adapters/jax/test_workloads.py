@@ -19,9 +19,13 @@ pytestmark = pytest.mark.every_jax
 def test_a_workload_is_within_its_tolerance(name):
     workload = WORKLOADS[name]
     inputs = workload.inputs()
-    with tilesim.emulate(workload.target) as run:
+    with tilesim.emulate(workload.target, checks="warn") as run:
         out = jax.jit(workload.fn)(*inputs)
     assert run.launches
+    # docs/gpu.md describes this fault.
+    is_faulty = (name, jax.__version__) == ("blackwell_matmul_collective", "0.11.2")
+    errors = {finding.kind for finding in run.findings if finding.severity == "error"}
+    assert errors == ({"barrier-misuse"} if is_faulty else set())
     assert workload.error(out, workload.reference(*inputs)) <= workload.tolerance
 
 
