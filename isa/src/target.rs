@@ -9,6 +9,7 @@ use crate::feature::{Features, SM_90A, SM_100A};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
 
 /// A chip, parsed from its name in any letter case: `"b200".parse::<Target>()`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +50,16 @@ pub struct Gpu {
     pub blocks_per_multiprocessor: u32,
     /// With the opt-in to non-portable sizes, which Mosaic GPU's runtime makes.
     pub blocks_per_cluster: u32,
+    /// Global memory, as the data sheet gives it. A driver keeps a little of it.
+    pub memory_bytes: u64,
+    /// The L2 cache, which is reported and not modelled.
+    pub l2_bytes: u64,
+    /// The multiprocessors' highest clock, which is reported and not modelled.
+    pub clock_khz: u32,
+    /// The memory's highest clock, which is reported and not modelled.
+    pub memory_clock_khz: u32,
+    /// The width of the memory's bus, which is reported and not modelled.
+    pub memory_bus_bits: u32,
     /// Which instructions it has.
     pub features: Features,
 }
@@ -94,11 +105,25 @@ pub const H100: Gpu = Gpu {
     threads_per_multiprocessor: 2048,
     blocks_per_multiprocessor: 32,
     blocks_per_cluster: 16,
+    memory_bytes: 80 * GIB,
+    l2_bytes: 50 * MIB,
+    clock_khz: 1_980_000,
+    memory_clock_khz: 2_619_000,
+    memory_bus_bits: 5120,
     features: SM_90A,
 };
 
-const B200: Gpu =
-    Gpu { compute_capability: (10, 0), multiprocessors: 148, features: SM_100A, ..H100 };
+const B200: Gpu = Gpu {
+    compute_capability: (10, 0),
+    multiprocessors: 148,
+    memory_bytes: 180 * GIB,
+    l2_bytes: 126 * MIB,
+    clock_khz: 1_965_000,
+    memory_clock_khz: 3_996_000,
+    memory_bus_bits: 7680,
+    features: SM_100A,
+    ..H100
+};
 
 const V5E: Tpu = Tpu {
     generation: 5,

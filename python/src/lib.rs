@@ -18,7 +18,7 @@ use tilesim::{Chip, Dtype, Error, Kind, Target, render};
 
 pyo3::create_exception!(_native, Failure, PyException, "Holds the JSON of a failed lowering.");
 
-/// What JAX may ask about the target's devices, as JSON.
+/// What a framework may ask about the target's devices, as JSON.
 #[pyfunction]
 fn describe_target(name: &str) -> PyResult<String> {
     let target: Target = name.parse().map_err(value_error)?;
@@ -29,6 +29,14 @@ fn describe_target(name: &str) -> PyResult<String> {
                 "compute_capability": format!("{major}.{minor}"),
                 "core_count": gpu.multiprocessors,
                 "shared_memory_per_block_optin": gpu.smem_bytes_per_block,
+                "shared_memory_per_multiprocessor": gpu.smem_bytes_per_multiprocessor,
+                "max_threads_per_block": gpu.threads_per_block,
+                "max_threads_per_multiprocessor": gpu.threads_per_multiprocessor,
+                "memory_bytes": gpu.memory_bytes,
+                "l2_bytes": gpu.l2_bytes,
+                "clock_khz": gpu.clock_khz,
+                "memory_clock_khz": gpu.memory_clock_khz,
+                "memory_bus_bits": gpu.memory_bus_bits,
             });
             ("GPU", device)
         }

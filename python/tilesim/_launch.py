@@ -21,7 +21,7 @@ class Target:
     name: str
     family: Literal["GPU", "TPU"]
     device: Mapping[str, Any]
-    """The attributes that JAX's devices have on this chip."""
+    """What a framework may ask about this chip. What JAX asks has JAX's names."""
 
     @classmethod
     def named(cls, name: str) -> Self:

@@ -15,7 +15,7 @@ _FACTS = ("compute_capability", "core_count", "shared_memory_per_block_optin", "
 
 
 def device_patches(target: Target) -> Iterator[contextlib.AbstractContextManager[Any]]:
-    facts: dict[str, Any] = dict.fromkeys(_FACTS, _ABSENT) | dict(target.device)
+    facts = {name: target.device.get(name, _ABSENT) for name in ("device_kind", *_FACTS)}
     yield mock.patch.multiple(jax.Device, create=True, **facts)
 
     # Pallas asks a mesh before a device. Meshes are interned, and remember the first chip they saw.
