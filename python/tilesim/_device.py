@@ -12,6 +12,7 @@ from tilesim._ctrl_c import CTRL_C
 from tilesim._errors import Errors
 from tilesim._findings import Finding, KernelError, Unsupported, read_failure, read_finding
 from tilesim._float_mode import keeping_subnormals
+from tilesim._gpus import Gpus
 from tilesim._launch import Kept, Launch, Target
 from tilesim._stops import Stops
 from tilesim._tally import count
@@ -23,8 +24,10 @@ type Start = Callable[[_native.Interrupt, OnHit], tuple[str, _native.Kept | None
 
 
 class Device:
-    def __init__(self, target: Target, settings: Any, stops: Stops, keeps: bool | None) -> None:
-        self.target, self.stops = target, stops
+    def __init__(
+        self, target: Target, settings: Any, stops: Stops, keeps: bool | None, gpus: Gpus
+    ) -> None:
+        self.target, self.stops, self.gpus = target, stops, gpus
         self.native = _native.Device(json.dumps(settings), stops.to_json(), keeps)
         self.findings: list[Finding] = []
         self.unannounced: list[Finding] = []

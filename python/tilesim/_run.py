@@ -12,6 +12,7 @@ from tilesim._arguments import file_and_line, whole_number
 from tilesim._ctrl_c import CTRL_C, shield
 from tilesim._device import Device
 from tilesim._findings import Finding, KernelWarning
+from tilesim._gpus import Gpus
 from tilesim._imports import when_imported
 from tilesim._launch import Launch, Target
 from tilesim._stops import Stops, Watch
@@ -38,6 +39,7 @@ def emulate(
     step_limit: int | None = None,
     require: Require | None = None,
     schedules: int | None = None,
+    devices: int | None = None,
 ) -> "Run":
     """Returns a context manager in which Mosaic and Triton kernels run on an emulated `target`.
 
@@ -58,6 +60,7 @@ def emulate(
         and `ignore` say.
       schedules: Runs a launch that is not proved again, under so many other schedules, and reports
         their findings or else the first element that differs. The results are the first run's.
+      devices: How many GPUs PyTorch sees. By default one, or as many as the program has named.
     """
     if not isinstance(target, str):
         raise TypeError(f"target must be a name such as 'b200', not {target!r}")
@@ -75,6 +78,10 @@ def emulate(
         raise ValueError(f"require must be 'deterministic' or None, not {require!r}")
     if schedules is not None:
         schedules = whole_number("schedules", schedules, range(1, 10**9 + 1))
+    if devices is not None:
+        devices = whole_number("devices", devices, range(1, 65))
+        if chip.family != "GPU":
+            raise ValueError(f"devices is for GPUs, and {chip.name} is a {chip.family}")
     switches = {"strict": strict, "stop_at_nan": stop_at_nan}
     for name, value in (switches | {"keep_inputs": keep_inputs is None or keep_inputs}).items():
         if not isinstance(value, bool):
@@ -90,7 +97,7 @@ def emulate(
         "require": require,
         "schedules": schedules,
     }
-    return Run(Device(chip, settings | switches, Stops(stops, chip), keep_inputs))
+    return Run(Device(chip, settings | switches, Stops(stops, chip), keep_inputs, Gpus(devices)))
 
 
 def current_target() -> str | None:
@@ -133,6 +140,7 @@ class Run:
             undo.enter_context(CTRL_C.listening())
             when_imported("jax", self._install_jax, undo)
             if self._device.target.family == "GPU":
+                when_imported("torch", self._install_torch, undo)
                 when_imported("triton", self._install_triton, undo, _triton.without_interpreter)
             _open_targets.append(self.target)
             undo.callback(_open_targets.pop)
@@ -145,6 +153,11 @@ class Run:
 
         self._undo.enter_context((hook := Hook(self._device)).installed())
         self._wait_for_launches = hook.wait_for_launches
+
+    def _install_torch(self) -> None:
+        from tilesim import _torch
+
+        self._undo.enter_context(_torch.installed(self._device))
 
     def _install_triton(self) -> None:
         from tilesim._triton import driver

@@ -58,6 +58,10 @@ def _unwrapped(value: Any) -> Any:
 
 
 def is_cpu_tensor(value: Any) -> bool:
+    """PyTorch's own C++ knows where the bytes of a "cuda" tensor are."""
+    if hasattr(value, "untyped_storage"):
+        storage = value.untyped_storage()
+        return bool(super(type(storage), storage).device.type == "cpu")
     return _has_extent(value) and str(getattr(value, "device", "cpu")) == "cpu"
 
 

@@ -1,0 +1,20 @@
+"""The adapter for PyTorch. A "cuda" tensor is a CPU tensor whose storage bears a GPU's number.
+
+PyTorch's C++ never sees a CUDA device, so no driver is needed and no real GPU is touched.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+from tilesim._device import Device
+from tilesim._torch import autocast, modes, placement, random, storages, tensors
+
+
+@contextlib.contextmanager
+def installed(device: Device) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(placement.opened(device))
+        for part in (tensors, storages, random, autocast, modes):
+            for patch in part.patches(device):
+                stack.enter_context(patch)
+        yield
