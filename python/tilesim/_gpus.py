@@ -1,6 +1,7 @@
 """The GPUs of one `emulate` block, as CUDA numbers them."""
 
 import threading
+from collections.abc import Callable
 
 MOST = 8
 """As many as a server has."""
@@ -15,6 +16,8 @@ class Gpus:
 
     def __init__(self, count: int | None) -> None:
         self.count = count or 1
+        self.recording: list[Callable[[], object]] | None = None
+        """While a CUDA graph is captured, work is added to this and not run."""
         self._most = count or MOST
         self._current = _Current()
 

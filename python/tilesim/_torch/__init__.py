@@ -7,14 +7,14 @@ import contextlib
 from collections.abc import Iterator
 
 from tilesim._device import Device
-from tilesim._torch import autocast, modes, placement, random, storages, tensors
+from tilesim._torch import autocast, cuda, modes, placement, random, storages, tensors
 
 
 @contextlib.contextmanager
 def installed(device: Device) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(placement.opened(device))
-        for part in (tensors, storages, random, autocast, modes):
+        for part in (tensors, storages, cuda, random, autocast, modes):
             for patch in part.patches(device):
                 stack.enter_context(patch)
         yield

@@ -11,9 +11,11 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tilesim._torch import precision, random
+from tilesim._torch import capture, precision, random
+from tilesim._torch.ledger import ledger_of
 from tilesim._torch.placement import (
     THREAD,
+    block,
     first_gpu,
     gpu_named,
     innermost,
@@ -77,6 +79,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
                 return func._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
             finally:
                 torch._C._pop_torch_dispatch_stack(None)
+        if gpu is not None and capture.is_recorded(func):
+            return capture.record(func, args, kwargs, gpu)
         try:
             if torch.Tag.nondeterministic_seeded in func.tags:
                 with random.drawing(kwargs.get("generator"), gpu):
@@ -86,6 +90,10 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             if gpu is None or "'CPU' backend" not in str(error):
                 raise
             raise refusal(f"`{func}`, which PyTorch cannot run on a CPU") from None
+        except RuntimeError as error:
+            if gpu is not None:
+                ledger_of(block(), gpu).explain(error)
+            raise
 
     def _run_custom(self, func: Any, args: Any, kwargs: dict[str, Any], gpu: int | None) -> Any:
         """One that is written in Python launches kernels, and expects its tensors on the GPU."""

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from tilesim._device import Device
+from tilesim._torch.ledger import follow, ledger_of
 
 type Patch = contextlib.AbstractContextManager[Any]
 
@@ -77,7 +78,13 @@ def place(value: Any, gpu: int | None) -> None:
     storage = storage_of(value)
     # A fake or a meta tensor has a device of its own.
     if storage is not None and torch._C.StorageBase.device.__get__(storage).type == "cpu":
+        follow(storage, None if gpu is None else ledger_of(_open[-1], gpu))
         setattr(storage, _MARK, gpu)
+
+
+def block() -> Device:
+    """For code that only runs inside one."""
+    return _open[-1]
 
 
 def gpu_named(name: Any) -> int | None:
