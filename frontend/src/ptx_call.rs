@@ -21,6 +21,13 @@ pub struct PtxCall {
     /// Of dynamic shared memory.
     #[serde(default)]
     pub shared_bytes: u32,
+    /// Whether all blocks are resident at once, as after `cuLaunchCooperativeKernel`. A grid that
+    /// cannot be is refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cooperative: bool,
+    /// Of a thread, as `ptxas` reports them. They limit how many blocks are resident.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub registers: Option<u32>,
     /// One for each parameter of the entry, in order.
     #[serde(default)]
     pub params: Vec<Param>,
@@ -212,6 +219,8 @@ impl PtxCall {
             block,
             cluster: None,
             shared_bytes: 0,
+            cooperative: false,
+            registers: None,
             params,
             file: None,
             addresses: Vec::new(),

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 import tilesim
+from tilesim._device import Autotune
 from tilesim._run import Checks, Require
 from tilesim._tally import TALLY, closing_line
 
@@ -63,6 +64,12 @@ def _parser() -> argparse.ArgumentParser:
         "--schedules", type=int, metavar="N", help="reruns an unproved launch under N schedules"
     )
     parser.add_argument(
+        "--autotune",
+        choices=get_args(Autotune),
+        default="all",
+        help="which of an autotuner's configs are checked (default: all)",
+    )
+    parser.add_argument(
         "--json", action="store_true", help="ends standard output with the findings and verdicts"
     )
     parser.add_argument("script", help="a Python file; - is standard input")
@@ -84,6 +91,7 @@ def main(argv: Sequence[str]) -> int:
             step_limit=options.step_limit,
             require=options.require,
             schedules=options.schedules,
+            autotune=options.autotune,
         )
     except ValueError as error:
         parser.error(str(error))

@@ -1,16 +1,24 @@
 """The runtime's device, with its outcomes as findings and exceptions. Adapters launch on it."""
 
 import contextlib
+import contextvars
 import dataclasses
 import json
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 from tilesim import _native
 from tilesim._ctrl_c import CTRL_C
 from tilesim._errors import Errors
-from tilesim._findings import Finding, KernelError, Unsupported, read_failure, read_finding
+from tilesim._findings import (
+    Finding,
+    KernelError,
+    Unsupported,
+    read_failure,
+    read_finding,
+    with_note,
+)
 from tilesim._float_mode import keeping_subnormals
 from tilesim._gpus import Gpus
 from tilesim._launch import Kept, Launch, Target
@@ -21,6 +29,20 @@ from tilesim._verdict import read_verdict
 type OnHit = Callable[[str, _native.Snapshot], bool]
 type Start = Callable[[_native.Interrupt, OnHit], tuple[str, _native.Kept | None]]
 """`run` or `launch` of the native device, with its first arguments."""
+
+Autotune = Literal["all", "first"]
+
+_note = contextvars.ContextVar[Callable[[], str | None]]("note", default=lambda: None)
+
+
+@contextlib.contextmanager
+def noting(note: Callable[[], str | None]) -> Iterator[None]:
+    """The findings of this context's launches get that note, such as an autotuner's config."""
+    outer = _note.set(note)
+    try:
+        yield
+    finally:
+        _note.reset(outer)
 
 
 class Device:
@@ -33,6 +55,8 @@ class Device:
         self.unannounced: list[Finding] = []
         """Those that did not stop their kernel, until a warning tells of them."""
         self.launches: list[Launch] = []
+        self.autotune: Autotune = "all"
+        """Which of an autotuner's configs are run."""
         self.errors = Errors()
         self.first_fault: str | None = None
         """The report of the first `KernelError`, whatever became of it."""
@@ -68,6 +92,7 @@ class Device:
             with open(1, "wb", closefd=False) as stdout:
                 stdout.write(outcome["printed"].encode())
         for finding in map(read_finding, outcome["findings"]):
+            finding = with_note(finding, _note.get()())
             self.findings.append(finding)
             self.unannounced.append(finding)
             count(finding.severity)
@@ -85,11 +110,14 @@ class Device:
             raise self.error_of(json.loads(str(failure))) from None
 
     def error_of(self, record: dict[str, object]) -> Exception:
-        error = read_failure(record)
+        error, note = read_failure(record), _note.get()()
         if isinstance(error, KernelError):
+            error = KernelError(with_note(error.finding, note))
             self.findings.append(error.finding)
             self.first_fault = self.first_fault or str(error)
             count("error")
         elif isinstance(error, Unsupported):
             count("unsupported")
+            if note:
+                error.add_note(note)
         return error

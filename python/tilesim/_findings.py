@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -117,6 +118,14 @@ def read_finding(record: Mapping[str, Any]) -> Finding:
     fields = with_callers(record)
     fields["other"] = record["other"] and Party(**with_callers(record["other"]))
     return Finding(**fields)
+
+
+def with_note(finding: Finding, note: str | None) -> Finding:
+    if note is None:
+        return finding
+    margin = re.search(r"^ +(?=\||= )", finding.report, re.MULTILINE)
+    report = f"{finding.report}\n{margin[0] if margin else '  '}= note: {note}"
+    return dataclasses.replace(finding, notes=(*finding.notes, note), report=report)
 
 
 def read_failure(record: Mapping[str, Any]) -> Exception:

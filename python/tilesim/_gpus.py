@@ -1,7 +1,9 @@
 """The GPUs of one `emulate` block, as CUDA numbers them."""
 
 import threading
+import weakref
 from collections.abc import Callable
+from typing import Any
 
 MOST = 8
 """As many as a server has."""
@@ -18,6 +20,8 @@ class Gpus:
         self.count = count or 1
         self.recording: list[Callable[[], object]] | None = None
         """While a CUDA graph is captured, work is added to this and not run."""
+        self.storages = weakref.WeakValueDictionary[int, Any]()
+        """All that have been put on a GPU, by their `id`. A kernel may follow a pointer to any."""
         self._most = count or MOST
         self._current = _Current()
 

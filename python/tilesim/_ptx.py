@@ -72,10 +72,13 @@ class Module:
         args: Iterable[Any] = (),
         shared_bytes: int = 0,
         cluster: int | Sequence[int] | None = None,
+        cooperative: bool = False,
         producer: Producer | None = None,
         **options: Any,
     ) -> Run:
         """Runs one kernel, as `run_ptx` does. `producer` and `options` replace `load_ptx`'s."""
+        if not isinstance(cooperative, bool):
+            raise TypeError(f"cooperative must be True or False, not {cooperative!r}")
         run = emulate(self._target, **self._options | options)
         call = Call(_checked(producer) or self._producer)
         record = {
@@ -86,6 +89,7 @@ class Module:
             "shared_bytes": whole_number("shared_bytes", shared_bytes, range(2**32)),
             "params": [_param(call, f"arg{number}", one) for number, one in enumerate(args)],
             "file": self._file,
+            "cooperative": cooperative,
         }
         for _, view in call.buffers.values():
             if (
@@ -138,6 +142,7 @@ def run_ptx(
     args: Iterable[Any] = (),
     shared_bytes: int = 0,
     cluster: int | Sequence[int] | None = None,
+    cooperative: bool = False,
     producer: Producer | None = None,
     **options: Any,
 ) -> Run:
@@ -151,13 +156,16 @@ def run_ptx(
       args: For each parameter, an array for a pointer, a `TensorMap`, a number, `None` for a
         null pointer, or a tuple of those or `bytes` for a struct.
       shared_bytes: Of dynamic shared memory.
+      cooperative: Whether all blocks must be resident at once. A grid that cannot be is refused.
       producer: Whose compiler made the module, which picks the waivers and the advice. By
         default it is "triton" if the module bears the marks of that compiler, and else "cuda".
       **options: As for `emulate`.
     """
     shape: dict[str, Any] = {"grid": grid, "block": block, "cluster": cluster}
     module = load_ptx(ptx, target, producer=producer, **options)
-    return module.launch(entry, args=args, shared_bytes=shared_bytes, **shape)
+    return module.launch(
+        entry, args=args, shared_bytes=shared_bytes, cooperative=cooperative, **shape
+    )
 
 
 def _sizes(name: str, sizes: object) -> list[int]:

@@ -29,6 +29,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="N",
         help="rerun a launch that is not proved deterministic under N schedules, and compare them",
     )
+    group.addoption(
+        "--emulate-autotune",
+        choices=["all", "first"],
+        help="check all of an autotuner's configs (the default), or the first that compiles",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -39,6 +44,8 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     session = None
     defaults = {name: config.getoption(f"emulate_{name}") for name in ("require", "schedules")}
+    if autotune := config.getoption("emulate_autotune"):
+        defaults["autotune"] = autotune
     if defaults["schedules"] is not None and defaults["schedules"] < 1:
         raise pytest.UsageError(
             f"--emulate-schedules must be positive, not {defaults['schedules']}"

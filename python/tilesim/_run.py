@@ -10,7 +10,7 @@ from typing import Literal, Self, get_args
 from tilesim import _native, _triton
 from tilesim._arguments import file_and_line, whole_number
 from tilesim._ctrl_c import CTRL_C, shield
-from tilesim._device import Device
+from tilesim._device import Autotune, Device
 from tilesim._findings import Finding, KernelWarning
 from tilesim._gpus import Gpus
 from tilesim._imports import when_imported
@@ -40,6 +40,7 @@ def emulate(
     require: Require | None = None,
     schedules: int | None = None,
     devices: int | None = None,
+    autotune: Autotune = "all",
 ) -> "Run":
     """Returns a context manager in which Mosaic and Triton kernels run on an emulated `target`.
 
@@ -61,6 +62,7 @@ def emulate(
       schedules: Runs a launch that is not proved again, under so many other schedules, and reports
         their findings or else the first element that differs. The results are the first run's.
       devices: How many GPUs PyTorch sees. By default one, or as many as the program has named.
+      autotune: Whether an autotuner checks "all" of its configs, or the "first" that compiles.
     """
     if not isinstance(target, str):
         raise TypeError(f"target must be a name such as 'b200', not {target!r}")
@@ -82,6 +84,8 @@ def emulate(
         devices = whole_number("devices", devices, range(1, 65))
         if chip.family != "GPU":
             raise ValueError(f"devices is for GPUs, and {chip.name} is a {chip.family}")
+    if autotune not in get_args(Autotune):
+        raise ValueError(f"autotune must be 'all' or 'first', not {autotune!r}")
     switches = {"strict": strict, "stop_at_nan": stop_at_nan}
     for name, value in (switches | {"keep_inputs": keep_inputs is None or keep_inputs}).items():
         if not isinstance(value, bool):
@@ -97,7 +101,9 @@ def emulate(
         "require": require,
         "schedules": schedules,
     }
-    return Run(Device(chip, settings | switches, Stops(stops, chip), keep_inputs, Gpus(devices)))
+    device = Device(chip, settings | switches, Stops(stops, chip), keep_inputs, Gpus(devices))
+    device.autotune = autotune
+    return Run(device)
 
 
 def current_target() -> str | None:

@@ -29,7 +29,7 @@ pub use device::Device;
 pub use element_layout::ElementLayout;
 pub use instruction::{Claim, Guard, Instruction, Op, Special, Uses};
 pub use program::{
-    GlobalBuffer, LocalArray, Program, RegisterBounds, Shape, SharedBuffer, TmemBuffer,
+    GlobalBuffer, LocalArray, Program, RegisterBounds, Residency, Shape, SharedBuffer, TmemBuffer,
 };
 pub use register::{Reg, Role};
 pub use swizzle::Swizzle;

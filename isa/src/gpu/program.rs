@@ -22,6 +22,7 @@ pub struct Program {
     /// The parts of that which have bounds of their own.
     pub local_arrays: Vec<LocalArray>,
     pub register_bounds: RegisterBounds,
+    pub residency: Residency,
     /// The generic addresses of constant memory.
     pub constant_window: Range<u64>,
     /// Read-only bytes at [`super::address::PARAMETERS`], such as tensor maps.
@@ -113,6 +114,15 @@ pub struct RegisterBounds {
     pub per_thread: Option<u32>,
     /// From `.maxntid` or `.reqntid`, with `.minnctapersm`: the warps that must fit a multiprocessor.
     pub resident_warps: Option<u32>,
+}
+
+/// What a launch says of how many of its blocks the chip holds at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Residency {
+    /// The driver starts all of its blocks together, or else refuses it.
+    pub is_cooperative: bool,
+    /// Of a thread, as `ptxas` has allocated them.
+    pub registers: Option<u32>,
 }
 
 /// A part of tensor memory that the kernel has a name for. It serves only to word findings and

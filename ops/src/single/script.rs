@@ -47,6 +47,7 @@ impl Script {
             local_bytes: 0,
             local_arrays: Vec::new(),
             register_bounds: Default::default(),
+            residency: Default::default(),
             constant_window: 0..0,
             parameters: Vec::new(),
             global_buffers: Vec::new(),

@@ -80,6 +80,8 @@ def place(value: Any, gpu: int | None) -> None:
     if storage is not None and torch._C.StorageBase.device.__get__(storage).type == "cpu":
         follow(storage, None if gpu is None else ledger_of(_open[-1], gpu))
         setattr(storage, _MARK, gpu)
+        if gpu is not None and _open:
+            _open[-1].gpus.storages[id(storage)] = storage
 
 
 def block() -> Device:

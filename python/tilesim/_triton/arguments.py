@@ -12,6 +12,7 @@ from typing import Any
 
 from tilesim import _native
 from tilesim._call import Call, Param, View, any_integer, tensor_map
+from tilesim._device import Device
 from tilesim._findings import Unsupported
 
 _DRIVER_TYPES = {8: 10, 9: 8, 10: 9}
@@ -28,6 +29,8 @@ def flatten(call: Call, kernel: Any, values: Sequence[Any]) -> list[Param]:
                 yield from params(f"{name}[{number}]", own, part)
         elif kind.startswith("tensordesc"):
             yield from _descriptor(call, name, value, next(maps, None))
+        elif kind == "nvTmaDesc":
+            raise Unsupported(f"tilesim does not support `{name}`: it is an encoded tensor map")
         elif kind.startswith("*"):
             yield pointer(call, name, value)
         elif kind.startswith(("i", "u")):
@@ -36,7 +39,12 @@ def flatten(call: Call, kernel: Any, values: Sequence[Any]) -> list[Param]:
             yield {"bytes": list(_float(kind, value))}
 
     arguments = zip(kernel.src.signature.items(), values, strict=True)
-    return [param for (name, kind), value in arguments for param in params(name, kind, value)]
+    # A kernel that was compiled from a file of IR has numbers for names.
+    return [
+        param
+        for (name, kind), value in arguments
+        for param in params(name if isinstance(name, str) else f"arg{name}", kind, value)
+    ]
 
 
 def pointer(call: Call, name: str, value: Any) -> Param:
@@ -49,8 +57,17 @@ def pointer(call: Call, name: str, value: Any) -> Param:
         return {"scratch_bytes": 0}
     if _has_extent(_unwrapped(value)):
         return call.pointer(name, _view(name, value))
-    # It leads somewhere only if another argument says which memory is there.
+    # It leads somewhere only into another argument, or into a "cuda" tensor.
     return {"scalar": list(address.to_bytes(8, "little"))}
+
+
+def allocations(device: Device) -> Iterator[tuple[str, View]]:
+    """Those of all "cuda" tensors, for a kernel that finds its pointers in memory."""
+    for reference in device.gpus.storages.valuerefs():
+        if (storage := reference()) is not None and (size := storage.nbytes()):
+            whole = range(start := storage.data_ptr(), start + size)
+            name = f"the tensor of {size} bytes at {start:#x}"
+            yield name, View(start, "uint8", 1, None, whole, storage)
 
 
 def _unwrapped(value: Any) -> Any:

@@ -1,73 +1,30 @@
-"""What Triton takes for a CUDA driver. Its own compiler, `ptxas` included, runs as ever."""
+"""Triton's NVIDIA driver, with tilesim where `libcuda` was. Its compiler runs as ever."""
 
 import contextlib
-import hashlib
-import os
-import types
+import functools
+import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler.compiler import ASTSource, CompiledKernel
+from triton.backends.nvidia import driver as nvidia
 from triton.runtime.interpreter import InterpretedFunction
 
 from tilesim._call import call_site
 from tilesim._device import Device
 from tilesim._findings import unsupported
-from tilesim._launch import Target
-from tilesim._triton import autotuner, launcher
+from tilesim._imports import when_imported
+from tilesim._triton import autotuner, benchmarks, caches, cublas, launcher, proton
+from tilesim._triton.utils import Utils
 
 KNOWN_VERSIONS = ("3.6", "3.9")
-_FIRST_DEVICE = 1000
-"""Triton keeps compiled kernels by device number, so each target has one that no GPU has."""
 
 _OFF = property(lambda _: False, lambda _, value: None, lambda _: None)
 """A knob that neither the environment nor the program can turn on."""
 
-_hash_source = ASTSource.hash
-
-
-class _Driver:
-    def __init__(self, target: Target) -> None:
-        self._capability = tuple(map(int, target.device["compute_capability"].split(".")))
-        self._architecture = 10 * self._capability[0] + self._capability[1]
-        properties = {
-            "max_shared_mem": target.device["shared_memory_per_block_optin"],
-            "multiprocessor_count": target.device["core_count"],
-            "max_num_regs": 1 << 16,
-            "warpSize": 32,
-        }
-        self.utils = types.SimpleNamespace(
-            get_device_properties=lambda _: dict(properties),
-            # A module, a function, registers, spills and the most threads. Only a chip knows more.
-            load_binary=lambda *_: (None, None, 1, 0, 1024),
-        )
-
-    def launcher_cls(self, *_: object) -> None:
-        return None
-
-    def get_current_target(self) -> Any:
-        return GPUTarget("cuda", self._architecture, 32)
-
-    def get_current_device(self) -> int:
-        return _FIRST_DEVICE + self._architecture
-
-    def get_device_capability(self, _: object = None) -> tuple[int, ...]:
-        return self._capability
-
-    def get_current_stream(self, _: object = None) -> int:
-        return 0
-
-    def get_active_torch_device(self) -> Any:
-        import torch
-
-        return torch.device("cpu")
-
-    def get_benchmarker(self) -> Callable[..., Sequence[float]]:
-        return autotuner.run_once
+_open: list[Device] = []
 
 
 @contextlib.contextmanager
@@ -77,35 +34,70 @@ def active(device: Device) -> Iterator[None]:
         warnings.warn(
             f"tilesim is tested with Triton {known}, not {triton.__version__}", stacklevel=2
         )
+    with contextlib.ExitStack() as stack:
+        _open.append(device)
+        stack.callback(_open.pop)
 
-    def launcher_of(kernel: Any) -> Callable[..., None]:
-        kernel._init_handles()
-        return device.errors.raised_at_once()(
-            lambda *given: launcher.launch(kernel, device, *given)
-        )
+        def install(patches: Callable[[Device], Iterator[Any]]) -> None:
+            for patch in patches(device):
+                stack.enter_context(patch)
+
+        # The driver outlasts our handles, which a kernel that is freed would give to a real one.
+        install(_patches)
+        for part in (caches, autotuner, benchmarks, cublas):
+            install(part.patches)
+        when_imported("triton.profiler", lambda: install(proton.patches), stack)
+        yield
+
+
+def _patches(device: Device) -> Iterator[contextlib.AbstractContextManager[Any]]:
+    utils = Utils(device)
+
+    def initialise(driver: Any) -> None:
+        """Its other methods are built on these."""
+        driver.utils = utils
+        # `_launcher_of` makes the launcher, which needs the kernel's PTX.
+        driver.launcher_cls = lambda *_: None
+        driver.get_current_device = utils.get_current_device
+        driver.set_current_device = utils.set_current_device
+        driver.get_device_capability = utils.get_device_capability
+        driver.get_current_stream = _current_stream
 
     @device.errors.raised_at_once()
     def refuse_to_interpret(*_: Any, **__: Any) -> None:
         what = "a kernel that was defined under TRITON_INTERPRET=1, where nothing is checked"
         raise unsupported(f"{what} (unset it before Triton is imported)", call_site())
 
-    with contextlib.ExitStack() as stack:
-        patches: list[contextlib.AbstractContextManager[Any]] = [
-            mock.patch.object(triton.runtime.driver, "_active", _Driver(device.target)),
-            mock.patch.object(CompiledKernel, "run", property(launcher_of)),
-            mock.patch.object(ASTSource, "hash", _hash_with_file),
-            mock.patch.object(InterpretedFunction, "run", refuse_to_interpret),
-            *autotuner.patches(),
-        ]
-        for patch in patches:
-            stack.enter_context(patch)
-        # Nothing can be compiled once Triton's own library has been defined for its interpreter.
-        if not isinstance(triton.language.sum, InterpretedFunction):
-            stack.enter_context(mock.patch.object(type(triton.knobs.runtime), "interpret", _OFF))
-        yield
+    yield mock.patch.object(nvidia, "CudaUtils", lambda: utils)
+    yield mock.patch.object(nvidia.CudaDriver, "__init__", initialise)
+    yield mock.patch.object(nvidia.CudaDriver, "is_active", staticmethod(lambda: True))
+    driver = nvidia.CudaDriver()
+    yield mock.patch.multiple(triton.runtime.driver, _active=driver, _default=driver)
+    yield mock.patch.object(triton.compiler.CompiledKernel, "run", property(_launcher_of))
+    yield mock.patch.object(InterpretedFunction, "run", refuse_to_interpret)
+    yield mock.patch.object(type(triton.knobs.compilation), "store_binary_only", _OFF)
+    # Nothing can be compiled once Triton's own library has been defined for its interpreter.
+    if not isinstance(triton.language.sum, InterpretedFunction):
+        yield mock.patch.object(type(triton.knobs.runtime), "interpret", _OFF)
 
 
-def _hash_with_file(source: Any) -> str:
-    """Triton's cache would hand a copied kernel the PTX, and so the lines, of its original."""
-    key = _hash_source(source) + source.fn.fn.__code__.co_filename
-    return hashlib.sha256(os.fsencode(key)).hexdigest()
+def _current_stream(index: int | None = None) -> int:
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_available():
+        return 0
+    return int(torch.cuda.current_stream(index).cuda_stream)
+
+
+def _launcher_of(kernel: Any) -> Callable[..., None]:
+    """If the kernel does not fit the chip, Triton has left a function that says so."""
+    kernel._init_handles()
+    return kernel._run or functools.partial(_launch, kernel)
+
+
+def _launch(kernel: Any, *given: Any) -> None:
+    """A program may keep a launcher for longer than the block that it came from."""
+    if not _open:
+        raise RuntimeError(f"`{kernel.name}` was loaded by tilesim, and needs an `emulate` block")
+    with _open[-1].errors.raised_at_once():
+        if not autotuner.is_rehearsing():
+            launcher.launch(kernel, _open[-1], *given)

@@ -3,7 +3,6 @@
 import ctypes
 import math
 import operator
-import traceback
 import warnings
 from typing import Any
 
@@ -11,17 +10,18 @@ from triton.runtime import _allocation
 
 from tilesim._call import Call, Param, load
 from tilesim._device import Device
-from tilesim._triton.arguments import flatten, is_cpu_tensor, pointer
+from tilesim._triton.arguments import allocations, flatten, is_cpu_tensor, pointer
 
 
 def launch(kernel: Any, device: Device, *given: Any) -> None:
     x, y, z, stream, _, _, for_hooks, enter_hook, exit_hook, *values = given
-    call = Call("gluon" if _is_gluon(kernel) else "triton")
+    call = Call("gluon" if kernel.src.language.name == "GLUON" else "triton")
     metadata, grid = kernel.metadata, [_c_int(size) for size in (x, y, z)]
     blocks = math.prod(grid) * metadata.num_ctas
     scratch = None
     if size := metadata.global_scratch_size:
-        scratch = _allocate(max(size * blocks, 0), metadata.global_scratch_align, stream)
+        allocate = _allocation._allocator.get()
+        scratch = allocate(max(size * blocks, 0), metadata.global_scratch_align, stream)
     if enter_hook is not None:
         enter_hook(for_hooks)
     params = flatten(call, kernel, values)
@@ -34,17 +34,13 @@ def launch(kernel: Any, device: Device, *given: Any) -> None:
             "block": [32 * metadata.num_warps],
             "cluster": [metadata.num_ctas],
             "shared_bytes": metadata.shared,
+            "cooperative": metadata.launch_cooperative_grid,
+            "registers": kernel.n_regs,
             "params": params,
         }
-        call.run(device, load(device, kernel.asm["ptx"]), record)
+        call.run(device, load(device, kernel.asm["ptx"]), record, lambda: allocations(device))
     if exit_hook is not None:
         exit_hook(for_hooks)
-
-
-def _is_gluon(kernel: Any) -> bool:
-    """A kernel that was compiled from a file of IR has no function."""
-    function = getattr(kernel.src, "fn", None)
-    return function is not None and bool(function.is_gluon())
 
 
 def _c_int(size: Any) -> int:
@@ -63,21 +59,6 @@ def _starts(grid: list[int]) -> bool:
     if min(grid) < 0:
         raise RuntimeError(f"Triton Error [CUDA]: invalid argument: the grid is {tuple(grid)}")
     return True
-
-
-def _allocate(size: int, alignment: int, stream: Any) -> Any:
-    """From the allocator of `triton.set_allocator`, which raises if there is none."""
-    try:
-        return _allocation._allocator.get()(size, alignment, stream)
-    except (AssertionError, RuntimeError) as error:
-        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        # An allocator that asks for a `cuda` tensor is right, though there is no such device here.
-        if frame.f_globals.get("__name__") == "torch.cuda":
-            return _ELSEWHERE
-        raise
-
-
-_ELSEWHERE = object()
 
 
 def _scratch(call: Call, buffer: Any, size: int) -> Param:

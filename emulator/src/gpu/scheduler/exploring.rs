@@ -12,12 +12,12 @@ use crate::Stop;
 /// Clusters of which none ends in so many rounds may be waiting, although they do not just spin.
 const ROUNDS_BEFORE_STALLED: u64 = 8;
 
-/// Fewer than the chip has, if that can make a difference and the options leave it open.
+/// Fewer than the chip has, if that can make a difference and the options and the launch leave it open.
 pub fn places_at_first(grid: &Grid, chooser: &Chooser) -> u64 {
     let cancels =
         || grid.program.instructions.iter().any(|it| matches!(it.op, Op::TryCancel { .. }));
     let is_open = chooser.explores() && grid.options.resident_clusters.is_none();
-    if is_open && (grid.synchronizes || cancels()) {
+    if is_open && !grid.program.residency.is_cooperative && (grid.synchronizes || cancels()) {
         chooser.resident(grid.places)
     } else {
         grid.places

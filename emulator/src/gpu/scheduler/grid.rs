@@ -37,6 +37,7 @@ impl<'a> Grid<'a> {
             (0..3).map(|axis| u64::from(shape.grid[axis] / shape.cluster[axis])).product();
         let room = options
             .resident_clusters
+            .filter(|_| !program.residency.is_cooperative)
             .map_or_else(|| limits::resident_clusters(program), |count| count.get() as usize);
         let wanted = clusters.min(room.min(MAX_RESIDENT) as u64);
         let places = limits::affordable(program, wanted, synchronizes)?;

@@ -8,6 +8,11 @@ use crate::gpu::machine::{illegal, warps_per_block};
 use crate::{Actor, Fault, Kind, Stop};
 
 const MAX_BLOCK_Z: u32 = 64;
+/// A multiprocessor has so many parts, and a warp takes all its registers from one of them.
+const PARTITIONS: u32 = 4;
+const REGISTERS_PER_PARTITION: u32 = 1 << 14;
+const REGISTER_GRANULE: u32 = 256;
+const SHARED_GRANULE: u32 = 128;
 /// Registers and local memory of one cluster. Real kernels need a hundredth of this.
 const MAX_CLUSTER_STATE_BYTES: u64 = 128 << 20;
 /// The same of all clusters that are resident at once, on all devices.
@@ -58,6 +63,15 @@ fn check_shape(program: &Program) -> Result<(), Fault> {
             "a grid of {grid:?} blocks of {block:?} threads does not split into clusters of {cluster:?}"
         )));
     }
+    let launched = grid.into_iter().map(u64::from).product::<u64>();
+    let fitting = resident_clusters(program) as u64 * u64::from(blocks);
+    if program.residency.is_cooperative && launched > fitting {
+        let message = format!(
+            "the cooperative launch has {launched} blocks, but the target holds {fitting} of them at once"
+        );
+        let help = "launch no more than that, and let each block loop over its share of the work";
+        return Err(Fault::new(Kind::ResourceLimit, message).with_help(help));
+    }
     if cluster_state_bytes(program) > MAX_CLUSTER_STATE_BYTES {
         return Err(Fault::unsupported(format!(
             "clusters with over {MAX_CLUSTER_STATE_BYTES} bytes of registers and local memory"
@@ -89,14 +103,19 @@ pub fn affordable(program: &Program, wanted: u64, synchronizes: bool) -> Result<
     outcome.map(|()| places).map_err(|fault| fault.at(&program.sites[program.site], Actor::Launch))
 }
 
-/// An upper bound, since only the device compiler knows how many registers a block takes.
+/// By the rules of `cuda_occupancy.h`. It is an upper bound unless the launch says how many registers
+/// a thread takes, and for clusters, which must each fit one GPC.
 pub fn resident_clusters(program: &Program) -> usize {
     let (shape, chip) = (program.shape, program.chip);
     let by_threads =
         chip.threads_per_multiprocessor / shape.threads_per_block().next_multiple_of(LANES as u32);
-    let by_memory =
-        chip.smem_bytes_per_multiprocessor / (shape.shared_bytes + DYNAMIC_SHARED_START);
-    let blocks =
-        by_threads.min(by_memory).min(chip.blocks_per_multiprocessor) * chip.multiprocessors;
+    let shared = (shape.shared_bytes + DYNAMIC_SHARED_START).next_multiple_of(SHARED_GRANULE);
+    let by_memory = chip.smem_bytes_per_multiprocessor / shared;
+    let by_registers = program.residency.registers.map_or(u32::MAX, |registers| {
+        let of_warp = (registers * LANES as u32).next_multiple_of(REGISTER_GRANULE);
+        REGISTERS_PER_PARTITION / of_warp * PARTITIONS / warps_per_block(&shape) as u32
+    });
+    let each = by_threads.min(by_memory).min(by_registers).min(chip.blocks_per_multiprocessor);
+    let blocks = each * chip.multiprocessors;
     (blocks / shape.blocks_per_cluster()).max(1) as usize
 }

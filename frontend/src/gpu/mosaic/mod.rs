@@ -80,6 +80,7 @@ fn lower_for(
         local_bytes,
         local_arrays,
         register_bounds: Default::default(),
+        residency: Default::default(),
         constant_window: 0..0,
         parameters: host.parameters,
         address_map: Default::default(),

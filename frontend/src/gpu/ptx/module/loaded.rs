@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::address::{AddressMap, global_base, static_base};
-use tilesim_isa::gpu::{GlobalBuffer, Program, Shape};
+use tilesim_isa::gpu::{GlobalBuffer, Program, Residency, Shape};
 use tilesim_isa::target::Gpu;
 use tilesim_isa::{Producer, Site};
 
@@ -141,6 +141,8 @@ impl PtxModule {
         (program.shape.grid, program.parameters) = (grid, packed.bytes);
         (program.global_buffers, program.address_map) = (buffers, map);
         program.sites[program.site] = site;
+        program.residency =
+            Residency { is_cooperative: call.cooperative, registers: call.registers };
         program.producer = launch.producer.or(call.producer).unwrap_or(self.producer);
         Ok(Bound { program, key, uses })
     }
@@ -166,6 +168,8 @@ impl PtxModule {
         let own = self.variables();
         let cause = if !launch.inputs.is_empty() || !launch.mesh.is_empty() {
             "a PTX launch has neither `inputs` nor a mesh"
+        } else if call.registers.is_some_and(|it| !(1..=255).contains(&it)) {
+            "`registers` must be from 1 to 255"
         } else if ![0, outputs.len()].contains(&call.addresses.len()) {
             "`addresses` must have one for each buffer"
         } else if call.addresses.iter().any(|it| it % 16 != 0 || it >> 56 != 0) {

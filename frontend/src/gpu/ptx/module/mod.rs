@@ -120,6 +120,7 @@ fn lower_entry(
         local_bytes: layout.most_local_bytes,
         local_arrays,
         register_bounds: register_bounds(entry, chip),
+        residency: Default::default(),
         constant_window: module.globals.constant_window.clone(),
         parameters: Vec::new(),
         global_buffers: Vec::new(),

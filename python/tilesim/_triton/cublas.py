@@ -1,0 +1,73 @@
+"""Triton's wrapper of cuBLASLt, which its tutorials and tests take as their reference.
+
+Like PyTorch's own operators it runs on the CPU, sums in float32, and is not checked.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from triton._C.libtriton import nvidia
+
+from tilesim._device import Device
+
+_E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+
+
+def patches(_: Device) -> Iterator[contextlib.AbstractContextManager[Any]]:
+    yield mock.patch.object(nvidia.cublas, "CublasLt", CublasLt)
+
+
+class CublasLt:
+    """Each `b` has a row for each column of the result."""
+
+    def __init__(self, workspace: Any) -> None:
+        pass
+
+    def matmul(self, a: Any, b: Any, c: Any) -> None:
+        c.detach().copy_(_product(a, b, c))
+
+    def gemm(self, a: Any, b: Any, c: Any, d: Any, alpha: float, beta: float) -> None:
+        product = alpha * _product(a, b, d)
+        d.detach().copy_(product + beta * c.detach().float() if beta else product)
+
+    def block_scaled_matmul_mxfp8(self, a: Any, b: Any, c: Any, a_scale: Any, b_scale: Any) -> None:
+        import torch
+
+        scales = (one.view(torch.float8_e8m0fnu) for one in (a_scale, b_scale))
+        self.matmul(*(_scaled(*pair, 32) for pair in zip((a, b), scales, strict=True)), c)
+
+    def block_scaled_matmul_nvfp4(self, a: Any, b: Any, c: Any, a_scale: Any, b_scale: Any) -> None:
+        import torch
+
+        values = a.new_tensor([*_E2M1, *(-one for one in _E2M1)], dtype=torch.float32)
+        pairs = torch.cartesian_prod(values, values).flip(1)
+        a, b = (
+            _scaled(pairs[side.int()].flatten(1), scale.view(torch.float8_e4m3fn), 16)
+            for side, scale in ((a, a_scale), (b, b_scale))
+        )
+        self.matmul(a, b, c)
+
+
+def _product(a: Any, b: Any, result: Any) -> Any:
+    if a.dtype != b.dtype:
+        raise RuntimeError(f"Data types do not match: A={a.dtype}, B={b.dtype}")
+    if a.dim() != 2 or b.shape[1:] != a.shape[1:] or result.shape != (len(a), len(b)):
+        shapes = ", ".join(str(list(one.shape)) for one in (a, b, result))
+        raise RuntimeError(f"Matrix dimensions do not match: {shapes}. B must be transposed")
+    return _as_stored(a).float() @ _as_stored(b).float().T
+
+
+def _as_stored(matrix: Any) -> Any:
+    """The wrapper passes a pointer and a shape, and no strides."""
+    return matrix.detach().as_strided(matrix.shape, (matrix.shape[1], 1))
+
+
+def _scaled(matrix: Any, scales: Any, block: int) -> Any:
+    """The scales come in tiles of 128 rows and 4 columns (cuBLAS, "1D Block Scaling Factors")."""
+    rows, columns = matrix.shape
+    across = -(-columns // (4 * block))
+    tiles = scales.float().reshape(-1, across, 32, 4, 4)
+    plain = tiles.permute(0, 3, 2, 1, 4).reshape(-1, 4 * across)
+    return matrix.float() * plain.repeat_interleave(block, 1)[:rows, :columns]
