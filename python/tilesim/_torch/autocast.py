@@ -69,7 +69,9 @@ def call(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _register() -> None:
-    _libraries.append(library := torch.library.Library("aten", "IMPL"))
+    others, library = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+    _libraries.extend([others, library])
+    others.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
     lists: dict[str, Policy] = {
         _LOWER: lambda *_: torch.get_autocast_dtype("cuda"),
         _FLOAT32: lambda *_: torch.float32,

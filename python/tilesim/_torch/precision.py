@@ -53,8 +53,10 @@ def run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     name = _family(func)
     if name is None:
         return _run_or_widen(func, args, kwargs)
-    if func._overloadname == "dtype" and func.overloadpacket in _OUTPUT_TYPES:
-        return func.overloadpacket(*map(_wide, args[:-1]), **kwargs).to(args[-1])
+    if func._overloadname in ("dtype", "dtype_out") and func.overloadpacket in _OUTPUT_TYPES:
+        factors = {name: one for name, one in kwargs.items() if name != "out"}
+        result = func.overloadpacket(*map(_wide, args[:-1]), **factors).to(args[-1])
+        return _stored(kwargs["out"], result) if "out" in kwargs else result
     types = {one.dtype for one in tensors_in((*args, *kwargs.values())) if one.is_floating_point()}
     if types.isdisjoint(_HALVES):
         return func(*args, **kwargs)
@@ -97,21 +99,19 @@ def _wide(value: Any) -> Any:
 
 
 def _widened(func: Any, args: Any, kwargs: dict[str, Any], half: Any) -> Any:
-    # An `out` that is empty gets its size from the operator.
     result = func(*map(_wide, args), **{name: _wide(one) for name, one in kwargs.items()})
     results = result if isinstance(result, tuple) else (result,)
-    given = [kwargs[one.name] for one in func._schema.arguments if one.is_out]
-    if given:
-        narrow = [
-            to.resize_(one.shape) if to.shape != one.shape else to
-            for to, one in zip(given, results, strict=True)
-        ]
-        narrow = [to.copy_(one) for to, one in zip(narrow, results, strict=True)]
+    if given := [kwargs[one.name] for one in func._schema.arguments if one.is_out]:
+        narrow = list(map(_stored, given, results))
     elif func._schema.is_mutable:
         narrow = [args[0].copy_(result)]
     else:
         narrow = [_narrow(one, half) for one in results]
     return tuple(narrow) if isinstance(result, tuple) else narrow[0]
+
+
+def _stored(out: Any, value: Any) -> Any:
+    return (out if out.shape == value.shape else out.resize_(value.shape)).copy_(value)
 
 
 def _narrow(value: Any, half: Any) -> Any:
