@@ -7,14 +7,24 @@ import contextlib
 from collections.abc import Iterator
 
 from tilesim._device import Device
-from tilesim._torch import autocast, cuda, modes, placement, random, storages, tensors
+from tilesim._torch import (
+    autocast,
+    compile,
+    cuda,
+    modes,
+    placement,
+    random,
+    storages,
+    tensors,
+    tracing,
+)
 
 
 @contextlib.contextmanager
 def installed(device: Device) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(placement.opened(device))
-        for part in (tensors, storages, cuda, random, autocast, modes):
+        for part in (tensors, tracing, storages, cuda, random, autocast, modes, compile):
             for patch in part.patches(device):
                 stack.enter_context(patch)
         yield

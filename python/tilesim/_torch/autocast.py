@@ -101,7 +101,7 @@ def _kernel(operator: Any, policy: Policy, /, *args: Any, **kwargs: Any) -> Any:
 
 def _is_eligible(tensor: Any) -> bool:
     is_narrow = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return is_narrow and gpu_of(tensor) is not None
+    return is_narrow and (gpu_of(tensor) is not None or tensor.is_cuda)
 
 
 def _cast(value: Any, dtype: Any) -> Any:

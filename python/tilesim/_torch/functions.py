@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
-from tilesim._torch import autocast, moves
+from tilesim._torch import autocast, moves, tracing
 from tilesim._torch.placement import (
     THREAD,
     first_gpu,
@@ -32,9 +32,21 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
         if types and any(map(_intercepts, types)):
             # Its handler is the user's code. The call that it makes comes back here.
             return NotImplemented
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            return self._call_higher_order(func, args, kwargs)
+        if tracing.is_traced(args):
+            if torch.is_autocast_enabled("cuda"):
+                return autocast.call(tracing.call, (func, args, kwargs), {})
+            return tracing.call(func, args, kwargs)
         if (own := moves.HANDLERS.get(func)) is not None:
             return own(*args, **kwargs)
         return _call(func, args, kwargs)
+
+    def _call_higher_order(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Its body is the user's code, so the mode goes back on, past the check for modes."""
+        keys = torch._ops._compute_keyset(args, kwargs, func.non_fallthrough_keys)
+        with self:
+            return func.dispatch(keys.highestPriorityTypeId(), *args, **kwargs)
 
 
 def _intercepts(kind: Any) -> bool:

@@ -38,15 +38,21 @@ def _on_stack(
 
 
 @contextlib.contextmanager
+def as_compiler() -> Iterator[None]:
+    """The functions' mode alone, since a compiler has dispatch modes of its own."""
+    functions = [_C._get_function_stack_at(at) for at in range(_C._len_torch_function_stack())]
+    push, pop = _C._push_on_torch_function_stack, _C._pop_torch_function_stack
+    with _on_stack(FUNCTIONS, functions, push, pop):
+        yield
+
+
+@contextlib.contextmanager
 def as_program(destination: int | None = None) -> Iterator[None]:
     """Inside this, "cuda" works, also below a call that has taken a mode off."""
-    functions = [_C._get_function_stack_at(at) for at in range(_C._len_torch_function_stack())]
     operators = [_C._get_dispatch_stack_at(at) for at in range(_C._len_torch_dispatch_stack())]
     pop = lambda: _C._pop_torch_dispatch_stack(None)
     with (
-        _on_stack(
-            FUNCTIONS, functions, _C._push_on_torch_function_stack, _C._pop_torch_function_stack
-        ),
+        as_compiler(),
         _on_stack(OPERATORS, operators, _C._push_on_torch_dispatch_stack, pop),
         on_host(False, destination),
     ):

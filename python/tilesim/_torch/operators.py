@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tilesim._torch import capture, precision, random
+from tilesim._torch import capture, precision, random, tracing
 from tilesim._torch.ledger import ledger_of
 from tilesim._torch.placement import (
     THREAD,
@@ -52,6 +52,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
     ) -> Any:
         kwargs = kwargs or {}
         if innermost() is None or not isinstance(func, torch._ops.OpOverload):
+            return func(*args, **kwargs)
+        if tracing.is_traced():
             return func(*args, **kwargs)
         if any(kind not in _PLAIN for kind in types):
             # A subclass unwraps itself, and its operators come back here.

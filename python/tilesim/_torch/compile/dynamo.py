@@ -1,0 +1,116 @@
+"""Lets Dynamo trace "cuda" tensors, while it sees neither the adapter's modes nor its code."""
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+
+import tilesim
+from tilesim._device import Device
+from tilesim._findings import KernelError, Unsupported
+from tilesim._torch import modes
+from tilesim._torch.placement import Patch
+
+_OWN_FILES = re.escape(os.path.dirname(tilesim.__file__) + os.sep)
+_INTERFACE = {
+    "device_count": "device_count",
+    "get_device_properties": "get_device_properties",
+    "exchange_device": "_exchange_device",
+    "maybe_exchange_device": "_maybe_exchange_device",
+}
+"""Functions of `torch.cuda` that are replaced in a block, by the names that Dynamo binds them to."""
+
+
+def patches(dynamo: Any, _: Device) -> Iterator[Patch]:
+    rules, frames = dynamo.trace_rules, dynamo.convert_frame.CatchErrorsWrapper
+    skipped = re.compile(f"{_OWN_FILES}|{rules.SKIP_DIRS_RE.pattern}")
+    yield mock.patch.object(rules, "SKIP_DIRS_RE", skipped)
+    yield mock.patch.object(frames, "__call__", unwrapping_errors(frames.__call__))
+    yield from _modes(dynamo)
+    yield from _guards(dynamo)
+    yield from _interface(dynamo)
+
+
+def unwrapping_errors(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that fails while it is tuned is no fault of the compiler's."""
+
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            cause: BaseException | None = error
+            while cause is not None and not isinstance(cause, KernelError | Unsupported):
+                cause = cause.__context__
+            if cause is None or cause is error:
+                raise
+        raise cause
+
+    return run
+
+
+def _modes(dynamo: Any) -> Iterator[Patch]:
+    """Dynamo inlines the modes into the graph, and takes them off to compile it and to run it."""
+    state = dynamo.variables.torch_function.SymbolicTorchFunctionState
+    translator = dynamo.symbolic_convert.InstructionTranslator
+    trace, inline = translator.run, state.call_torch_function_mode
+
+    def is_ours(mode: Any) -> bool:
+        return mode.realize().value is modes.FUNCTIONS
+
+    def in_mode(self: Any) -> bool:
+        return not all(map(is_ours, self.mode_stack))
+
+    def call_mode(self: Any, *args: Any) -> Any:
+        if not is_ours(self.mode_stack[-1]):
+            return inline(self, *args)
+        with self._pop_mode_for_inlining():
+            return inline(self, *args)
+
+    def run(self: Any) -> Any:
+        with modes.as_compiler():
+            return trace(self)
+
+    yield mock.patch.multiple(
+        state, in_torch_function_mode=in_mode, call_torch_function_mode=call_mode
+    )
+    yield mock.patch.object(translator, "run", run)
+    if clear := getattr(dynamo.output_graph, "temporarily_clear_torch_function_mode_stack", None):
+
+        @contextlib.contextmanager
+        def clear_others() -> Iterator[None]:
+            with clear(), modes.as_compiler():
+                yield
+
+        yield mock.patch.object(dynamo.output_graph, clear.__name__, clear_others)
+
+
+def _guards(dynamo: Any) -> Iterator[Patch]:
+    """A tensor's guard is C++, to which all real tensors are on the CPU."""
+    builder = dynamo.guards.GuardBuilder
+    match = builder.TENSOR_MATCH
+
+    @functools.wraps(match)
+    def match_with_device(self: Any, guard: Any, *args: Any, **kwargs: Any) -> None:
+        match(self, guard, *args, **kwargs)
+        source = dynamo.source.AttrSource(guard.originating_source, "device")
+        self.EQUALS_MATCH(source.make_guard(builder.EQUALS_MATCH))
+
+    yield mock.patch.object(builder, "TENSOR_MATCH", match_with_device)
+
+
+def _interface(dynamo: Any) -> Iterator[Patch]:
+    """Dynamo binds these when it is imported, which may be before the block."""
+    devices = dynamo.device_interface
+    bound = {name: staticmethod(getattr(torch.cuda, own)) for name, own in _INTERFACE.items()}
+    raw_stream = staticmethod(torch._C._cuda_getCurrentRawStream)
+    yield mock.patch.multiple(devices.CudaInterface, get_raw_stream=raw_stream, **bound)
+    properties = staticmethod(torch.cuda.get_device_properties)
+    yield mock.patch.object(devices.CudaInterface.Worker, "get_device_properties", properties)
+    folded = dynamo.variables.torch.constant_fold_functions
+    yield mock.patch.dict(folded, {torch.cuda.get_device_properties: None})
