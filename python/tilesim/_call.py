@@ -75,6 +75,9 @@ class Call:
         others: Callable[[], Iterable[tuple[str, View]]] = tuple,
     ) -> None:
         """`record` is the call's JSON. A kernel that follows pointers may also reach `others`."""
+        if (graph := device.gpus.recording) is not None:
+            graph.append(functools.partial(self.run, device, module, record, others))
+            return
         launch = Launch(
             target=device.target.name,
             name=record["entry"],

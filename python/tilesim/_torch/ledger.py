@@ -77,8 +77,9 @@ class Ledger:
             self._failures += 1
             # The words are PyTorch's.
             raise torch.OutOfMemoryError(
-                f"CUDA out of memory. Tried to allocate {_spelt(size)}. GPU {self._gpu} has a total "
-                f"capacity of {_spelt(self._capacity)} of which {_spelt(self._room())} is free."
+                f"CUDA out of memory. Tried to allocate {_spelt(size)}. GPU {self._gpu} has a "
+                f"total capacity of {_spelt(self._capacity)} of which {_spelt(self._room())} "
+                "is free."
             ) from None
 
     def explain(self, error: RuntimeError) -> None:
@@ -155,9 +156,7 @@ class Ledger:
 def ledger_of(device: Device, gpu: int) -> Ledger:
     ledgers = _ledgers.setdefault(device, {})
     if gpu not in ledgers:
-        ledgers[gpu] = Ledger(
-            device.gpus.checked(gpu), device.target.device.get("memory_bytes", 80 << 30)
-        )
+        ledgers[gpu] = Ledger(device.gpus.checked(gpu), device.target.device["memory_bytes"])
     return ledgers[gpu]
 
 

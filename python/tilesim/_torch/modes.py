@@ -14,6 +14,7 @@ from tilesim._torch.operators import Operators
 from tilesim._torch.placement import Patch, first_gpu, on_host, tensors_in
 
 _C = torch._C
+_push_hooks = _C._autograd._push_saved_tensors_default_hooks
 
 
 @contextlib.contextmanager
@@ -77,6 +78,13 @@ def patches(_: Device) -> Iterator[Patch]:
         with as_program():
             run_thread(self)
 
+    def push_hooks(*hooks: Any) -> None:
+        """Those of saved tensors, as in `checkpoint`, are called from inside a function."""
+        _push_hooks(
+            *(one if isinstance(one, torch.nn.Module) else as_program()(one) for one in hooks)
+        )
+
+    yield mock.patch.object(_C._autograd, "_push_saved_tensors_default_hooks", push_hooks)
     yield mock.patch.object(torch.autograd, "_engine_run_backward", backward)
     yield mock.patch.object(threading.Thread, "_bootstrap_inner", thread)
     yield as_program()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.utils import _device
 
+from tilesim._torch import capture
 from tilesim._torch.placement import gpu_named, gpu_of, on_host, place, storage_of
 from tilesim._torch.tensors import device_of
 
@@ -43,7 +44,9 @@ def _to(tensor: Any, *args: Any, **kwargs: Any) -> Any:
     if gpu is not None and _is_real(tensor):
         named = "cpu"
     options["copy"] = options.get("copy", False) or (gpu != source and _is_real(tensor))
-    with on_host(destination=gpu):
+    if source is not None and gpu is None and not options.get("non_blocking"):
+        capture.wait()
+    with on_host(destination=gpu, is_moving=gpu != source):
         moved = _Tensor.to(tensor, device=named, **options)
         if moved is not tensor:
             place(moved, gpu)
@@ -72,6 +75,14 @@ def _cuda(tensor: Any, device: Any = None, non_blocking: bool = False, **options
 @_handles(_Tensor.cpu)
 def _cpu(tensor: Any, **options: Any) -> Any:
     return _to(tensor, "cpu", **options)
+
+
+@_handles(_Tensor.tolist)
+def _tolist(tensor: Any) -> Any:
+    if gpu_of(tensor) is not None:
+        capture.wait()
+    with on_host():
+        return _Tensor.tolist(tensor)
 
 
 @_handles(_Tensor.type_as)

@@ -64,12 +64,14 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             kwargs = kwargs | {"device": "cpu"}
         elif gpu is None:
             gpu = first_gpu(inputs) if inputs else THREAD.destination
+        if gpu is None and THREAD.is_moving:
+            gpu = THREAD.destination
         if func.namespace not in _PYTORCHS:
             result = self._run_custom(func, args, kwargs, gpu)
         else:
             with torch._C.DisableTorchFunction(), on_host(destination=gpu):
                 result = self._run(func, args, kwargs, gpu)
-        if gpu is not None and not func.is_view:
+        if gpu is not None and not func.is_view and not THREAD.is_moving:
             place_new(result, inputs, gpu)
         return result
 

@@ -21,6 +21,8 @@ class _Thread(threading.local):
     """Whether PyTorch's own code is running, to which every tensor must say "cpu"."""
     destination: int | None = None
     """The GPU of a tensor that is made from no other."""
+    is_moving = False
+    """Whether a tensor is being copied to `destination`, from another device."""
 
 
 THREAD = _Thread()
@@ -43,15 +45,17 @@ def innermost() -> Device | None:
 class on_host:
     """In this context tensors say "cpu", or with `False` they tell their GPU again."""
 
-    def __init__(self, is_on_host: bool = True, destination: int | None = None) -> None:
-        self._state = is_on_host, destination
+    def __init__(
+        self, is_on_host: bool = True, destination: int | None = None, is_moving: bool = False
+    ) -> None:
+        self._state = is_on_host, destination, is_moving
 
     def __enter__(self) -> None:
-        self._outer = THREAD.is_on_host, THREAD.destination
-        THREAD.is_on_host, THREAD.destination = self._state
+        self._outer = THREAD.is_on_host, THREAD.destination, THREAD.is_moving
+        THREAD.is_on_host, THREAD.destination, THREAD.is_moving = self._state
 
     def __exit__(self, *_: object) -> None:
-        THREAD.is_on_host, THREAD.destination = self._outer
+        THREAD.is_on_host, THREAD.destination, THREAD.is_moving = self._outer
 
 
 def storage_of(value: Any) -> Any:
@@ -78,7 +82,7 @@ def place(value: Any, gpu: int | None) -> None:
     storage = storage_of(value)
     # A fake or a meta tensor has a device of its own.
     if storage is not None and torch._C.StorageBase.device.__get__(storage).type == "cpu":
-        follow(storage, None if gpu is None else ledger_of(_open[-1], gpu))
+        follow(storage, None if gpu is None or not _open else ledger_of(_open[-1], gpu))
         setattr(storage, _MARK, gpu)
         if gpu is not None and _open:
             _open[-1].gpus.storages[id(storage)] = storage

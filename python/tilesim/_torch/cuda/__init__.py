@@ -5,7 +5,17 @@ replaced. So its own checks of arguments run, and names imported before the bloc
 """
 
 from tilesim._device import Device
-from tilesim._torch.cuda import devices, events, graphs, memory, peers, profilers, refusals, streams
+from tilesim._torch.cuda import (
+    devices,
+    events,
+    graphs,
+    legacy,
+    memory,
+    peers,
+    profilers,
+    refusals,
+    streams,
+)
 from tilesim._torch.cuda.answers import Patches
 
 
@@ -17,5 +27,8 @@ def patches(device: Device) -> Patches:
     yield from events.patches()
     yield from memory.patches(device.gpus)
     yield from graphs.patches(device.gpus)
+    yield from legacy.patches()
     yield from peers.patches()
     yield from profilers.patches()
+    # Last, or a function that is answered above would seem to have been there before.
+    yield from refusals.for_a_cpu_build()

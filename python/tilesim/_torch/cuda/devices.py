@@ -1,7 +1,9 @@
 """How many GPUs there are, which is current, and what they are like."""
 
+import contextlib
 import dataclasses
 import uuid
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -52,7 +54,7 @@ class _CudaDeviceProperties:
 
 
 def _properties(target: Target, index: int) -> _CudaDeviceProperties:
-    row = _TEMP | dict(target.device)
+    row = target.device
     major, minor = map(int, row["compute_capability"].split("."))
     return _CudaDeviceProperties(
         name=row["device_kind"],
@@ -74,16 +76,19 @@ def _properties(target: Target, index: int) -> _CudaDeviceProperties:
     )
 
 
-_TEMP = {
-    "memory_bytes": 80 << 30,
-    "max_threads_per_block": 1024,
-    "max_threads_per_multiprocessor": 2048,
-    "shared_memory_per_multiprocessor": 233472,
-    "l2_bytes": 50 << 20,
-    "clock_khz": 1980000,
-    "memory_clock_khz": 2619000,
-    "memory_bus_bits": 5120,
-}
+@contextlib.contextmanager
+def _forgetting() -> Iterator[None]:
+    """PyTorch remembers these answers."""
+
+    def forget() -> None:
+        for function in (torch.get_device_module, torch.accelerator.get_device_capability):
+            getattr(function, "cache_clear", nothing)()
+
+    forget()
+    try:
+        yield
+    finally:
+        forget()
 
 
 def patches(target: Target, gpus: Gpus) -> Patches:
@@ -110,6 +115,7 @@ def patches(target: Target, gpus: Gpus) -> Patches:
     cuda_version = torch.version.cuda or _CUDA_VERSION
     major, minor = map(int, cuda_version.split(".")[:2])
     types = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
+    yield _forgetting()
     yield mock.patch.object(torch.version, "cuda", cuda_version)
     yield mock.patch.object(torch._C, "_has_cuda", True)
     yield mock.patch.multiple(torch.cuda, _initialized=True, _cached_device_count=None)
@@ -141,6 +147,7 @@ def patches(target: Target, gpus: Gpus) -> Patches:
         _accelerator_exchangeDevice=exchange,
         _accelerator_maybeExchangeDevice=exchange,
         _accelerator_getDeviceCapability=always({"supported_dtypes": types}),
+        _accelerator_getDefaultGenerator=lambda index: torch.cuda.default_generators[index],
         _accelerator_hooks_device_count=lambda: gpus.count,
         _accelerator_hooks_get_current_device=lambda: gpus.current,
         _accelerator_hooks_set_current_device=select,

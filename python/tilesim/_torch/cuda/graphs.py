@@ -8,7 +8,7 @@ from unittest import mock
 import torch
 
 from tilesim._gpus import Gpus
-from tilesim._torch.cuda.answers import Patches, answering, nothing, standing_for
+from tilesim._torch.cuda.answers import Patches, answering, nothing, own, standing_for
 from tilesim._torch.cuda.memory import new_pool
 from tilesim._torch.cuda.refusals import refuse
 from tilesim._torch.placement import block, innermost
@@ -76,6 +76,12 @@ class _Graph:
 _capturing: list[_Graph] = []
 
 
+def _unannotated(context: Any, *args: Any, **options: Any) -> None:
+    own(torch.cuda.graph, "__init__")(context, *args, **options)
+    if getattr(context, "_enable_annotations", False):
+        refuse("annotations of a graph's kernels", "torch.cuda.graph")
+
+
 def patches(gpus: Gpus) -> Patches:
     yield standing_for(_Graph, torch.cuda.CUDAGraph)
     if hasattr(torch.accelerator, "Graph"):
@@ -85,6 +91,7 @@ def patches(gpus: Gpus) -> Patches:
         torch.cuda.CUDAGraph, "get_currently_capturing_graph", current, create=True
     )
     yield mock.patch.object(torch.cuda.graph, "default_capture_stream", None)
+    yield answering(torch.cuda.graph, __init__=_unannotated)
     for module in (torch._C, torch.cuda.graphs):
         yield answering(
             module,

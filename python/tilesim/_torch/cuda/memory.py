@@ -38,6 +38,7 @@ class _Runtime:
 
     class cudaError:
         success = 0
+        __init__ = nothing
 
     cudaProfilerStart = cudaProfilerStop = staticmethod(always(cudaError.success))
 

@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 
 from tilesim._imports import when_imported
-from tilesim._torch.cuda.answers import Patches, answering, own
+from tilesim._torch.cuda.answers import Patches, always, answering, own
 from tilesim._torch.refusals import refusal
 
 _PUBLIC = ("torch.cuda", "torch.accelerator", "torch.backends")
@@ -27,7 +27,16 @@ _REASONS = {
 }
 """By the start of a name in `torch._C`. The first that fits counts."""
 
-_HOST_ONLY = ("_nccl_version", "_cuda_isInBadFork", "AllocatorSettings", "_conv_benchmark")
+_HOST_ONLY = ("_nccl_version", "_cuda_isInBadFork", "AllocatorSettings", "_benchmark_")
+_IS_CUDA_BUILD = torch.backends.cuda.is_built()
+_CLASSES = {
+    "GreenContext": "green contexts",
+    "SMPartition": "green contexts",
+    "CUDAPluggableAllocator": "other allocators",
+    "LocalizedAllocator": "other allocators",
+    "HostMemPool": "pools of pinned memory",
+}
+_PLAN_CACHE = ("get_plan_cache_size", "get_plan_cache_max_size", "set_plan_cache_max_size")
 _NVML = ("device_memory_used", "memory_usage", "utilization", "temperature", "power_draw")
 
 
@@ -49,6 +58,9 @@ def refusing(what: str, name: str) -> Callable[..., NoReturn]:
 
 def patches() -> Patches:
     yield answering(torch._C, **_driver_functions())
+    yield from _absences()
+    plans = (f"_cufft_{name}" for name in (*_PLAN_CACHE, "clear_plan_cache"))
+    yield answering(torch, **{name: refusing("cuFFT's plans", f"torch.{name}") for name in plans})
     nvml = {name: refusing("NVML", f"torch.cuda.{name}") for name in (*_NVML, "clock_rate")}
     yield answering(
         torch.cuda,
@@ -61,30 +73,49 @@ def patches() -> Patches:
         yield answering(
             module, list_gpu_processes=refusing("NVML", "torch.cuda.list_gpu_processes")
         )
-    for name, what in {
-        "GreenContext": "green contexts",
-        "CUDAPluggableAllocator": "other allocators",
-        "LocalizedAllocator": "other allocators",
-    }.items():
-        if hasattr(torch.cuda, name):
-            refused = refusing(what, f"torch.cuda.{name}")
-            yield mock.patch.object(getattr(torch.cuda, name), "__init__", refused)
+    for name, what in _CLASSES.items():
+        if kind := getattr(torch.cuda, name, getattr(torch.cuda.green_contexts, name, None)):
+            yield mock.patch.object(kind, "__init__", refusing(what, f"torch.cuda.{name}"))
     if torch.distributed.is_available():
         yield answering(torch.distributed.distributed_c10d, _new_process_group_helper=_new_group)
     yield (stack := contextlib.ExitStack())
     when_imported("torch.utils.cpp_extension", lambda: _refuse_extensions(stack), stack)
 
 
+def for_a_cpu_build() -> Patches:
+    """Refuses the functions that it lacks."""
+    if not _IS_CUDA_BUILD:
+        yield mock.patch.object(torch._C, "__getattr__", _absent, create=True)
+
+
+def _absences() -> Patches:
+    """Programs ask these before they use something that is refused."""
+    yield mock.patch.object(torch._C, "_has_gds", False, create=True)
+    no = always(False)
+    yield answering(torch._C, _cuda_tunableop_is_enabled=no, _cuda_record_untuned_is_enabled=no)
+    yield answering(
+        torch.cuda.green_contexts, is_localization_supported=no, get_num_locality_domains=always(1)
+    )
+
+
+def _reason(name: str) -> str | None:
+    if any(part in name for part in _HOST_ONLY):
+        return None
+    return next((what for start, what in _REASONS.items() if name.startswith(start)), None)
+
+
 def _driver_functions() -> dict[str, Callable[..., NoReturn]]:
-    # A CPU build lacks most of them, so the commonest are named.
-    common = ("_cuda_getCurrentBlasHandle", "_cuda_getCurrentSolverHandle")
-    refused = {}
-    for name in (*common, *vars(torch._C)):
-        what = next((what for start, what in _REASONS.items() if name.startswith(start)), None)
-        is_class = isinstance(getattr(torch._C, name, None), type)
-        if what and not is_class and not any(part in name for part in _HOST_ONLY):
-            refused[name] = refusing(what, f"torch._C.{name}")
-    return refused
+    return {
+        name: refusing(what, f"torch._C.{name}")
+        for name, value in vars(torch._C).items()
+        if (what := _reason(name)) and not isinstance(value, type)
+    }
+
+
+def _absent(name: str) -> Callable[..., NoReturn]:
+    if (what := _reason(name)) is None:
+        raise AttributeError(f"module 'torch._C' has no attribute {name!r}")
+    return refusing(what, f"torch._C.{name}")
 
 
 def _new_group(*args: Any, **kwargs: Any) -> Any:
