@@ -63,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--schedules", type=int, metavar="N", help="reruns an unproved launch under N schedules"
     )
+    parser.add_argument("--devices", type=int, metavar="N", help="how many GPUs PyTorch sees")
     parser.add_argument(
         "--autotune",
         choices=get_args(Autotune),
@@ -92,6 +93,7 @@ def main(argv: Sequence[str]) -> int:
             require=options.require,
             schedules=options.schedules,
             autotune=options.autotune,
+            devices=options.devices,
         )
     except ValueError as error:
         parser.error(str(error))

@@ -34,6 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=["all", "first"],
         help="check all of an autotuner's configs (the default), or the first that compiles",
     )
+    group.addoption("--emulate-devices", type=int, metavar="N", help="how many GPUs PyTorch sees")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -43,13 +44,12 @@ def pytest_configure(config: pytest.Config) -> None:
         "the target defaults to that of --emulate",
     )
     session = None
-    defaults = {name: config.getoption(f"emulate_{name}") for name in ("require", "schedules")}
-    if autotune := config.getoption("emulate_autotune"):
-        defaults["autotune"] = autotune
-    if defaults["schedules"] is not None and defaults["schedules"] < 1:
-        raise pytest.UsageError(
-            f"--emulate-schedules must be positive, not {defaults['schedules']}"
-        )
+    names = ("require", "schedules", "autotune", "devices")
+    given = {name: config.getoption(f"emulate_{name}") for name in names}
+    defaults = {name: value for name, value in given.items() if value is not None}
+    for name in ("schedules", "devices"):
+        if defaults.get(name, 1) < 1:
+            raise pytest.UsageError(f"--emulate-{name} must be positive, not {defaults[name]}")
     if (target := config.getoption("emulate")) is not None:
         try:
             # Entered before collection, since test modules may ask about the device as they load.
