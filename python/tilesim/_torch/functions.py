@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
-from tilesim._torch import autocast, moves, tracing
+from tilesim._torch import autocast, cuda_only, moves, tracing
 from tilesim._torch.placement import (
     THREAD,
     first_gpu,
@@ -20,6 +20,13 @@ from tilesim._torch.placement import (
 )
 
 _HARMLESS = (torch.Tensor.__torch_function__.__func__, torch._C._disabled_torch_function_impl)
+_Tensor = torch._C.TensorBase
+_SAME_EVERYWHERE = frozenset(
+    [getattr(_Tensor, name).__get__ for name in ("shape", "dtype", "ndim", "requires_grad")]
+    + [_Tensor.size, _Tensor.stride, _Tensor.dim, _Tensor.numel, _Tensor.element_size]
+    + [_Tensor.is_contiguous, _Tensor.storage_offset]
+)
+"""Most of the calls around a launch. They need nothing of us."""
 
 
 class Functions(TorchFunctionMode):  # type: ignore[misc]
@@ -27,9 +34,9 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if THREAD.is_on_host or innermost() is None:
+        if func in _SAME_EVERYWHERE or THREAD.is_on_host or innermost() is None:
             return func(*args, **kwargs)
-        if types and any(map(_intercepts, types)):
+        if any(map(_intercepts, types)) and torch._C._is_torch_function_enabled():
             # Its handler is the user's code. The call that it makes comes back here.
             return NotImplemented
         if isinstance(func, torch._ops.HigherOrderOperator):
@@ -62,6 +69,7 @@ def _call(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         kwargs = kwargs | {"device": "cpu"}
     if pins := kwargs.get("pin_memory"):
         kwargs = kwargs | {"pin_memory": False}
+    func = cuda_only.adapted(func, args)
     with on_host(destination=gpu):
         if torch.is_autocast_enabled("cuda"):
             result = autocast.call(func, args, kwargs)

@@ -64,6 +64,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             kwargs = kwargs | {"device": "cpu"}
         elif gpu is None:
             gpu = first_gpu(inputs) if inputs else THREAD.destination
+        if (at := _devices_place(func)) < len(args) and gpu_named(args[at]) is not None:
+            gpu, args = gpu_named(args[at]), (*args[:at], "cpu", *args[at + 1 :])
         if gpu is None and THREAD.is_moving:
             gpu = THREAD.destination
         if func.namespace not in _PYTORCHS:
@@ -112,6 +114,13 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             return func(*args, **kwargs)
         with self._as_program():
             return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+
+@functools.cache
+def _devices_place(func: Any) -> int:
+    """A few of PyTorch's operators take their device by position."""
+    names = [one.name for one in func._schema.arguments]
+    return names.index("device") if "device" in names and func.namespace == "aten" else len(names)
 
 
 @functools.cache

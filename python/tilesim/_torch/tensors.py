@@ -24,6 +24,8 @@ def patches(_: Device) -> Iterator[Patch]:
     for name, answer in _ANSWERS.items():
         yield mock.patch.object(torch.Tensor, name, told(torch._C.TensorBase, name, answer))
     yield mock.patch.object(torch.Tensor, "_make_wrapper_subclass", staticmethod(_make_wrapper))
+    # Recurrent layers would have cuDNN lay out their weights.
+    yield mock.patch.object(torch, "_use_cudnn_rnn_flatten_weight", lambda: False)
 
 
 def told(base: type, name: str, answer: Callable[[int], object]) -> property:

@@ -3,6 +3,7 @@
 import operator_probes as probes
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tilesim
 
@@ -13,7 +14,9 @@ def test_halves_are_accumulated_in_float32_and_rounded_once(dtype, monkeypatch):
         got = {name: probes.results(one)[0] for name, one in probes.half_precision(dtype).items()}
         normal = probes.normal
         monkeypatch.setattr(
-            probes, "normal", lambda *shape, **how: normal(*shape, **how | {"dtype": dtype}).double()
+            probes,
+            "normal",
+            lambda *shape, **how: normal(*shape, **how | {"dtype": dtype}).double(),
         )
         exact = probes.half_precision(torch.float64)
         # These are several operators, each of which rounds.
@@ -55,3 +58,14 @@ def test_autocast_casts_only_while_it_is_on():
             with pytest.raises(RuntimeError, match="unsafe to autocast"):
                 torch.nn.functional.binary_cross_entropy(x, x)
         assert (x @ x).dtype == torch.float32
+
+
+def test_calls_that_only_a_gpu_takes_run():
+    with tilesim.emulate("h100"):
+        experts = torch.tensor([0, 2, 2], device="cuda")
+        counts = experts.histc(3, 0, 2)
+        assert (counts.dtype, counts.tolist()) == (torch.int64, [1, 0, 2])
+        x = torch.ones(1, 1, 4, 8, device="cuda", dtype=torch.half)
+        assert torch.fft.irfft(torch.fft.rfft(x)).equal(x)
+        with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+            assert torch.nn.functional.scaled_dot_product_attention(x, x, x).equal(x)

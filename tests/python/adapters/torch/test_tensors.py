@@ -74,6 +74,8 @@ PLACES = {
         lambda: torch.vmap(lambda row: row + torch.ones(2, device=row.device))(gpu(2, 2)),
         lambda: torch.func.grad(lambda x: x.sin().sum())(gpu(2)),
         lambda: in_a_thread(lambda: gpu(2) + 1),
+        lambda: torch.nested.nested_tensor([gpu(2), gpu(3)], layout=torch.jagged).values(),
+        lambda: torch.nn.LSTM(2, 2).cuda()(gpu(1, 2))[0],
         by_default,
     ],
     "cuda:1": [
