@@ -1,5 +1,6 @@
 """Operators while a CUDA graph is captured. They get their results' memory, and run in a replay."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from tilesim._torch.placement import gpu_of, innermost, on_host
 
 _Tag = torch.Tag
+_UNKNOWN: Any = object()
 
 
 def is_recorded(func: Any) -> bool:
@@ -40,9 +42,12 @@ def record(func: Any, args: Any, kwargs: dict[str, Any], gpu: int) -> Any:
         real = reals[id(shaped)][1]
         return real if real.shape == shaped.shape else real.resize_(shaped.shape)
 
-    try:
-        shapes = trial(functools.partial(_like, device="meta"), device="meta", generator=None)
-    except RuntimeError:
+    shapes = _UNKNOWN
+    # Only oneDNN knows how large its workspaces are.
+    if "mkldnn" not in func.name():
+        with contextlib.suppress(RuntimeError):
+            shapes = trial(functools.partial(_like, device="meta"), device="meta", generator=None)
+    if shapes is _UNKNOWN:
         if _Tag.dynamic_output_shape in func.tags:
             wait()
         shapes = trial(torch.clone, generator=None)
@@ -55,7 +60,8 @@ def record(func: Any, args: Any, kwargs: dict[str, Any], gpu: int) -> Any:
     operands = tree_map_only(torch.Tensor, _operand, (args, kwargs))
     steps = _recording()
     assert steps is not None
-    steps.append(functools.partial(_replay, func, *operands, outputs, gpu))
+    # Some operators leave results out unless a backward pass may follow.
+    steps.append(functools.partial(_replay, func, *operands, outputs, gpu, torch.is_grad_enabled()))
     return result
 
 
@@ -85,13 +91,23 @@ def _operand(tensor: Any) -> Any:
     return tensor.clone() if tensor.dim() == 0 and gpu_of(tensor) is None else _frozen(tensor)
 
 
-def _replay(func: Any, args: Any, kwargs: Any, outputs: list[tuple[int, Any]], gpu: int) -> None:
+def _replay(
+    func: Any,
+    args: Any,
+    kwargs: Any,
+    outputs: list[tuple[int, Any]],
+    gpu: int,
+    is_grad_enabled: bool,
+) -> None:
     with (
         torch.inference_mode(),
+        torch.set_grad_enabled(is_grad_enabled),
         torch._C._DisableAutocast(),
         torch._C.DisableTorchFunction(),
         on_host(destination=gpu),
     ):
         results = tree_leaves(func(*args, **kwargs))
         for at, output in outputs:
-            output.copy_(results[at])
+            # A gradient that nobody asked for has a shape, and no value.
+            if results[at] is not None:
+                output.copy_(results[at])

@@ -63,6 +63,25 @@ def as_program(destination: int | None = None) -> Iterator[None]:
 FUNCTIONS, OPERATORS = Functions(), Operators(as_program)
 
 
+class _Hook:
+    """One for saved tensors, as in `checkpoint`. PyTorch calls it from inside a function."""
+
+    def __init__(self, hook: Callable[[Any], Any]) -> None:
+        self._hook = hook
+
+    def __call__(self, saved: Any) -> Any:
+        with as_program():
+            return self._hook(saved)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._hook, name)
+
+
+def _push_as_program(*hooks: Any) -> None:
+    """The compiler inlines hooks that are graphs, and must find them as they are."""
+    _push_hooks(*(hook if isinstance(hook, torch.nn.Module) else _Hook(hook) for hook in hooks))
+
+
 def patches(_: Device) -> Iterator[Patch]:
     run_backward, run_thread = (
         torch.autograd._engine_run_backward,
@@ -78,13 +97,7 @@ def patches(_: Device) -> Iterator[Patch]:
         with as_program():
             run_thread(self)
 
-    def push_hooks(*hooks: Any) -> None:
-        """Those of saved tensors, as in `checkpoint`, are called from inside a function."""
-        _push_hooks(
-            *(one if isinstance(one, torch.nn.Module) else as_program()(one) for one in hooks)
-        )
-
-    yield mock.patch.object(_C._autograd, "_push_saved_tensors_default_hooks", push_hooks)
+    yield mock.patch.object(_C._autograd, "_push_saved_tensors_default_hooks", _push_as_program)
     yield mock.patch.object(torch.autograd, "_engine_run_backward", backward)
     yield mock.patch.object(threading.Thread, "_bootstrap_inner", thread)
     yield as_program()

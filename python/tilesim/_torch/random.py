@@ -6,6 +6,7 @@ import hashlib
 import secrets
 import struct
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 from unittest import mock
@@ -22,6 +23,8 @@ _STATE = struct.Struct("<Qq")
 _DEFAULT_SEED = 67280421310721
 """`default_rng_seed_val` in PyTorch's `c10/core/GeneratorImpl.h`."""
 _drawing = threading.RLock()
+_generators: weakref.WeakValueDictionary[int, "_GpuGenerator"] = weakref.WeakValueDictionary()
+"""By their C++ object, which PyTorch 2.13 and older wrap anew for an operator."""
 
 
 class _GpuGenerator(_Base):  # type: ignore[misc]
@@ -31,7 +34,7 @@ class _GpuGenerator(_Base):  # type: ignore[misc]
         return super().__new__(cls)
 
     def __init__(self, gpu: int, seed: int) -> None:
-        self.gpu = gpu
+        self.gpu, _generators[self._cdata] = gpu, self
         self.manual_seed(seed)
 
     @property
@@ -151,8 +154,8 @@ def patches(device: Device) -> Iterator[Patch]:
 @contextlib.contextmanager
 def drawing(given: Any, gpu: int | None) -> Iterator[None]:
     """Goes around a random operator, whose `generator` argument is `given`."""
-    if isinstance(given, _GpuGenerator):
-        _Base.manual_seed(given, given.next_seed())
+    if given is not None and (ours := _generators.get(given._cdata)) is not None:
+        _Base.manual_seed(ours, ours.next_seed())
     if given is not None or gpu is None:
         yield
         return

@@ -14,6 +14,7 @@ import tilesim
 from tilesim._device import Device
 from tilesim._findings import KernelError, Unsupported
 from tilesim._torch import modes
+from tilesim._torch.cuda.devices import Properties
 from tilesim._torch.placement import Patch
 
 _OWN_FILES = re.escape(os.path.dirname(tilesim.__file__) + os.sep)
@@ -34,6 +35,8 @@ def patches(dynamo: Any, _: Device) -> Iterator[Patch]:
     yield from _modes(dynamo)
     yield from _guards(dynamo)
     yield from _interface(dynamo)
+    yield from _streams(dynamo)
+    yield _as_constant(dynamo, Properties)
 
 
 def unwrapping_errors(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -87,7 +90,9 @@ def _modes(dynamo: Any) -> Iterator[Patch]:
             with clear(), modes.as_compiler():
                 yield
 
-        yield mock.patch.object(dynamo.output_graph, clear.__name__, clear_others)
+        yield mock.patch.object(
+            dynamo.output_graph, "temporarily_clear_torch_function_mode_stack", clear_others
+        )
 
 
 def _guards(dynamo: Any) -> Iterator[Patch]:
@@ -114,3 +119,27 @@ def _interface(dynamo: Any) -> Iterator[Patch]:
     yield mock.patch.object(devices.CudaInterface.Worker, "get_device_properties", properties)
     folded = dynamo.variables.torch.constant_fold_functions
     yield mock.patch.dict(folded, {torch.cuda.get_device_properties: None})
+
+
+def _streams(dynamo: Any) -> Iterator[Patch]:
+    """Newer versions ask C++ for the current stream, in guards and in the code that they write."""
+    if (ask_driver := getattr(dynamo.utils, "get_current_stream", None)) is None:
+        return
+
+    def current(device: Any) -> Any:
+        return torch.cuda.current_stream(device) if device.type == "cuda" else ask_driver(device)
+
+    yield mock.patch.dict(dynamo.guards._get_closure_vars(), ___get_current_stream=current)
+    for module in (dynamo.utils, dynamo.guards):
+        yield mock.patch.object(module, "get_current_stream", current, create=True)
+
+
+@contextlib.contextmanager
+def _as_constant(dynamo: Any, kind: type) -> Iterator[None]:
+    kinds = dynamo.utils.common_constant_types
+    added = {kind} - kinds
+    kinds |= added
+    try:
+        yield
+    finally:
+        kinds -= added

@@ -8,6 +8,7 @@ from tilesim._device import Device
 from tilesim._torch.cuda import (
     devices,
     events,
+    foreach,
     graphs,
     legacy,
     memory,
@@ -28,6 +29,7 @@ def patches(device: Device) -> Patches:
     yield from memory.patches(device.gpus)
     yield from graphs.patches(device.gpus)
     yield from legacy.patches()
+    yield from foreach.patches()
     yield from peers.patches()
     yield from profilers.patches()
     # Last, or a function that is answered above would seem to have been there before.

@@ -18,7 +18,7 @@ _CUDA_VERSION = "12.8"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _CudaDeviceProperties:
+class Properties:
     name: str
     major: int
     minor: int
@@ -53,10 +53,10 @@ class _CudaDeviceProperties:
         )
 
 
-def _properties(target: Target, index: int) -> _CudaDeviceProperties:
+def _properties(target: Target, index: int) -> Properties:
     row = target.device
     major, minor = map(int, row["compute_capability"].split("."))
-    return _CudaDeviceProperties(
+    return Properties(
         name=row["device_kind"],
         major=major,
         minor=minor,

@@ -51,4 +51,5 @@ def _on_gpu(cls: type, *args: Any, **options: Any) -> Any:
 
 
 def patches() -> Patches:
-    yield mock.patch.multiple(torch, Stream=Stream, Event=Event)
+    for module in (torch, torch._C):
+        yield mock.patch.multiple(module, Stream=Stream, Event=Event)

@@ -92,6 +92,7 @@ def _absences() -> Patches:
     """Programs ask these before they use something that is refused."""
     yield mock.patch.object(torch._C, "_has_gds", False, create=True)
     no = always(False)
+    yield answering(torch.backends.cudnn, is_acceptable=no)
     yield answering(torch._C, _cuda_tunableop_is_enabled=no, _cuda_record_untuned_is_enabled=no)
     yield answering(
         torch.cuda.green_contexts, is_localization_supported=no, get_num_locality_domains=always(1)
@@ -99,7 +100,7 @@ def _absences() -> Patches:
 
 
 def _reason(name: str) -> str | None:
-    if any(part in name for part in _HOST_ONLY):
+    if _IS_CUDA_BUILD and any(part in name for part in _HOST_ONLY):
         return None
     return next((what for start, what in _REASONS.items() if name.startswith(start)), None)
 

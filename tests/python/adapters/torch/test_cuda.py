@@ -115,7 +115,8 @@ def test_a_copy_on_the_host_takes_none_of_the_gpus_memory(run):
 
 
 MODULES = ["cuda", "cuda.memory", "cuda.nvtx", "cuda.profiler", "cuda.tunable", "cuda.graphs"]
-MODULES += ["accelerator", "accelerator.memory", "accelerator.random", "backends.cuda"]
+MODULES += ["accelerator", "accelerator.memory", "backends.cuda"]
+MODULES += ["accelerator.random"] if hasattr(torch.accelerator, "random") else []
 
 
 def arguments_of(name):
@@ -272,6 +273,49 @@ def test_adam_takes_the_steps_that_it_takes_on_the_host(run, options, replays):
     for _ in range(1 + replays):
         train(plain, reference, inputs)
     torch.testing.assert_close(module.state_dict(), plain.state_dict(), check_device=False)
+
+
+def test_tensors_are_grouped_by_their_gpu(run):
+    from torch.utils._foreach_utils import _group_tensors_by_device_and_dtype as grouped
+
+    tensors = [torch.ones(1, device=name) for name in ("cuda:1", "cpu", "cuda:0", "cuda:1")]
+    groups = grouped([tensors, []], with_indices=True)
+    found = {str(device): indices for (device, _), (_, indices) in groups.items()}
+    assert found == {"cuda:1": [0, 3], "cpu": [1], "cuda:0": [2]}
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: torch.nn.LSTM(4, 4),
+        lambda: torch.nn.BatchNorm1d(3),
+        lambda: torch.nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0),
+    ],
+)
+def test_a_replay_does_what_the_captured_code_does(run, layer):
+    graphed, inputs = layer().cuda(), torch.zeros(2, 3, 4, device="cuda")
+    plain, graph = copy.deepcopy(graphed), torch.cuda.CUDAGraph()
+
+    def step(module):
+        module(inputs)[0].sin().sum().backward()
+        torch.nn.utils.clip_grad_norm_(module.parameters(), 0.5)
+
+    with torch.cuda.graph(graph):
+        step(graphed)
+    inputs.normal_()
+    graph.replay()
+    step(plain)
+    torch.testing.assert_close(gradients(graphed), gradients(plain), rtol=0, atol=0)
+    torch.testing.assert_close(graphed.state_dict(), plain.state_dict(), rtol=0, atol=0)
+
+
+def test_compiled_code_can_use_streams_and_properties(run):
+    @torch.compile(backend="eager")
+    def add_major(tensor):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            return tensor + torch.cuda.get_device_properties(tensor.device).major
+
+    assert add_major(torch.ones(1, device="cuda")).item() == 10
 
 
 def test_the_scaler_skips_a_step_that_overflows(run):
