@@ -57,11 +57,13 @@ def record(func: Any, args: Any, kwargs: dict[str, Any], gpu: int) -> Any:
         for at, (shaped, real) in enumerate(zip(*map(tree_leaves, (shapes, result)), strict=True))
         if isinstance(real, torch.Tensor) and id(shaped) not in reals
     ]
-    operands = tree_map_only(torch.Tensor, _operand, (args, kwargs))
+    args, kwargs = tree_map_only(torch.Tensor, _operand, (args, kwargs))
     steps = _recording()
     assert steps is not None
     # Some operators leave results out unless a backward pass may follow.
-    steps.append(functools.partial(_replay, func, *operands, outputs, gpu, torch.is_grad_enabled()))
+    steps.append(
+        functools.partial(_replay, func, args, kwargs, outputs, gpu, torch.is_grad_enabled())
+    )
     return result
 
 
@@ -74,7 +76,7 @@ def wait(*_: object) -> None:
 
 def _recording() -> list[Any] | None:
     device = innermost()
-    return device and device.gpus.recording
+    return None if device is None else device.gpus.recording
 
 
 def _like(tensor: Any, device: str) -> Any:

@@ -62,14 +62,15 @@ class Ledger:
         self.fraction = 1.0
         """Of the capacity, that the program allows itself."""
         self._gpu, self._capacity, self._failures = gpu, capacity, 0
-        self._entries: weakref.WeakSet[_Entry] = weakref.WeakSet()
+        self._entries: weakref.WeakValueDictionary[int, _Entry] = weakref.WeakValueDictionary()
         self._table = {(k, pool): _Statistic() for k in _KINDS + _ALWAYS_ZERO for pool in _POOLS}
 
     def enter(self, storage: Any) -> _Entry:
         if storage.nbytes() > self._room():
             self._update()
             self.check_room(storage.nbytes())
-        self._entries.add(entry := _Entry(self, storage))
+        entry = _Entry(self, storage)
+        self._entries[id(entry)] = entry
         return entry
 
     def check_room(self, size: int) -> None:
@@ -136,8 +137,10 @@ class Ledger:
 
     def _update(self) -> None:
         """Storages can be resized."""
-        for entry in list(self._entries):
-            entry.update()
+        # A list made in one step, since other threads allocate meanwhile.
+        for reference in self._entries.valuerefs():
+            if (entry := reference()) is not None:
+                entry.update()
 
     def _room(self) -> int:
         allowed = int(self.fraction * self._capacity)

@@ -53,7 +53,8 @@ def behaving_as(model: type, real: type) -> Patch:
     """The class stays the same object, for `isinstance`, subclasses and earlier imports."""
     of_any_class = ("__module__", "__dict__", "__weakref__", "__doc__", "__annotations__")
     members = {name: member for name, member in vars(model).items() if name not in of_any_class}
-    return mock.patch.multiple(real, create=True, **members)
+    patch: Patch = mock.patch.multiple(real, create=True, **members)
+    return patch
 
 
 def standing_for(model: type, real: type) -> Patch:

@@ -7,8 +7,6 @@ import torch
 
 from tilesim._torch.cuda.answers import Patches
 
-_Stream, _Event = torch.Stream, torch.Event
-
 
 class _StandIn(type):
     """A class in place of its base. For a GPU it makes what `torch.cuda` has of the same name."""
@@ -29,11 +27,11 @@ class _StandIn(type):
         return made or cls.__bases__[0](*args, **kwargs)
 
 
-class Stream(_Stream, metaclass=_StandIn):
+class Stream(torch.Stream, metaclass=_StandIn):  # type: ignore[misc]
     __module__ = "torch"
 
 
-class Event(_Event, metaclass=_StandIn):
+class Event(torch.Event, metaclass=_StandIn):  # type: ignore[misc]
     __module__ = "torch"
 
 

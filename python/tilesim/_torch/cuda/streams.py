@@ -90,7 +90,7 @@ def patches(gpus: Gpus) -> Patches:
             return 0, _HIGHEST_PRIORITY
 
     def external(cls: type, stream_ptr: int, device: Any = None, **more: int) -> Any:
-        return Stream.__new__(cls, device, stream_ptr=stream_ptr, **more)  # type: ignore[type-var]
+        return Stream.__new__(cls, device, stream_ptr=stream_ptr, **more)
 
     yield behaving_as(Stream, torch.cuda.Stream)
     yield behaving_as(type("", (), {"__new__": external}), torch.cuda.ExternalStream)
