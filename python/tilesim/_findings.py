@@ -97,6 +97,14 @@ class KernelError(Exception):
         return self.launch.inspect().memory
 
 
+class DeviceAssertionError(KernelError, RuntimeError):
+    """A kernel's failed assertion, of the class and with the words that PyTorch has for it."""
+
+    def __str__(self) -> str:
+        note = "on a GPU this is `CUDA error: device-side assert triggered`"
+        return str(with_note(self.finding, note))
+
+
 class KernelWarning(UserWarning):
     """A finding that did not stop its kernel."""
 

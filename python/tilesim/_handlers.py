@@ -9,6 +9,8 @@ import ast
 import linecache
 from collections.abc import Iterator
 
+from tilesim._findings import DeviceAssertionError
+
 _BLANKETS = {"Exception", "BaseException"}
 
 
@@ -22,9 +24,10 @@ def was_swallowed(error: BaseException) -> bool:
         tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
     except SyntaxError:
         return False
-    own = {kind.__name__ for kind in type(error).__mro__} - _BLANKETS
+    blankets = _BLANKETS | ({"RuntimeError"} if isinstance(error, DeviceAssertionError) else set())
+    own = {kind.__name__ for kind in type(error).__mro__} - blankets
     for names in _catchers(tree, caught.tb_lineno):
-        if names & (own | _BLANKETS):
+        if names & (own | blankets):
             return not names & own
     return False
 

@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable
 from types import TracebackType
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from tilesim import _native, _triton
 from tilesim._arguments import file_and_line, whole_number
@@ -92,9 +92,10 @@ def emulate(
             raise TypeError(f"{name} must be True or False, not {value!r}")
     if isinstance(ignore, str) or not isinstance(ignore, Iterable):
         raise TypeError(f"ignore must be a list such as [{_IGNORE_EXAMPLE}], not {ignore!r}")
+    ignored = [_ignored(entry) for entry in ignore]
     settings = {
         "checks": checks,
-        "ignore": [_ignored(entry) for entry in ignore],
+        "ignore": ignored,
         "seed": seed,
         "resident_clusters": resident_clusters,
         "step_limit": step_limit,
@@ -103,7 +104,9 @@ def emulate(
     }
     device = Device(chip, settings | switches, Stops(stops, chip), keep_inputs, Gpus(devices))
     device.autotune = autotune
-    return Run(device)
+    places = [(one["kind"], f"{one['file']}:{one['line']}") for one in ignored]
+    options = {"target": chip.name, "ignore": places, "devices": devices, "autotune": autotune}
+    return Run(device, settings | switches | options)
 
 
 def current_target() -> str | None:
@@ -123,7 +126,7 @@ def _ignored(entry: object) -> dict[str, object]:
 class Run:
     """One `emulate` block. JAX runs asynchronously, so its lists are complete once it has ended."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, inherited: dict[str, Any]) -> None:
         self.target = device.target.name
         """The chip's name in lower case, such as "h100"."""
         self.findings: list[Finding] = device.findings
@@ -131,6 +134,8 @@ class Run:
         self.launches: list[Launch] = device.launches
         """One entry for each time that a kernel ran."""
         self._device = device
+        self._inherited = inherited
+        """The arguments of `emulate` for a child process."""
         self._undo = contextlib.ExitStack()
         self._wait_for_launches: Callable[[], None] = lambda: None
         self._is_new = True
@@ -161,13 +166,16 @@ class Run:
         self._wait_for_launches = hook.wait_for_launches
 
     def _install_torch(self) -> None:
-        from tilesim import _torch
+        from tilesim import _children, _torch
 
+        self._undo.enter_context(_children.inheriting(self._inherited))
         self._undo.enter_context(_torch.installed(self._device))
 
     def _install_triton(self) -> None:
+        from tilesim import _children
         from tilesim._triton import driver
 
+        self._undo.enter_context(_children.inheriting(self._inherited))
         self._undo.enter_context(driver.active(self._device))
 
     @shield

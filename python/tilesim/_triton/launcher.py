@@ -10,6 +10,7 @@ from triton.runtime import _allocation
 
 from tilesim._call import Call, Param, load
 from tilesim._device import Device
+from tilesim._findings import DeviceAssertionError, KernelError
 from tilesim._triton.arguments import allocations, flatten, is_cpu_tensor, pointer
 
 
@@ -38,7 +39,12 @@ def launch(kernel: Any, device: Device, *given: Any) -> None:
             "registers": kernel.n_regs,
             "params": params,
         }
-        call.run(device, load(device, kernel.asm["ptx"]), record, lambda: allocations(device))
+        try:
+            call.run(device, load(device, kernel.asm["ptx"]), record, lambda: allocations(device))
+        except KernelError as error:
+            if error.kind == "assertion":
+                error.__class__ = DeviceAssertionError
+            raise
     if exit_hook is not None:
         exit_hook(for_hooks)
 

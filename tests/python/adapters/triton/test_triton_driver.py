@@ -1,5 +1,6 @@
 """What programs ask of Triton's driver, its autotuner, its benchmarks and its profiler."""
 
+import contextlib
 import json
 import re
 
@@ -292,3 +293,33 @@ def test_the_wrapper_of_cublas_scales_blocks(kind, block):
         getattr(blas, f"block_scaled_matmul_{kind}")(*sides, out, *tiled)
     a, b = values * np.repeat(scales, block, axis=2)
     np.testing.assert_array_equal(out, (a @ b.T).astype(np.float16))
+
+
+def test_a_failed_assertion_is_a_runtime_error_that_no_fallback_hides():
+    x = Tensor(np.array([9], np.int32))
+    with pytest.raises(RuntimeError, match="device-side assert"), tilesim.emulate("h100"):  # noqa: SIM117
+        with contextlib.suppress(RuntimeError):
+            kernels.talk[(1,)](x, 8, num_warps=1)
+
+
+CHILDREN = """
+import multiprocessing, triton
+from triton_kernels import Tensor, double
+ARCHITECTURE = triton.runtime.driver.active.get_current_target().arch
+def work(count):
+    try:
+        double[(1,)](Tensor(np.ones(count, np.float32)), Tensor(TILE[1]), BLOCK=64, num_warps=1)
+    except Exception:
+        pass
+if __name__ == "__main__":
+    for method, count in [("spawn", 64), ("forkserver", 32)]:
+        (child := multiprocessing.get_context(method).Process(target=work, args=[count])).start()
+        child.join()
+        print(child.exitcode)
+"""
+
+
+def test_a_spawned_child_has_a_block_too(tmp_path):
+    _, out, error = run_module(tmp_path, CHILDREN, "--target=b200", "script.py")
+    assert (out, error.count("1 launch checked")) == ("0\n1\n", 2), error
+    assert "error[out-of-bounds]" in error
