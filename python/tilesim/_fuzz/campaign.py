@@ -17,6 +17,7 @@ from typing import Any, cast
 
 from tilesim._arguments import whole_number
 from tilesim._fuzz import sandbox
+from tilesim._fuzz.pickling import pack
 from tilesim._fuzz.report import FAILING, FuzzCase, FuzzError, FuzzFailure, FuzzReport, Outcome
 from tilesim._fuzz.space import Config, Product, Space, label
 from tilesim._fuzz.store import REPLAY_VARIABLE, Store, current_test, read_case
@@ -55,7 +56,7 @@ def fuzz(
     Args:
       build: Takes a config, which is a dict, and returns a kernel and a tuple of its inputs.
       space: A list of values or a Hypothesis strategy for each field, or one strategy of dicts.
-      reference: Takes the inputs, and `config` if it has such a parameter. It runs outside tilesim.
+      reference: Takes the inputs, and `config` if it has such a parameter. It is not checked.
       target: A chip, as for `emulate`.
       cases: How many to draw. By default 100, or a smaller space whole.
       seconds: Stops drawing after this long.
@@ -129,7 +130,7 @@ def _replay(job: Job, space: Space, path: str | os.PathLike[str], name: str | No
         print(f"tilesim: skipping {name}, since {path} is a case of {owner!r}", file=sys.stderr)
         return FuzzReport(seed, (), ())
     config, run = space.restore(labels), emulate(job.target, seed=seed, **job.options)
-    end = job.judge(run, config, *job.run_kernel(run, config))
+    end = job.judge(run, config, job.run_kernel(run, config))
     if end.outcome == BROKEN:
         raise FuzzError(f"{end.cause}\n{end.detail}".rstrip(), FuzzReport(seed, (), ()))
     case = FuzzCase(config, seed, cast(Outcome, end.outcome), end.cause, end.detail)
@@ -215,7 +216,7 @@ class _Campaign:
         def begin(config: Config, seed: int) -> tuple[Config, int, str, Any]:
             key = Store.key(config, seed)
             is_known = key in self._store.known
-            return config, seed, key, None if is_known else self._start(sandbox.pack(config), seed)
+            return config, seed, key, None if is_known else self._start(pack(config), seed)
 
         waiting = itertools.starmap(begin, pairs)
         running = collections.deque(itertools.islice(waiting, ahead))

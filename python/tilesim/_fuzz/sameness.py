@@ -5,6 +5,7 @@ covers, and from the files and variables that the process reads, which `Reads` n
 """
 
 import contextlib
+import ctypes
 import hashlib
 import importlib.util
 import io
@@ -17,13 +18,13 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-import cloudpickle
+from tilesim._fuzz.pickling import Pickler, cloudpickle
 
 Read = tuple[str, str, str | None]
 """Either "file" or "variable", its name, and a digest of its value, if it has one."""
 
 _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
-_READ_BY_NATIVE_CODE = ("JAX_", "XLA_", "TRITON_", "TILESIM_", "PYTHON", "LD_")
+_READ_BY_NATIVE_CODE = ("JAX_", "XLA_", "TRITON_", "TORCH", "PYTORCH_", "TILESIM_", "PYTHON", "LD_")
 
 
 def digest(value: object) -> str:
@@ -35,7 +36,7 @@ def is_users_file(path: str | None) -> bool:
     return bool(path) and not str(path).startswith(libraries)
 
 
-class _SteadyPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _SteadyPickler(Pickler):
     """Leaves out what differs from one process to the next. Its output cannot be loaded."""
 
     def persistent_id(self, value: object) -> object:
@@ -44,6 +45,11 @@ class _SteadyPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) in (set, frozenset) and isinstance(value, set | frozenset):
             is_plain = all(isinstance(it, str | bytes | int) for it in value)
             return [type(value), *sorted(value, key=repr)] if is_plain else None
+        torch = sys.modules.get("torch")
+        if torch and isinstance(value, torch.UntypedStorage | torch.TypedStorage):
+            # It would be pickled with its address.
+            storage = getattr(value, "_untyped_storage", value)
+            return digest(ctypes.string_at(storage.data_ptr(), storage.nbytes()))
         random_ids = getattr(cloudpickle.cloudpickle, "_DYNAMIC_CLASS_TRACKER_BY_ID", ())
         return 0 if type(value) is str and value in random_ids else None
 

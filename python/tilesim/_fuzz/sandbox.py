@@ -1,13 +1,12 @@
 """Runs each case in a process that can be killed, whatever executor the call comes from.
 
-So a crash or an endless loop breaks no pool, and threads do not share JAX's patches. A process
+So a crash or an endless loop breaks no pool, and threads do not share their patches. A process
 serves one case after another, and ends when its parent does or after a while without work.
 """
 
 import contextlib
 import dataclasses
-import io
-import marshal
+import importlib
 import os
 import pickle
 import select
@@ -18,18 +17,15 @@ import tempfile
 import threading
 import time
 import traceback
-import types
 import uuid
 from collections.abc import Mapping
 from typing import IO, Any, Self, cast
 
-try:
-    import cloudpickle
-except ImportError as error:
-    raise ImportError("tilesim.fuzz needs JAX's extra: `pip install 'tilesim[jax]'`") from error
-
+from tilesim._fuzz.pickling import cloudpickle, pack
 from tilesim._fuzz.sameness import Reads, digest, fingerprint, is_users_file, native_variables
 from tilesim._fuzz.trial import BROKEN, End, Job
+from tilesim._imports import when_imported
+from tilesim._run import current_target, emulate
 
 ENDLESS = "it did not end within"
 _IDLE_SECONDS = 60
@@ -54,6 +50,8 @@ class Parcel:
     path: tuple[str, ...]
     folder: str
     jax_settings: Mapping[str, Any]
+    torch_settings: Mapping[str, Any]
+    """Each is empty unless the program has imported that framework."""
     timeout: float
     fingerprint: str
     """The same for parcels that set up the same process."""
@@ -74,13 +72,20 @@ class Parcel:
             prints.append(fingerprint(job))
         jax = sys.modules.get("jax")
         settings = {name: getattr(jax.config, name) for name in _JAX_SETTINGS} if jax else {}
-        setting = tuple(sys.path), os.getcwd(), settings, timeout
+        setting = tuple(sys.path), os.getcwd(), settings, _torch_settings(), timeout
         whole = digest((prints, setting, sys.version, native_variables(environment())))
         return cls(uuid.uuid4().hex, tuple(jobs), *setting, whole)
 
 
+def _torch_settings() -> dict[str, Any]:
+    if not (torch := sys.modules.get("torch")):
+        return {}
+    dtype = str(torch.get_default_dtype()).removeprefix("torch.")
+    return {"dtype": dtype, "block": current_target()}
+
+
 def environment() -> dict[str, str]:
-    return {"RAYON_NUM_THREADS": "1", **os.environ, "JAX_PLATFORMS": "cpu"}
+    return {"RAYON_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", **os.environ, "JAX_PLATFORMS": "cpu"}
 
 
 class _Sandbox:
@@ -170,34 +175,33 @@ def release(parcel: Parcel) -> None:
                 sandbox.close()
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: object) -> Any:
-        # cloudpickle would drop the code's file, which findings name.
-        if isinstance(value, types.CodeType):
-            return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
-
-
-def pack(value: object) -> bytes:
-    with io.BytesIO() as file:
-        _Pickler(file).dump(value)
-        return file.getvalue()
-
-
 def _load(parcel: Parcel) -> Job:
-    import jax
-
-    import tilesim._jax  # noqa: F401  So that no case's time goes on imports.
-
     sys.path[:0] = parcel.path
     with contextlib.suppress(OSError):
         os.chdir(parcel.folder)
-    for name, value in parcel.jax_settings.items():
-        jax.config.update(name, value)
-    try:
-        job = pickle.loads(parcel.jobs[0])
-    except Exception:
-        job = pickle.loads(parcel.jobs[-1])
+
+    def set_up_jax() -> None:
+        for name, value in parcel.jax_settings.items():
+            sys.modules["jax"].config.update(name, value)
+
+    def set_up_torch() -> None:
+        torch = sys.modules["torch"]
+        torch.set_default_dtype(getattr(torch, parcel.torch_settings.get("dtype", "float32")))
+
+    for name, set_up in (("jax", set_up_jax), ("torch", set_up_torch)):
+        when_imported(name, set_up, contextlib.ExitStack())
+    # A module that was imported inside a block may ask for the GPU as it is imported.
+    block = parcel.torch_settings.get("block")
+    with emulate(block) if block else contextlib.nullcontext():
+        try:
+            job = pickle.loads(parcel.jobs[0])
+        except Exception:
+            job = pickle.loads(parcel.jobs[-1])
+    # So that no case's time goes on imports.
+    if "torch" in sys.modules:
+        importlib.import_module("tilesim._torch")
+    if "jax" in sys.modules or (parcel.jax_settings and "torch" not in sys.modules):
+        importlib.import_module("tilesim._jax")
     return cast(Job, job)
 
 

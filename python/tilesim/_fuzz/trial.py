@@ -1,17 +1,23 @@
 """Runs one config, and says how it ended."""
 
+import contextlib
 import dataclasses
 import inspect
 import os
 import re
+import sys
 import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tilesim._findings import Finding, KernelError, KernelWarning, Unsupported
+from tilesim._fuzz.frameworks import Jax, Torch, epsilon, framework_of, to_numpy
 from tilesim._fuzz.sameness import Read
 from tilesim._fuzz.space import Config
+from tilesim._imports import when_imported
 from tilesim._run import Run, emulate
 
 _CHECKS = ValueError, NotImplementedError, AssertionError
@@ -36,6 +42,13 @@ BROKEN = "broken"
 """The run cannot go on, since it is not the kernel that fails."""
 
 
+class Ran(NamedTuple):
+    framework: Jax | Torch
+    inputs: Sequence[Any]
+    """As the kernel found them."""
+    result: Any
+
+
 @dataclasses.dataclass(frozen=True)
 class Job:
     build: Callable[[Any], tuple[Callable[..., Any], Sequence[Any]]]
@@ -49,57 +62,57 @@ class Job:
     def run(self, config: Config, seed: int) -> End:
         run = emulate(self.target, seed=seed, **self.options)
         try:
-            inputs, actual = self.run_kernel(run, config)
+            ran = self.run_kernel(run, config)
         except Exception as error:
             return _end_of(error, has_launched=bool(run.launches))
-        return self.judge(run, config, inputs, actual)
+        return self.judge(run, config, ran)
 
-    def run_kernel(self, run: Run, config: Config) -> tuple[Sequence[Any], Any]:
-        import jax
-        import numpy as np
-
-        with warnings.catch_warnings(action="ignore", category=KernelWarning), run:
+    def run_kernel(self, run: Run, config: Config) -> Ran:
+        quiet = warnings.catch_warnings(action="ignore", category=KernelWarning)
+        with quiet, run, contextlib.ExitStack() as undo:
+            # Random inputs must not depend on the cases that this process has run before.
+            when_imported("torch", lambda: sys.modules["torch"].manual_seed(0), undo)
             built: Any = self.build(dict(config))
             match built:
                 case (kernel, [*inputs]) if callable(kernel):
-                    return inputs, jax.tree.map(np.asarray, jax.jit(kernel)(*inputs))
+                    framework = framework_of(inputs)
+                    return Ran(framework, *framework.call(kernel, inputs))
         raise _BadBuild(
             f"`build` must return a kernel and a tuple of its inputs, not {built!r:.200}"
         )
 
-    def judge(self, run: Run, config: Config, inputs: Sequence[Any], actual: Any) -> End:
+    def judge(self, run: Run, config: Config, ran: Ran) -> End:
         if not run.launches:
             return End(BROKEN, "no kernel ran: is it called with `interpret=`?")
         if errors := [finding for finding in run.findings if finding.severity == "error"]:
             return End("finding", _cause_of(errors[0]), str(errors[0]))
-        try:
-            extra = {"config": dict(config)} if _takes_config(self.reference) else {}
-            expected = self.reference(*inputs, **extra)
-        except Exception as error:
-            return End(BROKEN, f"the reference raised {error!r}", traceback.format_exc())
-        try:
-            wrong = self._difference(run, inputs, actual, expected)
-        except Exception as error:
-            return End(BROKEN, f"the comparison raised {error!r}", traceback.format_exc())
+        with ran.framework.judging(self.target):
+            try:
+                extra = {"config": dict(config)} if _takes_config(self.reference) else {}
+                expected = self.reference(*ran.inputs, **extra)
+            except Exception as error:
+                return End(BROKEN, f"the reference raised {error!r}", traceback.format_exc())
+            try:
+                wrong = self._difference(run, ran, expected)
+            except Exception as error:
+                return End(BROKEN, f"the comparison raised {error!r}", traceback.format_exc())
         return wrong or End("passed", _cause_of(run.findings[0]) if run.findings else "")
 
-    def _difference(self, run: Run, inputs: Any, actual: Any, expected: Any) -> End | None:
-        import jax
-
+    def _difference(self, run: Run, ran: Ran, expected: Any) -> End | None:
         if self.compare is not None:
             try:
-                verdict = self.compare(actual, expected)
+                verdict = self.compare(ran.result, expected)
             except AssertionError as error:
                 return End("wrong", "`compare` fails", str(error).strip())
             holds = verdict is None or verdict
             return None if holds else End("wrong", "`compare` fails", f"it returned {verdict}")
-        actual, expected = jax.tree.leaves(actual), jax.tree.leaves(expected)
+        actual, expected = ran.framework.leaves(ran.result), ran.framework.leaves(expected)
         if len(actual) != len(expected) or not actual:
             raise ValueError(f"the kernel has {len(actual)} results, the reference {len(expected)}")
         for number, (result, right) in enumerate(zip(actual, expected, strict=True)):
             tolerance = self.tolerance
             if tolerance is None:
-                tolerance = _usual_tolerance(run, jax.tree.leaves(inputs), result)
+                tolerance = _usual_tolerance(run, ran.framework.leaves(ran.inputs), result)
             if wrong := _differs(number, result, right, tolerance):
                 return wrong
         return None
@@ -118,15 +131,8 @@ def _takes_config(reference: Callable[..., Any]) -> bool:
 
 def _usual_tolerance(run: Run, inputs: Sequence[Any], result: Any) -> float:
     """Two last places of the coarsest float. A matrix unit may round float32 to bfloat16."""
-    import jax.numpy as jnp
-
-    def step(array: Any) -> float:
-        dtype = jnp.result_type(array)
-        finfo: Any = jnp.finfo
-        return float(finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.floating) else 0
-
     # Narrower inputs are exact in the reference too, so only a result of such a type counts.
-    steps = [step(result), *(min(step(array), _BFLOAT16_EPSILON) for array in inputs)]
+    steps = [epsilon(result), *(min(epsilon(array), _BFLOAT16_EPSILON) for array in inputs)]
     has_matmul = any(_MATMUL.search(launch.module) for launch in run.launches)
     if has_matmul and max(steps) < _FLOAT32_TOLERANCE:
         steps.append(_BFLOAT16_EPSILON)
@@ -134,16 +140,14 @@ def _usual_tolerance(run: Run, inputs: Sequence[Any], result: Any) -> float:
 
 
 def _differs(number: int, actual: Any, expected: Any, tolerance: float) -> End | None:
-    import jax.numpy as jnp
-    import numpy as np
-
-    expected = np.asarray(expected)
+    actual, expected = to_numpy(actual), to_numpy(expected)
     if actual.shape != expected.shape:
         detail = f"its shape is {actual.shape}, and the reference's {expected.shape}"
         return End("wrong", f"result {number} has another shape", detail)
     bound = 0.0
-    if jnp.issubdtype(actual.dtype, jnp.floating):
-        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    if epsilon(actual):
+        wide = np.complex128 if actual.dtype.kind == "c" else np.float64
+        actual, expected = actual.astype(wide), expected.astype(wide)
         bound = tolerance * np.abs(expected[np.isfinite(expected)]).max(initial=0)
         is_wrong = ~np.isclose(actual, expected, rtol=0, atol=bound, equal_nan=True)
     else:
@@ -159,20 +163,28 @@ def _differs(number: int, actual: Any, expected: Any, tolerance: float) -> End |
 
 
 def _end_of(error: Exception, *, has_launched: bool) -> End:
-    from tilesim._jax.refusals import MosaicError
-
     if isinstance(error, _BadBuild):
         return End(BROKEN, str(error))
     if isinstance(error, KernelError):
-        outcome = "refused" if isinstance(error, MosaicError) else "finding"
+        outcome = "refused" if _is_a(error, "tilesim._jax.refusals", "MosaicError") else "finding"
         return End(outcome, _cause_of(error.finding), str(error))
-    cause = re.sub(r"(?<![\w.])\d+", "#", str(error).strip().partition("\n")[0])[:_MAX_CAUSE]
+    is_of_triton, root = _is_a(error, "triton.errors", "TritonError"), error
+    # Triton wraps the error of a function in one for each call that leads there.
+    while is_of_triton and isinstance(root.__cause__, Exception):
+        root = root.__cause__
+    text = getattr(root, "error_message", None) or str(root)
+    cause = re.sub(r"(?<![\w.])\d+", "#", text.strip().partition("\n")[0])[:_MAX_CAUSE]
     if isinstance(error, Unsupported):
         return End("unsupported", cause, str(error))
     is_of_pallas = type(error).__module__.startswith("jax._src.pallas")
     is_check = (isinstance(error, _CHECKS) or is_of_pallas) and not has_launched
-    detail = "".join(traceback.format_exception(error, chain=False))
+    is_check |= is_of_triton and not re.search("NameError|AttributeError", f"{root!r} {text}")
+    detail = "".join(traceback.format_exception(error, chain=is_of_triton))
     return End("refused" if is_check else "crashed", f"{type(error).__name__}: {cause}", detail)
+
+
+def _is_a(error: Exception, module: str, kind: str) -> bool:
+    return isinstance(error, getattr(sys.modules.get(module), kind, ()))
 
 
 def _cause_of(finding: Finding) -> str:

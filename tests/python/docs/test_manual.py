@@ -72,6 +72,9 @@ def names_of(page):
     names = {"jax": jax, "np": np, "pytest": pytest, "tilesim": tilesim, "P": jax.P, "x": TILE}
     names |= {"f": for_the_target, "kernel": for_the_target, "make_kernel": make_kernel}
     names |= {"faulty_kernel": small_kernels.gpu_deadlock, "callback": print}
+    if page == "fuzz.md":
+        names["torch"] = pytest.importorskip("torch")
+        names["softmax"] = pytest.importorskip("triton_kernels").softmax
     if page == "ptx.md":
         pytest.importorskip("triton")
         from nvrtc import compiled
