@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use tilesim_isa::gpu::ElementLayout;
+use tilesim_isa::gpu::{ElementLayout, Unwritten};
 use tilesim_isa::number::Dtype;
 use tilesim_isa::{Producer, Site, Target};
 
@@ -52,6 +52,10 @@ pub struct Launch {
     /// Present if the module is PTX. Its buffers are then the `outputs`, and there are no `inputs`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ptx: Option<PtxCall>,
+    /// Those of a GPU's outputs that start with contents, of which some are no values.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unwritten: BTreeMap<usize, Unwritten>,
 }
 
 /// A dense, row-major operand or result.
@@ -144,6 +148,7 @@ impl Launch {
             scratch: Vec::new(),
             producer: call.producer,
             ptx: Some(call),
+            unwritten: BTreeMap::new(),
         }
     }
 

@@ -124,6 +124,24 @@ impl Device {
         })
     }
 
+    /// Fills new memory, which is unwritten from now on.
+    #[expect(unsafe_code, reason = "Python lends its arrays by address")]
+    fn allocate(&self, address: usize, bytes: usize, file: &str, line: u32) {
+        // SAFETY: the caller has just allocated these bytes, and has not yet handed them on.
+        let memory = unsafe { Allocation::borrow(address, bytes, true) };
+        self.device.marks.allocate(memory, tilesim_isa::Site::new(file, line));
+    }
+
+    /// The host has written a strided array. Offsets and strides are in bytes.
+    fn define(&self, address: usize, offset: usize, width: usize, axes: Vec<(usize, usize)>) {
+        self.device.marks.define(address, offset..offset + width, axes);
+    }
+
+    /// All of an allocation counts as defined from now on.
+    fn release(&self, address: usize) {
+        self.device.marks.release(address);
+    }
+
     /// The failure, as JSON, of a launch that only the `present` devices have reached.
     fn absence(&self, kernel: &Kernel, present: Vec<usize>) -> String {
         error_json(&kernel.0.absence(&present), Some(self.device.settings.seed)).to_string()

@@ -18,7 +18,7 @@ pub struct Allocation {
 
 impl Allocation {
     /// # Safety
-    /// The bytes must stay readable, and writable if that is claimed, until the last launch that is
+    /// The bytes must stay readable, and writable if that is claimed, until the last call that is
     /// given the allocation has returned. Meanwhile no one else may use the bytes that a kernel
     /// writes, or write those that it reads, as on a GPU.
     #[expect(unsafe_code, reason = "a program lends its memory by address")]
@@ -37,6 +37,18 @@ impl Allocation {
     /// How many bytes its buffer has before it, to keep its alignment.
     pub(crate) fn lead(&self) -> usize {
         self.address % ALIGNMENT
+    }
+
+    /// Repeats `pattern` over a part of it, in step with the addresses.
+    #[expect(unsafe_code, reason = "a program lends its memory by address")]
+    pub(crate) fn fill(&self, part: Range<usize>, mut pattern: [u8; 2]) {
+        assert!(self.is_writable);
+        pattern.rotate_left((self.address + part.start) % 2);
+        // SAFETY: `borrow` was promised that the bytes can be written, and that no one else uses them.
+        let bytes = unsafe { slice::from_raw_parts_mut(start(self), self.bytes) };
+        let (pairs, rest) = bytes[part].as_chunks_mut();
+        pairs.fill(pattern);
+        rest.fill(pattern[0]);
     }
 }
 

@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::inspect::Settings;
 use crate::kept::{self, Contents, Kept};
 use crate::kernel::{Kernel, defined};
+use crate::marks::Marks;
 use crate::module::{HostArray, Module};
 
 /// So much of the first launches' inputs is kept by default.
@@ -19,6 +20,7 @@ const BUDGET_BYTES: usize = 64 << 20;
 /// Stands for all the devices of a mesh, since a finding is listed once among them.
 pub struct Device {
     pub settings: Settings,
+    pub marks: Marks,
     /// Whether all launches keep their inputs, or none. By default, the first, and those with a
     /// new finding.
     keeps: Option<bool>,
@@ -46,7 +48,7 @@ pub struct Outcome {
 
 impl Device {
     pub fn new(settings: Settings, keeps: Option<bool>) -> Device {
-        Device { settings, keeps, history: Mutex::default() }
+        Device { settings, marks: Marks::default(), keeps, history: Mutex::default() }
     }
 
     /// Runs a kernel in place. `place` is that in a mesh whose devices each run it on their own.
@@ -89,7 +91,7 @@ impl Device {
         reachable: impl FnOnce() -> Vec<HostArray>,
         options: &Options,
     ) -> Result<Outcome, Error> {
-        module.launch(launch, allocations, reachable, options, |ended| {
+        module.launch(launch, allocations, reachable, &self.marks, options, |ended| {
             let (outcome, is_news) = self.collect(ended.result, ended.report);
             let needed = kept::needed(&ended, self.keeps == Some(true));
             let size = needed.iter().flatten().map(|part| part.len()).sum();

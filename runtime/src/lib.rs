@@ -12,6 +12,7 @@ pub mod inspect;
 mod kept;
 #[warn(missing_docs)]
 mod kernel;
+mod marks;
 mod module;
 mod rendezvous;
 mod report;
@@ -23,6 +24,7 @@ pub use device::{Device, Outcome};
 pub use error::Error;
 pub use kept::Kept;
 pub use kernel::Kernel;
+pub use marks::Marks;
 pub use module::{HostArray, Module};
 pub use rendezvous::{Place, Rendezvous, Stuck};
 pub use report::{SourceFiles, read_source, render};

@@ -12,6 +12,7 @@ use tilesim_isa::{Target, Unsupported};
 use crate::allocation::{Allocation, Loan};
 use crate::error::Error;
 use crate::kernel::read_ptx;
+use crate::marks::Marks;
 use crate::{schedules, writes};
 
 /// The text of the modules that are remembered. Their programs take some tens of times as much.
@@ -107,13 +108,14 @@ impl Module {
     }
 
     /// Runs a launch, which has an allocation for each of its outputs. If it does not reach its end,
-    /// they are left as they were. `reachable` gives more arrays, and is asked only if the kernel
+    /// they and their marks are left as they were. `reachable` gives more arrays, and is asked only if the kernel
     /// follows pointers.
     pub(crate) fn launch<T>(
         &self,
         mut launch: Launch,
         mut allocations: Vec<Allocation>,
         reachable: impl FnOnce() -> Vec<HostArray>,
+        marks: &Marks,
         options: &Options,
         then: impl FnOnce(Ended) -> T,
     ) -> Result<T, Error> {
@@ -131,19 +133,21 @@ impl Module {
         if let Some(call) = &mut launch.ptx {
             call.variables = variables.into_iter().flatten().collect();
         }
-        let mut bound = self.bind(&mut launch, &allocations)?;
+        let mut bound = self.bind(&mut launch, &allocations, marks)?;
         let given = allocations.len();
         if bound.follows_pointers() {
             join(&mut launch, &mut allocations, reachable().into_iter());
         }
         if allocations.len() > given {
             self.code.ptx.release(bound);
-            bound = self.bind(&mut launch, &allocations)?;
+            bound = self.bind(&mut launch, &allocations, marks)?;
         }
 
         let name = |at: usize| launch.outputs[at].name.as_deref().unwrap_or_default();
         let read_only: Vec<_> =
             (0..allocations.len()).filter(|&at| !allocations[at].is_writable()).collect();
+        let marked: Vec<_> =
+            launch.unwritten.keys().map(|&at| (at, allocations[at].range().start)).collect();
         let mut loan = Loan::new(allocations).map_err(|pair| {
             let [one, other] = pair.map(name);
             Error::Invalid(format!("`{one}` overlaps `{other}`, and neither is a view"))
@@ -169,6 +173,7 @@ impl Module {
         let (mut result, journal) = run(&mut buffers, options, &mut report);
         let has_ended = result.is_ok();
         if has_ended {
+            marked.iter().for_each(|&(at, address)| marks.commit(address, &journal.unwritten[at]));
             let stand_ins = || StandIn::all_of(&bound.program.stand_ins, &bound.program.sites);
             report.verdict.iter_mut().for_each(|it| it.stand_ins = stand_ins());
             result = schedules::judge(&launch, options, &mut report, |options, report| {
@@ -190,12 +195,20 @@ impl Module {
         Ok(outcome)
     }
 
-    fn bind(&self, launch: &mut Launch, allocations: &[Allocation]) -> Result<Bound, Error> {
+    fn bind(
+        &self,
+        launch: &mut Launch,
+        allocations: &[Allocation],
+        marks: &Marks,
+    ) -> Result<Bound, Error> {
         let size = |it: &Allocation| Some((it.lead() + it.range().len()) as u64);
         let sizes = launch.outputs.iter().map(|array| array.dtype.bytes(&array.shape));
         if !sizes.eq(allocations.iter().map(size)) {
             return Err(Error::Invalid("the allocations do not fit the launch's buffers".into()));
         }
+        let marked =
+            allocations.iter().enumerate().filter_map(|(at, it)| Some((at, marks.of(it)?)));
+        launch.unwritten = marked.collect();
         let no_call = || Error::Invalid("the launch is no call of a PTX entry".into());
         let addresses = allocations.iter().map(|it| (it.range().start - it.lead()) as u64);
         launch.ptx.as_mut().ok_or_else(no_call)?.addresses = addresses.collect();

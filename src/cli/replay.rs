@@ -211,6 +211,7 @@ fn describe_buffer(buffer: &Buffer, name: &str, answer: &mut Answer) -> Result<N
             Some((file, line)) => {
                 format!("  {count}{state} elements last written at {file}:{line}")
             }
+            None if is_defined => format!("  {count} elements with a value"),
             None => format!("  {count}{state} elements never written"),
         })?;
     }

@@ -10,6 +10,7 @@ pub(crate) enum Advice {
     TensorBounds,
     UnwrittenMemory,
     UnwrittenAccumulator,
+    UnwrittenAllocation,
     StuckMbarrier,
     StuckBarrier,
     StuckClusterBarrier,
@@ -70,6 +71,12 @@ impl Advice {
                 "start the accumulator of `tl.dot` from `tl.zeros`",
                 "tensor memory does not start as zeros: pass `use_acc=False` to the first `tcgen05_mma`, and write its operands first",
                 "tensor memory does not start as zeros: clear `enable-input-d` in the first `tcgen05.mma`, and write its operands first",
+            ],
+            Advice::UnwrittenAllocation => [
+                "allocate it with `jnp.zeros`, write these elements first, or mask them with `jnp.where`",
+                "allocate it with `torch.zeros`, write these elements first, or keep them out with the `mask=` of `tl.load`",
+                "allocate it with `torch.zeros`, write these elements first, or keep them out with the `mask=` of `gl.load`",
+                "new memory does not start as zeros: clear it, as with `cudaMemset`, or write these elements first",
             ],
             Advice::StuckMbarrier => [
                 "each `plgpu.barrier_wait` needs as many copies or `plgpu.barrier_arrive` as the barrier's `num_arrivals`",

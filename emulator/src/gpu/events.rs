@@ -152,8 +152,14 @@ pub enum Move<'a> {
 
     StageBytes { from: Pointer, count: usize },
     StageChunks { from: SharedPointer, footprint: &'a Footprint },
+    /// What is staged from here on is gathered from parts, and from constants between them.
+    StageNothing,
+    /// These of the staged bytes have been read from memory, or have been combined with it.
+    StagePart { bytes: Range<usize>, from: Pointer },
     /// These of the staged bytes have been written.
     Unstage { bytes: Range<usize>, to: Pointer },
+    /// All have, to a footprint in its order.
+    UnstageChunks { block: usize, footprint: &'a Footprint },
     /// All have, a row to each lane. Elements of `narrow_bits` have been given a byte each.
     UnstageToTmem { block: usize, columns: Range<u32>, narrow_bits: Option<u32> },
     /// The `parts` of the columns of some lanes, from `first` on. The route says which way.

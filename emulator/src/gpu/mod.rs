@@ -30,7 +30,11 @@ pub fn run(
     options: &Options,
     report: &mut Report,
 ) -> Result<(), Stop> {
-    start(programs, Global::new(&programs[0], buffers), options, report)
+    let mut unwritten = Vec::new();
+    let result =
+        start(programs, Global::new(&programs[0], buffers, &mut unwritten), options, report);
+    options.probe.iter().for_each(|probe| probe.note_unwritten(&unwritten));
+    result
 }
 
 /// Runs a program in place. The journal says how to take its writes back.
@@ -40,9 +44,11 @@ pub fn run_lent(
     options: &Options,
     report: &mut Report,
 ) -> (Result<(), Stop>, Journal) {
-    let mut journal = Journal::new(buffers);
-    let global = Global::lent(program, buffers, &mut journal);
-    (start(std::slice::from_ref(program), global, options, report), journal)
+    let (mut journal, mut unwritten) = (Journal::new(buffers), Vec::new());
+    let global = Global::lent(program, buffers, &mut journal, &mut unwritten);
+    let result = start(std::slice::from_ref(program), global, options, report);
+    journal.unwritten = unwritten;
+    (result, journal)
 }
 
 fn start(

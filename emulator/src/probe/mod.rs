@@ -9,6 +9,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
+use tilesim_isa::gpu::ByteSet;
 use tilesim_isa::{Site, Sites};
 
 pub use self::snapshot::{Barrier, Buffer, Element, Snapshot};
@@ -64,6 +65,8 @@ pub struct History {
     pub timeline: Timeline,
     /// At the most telling [`Moment`] that came.
     pub memory: Option<(Moment, Arc<Snapshot>)>,
+    /// For each of a GPU's global buffers, the bytes that the run has left without a value.
+    pub unwritten: Vec<ByteSet>,
     /// By its line numbers, each finding with the first event after it.
     marks: FxHashMap<[u32; 2], Vec<(Finding, EventId)>>,
 }
@@ -131,6 +134,10 @@ impl Probe {
     /// Does nothing, and gives the default, unless it is recording.
     pub(crate) fn on_timeline<T: Default>(&self, change: impl FnOnce(&mut Timeline) -> T) -> T {
         self.history().map(|mut history| change(&mut history.timeline)).unwrap_or_default()
+    }
+
+    pub(crate) fn note_unwritten(&self, unwritten: &[ByteSet]) {
+        self.history().iter_mut().for_each(|history| history.unwritten = unwritten.to_vec());
     }
 
     pub(crate) fn note_finding(&self, finding: &Finding) {

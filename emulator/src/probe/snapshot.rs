@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use ndarray::{ArrayD, Dimension, IxDyn};
 use serde::Serialize;
-use tilesim_isa::gpu::ElementLayout;
-use tilesim_isa::gpu::SharedBuffer;
+use tilesim_isa::gpu::{ByteSet, ElementLayout, SharedBuffer};
 use tilesim_isa::host_shape;
 use tilesim_isa::number::{Dtype, low_mask};
 use tilesim_isa::{Site, SiteId, Sites};
@@ -94,6 +93,31 @@ impl Snapshot {
 }
 
 impl Buffer {
+    /// A dense array in a GPU's global memory, unless it has no elements. Its writers are not known.
+    pub fn global(
+        name: &str,
+        dtype: Dtype,
+        shape: &[u64],
+        raw: &[u8],
+        unwritten: &ByteSet,
+    ) -> Option<Buffer> {
+        let layout = ElementLayout::dense(dtype, shape.to_vec());
+        let is_defined = |at: usize| {
+            unwritten.line(at - at % ByteSet::LINE_BYTES) >> (at % ByteSet::LINE_BYTES) & 1 == 0
+        };
+        layout.fits(raw.len() as u64).then(|| Buffer {
+            name: name.to_owned(),
+            space: "GMEM",
+            owner: "the launch".to_owned(),
+            raw: raw.to_vec(),
+            is_logical: true,
+            layout,
+            defined: Stretches::of_bytes((0..raw.len()).map(is_defined)),
+            writers: Stretches::default(),
+            sites: Arc::default(),
+        })
+    }
+
     pub fn dtype(&self) -> Dtype {
         self.layout.dtype.unwrap_or(Dtype::Uint(8))
     }

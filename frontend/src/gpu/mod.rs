@@ -24,6 +24,7 @@ fn global_buffers(launch: &Launch) -> Vec<GlobalBuffer> {
         element_bits: array.dtype.bits(),
         shape: array.shape.clone(),
         starts_defined,
+        unwritten: launch.unwritten.get(&index).filter(|_| role == "output").cloned(),
     };
     let inputs =
         launch.inputs.iter().enumerate().map(|(at, array)| buffer("input", at, array, true));

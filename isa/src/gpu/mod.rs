@@ -20,6 +20,7 @@ mod swizzle;
 pub mod tcgen05;
 pub mod thread_async;
 pub mod tma;
+mod unwritten;
 pub mod warp;
 pub mod wgmma;
 mod window;
@@ -33,6 +34,7 @@ pub use program::{
 };
 pub use register::{Reg, Role};
 pub use swizzle::Swizzle;
+pub use unwritten::{ByteSet, Unwritten};
 pub use window::Window;
 
 /// The threads of a warp.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Device, ElementLayout, Instruction, Reg};
+use super::{Device, ElementLayout, Instruction, Reg, Unwritten};
 use crate::target::Gpu;
 use crate::{Producer, SiteId, Sites, StandIns};
 
@@ -80,6 +80,8 @@ pub struct GlobalBuffer {
     pub shape: Vec<u64>,
     /// Whether it has contents at the start, as all but a plain output have.
     pub starts_defined: bool,
+    /// The part of those contents that is no value.
+    pub unwritten: Option<Unwritten>,
 }
 
 /// A part of shared memory that the kernel declared. Buffers may overlap.

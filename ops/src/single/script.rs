@@ -89,6 +89,7 @@ impl Script {
             element_bits: 8,
             shape,
             starts_defined: true,
+            unwritten: None,
         });
         self.buffers.push(bytes);
         global_base(self.buffers.len() - 1)

@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
-from tilesim._torch import autocast, cuda_only, moves, tracing
+from tilesim._torch import autocast, cuda_only, moves, tracing, unwritten
 from tilesim._torch.placement import (
     THREAD,
     first_gpu,
@@ -45,6 +45,8 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
             if torch.is_autocast_enabled("cuda"):
                 return autocast.call(tracing.call, (func, args, kwargs), {})
             return tracing.call(func, args, kwargs)
+        if func in unwritten.EXPORTS:
+            unwritten.release(args[0])
         if (own := moves.HANDLERS.get(func)) is not None:
             return own(*args, **kwargs)
         return _call(func, args, kwargs)

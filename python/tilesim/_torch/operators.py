@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tilesim._torch import capture, precision, random, tracing
+from tilesim._torch import capture, precision, random, tracing, unwritten
 from tilesim._torch.ledger import ledger_of
 from tilesim._torch.placement import (
     THREAD,
@@ -73,6 +73,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         else:
             with torch._C.DisableTorchFunction(), on_host(destination=gpu):
                 result = self._run(func, args, kwargs, gpu)
+        unwritten.follow(func, args, kwargs, result)
         if gpu is not None and not func.is_view and not THREAD.is_moving:
             place_new(result, inputs, gpu)
         return result

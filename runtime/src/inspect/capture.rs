@@ -4,11 +4,14 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tilesim_emulator::probe::{History, Probe};
+use tilesim_emulator::probe::{Buffer, History, Probe};
 
 use super::sources::Sources;
 use crate::report::render_over;
 use crate::{Buffers, Checks, Error, Finding, Ignore, Kernel, Launch, Options, Report, Require};
+
+/// A replay's memory shows so much of the launch's arrays.
+const SHOWN_BYTES: usize = 32 << 20;
 
 /// The options that decide a run's outcome.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -95,14 +98,40 @@ impl Capture {
     pub fn replay(&self, options: &Options) -> Replay {
         let (mut outputs, mut report) = (Vec::new(), Report::default());
         let result = self.run(&mut outputs, options, &mut report);
+        let mut history =
+            options.probe.as_ref().map(|probe| probe.take_history()).unwrap_or_default();
+        if self.launch.ptx.is_some() {
+            self.show_arrays(&outputs, &mut history);
+        }
         Replay {
             outputs,
             report,
             failure: result.err(),
-            history: options.probe.as_ref().map(|probe| probe.take_history()).unwrap_or_default(),
+            history,
             launch: self.launch.clone(),
             seed: options.seed,
             sources: self.sources.clone(),
+        }
+    }
+
+    /// Adds to the on-chip memories each array that there is room for, as the run has left it.
+    fn show_arrays(&self, outputs: &[Vec<u8>], history: &mut History) {
+        let Some(memory) = history.memory.as_mut().and_then(|it| Arc::get_mut(&mut it.1)) else {
+            return;
+        };
+        let (arrays, mut room) = (self.launch.outputs.iter().zip(outputs), SHOWN_BYTES);
+        for ((array, bytes), unwritten) in arrays.zip(&history.unwritten) {
+            let (Some(name), Some(rest)) = (&array.name, room.checked_sub(bytes.len())) else {
+                continue;
+            };
+            memory.buffers.extend(Buffer::global(
+                name,
+                array.dtype,
+                &array.shape,
+                bytes,
+                unwritten,
+            ));
+            room = rest;
         }
     }
 

@@ -3,6 +3,7 @@
 use std::io::{self, BufWriter, Cursor, Read, Write};
 use std::path::Path;
 
+use tilesim_isa::gpu::ByteSet;
 use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
 
@@ -55,6 +56,14 @@ fn members(launch: &Launch) -> Result<Vec<Member>, String> {
     Ok(members)
 }
 
+/// The member that has a bit for each byte of an output, and that output's size.
+fn bitmap_of(launch: &Launch, output: usize) -> Result<(String, usize), String> {
+    let size = launch.outputs.get(output).and_then(|array| array.dtype.bytes(&array.shape));
+    let size =
+        size.ok_or_else(|| format!("it marks output {output} as unwritten, but has none"))?;
+    Ok((format!("device0/unwritten{output}"), size as usize))
+}
+
 impl Capture {
     /// Replaces `path` only once the new file is complete.
     pub fn save(&self, path: &Path) -> io::Result<()> {
@@ -69,6 +78,11 @@ impl Capture {
                     archive.start_file(name, options)?;
                     archive.write_all(bytes)?;
                 }
+            }
+            for (&output, unwritten) in &self.launch.unwritten {
+                let (name, size) = bitmap_of(&self.launch, output).map_err(io::Error::other)?;
+                archive.start_file(name, options)?;
+                archive.write_all(&unwritten.bytes.to_bitmap(size))?;
             }
             archive.finish()?.flush()
         })
@@ -118,6 +132,11 @@ impl Capture {
             }
             let buffers = if is_input { &mut capture.inputs } else { &mut capture.outputs };
             buffers.push(contents.unwrap_or_default());
+        }
+        for (output, mut unwritten) in std::mem::take(&mut capture.launch.unwritten) {
+            let (name, size) = bitmap_of(&capture.launch, output).map_err(|it| damaged(&it))?;
+            unwritten.bytes = ByteSet::from_bitmap(&extract(&name, size.div_ceil(8) as u64)?, size);
+            capture.launch.unwritten.insert(output, unwritten);
         }
         Ok(capture)
     }

@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 
 use rustc_hash::FxHashMap;
-use tilesim_isa::gpu::{GlobalBuffer, Program};
+use tilesim_isa::gpu::{ByteSet, GlobalBuffer, Program, Unwritten};
 
 use super::journal::{Journal, Lent};
 use super::{POISON, overwrite};
 use crate::finding::Advice;
 use crate::{AccessKind, Buffers, Fault, Kind};
 
-const PAGE_BYTES: usize = 128;
+const PAGE_BYTES: usize = ByteSet::LINE_BYTES;
 
 /// Where Linux puts a process's heap and mappings.
 const HOST_ADDRESSES: std::ops::Range<u64> = 0x5500_0000_0000..1 << 47;
@@ -24,8 +24,8 @@ enum Buffer<'a> {
 /// The memory of all the devices of a launch.
 pub(in crate::gpu) struct Global<'a> {
     buffers: Vec<Buffer<'a>>,
-    /// For each buffer and page, a bit for each byte that has no value yet. Empty if all start with one.
-    unwritten: Vec<Vec<u128>>,
+    /// For each buffer, the bytes that have no value yet.
+    unwritten: &'a mut Vec<ByteSet>,
     /// Counts changes.
     version: u64,
     /// For memory that is only lent.
@@ -33,7 +33,11 @@ pub(in crate::gpu) struct Global<'a> {
 }
 
 impl<'a> Global<'a> {
-    pub fn new(program: &Program, Buffers { inputs, outputs }: Buffers<'a>) -> Self {
+    pub fn new(
+        program: &Program,
+        Buffers { inputs, outputs }: Buffers<'a>,
+        unwritten: &'a mut Vec<ByteSet>,
+    ) -> Self {
         let devices = program.device.count;
         let (input_count, output_count) = (inputs.len() / devices, outputs.len() / devices);
         let (mut inputs, mut outputs) = (inputs.into_iter().map(Cow::from), outputs.into_iter());
@@ -47,30 +51,34 @@ impl<'a> Global<'a> {
                 buffers.push(Buffer::Output(bytes));
             }
         }
-        Global::with_statics(program, buffers, None)
+        Global::with_statics(program, buffers, None, unwritten)
     }
 
-    pub fn lent(program: &Program, lent: &'a mut [Lent], journal: &'a mut Journal) -> Self {
+    pub fn lent(
+        program: &Program,
+        lent: &'a mut [Lent],
+        journal: &'a mut Journal,
+        unwritten: &'a mut Vec<ByteSet>,
+    ) -> Self {
         let buffers = lent.iter_mut().map(|lent| match lent {
             Lent::ReadOnly(bytes) => Buffer::Input(Cow::Borrowed(bytes)),
             Lent::Writable(bytes) => Buffer::Output(bytes),
         });
-        Global::with_statics(program, buffers.collect(), Some(journal))
+        Global::with_statics(program, buffers.collect(), Some(journal), unwritten)
     }
 
     fn with_statics(
         program: &Program,
         mut buffers: Vec<Buffer<'a>>,
         journal: Option<&'a mut Journal>,
+        unwritten: &'a mut Vec<ByteSet>,
     ) -> Self {
         buffers.extend(program.statics.iter().map(|bytes| Buffer::Input(bytes.clone().into())));
-        let pages = |(buffer, declared): (&Buffer, &GlobalBuffer)| match buffer {
-            Buffer::Output(bytes) if !declared.starts_defined => {
-                split(0, bytes.len()).map(|(_, in_page, _)| mask(&in_page)).collect()
-            }
-            _ => Vec::new(),
+        let at_start = |(buffer, declared): (&Buffer, &GlobalBuffer)| match buffer {
+            Buffer::Output(bytes) if !declared.starts_defined => ByteSet::of(0..bytes.len()),
+            _ => declared.unwritten.as_ref().map(|it| it.bytes.clone()).unwrap_or_default(),
         };
-        let unwritten = buffers.iter().zip(&program.global_buffers).map(pages).collect();
+        *unwritten = buffers.iter().zip(&program.global_buffers).map(at_start).collect();
         Global { buffers, unwritten, version: 0, journal }
     }
 
@@ -103,17 +111,20 @@ impl<'a> Global<'a> {
 
     /// How many bytes of a buffer were never written, and the offset of the first, if any.
     pub fn unwritten_bytes(&self, buffer: usize) -> Option<(u64, usize)> {
-        let pages = &self.unwritten[buffer];
-        let first = pages.iter().position(|&page| page != 0)?;
-        let count = pages.iter().map(|page| u64::from(page.count_ones())).sum();
-        Some((count, first * PAGE_BYTES + pages[first].trailing_zeros() as usize))
+        let bytes = &self.unwritten[buffer];
+        bytes.first().map(|first| (bytes.count() as u64, first))
+    }
+
+    /// Whether the unwritten bytes of a page are as their allocation left them.
+    fn holds_fill(&self, buffer: usize, start: usize) -> bool {
+        let unwritten = self.unwritten[buffer].line(start);
+        let mut bytes = self.bytes(buffer)[start..].iter().take(PAGE_BYTES).enumerate();
+        bytes.all(|(at, &byte)| byte == Unwritten::FILL[at % 2] || unwritten >> at & 1 == 0)
     }
 
     pub fn publish(&mut self, overlay: Overlay) {
         for page in overlay.pages {
-            if let Some(unwritten) = self.unwritten[page.buffer].get_mut(page.start / PAGE_BYTES) {
-                *unwritten &= !page.written;
-            }
+            self.unwritten[page.buffer].remove_from_line(page.start, page.written);
             let bytes = match &mut self.buffers[page.buffer] {
                 Buffer::Input(bytes) => bytes.to_mut(),
                 Buffer::Output(bytes) => &mut **bytes,
@@ -122,7 +133,7 @@ impl<'a> Global<'a> {
             while rest != 0 {
                 let start = rest.trailing_zeros() as usize;
                 let run = start..start + (rest >> start).trailing_ones() as usize;
-                rest &= !mask(&run);
+                rest &= !ByteSet::mask(&run);
                 let (old, new) = (&mut bytes[run.clone()], &page.bytes[run]);
                 let may_write = |journal: &mut &mut Journal| {
                     old != new && journal.save(page.buffer, page.start + start, old)
@@ -199,16 +210,23 @@ impl Overlay {
     #[inline]
     pub(super) fn unwritten(
         &self,
+        program: &Program,
         global: &Global,
         buffer: usize,
         bytes: Range,
     ) -> Option<Vec<bool>> {
-        let published = Some(&global.unwritten[buffer]).filter(|pages| !pages.is_empty())?;
+        let published = Some(&global.unwritten[buffer]).filter(|it| !it.is_empty())?;
+        let is_hosts = program.global_buffers[buffer].starts_defined;
         let pages = || {
             split(bytes.start, bytes.len()).map(|(start, in_page, _)| {
-                let own =
-                    self.positions.get(&(buffer, start)).map_or(0, |&at| self.pages[at].written);
-                (published[start / PAGE_BYTES] & !own & mask(&in_page), in_page)
+                let mut page = published.line(start) & ByteSet::mask(&in_page);
+                if page != 0
+                    && let Some(&own) = self.positions.get(&(buffer, start))
+                {
+                    page &= !self.pages[own].written;
+                }
+                let is_stale = page != 0 && is_hosts && !global.holds_fill(buffer, start);
+                (if is_stale { 0 } else { page }, in_page)
             })
         };
         let bits = |(page, in_page): (u128, Range)| in_page.map(move |byte| page >> byte & 1 != 0);
@@ -226,7 +244,7 @@ impl Overlay {
         let mut changed = false;
         for (start, in_page, in_access) in split(offset, bytes.len()) {
             let page = self.page(global, buffer, start);
-            page.written |= mask(&in_page);
+            page.written |= ByteSet::mask(&in_page);
             changed |= overwrite(&mut page.bytes[in_page], &bytes[in_access]);
         }
         changed
@@ -257,10 +275,6 @@ fn split(offset: usize, count: usize) -> impl Iterator<Item = (usize, Range, Ran
         let (from, to) = (start.max(offset), (start + PAGE_BYTES).min(offset + count));
         (start, from - start..to - start, from - offset..to - offset)
     })
-}
-
-fn mask(bytes: &Range) -> u128 {
-    u128::MAX.checked_shr((PAGE_BYTES - bytes.len()) as u32).unwrap_or(0) << bytes.start
 }
 
 /// The index of the element at a byte offset. Any excess goes to the outermost dimension.

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
+use tilesim_isa::gpu::ByteSet;
 
 use crate::has_room;
 
@@ -40,13 +41,20 @@ pub struct Journal {
     touched: Vec<(usize, Vec<AtomicBool>)>,
     /// Whether writes were dropped, since the process had no room for the old bytes.
     pub is_full: bool,
+    /// For each buffer, the bytes that still have no value.
+    pub unwritten: Vec<ByteSet>,
 }
 
 impl Journal {
     pub(in crate::gpu) fn new(buffers: &[Lent]) -> Journal {
         let chunks = |size: usize| (0..size.div_ceil(CHUNK_BYTES)).map(|_| false.into()).collect();
         let touched = buffers.iter().map(|it| it.bytes().len()).map(|size| (size, chunks(size)));
-        Journal { pages: FxHashMap::default(), touched: touched.collect(), is_full: false }
+        Journal {
+            pages: FxHashMap::default(),
+            touched: touched.collect(),
+            is_full: false,
+            unwritten: Vec::new(),
+        }
     }
 
     /// The parts of a buffer that the launch may have read or written, in order.

@@ -250,10 +250,10 @@ impl<'a> Memory<'a> {
             && self.program.device.owner(buffer) == self.program.device.index
     }
 
-    /// For bytes of an output that have just been read, which have no value yet, if any.
+    /// For global bytes that have just been read, which have no value yet, if any.
     #[inline]
     pub fn unwritten(&self, buffer: usize, bytes: Range<usize>) -> Option<Vec<bool>> {
-        self.unpublished.unwritten(self.global, buffer, bytes)
+        self.unpublished.unwritten(self.program, self.global, buffer, bytes)
     }
 
     /// The bytes of a global buffer from `pointer` on.

@@ -9,7 +9,7 @@ use super::load_store::update_in_place;
 use super::{Port, mbarrier};
 use crate::Fault;
 use crate::gpu::events::{Event, Move, Observer, Places, Queue, Update};
-use crate::gpu::machine::{Access, Issue, Pointer, Route, illegal};
+use crate::gpu::machine::{Access, Issue, Pointer, Route, SharedPointer, illegal};
 
 pub fn execute(
     op: &ThreadAsyncOp,
@@ -54,29 +54,40 @@ fn copy(
 ) -> Result<(), Fault> {
     let (by, size) = (warp.access(Route::ThreadCopy), usize::from(bytes));
     let mut data = [[0; Transfer::MAX_BYTES]; LANES];
+    port.moved(by, Move::StageNothing);
     for lane in warp.lanes() {
         let read_bytes = warp.word(read_bytes, lane);
         let Some(read) = data[lane][..size].get_mut(..read_bytes as usize) else {
             return Err(illegal(format!("a `cp.async` of {bytes} bytes cannot read {read_bytes}")));
         };
         if !read.is_empty() {
-            let src = port.pointer(warp, src, lane)?;
-            port.read(
-                by.by_run(lane, size),
-                src.aligned(bytes.into(), "a `cp.async`'s source")?,
-                read,
-            )?;
+            let from =
+                port.pointer(warp, src, lane)?.aligned(bytes.into(), "a `cp.async`'s source")?;
+            port.read(by.by_run(lane, size), from, read)?;
+            port.moved(by, Move::StagePart { bytes: lane * size..lane * size + read.len(), from });
         }
     }
+    let unstage = |lane: usize, to: SharedPointer| Move::Unstage {
+        bytes: lane * size..(lane + 1) * size,
+        to: to.into(),
+    };
     let (targets, transfer) = (warp.registers.wide(dst.base), Transfer::weak(bytes, bytes));
     if let Some(places) = port.scattered(warp.block, dst, &targets, warp.mask.lanes, transfer) {
         port.write_scattered(by, &places, |lane| data[lane]);
+        for lane in warp.lanes() {
+            port.moved(
+                by,
+                unstage(lane, SharedPointer { offset: places.offsets[lane], ..places.lowest }),
+            );
+        }
         return Ok(());
     }
     warp.lanes().try_for_each(|lane| {
         let dst =
             port.shared_pointer(warp, dst, lane)?.aligned(bytes.into(), "a `cp.async`'s target")?;
-        port.write(by.by_run(lane, size), dst.into(), &data[lane][..size])
+        port.write(by.by_run(lane, size), dst.into(), &data[lane][..size])?;
+        port.moved(by, unstage(lane, dst));
+        Ok(())
     })
 }
 

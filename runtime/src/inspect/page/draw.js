@@ -167,7 +167,8 @@ function heatMap({ name, space, owner, dtype, shape, is_logical, marked, map }) 
       rest = Math.floor(rest / shape[axis]);
     }
     const element = cell[0] * cell[1] > 1 ? `the gravest of ${cell.join(" x ")} from ` : "";
-    const writer = writers[at] === null ? "never written" : sourceOf(writers[at]);
+    const nobody = states[at] === "u" ? "never written" : "";
+    const writer = writers[at] === null ? nobody : sourceOf(writers[at]);
     readout.textContent = `${element}[${index.join(", ")}]: ${STATES[states[at]] ?? values[at]}\n${writer}`;
   };
   const about = `${dtype}[${shape.join(", ")}]${is_logical ? "" : ", raw"}, ${space} of ${owner}`;

@@ -38,6 +38,7 @@ pub(super) fn propagate(op: AluOp, values: [u64; 3], taints: [Taint; 3]) -> Tain
             | IntOp::SignExtend(_),
             _,
         ) => Taint::new(varying_bits(op, values, taints), mark),
+        AluOp::Int(IntOp::Exchange, _) => taints[1],
         AluOp::Int(IntOp::Mul, _) if is_zero(0) || is_zero(1) => Taint::default(),
         // Carries only go upwards.
         AluOp::Int(IntOp::Add | IntOp::Sub | IntOp::Mul, bits) => {

@@ -81,7 +81,11 @@ struct Reading {
 enum Source {
     Shared(SharedPointer),
     Tensor,
-    Output(usize),
+    /// With the first unwritten byte that the line has read.
+    Global {
+        buffer: usize,
+        offset: usize,
+    },
     /// The first lane that a shuffle has had read a lane which takes no part, and that lane.
     AbsentLane {
         reader: u8,
@@ -93,7 +97,9 @@ impl Source {
     fn is_same_buffer(self, other: Source) -> bool {
         match (self, other) {
             (Source::Shared(one), Source::Shared(other)) => one.origin == other.origin,
-            (Source::Output(one), Source::Output(other)) => one == other,
+            (Source::Global { buffer: one, .. }, Source::Global { buffer: other, .. }) => {
+                one == other
+            }
             _ => std::mem::discriminant(&self) == std::mem::discriminant(&other),
         }
     }
@@ -135,7 +141,7 @@ pub struct Definedness<'a> {
     tensor: Vec<TensorMarks>,
     /// By the warp's number in the cluster.
     taints: Vec<Taints>,
-    /// The marks of the bytes that a unit has staged, unless all are defined.
+    /// The marks of the bytes that a unit has staged, unless all are defined. Any beyond them are.
     staged: Option<Vec<Mark>>,
     /// Those of the tensor core's operands.
     a: Lines,
@@ -250,16 +256,20 @@ impl<'a> Definedness<'a> {
             Move::Combine { dst, value, lanes, groups } => {
                 self.taints[warp].combine(dst, value, lanes, groups)
             }
-            Move::StageBytes { from, count } => self.staged = self.load(by, from, count),
+            Move::StageBytes { from, count } => self.staged = self.marks(by, from, count, memory),
+            Move::StageNothing => self.staged = None,
+            Move::StagePart { ref bytes, from } => self.stage_part(by, bytes, from, memory),
             Move::StageChunks { from, footprint } => {
                 self.staged = self.load_chunks(by, from, footprint)
             }
             Move::Unstage { ref bytes, to } => {
                 if let Some(marks) = self.staged.take() {
-                    self.store(by, to, &marks[bytes.clone()]);
+                    let [start, end] = [bytes.start, bytes.end].map(|at| at.min(marks.len()));
+                    self.store(by, to, &marks[start..end]);
                     self.staged = Some(marks);
                 }
             }
+            Move::UnstageChunks { block, footprint } => self.unstage_chunks(by, block, footprint),
             Move::UnstageToTmem { block, ref columns, narrow_bits } => {
                 self.copy_to_tmem(block, columns, narrow_bits)
             }

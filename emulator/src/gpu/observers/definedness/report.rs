@@ -1,6 +1,6 @@
 //! Puts the use of an unwritten value into words.
 
-use tilesim_isa::gpu::Program;
+use tilesim_isa::gpu::{Program, Unwritten};
 
 use super::{Mark, Reading, Source};
 use crate::check::{Waiver, Waivers};
@@ -36,11 +36,11 @@ impl Escape {
         let source = match reading.from {
             Source::Shared(at) => shared_element(program, at).0,
             Source::Tensor => "tensor memory".to_owned(),
-            Source::Output(buffer) => program.global_buffers[buffer].name.clone(),
+            Source::Global { buffer, .. } => program.global_buffers[buffer].name.clone(),
             Source::AbsentLane { .. } => String::new(),
         };
         let (mut buffer, mut index, mut severity) = (source.clone(), None, Severity::Error);
-        let notes = vec!["on a chip, this memory holds whatever was there before".to_owned()];
+        let mut notes = vec!["on a chip, this memory holds whatever was there before".to_owned()];
         let (reached, action) = match sink {
             Sink::Output { buffer: output, offset } => {
                 let output = &program.global_buffers[output];
@@ -56,8 +56,16 @@ impl Escape {
         };
         let how = if mark.is_computed() { "computed" } else { "copied" };
         let help = match (reading.from, reading.by.route) {
-            (Source::Output(_), _) => {
-                "an output does not start as zeros: write it first, or alias it to an input"
+            (Source::Global { buffer, offset }, _) => {
+                let buffer = &program.global_buffers[buffer];
+                if let Some(Unwritten { allocated_at, .. }) = &buffer.unwritten {
+                    let (name, first) =
+                        (quoted(&buffer.name), global_element(buffer, offset as i64));
+                    notes.insert(0, format!("{name} was allocated at {allocated_at}, and nothing has written its element {first:?} since"));
+                    Advice::UnwrittenAllocation.for_producer(program.producer)
+                } else {
+                    "an output does not start as zeros: write it first, or alias it to an input"
+                }
             }
             (Source::Tensor, Route::TensorCore { .. }) => {
                 Advice::UnwrittenAccumulator.for_producer(program.producer)
@@ -107,7 +115,8 @@ impl Escape {
 
 /// A warning for each output, of any device, that the launch leaves unwritten in part.
 pub fn unwritten_outputs(program: &Program, global: &Global) -> impl Iterator<Item = Finding> {
-    program.global_buffers.iter().enumerate().filter_map(|(number, buffer)| {
+    let outputs = program.global_buffers.iter().enumerate().filter(|it| !it.1.starts_defined);
+    outputs.filter_map(|(number, buffer)| {
         let (bytes, first) = global.unwritten_bytes(number)?;
         let total: u64 = buffer.shape.iter().product();
         let count = (8 * bytes).div_ceil(buffer.element_bits.into()).min(total);

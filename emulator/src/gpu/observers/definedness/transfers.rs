@@ -1,5 +1,7 @@
 //! Carries marks between registers and shared or global memory.
 
+use std::ops::Range;
+
 use tilesim_isa::gpu::Reg;
 use tilesim_isa::gpu::memory::MatrixLayout;
 
@@ -7,7 +9,7 @@ use super::arithmetic::propagate;
 use super::{Definedness, Mark, Source, Taint};
 use crate::gpu::events::{Places, Update};
 use crate::gpu::machine::{Access, Pointer, SharedPointer, members};
-use crate::gpu::memory::Memory;
+use crate::gpu::memory::{Footprint, Memory};
 
 /// Each of `lanes`, with the start of its `bytes`.
 fn each_lane(places: Places, lanes: u32, bytes: usize) -> impl Iterator<Item = (usize, Pointer)> {
@@ -25,7 +27,7 @@ fn each_lane(places: Places, lanes: u32, bytes: usize) -> impl Iterator<Item = (
 impl Definedness<'_> {
     /// The marks of bytes that have just been read, unless all are defined.
     #[inline]
-    fn marks(
+    pub(super) fn marks(
         &mut self,
         by: Access,
         from: Pointer,
@@ -34,8 +36,32 @@ impl Definedness<'_> {
     ) -> Option<Vec<Mark>> {
         let Pointer::Global { buffer, offset } = from else { return self.load(by, from, count) };
         let unwritten = memory.unwritten(buffer, offset as usize..offset as usize + count)?;
-        let mark = self.readings.read(Mark::UNWRITTEN, by, Source::Output(buffer));
+        let offset = offset as usize + unwritten.iter().position(|&is| is)?;
+        let mark = self.readings.read(Mark::UNWRITTEN, by, Source::Global { buffer, offset });
         Some(unwritten.into_iter().map(|is| if is { mark } else { Mark::DEFINED }).collect())
+    }
+
+    #[inline]
+    pub(super) fn stage_part(
+        &mut self,
+        by: Access,
+        bytes: &Range<usize>,
+        from: Pointer,
+        memory: &Memory,
+    ) {
+        let Some(marks) = self.marks(by, from, bytes.len(), memory) else { return };
+        let staged = self.staged.get_or_insert_default();
+        staged.resize(staged.len().max(bytes.end), Mark::DEFINED);
+        staged[bytes.clone()].iter_mut().zip(marks).for_each(|(old, new)| *old = old.or(new));
+    }
+
+    #[inline]
+    pub(super) fn unstage_chunks(&mut self, by: Access, block: usize, footprint: &Footprint) {
+        let Some(marks) = self.staged.take() else { return };
+        for (&offset, marks) in footprint.chunks().iter().zip(marks.chunks(Footprint::CHUNK)) {
+            self.store(by, SharedPointer { block, offset, origin: None }.into(), marks);
+        }
+        self.staged = Some(marks);
     }
 
     #[inline(always)]

@@ -181,6 +181,7 @@ impl<O: Observer> Transfer<'_, '_, O> {
         let access = Access { atomic: reducer.is_some(), ..access };
         if let Some(reducer) = reducer {
             reduce(self.port, access, dst, self.staging, reducer)?;
+            self.port.moved(access, Move::StagePart { bytes: 0..bytes as usize, from: dst });
         }
         if let (Pointer::Shared(dst), Some(completion)) = (dst, completion) {
             let swizzle = Swizzle::None;
@@ -188,9 +189,8 @@ impl<O: Observer> Transfer<'_, '_, O> {
             self.deliver(access, dst, &walk.footprint(), completion)?;
         } else {
             self.port.write(access, dst, self.staging)?;
+            self.port.moved(access, Move::Unstage { bytes: 0..bytes as usize, to: dst });
         }
-        // Only a copy from global memory can be multicast, and nothing follows the data of that.
-        self.port.moved(access, Move::Unstage { bytes: 0..bytes as usize, to: dst });
         Ok(())
     }
 
@@ -226,6 +226,7 @@ impl<O: Observer> Transfer<'_, '_, O> {
                 self.staging,
                 self.port.write_shared(access, block, dst.origin, footprint)?,
             );
+            self.port.moved(access, Move::UnstageChunks { block, footprint });
             let bytes = self.staging.len() as u32;
             mbarrier::complete_bytes(self.port, access, mbarrier, bytes)?;
         }

@@ -98,17 +98,18 @@ impl Window {
         data.resize(self.rows() as usize * row_bytes, 0);
         let fill = if map.fills_nan { NAN_FILL } else { [0; 2] };
         let inside = self.bytes_inside(self.tensor_row_bytes());
-        for (row, address) in data.chunks_exact_mut(row_bytes).zip(self.row_addresses()) {
+        port.moved(access, Move::StageNothing);
+        let rows = data.chunks_exact_mut(row_bytes).zip(self.row_addresses());
+        for (start, (row, address)) in (0..).step_by(row_bytes).zip(rows) {
             if address.is_none() || inside.len() < row_bytes {
                 row.as_chunks_mut().0.fill(fill);
             }
             if let Some(address) = address.filter(|_| !inside.is_empty()) {
                 let part = &mut row[inside.clone()];
-                port.read(
-                    access,
-                    self.locate(port, address.wrapping_add(inside.start as u64))?,
-                    part,
-                )?;
+                let from = self.locate(port, address.wrapping_add(inside.start as u64))?;
+                port.read(access, from, part)?;
+                let bytes = start + inside.start..start + inside.end;
+                port.moved(access, Move::StagePart { bytes, from });
                 if matches!(map.dtype, TmaType::Tf32 | TmaType::Tf32Ftz) {
                     part.as_chunks_mut().0.iter_mut().for_each(|word| {
                         *word = round_to_tf32(u32::from_le_bytes(*word)).to_le_bytes()
@@ -152,12 +153,13 @@ impl Window {
                 if with_spill > inside {
                     port.emit(Event::Spilled { by: access, row: pointer, bytes: inside });
                 }
+                let bytes = index * row_bytes..index * row_bytes + inside;
                 if let Some(reducer) = reducer {
                     reduce(port, access, pointer, row, reducer)?;
+                    port.moved(access, Move::StagePart { bytes: bytes.clone(), from: pointer });
                 }
                 port.write(access, pointer, row)?;
-                let start = index * row_bytes;
-                port.moved(access, Move::Unstage { bytes: start..start + inside, to: pointer });
+                port.moved(access, Move::Unstage { bytes, to: pointer });
             }
         }
         Ok(())

@@ -206,7 +206,7 @@ impl PtxModule {
 }
 
 fn own_buffer(name: &str, element_bits: u32, shape: Vec<u64>) -> GlobalBuffer {
-    GlobalBuffer { name: name.into(), element_bits, shape, starts_defined: true }
+    GlobalBuffer { name: name.into(), element_bits, shape, starts_defined: true, unwritten: None }
 }
 
 fn padded(start: &[u8], bytes: usize) -> Vec<u8> {
