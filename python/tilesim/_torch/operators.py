@@ -121,7 +121,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
 def _devices_place(func: Any) -> int:
     """A few of PyTorch's operators take their device by position."""
     names = [one.name for one in func._schema.arguments]
-    return names.index("device") if "device" in names and func.namespace == "aten" else len(names)
+    is_own = func.namespace in _PYTORCHS
+    return names.index("device") if "device" in names and is_own else len(names)
 
 
 @functools.cache

@@ -1,8 +1,8 @@
 """The fake tensors with which PyTorch traces a program. They say "cuda" to Python alone.
 
-C++ would ask the driver about a CUDA device, even a fake tensor's: autograd for its stream, attention
-for its capability. So it is told "cpu:1" for "cuda:0", and so on. No real tensor is on such a device,
-and the number comes back in whatever C++ makes from the tensor.
+C++ would ask the driver about a CUDA device, even a fake tensor's: autograd for its stream, and
+attention for its capability. So it is told "cpu:1" for "cuda:0", and so on. No real tensor is on
+such a device, and the number comes back in whatever C++ makes from the tensor.
 """
 
 import contextlib

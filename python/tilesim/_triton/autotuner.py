@@ -40,14 +40,14 @@ def patches(device: Device) -> Iterator[contextlib.AbstractContextManager[Any]]:
         vars(tuner)["do_bench"] = value
 
     def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        with noting(lambda: _note(getattr(tuner, "best_config", None))):
+        with noting(lambda: note_on(getattr(tuner, "best_config", None))):
             return _run(tuner, *args, **kwargs)
 
     def bench(tuner: Any, *args: Any, config: Any, **kwargs: Any) -> Any:
         # The first config is checked by the launch that follows.
         outer = _rehearsing.set(takes_first)
         try:
-            with noting(lambda: _note(config)):
+            with noting(lambda: note_on(config)):
                 return _bench(tuner, *args, config=config, **kwargs)
         finally:
             _rehearsing.reset(outer)
@@ -67,7 +67,7 @@ def patches(device: Device) -> Iterator[contextlib.AbstractContextManager[Any]]:
     yield mock.patch.multiple(Autotuner, run=run, _bench=bench, prune_configs=prune)
 
 
-def _note(config: Any) -> str | None:
+def note_on(config: Any) -> str | None:
     if config is None:
         return None
     settings = ", ".join(f"{name}={value}" for name, value in config.all_kwargs().items())

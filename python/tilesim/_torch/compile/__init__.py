@@ -16,6 +16,7 @@ from tilesim._torch.placement import Patch
 type Patcher = Callable[[Any, Device], Iterator[Patch]]
 
 _PATCHERS: list[tuple[str, Patcher]] = [
+    ("torch.fx.experimental.proxy_tensor", dynamo.constants),
     ("torch._dynamo", caches.of_dynamo),
     ("torch._dynamo", dynamo.patches),
     ("torch._inductor.config", inductor.settings),

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -15,28 +14,40 @@ from tilesim._device import Device
 from tilesim._findings import KernelError, Unsupported
 from tilesim._torch import modes
 from tilesim._torch.cuda.devices import Properties
+from tilesim._torch.cuda.answers import own
 from tilesim._torch.placement import Patch
 
-_OWN_FILES = re.escape(os.path.dirname(tilesim.__file__) + os.sep)
+_OWN_FOLDER = os.path.dirname(tilesim.__file__) + os.sep
 _INTERFACE = {
     "device_count": "device_count",
     "get_device_properties": "get_device_properties",
     "exchange_device": "_exchange_device",
     "maybe_exchange_device": "_maybe_exchange_device",
 }
-"""Functions of `torch.cuda` that are replaced in a block, by the names that Dynamo binds them to."""
+"""Functions of `torch.cuda` that a block replaces, by the names that Dynamo binds them to."""
 
 
 def patches(dynamo: Any, _: Device) -> Iterator[Patch]:
-    rules, frames = dynamo.trace_rules, dynamo.convert_frame.CatchErrorsWrapper
-    skipped = re.compile(f"{_OWN_FILES}|{rules.SKIP_DIRS_RE.pattern}")
-    yield mock.patch.object(rules, "SKIP_DIRS_RE", skipped)
+    frames = dynamo.convert_frame.CatchErrorsWrapper
+    yield _skipping_own_code(dynamo.trace_rules)
     yield mock.patch.object(frames, "__call__", unwrapping_errors(frames.__call__))
     yield from _modes(dynamo)
     yield from _guards(dynamo)
     yield from _interface(dynamo)
     yield from _streams(dynamo)
     yield _as_constant(dynamo, Properties)
+
+
+@contextlib.contextmanager
+def _skipping_own_code(rules: Any) -> Iterator[None]:
+    """After a graph break, Dynamo would compile each function of ours that is given a tensor."""
+    rules.SKIP_DIRS.append(_OWN_FOLDER)
+    rules._recompile_re()
+    try:
+        yield
+    finally:
+        rules.SKIP_DIRS.remove(_OWN_FOLDER)
+        rules._recompile_re()
 
 
 def unwrapping_errors(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -95,6 +106,18 @@ def _modes(dynamo: Any) -> Iterator[Patch]:
         )
 
 
+def constants(proxies: Any, _: Device) -> Iterator[Patch]:
+    """`make_fx` computes small constants as it traces, with real tensors."""
+    unset_fake = proxies.unset_fake_temporarily
+
+    @contextlib.contextmanager
+    def for_real() -> Iterator[Any]:
+        with unset_fake() as fake, modes.as_program():
+            yield fake
+
+    yield mock.patch.object(proxies, "unset_fake_temporarily", for_real)
+
+
 def _guards(dynamo: Any) -> Iterator[Patch]:
     """A tensor's guard is C++, to which all real tensors are on the CPU."""
     builder = dynamo.guards.GuardBuilder
@@ -112,12 +135,14 @@ def _guards(dynamo: Any) -> Iterator[Patch]:
 def _interface(dynamo: Any) -> Iterator[Patch]:
     """Dynamo binds these when it is imported, which may be before the block."""
     devices = dynamo.device_interface
-    bound = {name: staticmethod(getattr(torch.cuda, own)) for name, own in _INTERFACE.items()}
+    bound = {name: staticmethod(getattr(torch.cuda, its)) for name, its in _INTERFACE.items()}
     raw_stream = staticmethod(torch._C._cuda_getCurrentRawStream)
     yield mock.patch.multiple(devices.CudaInterface, get_raw_stream=raw_stream, **bound)
     properties = staticmethod(torch.cuda.get_device_properties)
     yield mock.patch.object(devices.CudaInterface.Worker, "get_device_properties", properties)
     folded = dynamo.variables.torch.constant_fold_functions
+    # An import inside the block has listed our function in place of PyTorch's.
+    folded.setdefault(own(torch.cuda, "get_device_properties"))
     yield mock.patch.dict(folded, {torch.cuda.get_device_properties: None})
 
 

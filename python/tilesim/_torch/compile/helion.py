@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 from torch.utils import _pytree
 
-from tilesim._device import Device
+from tilesim._device import Device, noting
 from tilesim._timing import say_once, stand_in_milliseconds
 from tilesim._torch.placement import Patch
 from tilesim._torch.refusals import refusal
@@ -19,6 +19,7 @@ _DRIVER_CALLS = {
     "helion.runtime.triton.launcher": "_cuda_driver",
     "helion.runtime.triton.tensor_maps": "_libcuda",
 }
+"""What loads the driver, in the versions that have it."""
 
 
 def patches(helion: Any, device: Device) -> Iterator[Patch]:
@@ -29,7 +30,7 @@ def patches(helion: Any, device: Device) -> Iterator[Patch]:
             say_once("tilesim runs a Helion kernel that has no config with the default one")
             configs = [bound.config_spec.default_config()]
         stand_in_milliseconds()
-        if getattr(device, "autotune", "all") == "first":
+        if device.autotune == "first":
             configs = configs[:1]
         fitting = [one for one in configs if len(configs) == 1 or _check(bound, one, args)]
         # If none fits, the launch says why.
@@ -51,7 +52,8 @@ def _check(bound: Any, config: Any, args: Sequence[object]) -> bool:
     """Runs a config on copies of the arguments, and says whether it fits the GPU."""
     copies = _pytree.tree_map_only(torch.Tensor, torch._prims_common.clone_preserve_strides, args)
     try:
-        bound.compile_config(config)(*copies)
+        with noting(lambda: f"the autotuner's config is {config!r}"):
+            bound.compile_config(config)(*copies)
     except sys.modules["triton"].OutOfResources:
         return False
     return True

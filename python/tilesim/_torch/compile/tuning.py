@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
-from tilesim._device import Device
+from tilesim._device import Device, noting
 from tilesim._timing import stand_in_milliseconds
 from tilesim._torch import modes
 from tilesim._torch.placement import Patch
@@ -28,10 +28,18 @@ def benchmarks(module: Any, _: Device) -> Iterator[Patch]:
 def kernels(module: Any, device: Device) -> Iterator[Patch]:
     """The tuner of generated kernels, and of the user's own inside a compiled function."""
     tuner = module.CachingAutotuner
-    compile_all = tuner._precompile_worker
+    compile_all, run, bench = tuner._precompile_worker, tuner.run, tuner.bench
+
+    def run_chosen(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with noting(lambda: _note(self.launchers[0].config)):
+            return run(self, *args, **kwargs)
+
+    def run_candidate(self: Any, launcher: Any, *args: Any, **kwargs: Any) -> Any:
+        with noting(lambda: _note(launcher.config)):
+            return bench(self, launcher, *args, **kwargs)
 
     def compile_first(self: Any) -> None:
-        """The first that compiles and fits the GPU. If none does, the last one's error is raised."""
+        """The first that compiles and fits. If none does, the last one's error is raised."""
         for config, is_last in [(one, one is self.configs[-1]) for one in self.configs or ()]:
             self.configs, self.compile_results = [config], []
             unfit = () if is_last else (module.NoTritonConfigsError, module.OutOfResources)
@@ -41,7 +49,8 @@ def kernels(module: Any, device: Device) -> Iterator[Patch]:
                     self.compile_results[0].make_launcher()
                 return
 
-    if getattr(device, "autotune", "all") == "first":
+    yield mock.patch.multiple(tuner, run=run_chosen, bench=run_candidate)
+    if device.autotune == "first":
         yield mock.patch.multiple(
             tuner,
             _precompile_worker=compile_first,
@@ -50,16 +59,29 @@ def kernels(module: Any, device: Device) -> Iterator[Patch]:
         )
 
 
+def _note(config: Any) -> str:
+    # Triton is there by now, but need not be when Inductor is imported.
+    from tilesim._triton.autotuner import note_on
+
+    return note_on(config) or ""
+
+
 def templates(module: Any, device: Device) -> Iterator[Patch]:
     """The first of equals wins. That must be a kernel, and not PyTorch's operator on the CPU."""
     selector = module.AlgorithmSelectorCache
-    select = selector.__call__
+    select, benchmark = selector.__call__, selector.benchmark_choice
+
+    def run_candidate(choice: Any, *args: Any, **kwargs: Any) -> Any:
+        with noting(lambda: f"the autotuner's config is {choice.description}"):
+            return benchmark(choice, *args, **kwargs)
 
     def kernels_first(self: Any, name: str, choices: list[Any], *args: Any, **kwargs: Any) -> Any:
         ours = [one for one in choices if isinstance(one, module.TritonTemplateCaller)]
         others = [one for one in choices if not isinstance(one, module.TritonTemplateCaller)]
-        if getattr(device, "autotune", "all") == "first":
+        if device.autotune == "first":
             ours = ours[:1]
         return select(self, name, ours + others, *args, **kwargs)
 
-    yield mock.patch.object(selector, "__call__", kernels_first)
+    yield mock.patch.multiple(
+        selector, __call__=kernels_first, benchmark_choice=staticmethod(run_candidate)
+    )
