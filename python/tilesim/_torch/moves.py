@@ -72,6 +72,12 @@ def _cuda(tensor: Any, device: Any = None, non_blocking: bool = False, **options
     return _to(tensor, "cuda" if device is None else device, **options)
 
 
+@_handles(torch.ops.prims.device_put.default)
+def _put(tensor: Any, device: Any, non_blocking: bool = False) -> Any:
+    """Inductor calls it as it folds constants."""
+    return _to(tensor, device)
+
+
 @_handles(_Tensor.cpu)
 def _cpu(tensor: Any, **options: Any) -> Any:
     return _to(tensor, "cpu", **options)

@@ -31,6 +31,9 @@ def kernels(module: Any, device: Device) -> Iterator[Patch]:
     compile_all, run, bench = tuner._precompile_worker, tuner.run, tuner.bench
 
     def run_chosen(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.heuristic_type.name == "TEMPLATE":
+            # Its config is in its source, and is noted where it is chosen.
+            return run(self, *args, **kwargs)
         with noting(lambda: _note(self.launchers[0].config)):
             return run(self, *args, **kwargs)
 
