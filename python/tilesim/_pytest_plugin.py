@@ -9,6 +9,7 @@ import tilesim
 from tilesim._tally import TALLY, closing_line
 
 _Phase = Generator[None, object, object]
+_SESSION = pytest.StashKey["tilesim.Run"]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -37,26 +38,41 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--emulate-devices", type=int, metavar="N", help="how many GPUs PyTorch sees")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A `conftest.py` may ask about the device as it loads, and so may the test modules."""
+    _session(early_config, early_config.known_args_namespace)
+
+
+def _session(config: pytest.Config, options: Any) -> "tilesim.Run | None":
+    """Enters the block of `--emulate`, unless it is open."""
+    if options.emulate is not None and _SESSION not in config.stash:
+        try:
+            run = tilesim.emulate(options.emulate, **_defaults(options)).__enter__()
+        except (ValueError, ImportError) as error:
+            raise pytest.UsageError(f"--emulate: {error}") from None
+        config.add_cleanup(lambda: run.__exit__(None, None, None))
+        config.stash[_SESSION] = run
+    return config.stash.get(_SESSION, None)
+
+
+def _defaults(options: Any) -> dict[str, Any]:
+    names = ("require", "schedules", "autotune", "devices")
+    given = {name: getattr(options, f"emulate_{name}") for name in names}
+    defaults = {name: value for name, value in given.items() if value is not None}
+    for name in ("schedules", "devices"):
+        if defaults.get(name, 1) < 1:
+            raise pytest.UsageError(f"--emulate-{name} must be positive, not {defaults[name]}")
+    return defaults
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "emulate(target, **options): run this test inside tilesim.emulate; "
         "the target defaults to that of --emulate",
     )
-    session = None
-    names = ("require", "schedules", "autotune", "devices")
-    given = {name: config.getoption(f"emulate_{name}") for name in names}
-    defaults = {name: value for name, value in given.items() if value is not None}
-    for name in ("schedules", "devices"):
-        if defaults.get(name, 1) < 1:
-            raise pytest.UsageError(f"--emulate-{name} must be positive, not {defaults[name]}")
-    if (target := config.getoption("emulate")) is not None:
-        try:
-            # Entered before collection, since test modules may ask about the device as they load.
-            session = run = tilesim.emulate(target, **defaults).__enter__()
-        except (ValueError, ImportError) as error:
-            raise pytest.UsageError(f"--emulate: {error}") from None
-        config.add_cleanup(lambda: run.__exit__(None, None, None))
+    session, defaults = _session(config, config.option), _defaults(config.option)
     config.pluginmanager.register(_Emulation(session, defaults), "tilesim-emulation")
 
 

@@ -140,6 +140,12 @@ def test_pytest_blames_the_test_whose_kernel_failed(tmp_path):
     assert "1 failed, 1 passed" in out
 
 
+def test_a_conftest_is_loaded_inside_the_block(tmp_path):
+    (tmp_path / "conftest.py").write_text("import tilesim\nassert tilesim.current_target()")
+    status, out, _ = run_pytest(tmp_path, "def test_nothing(): pass", "--emulate=h100")
+    assert status == 0 and "1 passed" in out
+
+
 MARKED = """
     import pytest, tilesim
 
