@@ -23,28 +23,32 @@ _TF32 = 11
 def flatten(call: Call, kernel: Any, values: Sequence[Any]) -> list[Param]:
     maps = iter(getattr(kernel.metadata, "tensordesc_meta", None) or ())
 
-    def params(name: str, kind: Any, value: Any) -> Iterator[Param]:
-        if isinstance(kind, tuple):
-            for number, (own, part) in enumerate(zip(kind, value, strict=True)):
-                yield from params(f"{name}[{number}]", own, part)
-        elif kind.startswith("tensordesc"):
-            yield from _descriptor(call, name, value, next(maps, None))
-        elif kind == "nvTmaDesc":
-            raise Unsupported(f"tilesim does not support `{name}`: it is an encoded tensor map")
-        elif kind.startswith("*"):
-            yield pointer(call, name, value)
-        elif kind.startswith(("i", "u")):
-            yield _integer(name, kind, value)
-        elif kind != "constexpr":
-            yield {"bytes": list(_float(kind, value))}
-
     arguments = zip(kernel.src.signature.items(), values, strict=True)
     # A kernel that was compiled from a file of IR has numbers for names.
     return [
         param
         for (name, kind), value in arguments
-        for param in params(name if isinstance(name, str) else f"arg{name}", kind, value)
+        for param in _params(
+            call, maps, name if isinstance(name, str) else f"arg{name}", kind, value
+        )
     ]
+
+
+def _params(call: Call, maps: Iterator[Any], name: str, kind: Any, value: Any) -> Iterator[Param]:
+    """No closure: one that calls itself would keep the tensors until the next collection."""
+    if isinstance(kind, tuple):
+        for number, (own, part) in enumerate(zip(kind, value, strict=True)):
+            yield from _params(call, maps, f"{name}[{number}]", own, part)
+    elif kind.startswith("tensordesc"):
+        yield from _descriptor(call, name, value, next(maps, None))
+    elif kind == "nvTmaDesc":
+        raise Unsupported(f"tilesim does not support `{name}`: it is an encoded tensor map")
+    elif kind.startswith("*"):
+        yield pointer(call, name, value)
+    elif kind.startswith(("i", "u")):
+        yield _integer(name, kind, value)
+    elif kind != "constexpr":
+        yield {"bytes": list(_float(kind, value))}
 
 
 def pointer(call: Call, name: str, value: Any) -> Param:

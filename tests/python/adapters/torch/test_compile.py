@@ -1,9 +1,11 @@
 """`torch.compile` on "cuda" tensors: Inductor's kernels run, and leave nothing behind."""
 
+import gc
 import os
 import subprocess
 import sys
 import textwrap
+import weakref
 
 import pytest
 import torch
@@ -144,6 +146,16 @@ def test_a_buffer_that_a_kernel_leaves_unwritten_is_found(run):
 
     with pytest.raises(tilesim.KernelError, match="uninitialized"):
         torch.compile(function, fullgraph=True)(normal(32))
+
+
+def test_a_launch_does_not_keep_its_tensors_alive(run):
+    gc.disable()
+    try:
+        double_unmasked[(1,)](x := normal(16), normal(16), 16)
+        storage, x = weakref.ref(x.untyped_storage()), None
+        assert storage() is None
+    finally:
+        gc.enable()
 
 
 def test_max_autotune_takes_a_template_over_pytorchs_matmul():
