@@ -1,6 +1,7 @@
 """Triton's wrapper of cuBLASLt, which its tutorials and tests take as their reference.
 
-Like PyTorch's own operators it runs on the CPU, sums in float32, and is not checked.
+Like PyTorch's own operators it runs on the CPU, sums in float32, and is not checked. For 8-bit floats
+it asks cuBLAS for fast accumulation, which leaves the whole sum to the tensor core.
 """
 
 import contextlib
@@ -8,10 +9,16 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
+import numpy as np
 from triton._C.libtriton import nvidia
 
+from tilesim import _native
+from tilesim._ctrl_c import CTRL_C
 from tilesim._device import Device
+from tilesim._float_mode import keeping_subnormals
 
+_STEP_BYTES = 32
+"""What one instruction takes of each row."""
 _E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
 
@@ -56,7 +63,23 @@ def _product(a: Any, b: Any, result: Any) -> Any:
     if a.dim() != 2 or b.shape[1:] != a.shape[1:] or result.shape != (len(a), len(b)):
         shapes = ", ".join(str(list(one.shape)) for one in (a, b, result))
         raise RuntimeError(f"Matrix dimensions do not match: {shapes}. B must be transposed")
-    return _as_stored(a).float() @ _as_stored(b).float().T
+    a, b = _as_stored(a), _as_stored(b)
+    if a.element_size() == 1 and a.numel() and b.numel():
+        return _on_tensor_cores(a, b)
+    return a.float() @ b.float().T
+
+
+@keeping_subnormals()
+def _on_tensor_cores(a: Any, b: Any) -> Any:
+    import torch
+
+    padding = (0, 0), (0, -a.shape[1] % _STEP_BYTES)
+    sides = [np.pad(side.view(torch.uint8).cpu().numpy(), padding) for side in (a, b)]
+    sums, dtype = np.empty((len(a), len(b)), np.float32), str(a.dtype).removeprefix("torch.")
+    is_blackwell = torch.cuda.get_device_capability()[0] >= 10
+    operands, out = [side.ravel() for side in sides], sums.view(np.uint8).ravel()
+    _native.product(is_blackwell, dtype, operands, sides[0].shape[1], out, CTRL_C.interrupt)
+    return torch.from_numpy(sums).to(a.device)
 
 
 def _as_stored(matrix: Any) -> Any:

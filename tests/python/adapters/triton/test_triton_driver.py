@@ -269,6 +269,24 @@ def test_the_wrapper_of_cublas_sums_in_float32():
     assert (c == 4096).all() and (d == 1027).all()
 
 
+@triton.jit
+def product(a, b, out):
+    rows, depth = tl.arange(0, 64)[:, None], tl.arange(0, 256)[None, :]
+    sums = tl.dot(tl.load(a + 256 * rows + depth), tl.load(b + 256 * rows + depth).T)
+    tl.store(out + 64 * rows + rows.T, sums)
+
+
+def test_the_wrapper_of_cublas_sums_8_bit_floats_as_a_kernel_does():
+    torch = pytest.importorskip("torch")
+    with tilesim.emulate("h100"):
+        torch.manual_seed(0)
+        a, b = torch.randn(2, 64, 256, device="cuda").to(torch.float8_e4m3fn)
+        ours, theirs = torch.zeros(2, 64, 64, device="cuda")
+        product[(1,)](a, b, ours)
+        triton._C.libtriton.nvidia.cublas.CublasLt(theirs).matmul(a, b, theirs)
+    assert torch.equal(ours, theirs) and not torch.equal(ours, a.float() @ b.float().T)
+
+
 @pytest.mark.parametrize(("kind", "block"), [("mxfp8", 32), ("nvfp4", 16)])
 def test_the_wrapper_of_cublas_scales_blocks(kind, block):
     torch = pytest.importorskip("torch")
