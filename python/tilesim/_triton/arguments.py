@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilesim import _native
-from tilesim._call import Call, Param, View, any_integer, tensor_map
+from tilesim._call import Call, Param, View, any_integer, call_site, tensor_map
 from tilesim._device import Device
-from tilesim._findings import Unsupported
+from tilesim._findings import unsupported
 
 _DRIVER_TYPES = {8: 10, 9: 8, 10: 9}
 """Where `tensormap.replace` and `CUtensorMapDataType` number element types differently."""
@@ -42,7 +42,7 @@ def _params(call: Call, maps: Iterator[Any], name: str, kind: Any, value: Any) -
     elif kind.startswith("tensordesc"):
         yield from _descriptor(call, name, value, next(maps, None))
     elif kind == "nvTmaDesc":
-        raise Unsupported(f"tilesim does not support `{name}`: it is an encoded tensor map")
+        raise unsupported(f"`{name}`, a tensor map that is already encoded", call_site())
     elif kind.startswith("*"):
         yield pointer(call, name, value)
     elif kind.startswith(("i", "u")):
@@ -116,8 +116,11 @@ def _float(kind: str, value: Any) -> bytes:
 
 def _descriptor(call: Call, name: str, descriptor: Any, layout: Any) -> Iterator[Param]:
     """The map, then the tensor's shape and strides."""
-    if layout is None or layout["fp4_padded"] or layout.get("is_im2col"):
-        raise Unsupported(f"tilesim does not support `{name}`: it is no plain tiled tensor map")
+    if layout is None:
+        raise unsupported(f"`{name}`, a descriptor that is no tensor map", call_site())
+    for key, kind in {"fp4_padded": "padded 4-bit elements", "is_im2col": "im2col boxes"}.items():
+        if layout.get(key):
+            raise unsupported(f"`{name}`, a tensor map of {kind}", call_site())
     if descriptor.strides[-1] != 1:
         raise AssertionError(f"the last stride of `{name}` must be 1")
     rounds = getattr(descriptor, "round_f32_to_tf32", False)

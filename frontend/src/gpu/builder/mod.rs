@@ -72,6 +72,8 @@ pub struct Builder {
     /// Whether the `tcgen05` instructions so far are for a block pair, if any has said.
     pub is_paired: Option<bool>,
     pub local_arrays: local_arrays::LocalArrays,
+    /// The addresses that the kernel puts into tensor maps, which are followed by its copies.
+    pub mapped_addresses: Vec<Reg>,
     pub device: tilesim_isa::gpu::Device,
     pub chip: &'static Gpu,
     instructions: Vec<Instruction>,
@@ -107,6 +109,7 @@ impl Builder {
             has_explicit_cluster: false,
             is_paired: None,
             local_arrays: Default::default(),
+            mapped_addresses: Vec::new(),
             instructions: Vec::new(),
             definitions: Vec::new(),
             constants: FxHashMap::default(),

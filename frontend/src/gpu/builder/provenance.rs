@@ -26,7 +26,8 @@ impl Builder {
         let is_derived = self.derived_from(pointers);
         let own = |reg: &Reg| is_derived[reg.slot()];
         let foreign = |reg: &Reg| !own(reg) && self.value_in(*reg).is_none();
-        let mut found = PointerUse::default();
+        let mut found =
+            PointerUse { exposes: false, follows: self.mapped_addresses.iter().any(foreign) };
         for instruction in &self.instructions {
             let (stored, address): (&[Reg], _) = match &instruction.op {
                 Op::Memory(MemoryOp::Load { address, .. }) => (&[], Some(address)),

@@ -57,6 +57,7 @@ impl Lowering<'_, '_> {
             "global_address" => {
                 let magic = self.builder.constant(TensorMap::MAGIC, 64);
                 self.store_field(map, space, (0, 8), magic)?;
+                self.builder.mapped_addresses.push(new.reg);
                 Field::Address
             }
             "rank" => {

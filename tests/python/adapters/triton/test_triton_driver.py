@@ -164,6 +164,23 @@ def test_a_pointer_in_memory_may_lead_to_any_cuda_tensor():
 
 
 @triton.jit
+def fill_through_a_map_from_a_table(table):
+    base = tl.load(table).to(tl.pointer_type(tl.float32))
+    tl.make_tensor_descriptor(base, [64], [1], [64]).store([0], tl.full((64,), 7, tl.float32))
+
+
+def test_a_kernel_may_build_a_tensor_map_of_any_cuda_tensor():
+    torch = pytest.importorskip("torch")
+    triton.set_allocator(kernels.allocate)
+    with tilesim.emulate("h100"):
+        out = torch.empty(64, device="cuda")
+        fill_through_a_map_from_a_table[(1,)](torch.tensor([out.data_ptr()], device="cuda"))
+        # The store has defined it.
+        kernels.double[(1,)](out, out, BLOCK=64, num_warps=1)
+    assert (out == 14).all()
+
+
+@triton.jit
 def increment(x, BLOCK: tl.constexpr):
     tl.static_assert(BLOCK > 16)
     tl.store(x + tl.arange(0, BLOCK), tl.load(x + tl.arange(0, BLOCK)) + 1)
