@@ -1,7 +1,7 @@
 """Triton's wrapper of cuBLASLt, which its tutorials and tests take as their reference.
 
-Like PyTorch's own operators it runs on the CPU, sums in float32, and is not checked. For 8-bit floats
-it asks cuBLAS for fast accumulation, which leaves the whole sum to the tensor core.
+Like PyTorch's own operators it runs on the CPU, sums in float32, and is not checked. For 8-bit
+floats it asks cuBLAS for fast accumulation, which leaves the whole sum to the tensor core.
 """
 
 import contextlib
