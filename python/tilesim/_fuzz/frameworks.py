@@ -75,7 +75,8 @@ def epsilon(value: Any) -> float:
     """Of an array's type, or 0 if that is exact."""
     name = _name(getattr(value, "dtype", "bool")).replace("complex32", "float16")
     with contextlib.suppress(TypeError, ValueError):
-        return float(ml_dtypes.finfo(getattr(ml_dtypes, name, name)).eps)
+        finfo: Any = ml_dtypes.finfo
+        return float(finfo(getattr(ml_dtypes, name, name)).eps)
     return 0
 
 

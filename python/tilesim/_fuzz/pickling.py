@@ -15,6 +15,8 @@ try:
 except ImportError as error:
     raise ImportError("tilesim.fuzz needs cloudpickle: `pip install cloudpickle`") from error
 
+__all__ = ["Pickler", "cloudpickle", "pack"]
+
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
