@@ -71,7 +71,7 @@ impl Operand {
     pub fn for_each_name<'o>(&'o self, visit: &mut impl FnMut(&'o str)) {
         match self {
             Operand::Name(name) => visit(name),
-            Operand::Not(inner) => inner.for_each_name(visit),
+            Operand::Not(inner) | Operand::Negated(inner) => inner.for_each_name(visit),
             Operand::Sum(a, b) | Operand::Pair(a, b) => {
                 [a, b].iter().for_each(|it| it.for_each_name(visit))
             }
@@ -99,6 +99,8 @@ pub enum Operand {
     Sink,
     /// `!p`
     Not(Box<Operand>),
+    /// `-a`, which only `vmad` takes
+    Negated(Box<Operand>),
     /// `a+4`
     Sum(Box<Operand>, Box<Operand>),
     /// `d|p`

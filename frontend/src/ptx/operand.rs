@@ -115,6 +115,9 @@ impl Parser<'_> {
                     ("!", Term::Other(predicate)) => {
                         Ok(Term::Other(Operand::Not(predicate.into())))
                     }
+                    ("-", Term::Other(register @ (Operand::Name(_) | Operand::Argument(_)))) => {
+                        Ok(Term::Other(Operand::Negated(register.into())))
+                    }
                     ("+", other) => Ok(other),
                     _ => Err(at.error(format!("`{operator}` takes a constant"))),
                 }

@@ -313,6 +313,7 @@ impl<'b, 'p> Lowering<'b, 'p> {
             "cp" if m.take("bulk") => self.bulk_copy(m, operands),
             "cp" => self.cp_async(m, operands),
             "mma" => self.mma_sync(m, operands),
+            "wmma" => unknown_form(),
             "wgmma" => self.wgmma(m, operands),
             "tcgen05" => self.tcgen05(m, operands),
             "bra" => {
