@@ -105,9 +105,11 @@ def test_the_math_library():
     np.testing.assert_allclose(precise, double, rtol=1e-14)
 
 
-def test_an_approximation_whose_bits_are_not_known_is_unsupported():
-    with pytest.raises(tilesim.Unsupported, match=r"rcp\.approx\.ftz\.f64"):
-        run("logarithm", np.ones(1), block=1)
+@pytest.mark.parametrize("value", [1e-310, 0.3, 1.0, 1.7, 1e300])
+def test_the_logarithm_of_a_double(value):
+    x = np.array([value])
+    run("logarithm", x, block=1)
+    np.testing.assert_array_max_ulp(x, np.log([value]), 1)
 
 
 def test_printf_and_assert(capfd):

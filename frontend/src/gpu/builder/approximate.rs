@@ -50,6 +50,14 @@ impl Builder {
         }
     }
 
+    /// Without `.ftz`, the assembler refines the unit's result by steps that no record shows.
+    pub fn approximate_double(&mut self, function: Function, flushes: bool, x: Scalar) -> Scalar {
+        if !flushes {
+            self.stand_ins.mark("rsqrt.approx.f64", self.site);
+        }
+        self.alu(AluOp::Approximate { function, format: Float::F64, flushes }, 64, &[x])
+    }
+
     /// Multiplies by a reciprocal, and that product can fuse with a sum.
     pub fn approximate_quotient(&mut self, division: Division, a: Scalar, b: Scalar) -> Scalar {
         let Division { is_full, flushes } = division;

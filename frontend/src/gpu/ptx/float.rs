@@ -56,7 +56,7 @@ impl Lowering<'_, '_> {
         {
             return self.mixed_precision(name, m, narrow, sources);
         }
-        let flushes = format != Float::F64 && m.take("ftz");
+        let flushes = (format != Float::F64 || m.has("approx")) && m.take("ftz");
         if let Some(kind) = m.take_any(&["approx", "full"]) {
             return self.approximation(name, kind == "full", flushes, ty, format, sources);
         }
@@ -164,6 +164,13 @@ impl Lowering<'_, '_> {
             ) if !is_full => self.each_element(ty, counted(sources, 1)?, |builder, xs| {
                 builder.approximate(function, format, flushes, xs[0])
             }),
+            (Some(&(_, function)), Float::F64)
+                if !is_full && (name == "rsqrt" || (name == "rcp" && flushes)) =>
+            {
+                self.each_element(ty, counted(sources, 1)?, |builder, xs| {
+                    builder.approximate_double(function, flushes, xs[0])
+                })
+            }
             _ => unknown_form(),
         }
     }

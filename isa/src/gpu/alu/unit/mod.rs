@@ -3,6 +3,7 @@
 //! The unit is the quadratic interpolator of Oberman and Siu (ARITH 2005). Its sums are integers
 //! below 2^53, so f64 holds them exactly.
 
+mod double;
 mod tables;
 
 use crate::number::{Float, Overflow, Rounding, power_of_two};
@@ -40,6 +41,9 @@ impl Function {
 
     #[inline(always)]
     pub(super) fn eval(self, format: Float, flushes: bool, a: u64) -> u64 {
+        if format == Float::F64 {
+            return double::eval(self, flushes, a);
+        }
         let x = format.decode(a) as f32;
         let y = if flushes { self.flushing(x) } else { self.with_subnormals(x) };
         match format {
