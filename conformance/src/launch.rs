@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use tilesim_emulator::{Buffers, Options, Report, has_room};
+use tilesim_emulator::{Buffers, Options, Report, Stop, has_room};
 use tilesim_frontend::gpu::PtxModule;
 use tilesim_frontend::{Launch, PtxCall};
 use tilesim_isa::decode_text;
+use tilesim_isa::gpu::Program;
 use tilesim_isa::target::H100;
 
 use crate::records::Arrays;
@@ -19,8 +20,7 @@ pub(crate) fn replay(path: &Path) -> Outcome {
         bytes.map(|bytes| decode_text(&bytes)).map_err(|it| damaged(&it))
     };
     let call: PtxCall = serde_json::from_str(&text("json")?).map_err(|it| damaged(&it))?;
-    let launch =
-        Launch::of_ptx("h100".parse().expect("it is a target"), text("ptx")?, call.clone());
+    let launch = of(text("ptx")?, &call);
     let mut arrays = Arrays::open(&path.with_extension("npz")).map_err(|it| damaged(&it))?;
     let (mut buffers, mut expected) = (Vec::new(), Vec::new());
     for array in &launch.outputs {
@@ -36,19 +36,7 @@ pub(crate) fn replay(path: &Path) -> Outcome {
         expected.push((name, bytes(&format!("{name}_after")).unwrap_or_else(|_| before.clone())));
         buffers.push(before);
     }
-    let bound = PtxModule::read(&launch.module, call.file(), &H100, has_room)
-        .and_then(|module| module.bind(&launch, &call))
-        .map_err(|it| Miss::CannotRun(it.to_string()))?;
-    let lent = Buffers {
-        inputs: Vec::new(),
-        outputs: buffers.iter_mut().map(Vec::as_mut_slice).collect(),
-    };
-    tilesim_emulator::gpu::run(
-        &[bound.program],
-        lent,
-        &Options::default(),
-        &mut Report::default(),
-    )?;
+    run(lower(&launch, &call)?, &mut buffers, &mut Report::default())?;
     match expected.iter().zip(&buffers).find(|(expected, actual)| expected.1 != **actual) {
         None => Ok(()),
         Some(((name, expected), actual)) => {
@@ -59,4 +47,24 @@ pub(crate) fn replay(path: &Path) -> Outcome {
             )))
         }
     }
+}
+
+pub(crate) fn of(module: String, call: &PtxCall) -> Launch {
+    Launch::of_ptx("h100".parse().expect("it is a target"), module, call.clone())
+}
+
+pub(crate) fn lower(launch: &Launch, call: &PtxCall) -> Result<Program, Miss> {
+    let bound = PtxModule::read(&launch.module, call.file(), &H100, has_room)
+        .and_then(|module| module.bind(launch, call));
+    bound.map(|it| it.program).map_err(|it| Miss::CannotRun(it.to_string()))
+}
+
+pub(crate) fn run(
+    program: Program,
+    buffers: &mut [Vec<u8>],
+    report: &mut Report,
+) -> Result<(), Stop> {
+    let outputs = buffers.iter_mut().map(Vec::as_mut_slice).collect();
+    let lent = Buffers { inputs: Vec::new(), outputs };
+    tilesim_emulator::gpu::run(&[program], lent, &Options::default(), report)
 }

@@ -16,6 +16,7 @@ mod records;
 pub mod reference;
 mod runner;
 mod scalar;
+mod snippet;
 mod tma;
 mod verdict;
 mod warp;

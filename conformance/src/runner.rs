@@ -54,6 +54,7 @@ fn replay_of(family: &str) -> Option<fn(&Record) -> Outcome> {
         ("mma", _) => mma::replay,
         ("wgmma", "desc") => wgmma::replay_descriptors,
         ("scalar", _) => scalar::replay,
+        ("ptx", _) => crate::snippet::replay,
         ("warp", "shfl") => warp::shuffle,
         ("warp", "matrix") => warp::matrix,
         _ => return None,
