@@ -42,8 +42,8 @@ class CublasLt:
     def block_scaled_matmul_mxfp8(self, a: Any, b: Any, c: Any, a_scale: Any, b_scale: Any) -> None:
         import torch
 
-        scales = (one.view(torch.float8_e8m0fnu) for one in (a_scale, b_scale))
-        self.matmul(*(_scaled(*pair, 32) for pair in zip((a, b), scales, strict=True)), c)
+        a_scale, b_scale = (one.view(torch.float8_e8m0fnu) for one in (a_scale, b_scale))
+        self.matmul(_scaled(a, a_scale, 32), _scaled(b, b_scale, 32), c)
 
     def block_scaled_matmul_nvfp4(self, a: Any, b: Any, c: Any, a_scale: Any, b_scale: Any) -> None:
         import torch
