@@ -12,6 +12,7 @@ from triton.experimental import gluon  # noqa: E402
 from triton.experimental.gluon import language as gl  # noqa: E402
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma  # noqa: E402
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor  # noqa: E402
+from triton.language.extra import libdevice  # noqa: E402
 from triton_kernels import Tensor  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error::tilesim.KernelWarning")
@@ -37,6 +38,21 @@ def double(x):
 def test_spare_warps_may_load_what_is_updated_in_place():
     launch(double, x := np.ones(64, np.float32))
     np.testing.assert_array_equal(x, 2)
+
+
+@triton.jit
+def logarithms(x, out, SHARES: tl.constexpr):
+    at = tl.arange(0, 32)
+    y = libdevice.log1p(tl.load(x + at))
+    tl.store(x + at, y)
+    if SHARES:
+        tl.store(out + tl.arange(0, 128), tl.sum(y))
+
+
+def test_spare_warps_may_branch_inside_a_function_whose_value_they_drop():
+    launch(logarithms, x := np.ones(32, np.float32), out := np.zeros(128, np.float32), False)
+    np.testing.assert_allclose(x, np.log(2), rtol=1e-6)
+    assert finding(logarithms, x, out, True).kind == "race"
 
 
 @triton.jit

@@ -1,6 +1,6 @@
 //! Where the values that one instruction gives can go, lane by lane.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tilesim_isa::gpu::alu::AluOp;
 use tilesim_isa::gpu::warp::WarpOp;
 use tilesim_isa::gpu::{Op, Program, Reg, Uses};
@@ -9,6 +9,9 @@ use super::lanes::ALL;
 
 /// A search that takes longer than this is given up.
 const MAX_STEPS: usize = 1 << 20;
+
+/// A choice among values that is longer than this counts as a branch like any other.
+const MAX_CHOICE: usize = 512;
 
 /// By slot, the lanes that hold such a value, or one computed from it.
 type Holders = FxHashMap<usize, u32>;
@@ -30,6 +33,7 @@ pub fn follow(
     let mut pending =
         vec![(start + 1, Holders::from_iter(results.iter().map(|reg| (reg.slot(), lanes))))];
     let (mut at_targets, mut steps) = (FxHashMap::<usize, Holders>::default(), 0);
+    let mut choices = FxHashMap::<usize, Option<Choice>>::default();
     while let Some((mut pc, mut holders)) = pending.pop() {
         while let Some(instruction) = program.instructions.get(pc).filter(|_| !holders.is_empty()) {
             steps += 1;
@@ -38,6 +42,18 @@ pub fn follow(
             let Uses { reads, writes } = instruction.uses();
             let read = reads.iter().fold(0, |lanes, reg| lanes | held(reg));
             let mut assigned = Holders::default();
+            let choice = match instruction.op {
+                Op::Branch { target } if guarded != 0 => choices
+                    .entry(pc)
+                    .or_insert_with(|| Choice::at(program, pc, target as usize))
+                    .as_ref(),
+                _ => None,
+            };
+            for &at in choice.iter().flat_map(|choice| &choice.arms) {
+                let writes = program.instructions[at].uses().writes;
+                assigned.extend(writes.iter().map(|reg| (reg.slot(), guarded)));
+                steps += 1;
+            }
             let result = match instruction.op {
                 Op::Alu { op, src, .. } if op.chooses() => {
                     let ([a, b, c], [first, second]) = (src.each_ref().map(held), chosen(pc));
@@ -48,6 +64,7 @@ pub fn follow(
                         }
                 }
                 Op::Alu { .. } => read,
+                Op::Branch { .. } if choice.is_some() => 0,
                 // A branch that the lanes have not taken, over code that has had no effect for them,
                 // only chooses among the values that this code assigns.
                 Op::Branch { target } if guarded != 0 && target as usize > pc => {
@@ -74,15 +91,17 @@ pub fn follow(
                 holders.extend((result | kept != 0).then_some((slot, result | kept)));
             }
             if let Op::Branch { target } = instruction.op {
-                let known = at_targets.entry(target as usize).or_default();
-                let mut has_grown = false;
-                for (&slot, &lanes) in holders.iter().chain(&assigned) {
-                    let known = known.entry(slot).or_default();
-                    has_grown |= lanes & !*known != 0;
-                    *known |= lanes;
+                for target in std::iter::once(target as usize).chain(choice.map(|it| it.join)) {
+                    let known = at_targets.entry(target).or_default();
+                    let mut has_grown = false;
+                    for (&slot, &lanes) in holders.iter().chain(&assigned) {
+                        let known = known.entry(slot).or_default();
+                        has_grown |= lanes & !*known != 0;
+                        *known |= lanes;
+                    }
+                    steps += known.len();
+                    pending.extend(has_grown.then(|| (target, known.clone())));
                 }
-                steps += known.len();
-                pending.extend(has_grown.then(|| (target as usize, known.clone())));
             }
             if steps > MAX_STEPS {
                 return true;
@@ -95,4 +114,41 @@ pub fn follow(
         }
     }
     false
+}
+
+/// A branch whose paths only compute until they meet again, as in libdevice's functions. Whichever
+/// a lane takes, it only chooses among the values that they assign.
+struct Choice {
+    arms: FxHashSet<usize>,
+    join: usize,
+}
+
+impl Choice {
+    /// Every path passes the join, so it is looked for along one. Cold arms lie out of line.
+    fn at(program: &Program, branch: usize, target: usize) -> Option<Choice> {
+        let path = std::iter::successors(Some(target), |&pc| Some(successors(program, pc)?[0]));
+        path.take(MAX_CHOICE).find_map(|join| {
+            let (mut arms, mut pending) = (FxHashSet::default(), vec![target, branch + 1]);
+            while let Some(pc) = pending.pop() {
+                if pc == branch || arms.len() > MAX_CHOICE {
+                    return None;
+                }
+                if pc != join && arms.insert(pc) {
+                    pending.extend(successors(program, pc)?);
+                }
+            }
+            Some(Choice { arms, join })
+        })
+    }
+}
+
+/// Of an instruction that has no effect outside its warp's registers.
+fn successors(program: &Program, pc: usize) -> Option<[usize; 2]> {
+    let instruction = program.instructions.get(pc)?;
+    match instruction.op {
+        Op::Branch { target } if instruction.guard.is_none() => Some([target as usize; 2]),
+        Op::Branch { target } => Some([target as usize, pc + 1]),
+        Op::Alu { .. } | Op::Special { .. } => Some([pc + 1; 2]),
+        _ => None,
+    }
 }
