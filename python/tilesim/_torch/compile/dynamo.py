@@ -13,8 +13,8 @@ import tilesim
 from tilesim._device import Device
 from tilesim._findings import KernelError, Unsupported
 from tilesim._torch import modes
-from tilesim._torch.cuda.devices import Properties
 from tilesim._torch.cuda.answers import own
+from tilesim._torch.cuda.devices import Properties
 from tilesim._torch.placement import Patch
 
 _OWN_FOLDER = os.path.dirname(tilesim.__file__) + os.sep
@@ -135,9 +135,16 @@ def _guards(dynamo: Any) -> Iterator[Patch]:
 def _interface(dynamo: Any) -> Iterator[Patch]:
     """Dynamo binds these when it is imported, which may be before the block."""
     devices = dynamo.device_interface
-    bound = {name: staticmethod(getattr(torch.cuda, its)) for name, its in _INTERFACE.items()}
+    bound: Any = {name: staticmethod(getattr(torch.cuda, its)) for name, its in _INTERFACE.items()}
     raw_stream = staticmethod(torch._C._cuda_getCurrentRawStream)
     yield mock.patch.multiple(devices.CudaInterface, get_raw_stream=raw_stream, **bound)
+    if guard := getattr(dynamo.variables.ctx_manager, "CUDADeviceVariable", None):
+        yield mock.patch.multiple(
+            guard,
+            create=True,
+            _exchange_fn=bound["exchange_device"],
+            _maybe_exchange_fn=bound["maybe_exchange_device"],
+        )
     properties = staticmethod(torch.cuda.get_device_properties)
     yield mock.patch.object(devices.CudaInterface.Worker, "get_device_properties", properties)
     folded = dynamo.variables.torch.constant_fold_functions

@@ -168,9 +168,9 @@ def test_max_autotune_takes_a_template_over_pytorchs_matmul():
 
 
 def test_a_fault_while_a_template_is_tuned_is_not_wrapped():
-    with pytest.raises(tilesim.KernelError, match="config is .*BLOCK_M"):
-        with tilesim.emulate("h100", autotune="first", step_limit=10):
-            a = normal(32, 32).half()
+    with tilesim.emulate("h100", autotune="first", step_limit=10):
+        a = normal(32, 32).half()
+        with pytest.raises(tilesim.KernelError, match=r"config is .*BLOCK_M"):
             torch.compile(torch.mm, mode="max-autotune")(a, a)
 
 
