@@ -166,6 +166,17 @@ def test_a_scalar_that_only_its_writer_uses_is_updated_in_place(warps, under_a_b
     assert cell.tolist() == [result]
 
 
+@triton.jit
+def scalar_on_one_line(cell): tl.store(cell, tl.load(cell) + 1)  # fmt: skip
+
+
+def test_the_load_of_a_parameter_is_not_taken_for_the_racing_load_on_its_line():
+    cell = np.array([50], np.int32)
+    with tilesim.emulate("h100"):
+        scalar_on_one_line[(1,)](Tensor(cell))
+    assert cell.tolist() == [51]
+
+
 def test_a_racing_scalar_that_sends_warps_different_ways_is_a_race():
     with pytest.raises(tilesim.KernelError, match="race"), tilesim.emulate("h100"):
         scalar_in_place[(1,)](Tensor(np.array([50], np.int32)), True, num_warps=4)

@@ -6,9 +6,9 @@
 
 use tilesim_isa::gpu::alu::{AluOp, IntOp};
 use tilesim_isa::gpu::memory::MemoryOp;
-use tilesim_isa::gpu::{Op, Program, Reg};
+use tilesim_isa::gpu::{Op, Program, Reg, Window};
 
-use super::conflict::{Conflict, Found};
+use super::conflict::{Conflict, Found, Place};
 use super::dataflow;
 use crate::gpu::machine::Registers;
 
@@ -119,10 +119,16 @@ impl Suspects {
                 holders.is_none_or(|holders| note(pc)[0] & holders != 0 && note(pc)[1] >= since)
             };
             let site = conflict.side(is_later).site;
+            // The line may also load a parameter, or from another memory.
+            let windows: &[Window] = match conflict.place {
+                Place::Global { .. } => &[Window::GLOBAL, Window::CONSTANT],
+                _ => &[Window::OWN_SHARED, Window::PEER_SHARED],
+            };
             let mut loads = program.instructions.iter().enumerate().filter(|&(pc, instruction)| {
                 let is_load = matches!(
-                    instruction.op,
-                    Op::Memory(MemoryOp::Load { .. } | MemoryOp::LoadMatrix { .. })
+                    &instruction.op,
+                    Op::Memory(MemoryOp::Load { address, .. } | MemoryOp::LoadMatrix { address, .. })
+                        if windows.iter().any(|&it| address.window.contains(it))
                 );
                 instruction.site == site && is_load && note(pc)[0] != 0 && note(pc)[1] >= since
             });
