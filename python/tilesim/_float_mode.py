@@ -1,10 +1,8 @@
 """Under JAX 0.11, XLA calls back on threads that flush subnormals, which a kernel must not do."""
 
-import contextlib
 import ctypes
-from collections.abc import Iterator
 
-_C = ctypes.CDLL(None)
+_C = ctypes.PyDLL(None)
 # Room for an `fenv_t`, which takes 32 bytes at most.
 _Environment = ctypes.c_uint64 * 16
 
@@ -12,13 +10,13 @@ _AT_IMPORT = _Environment()
 _C.fegetenv(_AT_IMPORT)
 
 
-@contextlib.contextmanager
-def keeping_subnormals() -> Iterator[None]:
+class keeping_subnormals:
     """Uses the importing thread's float environment. Threads started meanwhile inherit it."""
-    callers = _Environment()
-    _C.fegetenv(callers)
-    _C.fesetenv(_AT_IMPORT)
-    try:
-        yield
-    finally:
-        _C.fesetenv(callers)
+
+    def __enter__(self) -> None:
+        self._callers = _Environment()
+        _C.fegetenv(self._callers)
+        _C.fesetenv(_AT_IMPORT)
+
+    def __exit__(self, *_: object) -> None:
+        _C.fesetenv(self._callers)

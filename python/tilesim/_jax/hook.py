@@ -99,8 +99,7 @@ class Hook:
             cuda = types.SimpleNamespace(cuda_runtime_get_version=lambda: _CUDA_VERSION)
             yield mock.patch.object(gpu_attention, "cuda_versions", cuda)
             yield mock.patch.object(libraries, "cuda_versions", cuda)
-            is_blackwell = self._target.device["compute_capability"] != "9.0"
-            yield _on_cpu(jax.lax.dot_general_p, functools.partial(lower_dot, is_blackwell))
+            yield _on_cpu(jax.lax.dot_general_p, functools.partial(lower_dot, self._target))
         else:
             yield _on_cpu(jax.lax.dot_general_p, precision.dot_general)
         yield mock.patch.object(gpu, "_mosaic_gpu_lowering_rule", self._gpu_kernel)

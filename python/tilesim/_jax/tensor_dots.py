@@ -12,23 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tilesim import _native
-from tilesim._ctrl_c import CTRL_C
-from tilesim._float_mode import keeping_subnormals
 from tilesim._jax import row_dots
 from tilesim._jax.callback import as_bytes, call_on_buffers, is_for_one_cpu
 from tilesim._jax.precision import has_a_vector
 from tilesim._jax.private import mlir
+from tilesim._launch import Target
+from tilesim._product import product
 
-_STEP = 16
-"""The elements of K that one instruction takes."""
 _PRESETS = {
     lax.DotAlgorithmPreset.F16_F16_F32: np.dtype(jnp.float16),
     lax.DotAlgorithmPreset.BF16_BF16_F32: np.dtype(jnp.bfloat16),
 }
 
 
-def lower_dot(is_blackwell: bool, ctx: Any, *operands: Any, **params: Any) -> Any:
+def lower_dot(target: Target, ctx: Any, *operands: Any, **params: Any) -> Any:
     if (dtype := _operand_type(ctx, params)) is None:
         return row_dots.lower_dot(ctx, *operands, **params)
     sides = list(zip(*params["dimension_numbers"], strict=True))
@@ -39,7 +36,7 @@ def lower_dot(is_blackwell: bool, ctx: Any, *operands: Any, **params: Any) -> An
     rows = _avals(jax.eval_shape(as_rows, *map(_shape, ctx.avals_in)))
     sums = [jax.core.ShapedArray((*rows[0].shape[:2], rows[1].shape[1]), np.float32)]
     values = mlir.lower_fun(as_rows)(ctx.replace(avals_out=rows), *operands)
-    multiply = functools.partial(_multiply, is_blackwell)
+    multiply = functools.partial(_multiply, target)
     values = call_on_buffers(ctx.replace(avals_in=rows, avals_out=sums), values, multiply)
     (out,) = ctx.avals_out
     finish = mlir.lower_fun(lambda sums: [sums.reshape(out.shape).astype(out.dtype)])
@@ -73,17 +70,13 @@ def _avals(shapes: list[Any]) -> list[Any]:
 
 
 def _as_rows(x: jax.Array, summed: tuple[int, ...], batch: tuple[int, ...]) -> jax.Array:
-    """As [batch, row, k], with zeros up to a whole step."""
+    """As [batch, row, k]."""
     free = tuple(axis for axis in range(x.ndim) if axis not in (*summed, *batch))
     sizes = [math.prod(x.shape[axis] for axis in axes) for axes in (batch, free, summed)]
-    rows = x.transpose(*batch, *free, *summed).reshape(sizes)
-    return jnp.pad(rows, ((0, 0), (0, 0), (0, -sizes[2] % _STEP)))
+    return x.transpose(*batch, *free, *summed).reshape(sizes)
 
 
-@keeping_subnormals()
-def _multiply(is_blackwell: bool, _: Any, outputs: Any, *inputs: Any) -> None:
+def _multiply(target: Target, _: Any, outputs: Any, *inputs: Any) -> None:
     for out, a, b in zip(*map(np.asarray, (*outputs, *inputs)), strict=True):
-        operands = as_bytes(a), as_bytes(b)
-        _native.product(
-            is_blackwell, a.dtype.name, operands, a[0].nbytes, as_bytes(out), CTRL_C.interrupt
-        )
+        sums = product(target, a.dtype.name, a.view(np.uint8), b.view(np.uint8))
+        as_bytes(out)[:] = sums.view(np.uint8).ravel().data

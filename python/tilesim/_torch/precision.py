@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
+from tilesim._torch import products
 from tilesim._torch.placement import tensors_in
 
 _HALVES = (torch.float16, torch.bfloat16)
-_aten = torch.ops.aten
 
 _ACCUMULATING = frozenset(
     """
@@ -45,18 +45,13 @@ _NORMS = {
 }
 """For each result, the argument whose type it has. The statistics stay in float32."""
 
-_OUTPUT_TYPES = (_aten.mm, _aten.bmm, _aten.addmm, _aten.baddbmm)
-"""Their `out_dtype` exists only on CUDA."""
-
 
 def run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     name = _family(func)
     if name is None:
         return _run_or_widen(func, args, kwargs)
-    if func._overloadname in ("dtype", "dtype_out") and func.overloadpacket in _OUTPUT_TYPES:
-        factors = {name: one for name, one in kwargs.items() if name != "out"}
-        result = func.overloadpacket(*map(_wide, args[:-1]), **factors).to(args[-1])
-        return _stored(kwargs["out"], result) if "out" in kwargs else result
+    if name in products.NAMES and (result := _product(func, name, args, kwargs)) is not None:
+        return result
     types = {one.dtype for one in tensors_in((*args, *kwargs.values())) if one.is_floating_point()}
     if types.isdisjoint(_HALVES):
         return func(*args, **kwargs)
@@ -78,6 +73,19 @@ def run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 def _family(func: Any) -> str | None:
     name = str(func.overloadpacket.__name__).removesuffix("_")
     return name if name in _ACCUMULATING or name in _SCALING or name in _NORMS else None
+
+
+def _product(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    sums, dtype = products.on_tensor_cores(name, args, kwargs), args[0].dtype
+    # An `out_dtype` exists only on CUDA.
+    if isinstance(args[-1], torch.dtype):
+        dtype, factors = args[-1], {key: one for key, one in kwargs.items() if key != "out"}
+        sums = func.overloadpacket(*map(_wide, args[:-1]), **factors) if sums is None else sums
+    if sums is None:
+        return None
+    if func._schema.is_mutable:
+        return _stored(kwargs.get("out", args[0]), sums)
+    return sums.to(dtype)
 
 
 def _run_or_widen(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -1,7 +1,7 @@
 """Triton's wrapper of cuBLASLt, which its tutorials and tests take as their reference.
 
-Like PyTorch's own operators it runs on the CPU, sums in float32, and is not checked. For 8-bit
-floats it asks cuBLAS for fast accumulation, which leaves the whole sum to the tensor core.
+Like PyTorch's own operators it is not checked. For 8-bit floats it asks cuBLAS for fast
+accumulation, which leaves the whole sum to the tensor core.
 """
 
 import contextlib
@@ -9,35 +9,34 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-import numpy as np
 from triton._C.libtriton import nvidia
 
-from tilesim import _native
-from tilesim._ctrl_c import CTRL_C
 from tilesim._device import Device
-from tilesim._float_mode import keeping_subnormals
+from tilesim._launch import Target
+from tilesim._product import product
 
-_STEP_BYTES = 32
-"""What one instruction takes of each row."""
 _E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
 
-def patches(_: Device) -> Iterator[contextlib.AbstractContextManager[Any]]:
+def patches(device: Device) -> Iterator[contextlib.AbstractContextManager[Any]]:
+    yield mock.patch.object(CublasLt, "target", device.target, create=True)
     yield mock.patch.object(nvidia.cublas, "CublasLt", CublasLt)
 
 
 class CublasLt:
     """Each `b` has a row for each column of the result."""
 
+    target: Target
+
     def __init__(self, workspace: Any) -> None:
-        pass
+        self._target = self.target
 
     def matmul(self, a: Any, b: Any, c: Any) -> None:
-        c.detach().copy_(_product(a, b, c))
+        c.detach().copy_(_product(self._target, a, b, c))
 
     def gemm(self, a: Any, b: Any, c: Any, d: Any, alpha: float, beta: float) -> None:
-        product = alpha * _product(a, b, d)
-        d.detach().copy_(product + beta * c.detach().float() if beta else product)
+        sums = alpha * _product(self._target, a, b, d)
+        d.detach().copy_(sums + beta * c.detach().float() if beta else sums)
 
     def block_scaled_matmul_mxfp8(self, a: Any, b: Any, c: Any, a_scale: Any, b_scale: Any) -> None:
         import torch
@@ -57,28 +56,23 @@ class CublasLt:
         self.matmul(a, b, c)
 
 
-def _product(a: Any, b: Any, result: Any) -> Any:
+def _product(target: Target, a: Any, b: Any, result: Any) -> Any:
     if a.dtype != b.dtype:
         raise RuntimeError(f"Data types do not match: A={a.dtype}, B={b.dtype}")
     if a.dim() != 2 or b.shape[1:] != a.shape[1:] or result.shape != (len(a), len(b)):
         shapes = ", ".join(str(list(one.shape)) for one in (a, b, result))
         raise RuntimeError(f"Matrix dimensions do not match: {shapes}. B must be transposed")
     a, b = _as_stored(a), _as_stored(b)
-    if a.element_size() == 1 and a.numel() and b.numel():
-        return _on_tensor_cores(a, b)
+    if a.element_size() <= 2 and a.numel() and b.numel():
+        return _on_tensor_cores(target, a, b)
     return a.float() @ b.float().T
 
 
-@keeping_subnormals()
-def _on_tensor_cores(a: Any, b: Any) -> Any:
+def _on_tensor_cores(target: Target, a: Any, b: Any) -> Any:
     import torch
 
-    padding = (0, 0), (0, -a.shape[1] % _STEP_BYTES)
-    sides = [np.pad(side.view(torch.uint8).cpu().numpy(), padding) for side in (a, b)]
-    sums, dtype = np.empty((len(a), len(b)), np.float32), str(a.dtype).removeprefix("torch.")
-    is_blackwell = torch.cuda.get_device_capability()[0] >= 10
-    operands, out = [side.ravel() for side in sides], sums.view(np.uint8).ravel()
-    _native.product(is_blackwell, dtype, operands, sides[0].shape[1], out, CTRL_C.interrupt)
+    sides = [side.view(torch.uint8).cpu().numpy() for side in (a, b)]
+    sums = product(target, str(a.dtype).removeprefix("torch."), *sides)
     return torch.from_numpy(sums).to(a.device)
 
 

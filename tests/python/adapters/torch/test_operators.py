@@ -3,6 +3,8 @@
 import operator_probes as probes
 import pytest
 import torch
+import triton
+import triton.language as tl
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tilesim
@@ -69,3 +71,22 @@ def test_calls_that_only_a_gpu_takes_run():
         assert torch.fft.irfft(torch.fft.rfft(x)).equal(x)
         with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
             assert torch.nn.functional.scaled_dot_product_attention(x, x, x).equal(x)
+
+
+@triton.jit
+def matmul(a, b, out, N: tl.constexpr):
+    at = tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
+    tl.store(out + at, tl.dot(tl.load(a + at), tl.load(b + at)))
+
+
+@pytest.mark.parametrize("target", ["h100", "b200"])
+def test_a_half_precision_matmul_has_the_bits_of_a_kernels(target):
+    with tilesim.emulate(target):
+        a, b = (probes.normal(64, 64, dtype=torch.half, seed=seed) for seed in (0, 1))
+        matmul[(1,)](a, b, sums := torch.empty(64, 64, device="cuda"), 64)
+        assert torch.mm(a, b, out_dtype=torch.float32).equal(sums)
+        assert not (a.float() @ b.float()).equal(sums)
+        assert (a[None] @ b.expand(2, 64, 64))[1].equal(sums.half())
+        assert a.clone().addmm_(a, b, beta=2, alpha=0.5).equal((0.5 * sums + 2 * a).half())
+        short = torch.mm(a[:, :5], b[:5], out=a.new_empty(0))
+        torch.testing.assert_close(short, (a[:, :5].float() @ b[:5].float()).half())
