@@ -55,6 +55,18 @@ impl Module {
     }
 }
 
+/// A call of a module's entry, read once and launched any number of times.
+#[pyclass(frozen)]
+pub struct Entry(Py<Module>, Launch);
+
+#[pymethods]
+impl Entry {
+    #[new]
+    fn read(module: Py<Module>, launch: &str) -> PyResult<Self> {
+        Ok(Entry(module, read_launch(launch).map_err(value_error)?))
+    }
+}
+
 #[pyclass(frozen)]
 pub struct Device {
     device: tilesim_runtime::Device,
@@ -100,8 +112,7 @@ impl Device {
     #[expect(unsafe_code, reason = "Python lends its arrays by address")]
     fn launch(
         &self,
-        module: &Module,
-        launch: &str,
+        entry: &Entry,
         memory: (Vec<Lent>, Py<PyAny>),
         interrupt: &Bound<'_, Interrupt>,
         on_hit: Py<PyAny>,
@@ -117,9 +128,9 @@ impl Device {
             };
             listed.into_iter().filter_map(read).collect()
         };
-        let launch = read_launch(launch).map_err(value_error)?;
+        let (module, launch) = (entry.0.get(), &entry.1);
         let allocations = memory.into_iter().map(borrow).collect();
-        self.follow(&launch, interrupt, on_hit, |options| {
+        self.follow(launch, interrupt, on_hit, |options| {
             self.device.launch(&module.0, launch.clone(), allocations, reachable, options)
         })
     }

@@ -137,7 +137,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         Failure, Interrupt, check, check_kind, command, decode, describe_target,
-        device::{Device, Kernel, Module},
+        device::{Device, Entry, Kernel, Module},
         inspect::{Capture, Kept, Replay, Snapshot},
         is_known_dtype,
         product::product,

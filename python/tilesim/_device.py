@@ -2,10 +2,10 @@
 
 import contextlib
 import contextvars
-import dataclasses
+import functools
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 from tilesim import _native
@@ -24,7 +24,7 @@ from tilesim._gpus import Gpus
 from tilesim._launch import Kept, Launch, Target
 from tilesim._stops import Stops
 from tilesim._tally import count
-from tilesim._verdict import read_verdict
+from tilesim._verdict import LaunchVerdict, read_verdict
 
 type OnHit = Callable[[str, _native.Snapshot], bool]
 type Start = Callable[[_native.Interrupt, OnHit], tuple[str, _native.Kept | None]]
@@ -45,6 +45,13 @@ def noting(note: Callable[[], str | None]) -> Iterator[None]:
         _note.reset(outer)
 
 
+@functools.lru_cache(4)
+def _read_outcome(record: str) -> tuple[Mapping[str, Any], LaunchVerdict | None]:
+    """Most launches end as the last one did."""
+    outcome = json.loads(record)
+    return outcome, outcome["verdict"] and read_verdict(outcome["verdict"])
+
+
 class Device:
     def __init__(
         self, target: Target, settings: Any, stops: Stops, keeps: bool | None, gpus: Gpus
@@ -55,6 +62,8 @@ class Device:
         self.unannounced: list[Finding] = []
         """Those that did not stop their kernel, until a warning tells of them."""
         self.launches: list[Launch] = []
+        self.described: dict[object, tuple[Launch, _native.Entry]] = {}
+        """The latest calls of PTX entries."""
         self.autotune: Autotune = "all"
         """Which of an autotuner's configs are run."""
         self.errors = Errors()
@@ -63,10 +72,9 @@ class Device:
         self._checks_nothing = settings["checks"] == "off"
 
     def note(self, launch: Launch, kept: Kept) -> None:
-        self.launches.append(dataclasses.replace(launch, _kept=kept))
+        self.launches.append(launch._having(kept))
         count("unchecked" if self._checks_nothing else "checked")
 
-    @keeping_subnormals()
     def execute(
         self, launch: Launch, start: Start, place: int | None = None
     ) -> tuple[Kept, Exception | None]:
@@ -80,12 +88,12 @@ class Device:
                 raised.append(error)
             return not raised
 
-        with self.refusals():
-            record, native = start(CTRL_C.interrupt, on_hit)
-        outcome, kept = json.loads(record), Kept(native)
-        if outcome["verdict"]:
-            kept.verdict = read_verdict(outcome["verdict"])
-            count("proved", launch.devices if kept.verdict.deterministic else 0)
+        with keeping_subnormals():
+            record, native = self.ask(start, CTRL_C.interrupt, on_hit)
+        outcome, verdict = _read_outcome(record)
+        kept = Kept(native, verdict)
+        if verdict is not None and verdict.deterministic:
+            count("proved", launch.devices)
         if outcome["printed"]:
             # A device's runtime writes to the file descriptor, whatever `sys.stdout` is.
             sys.stdout.flush()
@@ -98,14 +106,13 @@ class Device:
             count(finding.severity)
         error = raised[0] if raised else outcome["failure"] and self.error_of(outcome["failure"])
         if isinstance(error, KernelError):
-            error.launch = dataclasses.replace(launch, _kept=kept)
+            error.launch = launch._having(kept)
         return kept, error
 
-    @contextlib.contextmanager
-    def refusals(self) -> Iterator[None]:
-        """Raises what the runtime refuses as an error of its own class."""
+    def ask[T](self, native: Callable[..., T], *args: object) -> T:
+        """Calls the runtime, and raises what that refuses as an error of its own class."""
         try:
-            yield
+            return native(*args)
         except _native.Failure as failure:
             raise self.error_of(json.loads(str(failure))) from None
 

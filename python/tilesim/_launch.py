@@ -145,6 +145,17 @@ class Launch:
 
     def to_json(self) -> str:
         """The form that the Rust crate's `Launch` deserialises."""
-        record = dataclasses.asdict(dataclasses.replace(self, _kept=None))
+        return self._json()
+
+    def _json(self, **changes: object) -> str:
+        record = vars(self) | changes
         del record["_kept"]
-        return json.dumps(record)
+        return _encode(record)
+
+    def _having(self, kept: Kept) -> "Launch":
+        """As `dataclasses.replace`, which would take longer than a small kernel does."""
+        vars(copy := object.__new__(Launch)).update(vars(self), _kept=kept)
+        return copy
+
+
+_encode = json.JSONEncoder(default=vars, check_circular=False).encode

@@ -18,6 +18,10 @@ class Module:
     def __new__(cls, text: str, file: str, target: str) -> Module: ...
     def variables(self) -> list[tuple[str, str, str, int, int]]: ...
 
+@final
+class Entry:
+    def __new__(cls, module: Module, launch: str) -> Entry: ...
+
 type _Lent = tuple[int, int, bool]
 
 @final
@@ -34,8 +38,7 @@ class Device:
     ) -> tuple[str, Kept | None]: ...
     def launch(
         self,
-        module: Module,
-        launch: str,
+        entry: Entry,
         memory: tuple[Sequence[_Lent], Callable[[], Sequence[tuple[str, _Lent]]]],
         interrupt: Interrupt,
         on_hit: Callable[[str, Snapshot], bool],

@@ -52,11 +52,9 @@ class Kernels:
             if not _native.is_known_dtype(array.dtype):
                 raise unsupported(f"arrays of {array.dtype}", launch.call_site)
         if (kernel := self._lowered.get(record := launch.to_json())) is None:
-            with self._device.refusals():
-                kernel = self._lowered[record] = _native.Kernel(record)
+            kernel = self._lowered[record] = self._device.ask(_native.Kernel, record)
         try:
-            with self._device.refusals():
-                self._device.native.check(kernel)
+            self._device.ask(self._device.native.check, kernel)
         except KernelError as error:
             raise refusal(error.finding) from None
         return kernel

@@ -24,7 +24,7 @@ _Tensor = torch._C.TensorBase
 _SAME_EVERYWHERE = frozenset(
     [getattr(_Tensor, name).__get__ for name in ("shape", "dtype", "ndim", "requires_grad")]
     + [_Tensor.size, _Tensor.stride, _Tensor.dim, _Tensor.numel, _Tensor.element_size]
-    + [_Tensor.is_contiguous, _Tensor.storage_offset]
+    + [_Tensor.is_contiguous, _Tensor.storage_offset, _Tensor.data_ptr]
 )
 """Most of the calls around a launch. They need nothing of us."""
 

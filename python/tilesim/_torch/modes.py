@@ -83,10 +83,8 @@ def _push_as_program(*hooks: Any) -> None:
 
 
 def patches(_: Device) -> Iterator[Patch]:
-    run_backward, run_thread = (
-        torch.autograd._engine_run_backward,
-        threading.Thread._bootstrap_inner,
-    )  # type: ignore[attr-defined]
+    run_backward = torch.autograd._engine_run_backward
+    run_thread = vars(threading.Thread)["_bootstrap_inner"]
 
     def backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
         """The engine calls hooks and the `backward` of functions, and makes zeros for them."""

@@ -83,9 +83,7 @@ def _patches(device: Device) -> Iterator[contextlib.AbstractContextManager[Any]]
 
 def _current_stream(index: int | None = None) -> int:
     torch = sys.modules.get("torch")
-    if torch is None or not torch.cuda.is_available():
-        return 0
-    return int(torch.cuda.current_stream(index).cuda_stream)
+    return 0 if torch is None else int(torch._C._cuda_getCurrentRawStream(index))
 
 
 def _launcher_of(kernel: Any) -> Callable[..., None]:
@@ -98,6 +96,9 @@ def _launch(kernel: Any, *given: Any) -> None:
     """A program may keep a launcher for longer than the block that it came from."""
     if not _open:
         raise RuntimeError(f"`{kernel.name}` was loaded by tilesim, and needs an `emulate` block")
-    with _open[-1].errors.raised_at_once():
+    try:
         if not autotuner.is_rehearsing():
             launcher.launch(kernel, _open[-1], *given)
+    except Exception:
+        with _open[-1].errors.raised_at_once():
+            raise

@@ -8,10 +8,12 @@ from typing import Any
 
 from triton.runtime import _allocation
 
-from tilesim._call import Call, Param, load
+from tilesim._call import Call, Param
 from tilesim._device import Device
 from tilesim._findings import DeviceAssertionError, KernelError
 from tilesim._triton.arguments import allocations, flatten, is_cpu_tensor, pointer
+
+_C_INTS = range(-(2**31), 2**31)
 
 
 def launch(kernel: Any, device: Device, *given: Any) -> None:
@@ -40,7 +42,7 @@ def launch(kernel: Any, device: Device, *given: Any) -> None:
             "params": params,
         }
         try:
-            call.run(device, load(device, kernel.asm["ptx"]), record, lambda: allocations(device))
+            call.run(device, (kernel.asm["ptx"], None), record, lambda: allocations(device))
         except KernelError as error:
             if error.kind == "assertion":
                 error.__class__ = DeviceAssertionError
@@ -50,7 +52,7 @@ def launch(kernel: Any, device: Device, *given: Any) -> None:
 
 
 def _c_int(size: Any) -> int:
-    if (number := operator.index(size)) not in range(-(2**31), 2**31):
+    if (number := operator.index(size)) not in _C_INTS:
         raise OverflowError(f"a grid's size must fit a signed 32-bit integer, not be {number}")
     return number
 
@@ -69,6 +71,6 @@ def _starts(grid: list[int]) -> bool:
 
 def _scratch(call: Call, buffer: Any, size: int) -> Param:
     """Memory that is out of our reach is replaced by as much of our own."""
-    if buffer is None or is_cpu_tensor(buffer):
+    if buffer is not None and is_cpu_tensor(buffer):
         return pointer(call, "the scratch memory", buffer)
-    return {"scratch_bytes": size}
+    return {"scratch_bytes": 0 if buffer is None else size}
