@@ -1,93 +1,140 @@
 """Prints the tables of docs/performance.md. Each measurement has a process of its own."""
 
 import argparse
+import functools
+import importlib
 import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-import measure
-from cases import GROWN, WORKLOADS
-
 Row = tuple[str, ...]
 
+_TRITON_GOALS = {
+    "tiny_launch": "10 ahead",
+    "small_view": "10 ahead",
+    "add": "40",
+    "softmax": "40",
+    "column_sums": "30 ahead",
+    "hopper_matmul": "8",
+    "blackwell_matmul": "8",
+}
+"""At most so many times the yardstick, or at least so many times ahead of the interpreter."""
+_JAX_GOALS = {
+    "tpu_matmul": "1.4",
+    "tpu_flash_attention": "1.4",
+    "tpu_splash_attention": "1.5",
+    "hopper_matmul": "6",
+    "hopper_mixed_matmul": "9",
+    "hopper_attention": "6",
+    "hopper_ragged_dot": "9",
+    "blackwell_matmul": "6",
+    "blackwell_matmul_collective": "6",
+}
+_GROWN_TRITON = ("add", "softmax", "column_sums", "hopper_matmul")
+_HEADS = "tilesim", "Yardstick", "÷ yardstick", "÷ unchecked", "Interpreter", "Ahead", "Goal"
 
-def _apart(function: Callable[..., Any], *args: object, timeout: float | None = None) -> Any:
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        result = pool.apply_async(function, args).get(timeout)
+
+def _call(function: str, *args: object) -> Any:
+    module, _, name = function.partition(".")
+    return getattr(importlib.import_module(module), name)(*args)
+
+
+def _apart(function: str, *args: object, timeout: float | None = None, **variables: str) -> Any:
+    """The process imports only the framework that it measures."""
+    with (
+        mock.patch.dict(os.environ, variables),
+        multiprocessing.get_context("spawn").Pool(1) as pool,
+    ):
+        result = pool.apply_async(_call, (function, *args)).get(timeout)
         pool.close()
         pool.join()
         return result
 
 
-def _milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.{1 if seconds < 0.1 else 0}f} ms"
+def _time(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
 
 
-def _peer(name: str, ours: float, timeout: float) -> Row:
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:.0f} MB"
+
+
+def _row(name: str, times: tuple[float, ...], peer: float | str, goal: str) -> Row:
+    checked, unchecked, plain = times
+    ratios = f"{checked / plain:.1f}", f"{checked / unchecked:.2f}"
+    beside = (peer, "") if isinstance(peer, str) else (_time(peer), f"{peer / checked:.1f}")
+    return f"`{name}`", _time(checked), _time(plain), *ratios, *beside, goal
+
+
+def triton(options: argparse.Namespace) -> Iterator[Row]:
+    yield "Triton", *_HEADS
+    on_one_thread = functools.partial(_apart, RAYON_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    for name, goal in _TRITON_GOALS.items():
+        if name in (options.workload or [name]):
+            times, peer = on_one_thread("measure_triton.beside_yardstick", name), "not run"
+            if options.peer_timeout:
+                peer = on_one_thread("measure_triton.interpreted", name, TRITON_INTERPRET="1")
+            yield _row(name, times, peer, goal)
+
+
+def _jax_peer(name: str, timeout: float) -> float | str:
     if not timeout:
-        return "not run", ""
+        return "not run"
     try:
-        seconds = _apart(measure.interpreted, name, timeout=timeout)
+        return _apart("measure.interpreted", name, timeout=timeout) or "fails"
     except multiprocessing.TimeoutError:
-        return f"over {timeout:.0f} s", ""
-    return ("fails", "") if seconds is None else (f"{seconds:.1f} s", f"{seconds / ours:.0f}")
+        return f"over {timeout:.0f} s"
 
 
-def workloads(options: argparse.Namespace) -> Iterator[Row]:
-    yield "Workload", "tilesim", "Yardstick", "÷ yardstick", "÷ unchecked", "Peer", "Peer ÷ tilesim"
-    for name in options.workload or WORKLOADS:
-        checked, unchecked, plain = _apart(measure.beside_yardstick, name)
-        times = _milliseconds(checked), _milliseconds(plain)
-        ratios = f"{checked / plain:.1f}", f"{checked / unchecked:.1f}"
-        yield f"`{name}`", *times, *ratios, *_peer(name, checked, options.peer_timeout)
+def pallas(options: argparse.Namespace) -> Iterator[Row]:
+    from cases import WORKLOADS
+
+    yield "Pallas", *_HEADS
+    for name in WORKLOADS:
+        if name in (options.workload or [name]):
+            times = _apart("measure.beside_yardstick", name)
+            yield _row(name, times, _jax_peer(name, options.peer_timeout), _JAX_GOALS.get(name, ""))
 
 
 def growth(_: argparse.Namespace) -> Iterator[Row]:
-    yield "Case", "Time", "Per unit of work, ÷ the small case", "Memory", "Operands"
-    for name in GROWN:
-        seconds, ratio, memory, operands = _apart(measure.grown, name)
-        sizes = (f"{size / 1e6:.0f} MB" for size in (memory, operands))
-        yield name, f"{seconds:.2f} s", f"{ratio:.2f}", *sizes
+    from cases import GROWN
 
-
-def threads(_: argparse.Namespace) -> Iterator[Row]:
-    yield "Case", "One thread", "Two threads", "Gain"
-    for name in (name for name, case in GROWN.items() if case.has_wide_grid):
-        times = []
-        for count in "12":
-            with mock.patch.dict(os.environ, RAYON_NUM_THREADS=count):
-                times.append(_apart(measure.grown, name)[0])
-        yield name, *(f"{seconds:.2f} s" for seconds in times), f"{times[0] / times[1]:.2f}"
+    yield "Case", "Two threads", "Per unit, ÷ small", "Memory", "Operands", "Gain over one thread"
+    cases = [(f"Triton `{name}`", "measure_triton.grown", name) for name in _GROWN_TRITON]
+    for title, function, name in cases + [(name, "measure.grown", name) for name in GROWN]:
+        seconds, ratio, *sizes = _apart(function, name, RAYON_NUM_THREADS="2")
+        gain = ""
+        if name not in GROWN or GROWN[name].has_wide_grid:
+            gain = f"{_apart(function, name, RAYON_NUM_THREADS='1')[0] / seconds:.2f}"
+        yield title, _time(seconds), f"{ratio:.2f}", *map(_megabytes, sizes), gain
 
 
 def start(_: argparse.Namespace) -> Iterator[Row]:
     yield "Step", "Time"
     for name in ("hopper_matmul", "blackwell_matmul", "hopper_attention"):
-        lines, seconds = _apart(measure.lowering, name)
-        yield f"Reading and lowering `{name}`, {lines:,} lines", _milliseconds(seconds)
+        lines, seconds = _apart("measure.lowering", name)
+        yield f"Reading and lowering `{name}`, {lines:,} lines", _time(seconds)
     script = "import jax, timeit; print(timeit.timeit('import tilesim', number=1))"
     runs = (float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(3))
-    yield "`import tilesim`, after JAX", _milliseconds(statistics.median(runs))
+    yield "`import tilesim`, after JAX", _time(statistics.median(runs))
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (workloads, growth, threads, start)}
+    tables = {table.__name__: table for table in (triton, pallas, growth, start)}
     parser = argparse.ArgumentParser(prog="python benches/speed", description=__doc__)
     parser.add_argument("--table", action="append", choices=tables, help="print only this one")
-    parser.add_argument(
-        "--workload", action="append", choices=WORKLOADS, metavar="NAME", help="time only this one"
-    )
+    parser.add_argument("--workload", action="append", metavar="NAME", help="time only this one")
     parser.add_argument(
         "--peer-timeout",
         type=float,
         default=120,
         metavar="SECONDS",
-        help="how long JAX's interpreter gets for a workload; 0 leaves it out (default: 120)",
+        help="how long JAX's interpreter gets for a workload; 0 leaves both out (default: 120)",
     )
     options = parser.parse_args()
     for name in options.table or tables:

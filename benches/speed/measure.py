@@ -1,10 +1,8 @@
-"""The measurements. Each expects a fresh process, and gives times in seconds."""
+"""The measurements of JAX's kernels."""
 
 import contextlib
 import functools
 import logging
-import resource
-import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -16,27 +14,21 @@ import numpy as np
 from cases import GROWN, WORKLOADS
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jax.experimental.pallas import tpu as pltpu
+from timing import ROUNDS, best, once, peak_bytes
 
 import tilesim
 from tilesim import _native
-
-_ROUNDS = 3
-_SECONDS_PER_ROUND = 0.3
+from tilesim._jax.kernels import Kernels
 
 warnings.simplefilter("ignore", tilesim.KernelWarning)
 
 
 def _once(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    jax.block_until_ready(call())
-    return time.perf_counter() - start
+    return once(lambda: jax.block_until_ready(call()))
 
 
 def _best(call: Callable[[], object]) -> float:
-    times = [_once(call), _once(call)]
-    while sum(times[1:]) < _SECONDS_PER_ROUND:
-        times.append(_once(call))
-    return min(times)
+    return best(lambda: jax.block_until_ready(call()))
 
 
 def _load(name: str) -> tuple[Any, tuple[np.ndarray, ...], list[jax.Array]]:
@@ -66,7 +58,7 @@ def beside_yardstick(name: str) -> tuple[float, float, float]:
 
     rounds = [
         (emulated("raise"), emulated("off"), _best(lambda: reference(*arrays)))
-        for _ in range(_ROUNDS)
+        for _ in range(ROUNDS)
     ]
     checked, unchecked, plain = map(min, zip(*rounds, strict=True))
     return checked, unchecked, plain
@@ -99,11 +91,6 @@ def interpreted(name: str) -> float | None:
     return None
 
 
-def _peak_bytes() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak * (1 if sys.platform == "darwin" else 1024)
-
-
 def grown(name: str) -> tuple[float, float, int, int]:
     """The large case's time, its cost per unit over the small one's, its memory, and its operands'.
 
@@ -115,14 +102,14 @@ def grown(name: str) -> tuple[float, float, int, int]:
         for shapes in (case.small, case.large)
     )
     with (
-        mock.patch.object(tilesim.Run, "_prepare", return_value=lambda *_: None),
+        mock.patch.object(Kernels, "prepare", return_value=lambda *_: None),
         tilesim.emulate(case.target),
     ):
         operands = sum(array.nbytes for array in (*large.args, large()))
-    jax_alone = _peak_bytes()
+    jax_alone = peak_bytes()
     with tilesim.emulate(case.target):
         _once(large)
-        memory = _peak_bytes() - jax_alone
+        memory = peak_bytes() - jax_alone
         seconds = _best(large)
         return seconds, seconds / _best(small) / case.work, memory, operands
 
