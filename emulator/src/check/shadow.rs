@@ -112,6 +112,37 @@ impl<R: Copy + PartialEq> Shadow<R> {
         }
     }
 
+    /// Adds an access to the end of the histories of some whole granules of a page, unjudged.
+    pub fn append(&mut self, access: R, page: u64, granules: u64) {
+        self.forget_transitions();
+        self.update_pages(access, [(page, granules, u16::MAX)], |_, mask, history| {
+            history.push((access, mask));
+            true
+        });
+        self.forget_transitions();
+    }
+
+    /// Shows `take` each history among some granules of a page, with those that have it, and clears
+    /// them if it agrees.
+    pub fn take_if(
+        &mut self,
+        page: u64,
+        mut granules: u64,
+        mut take: impl FnMut(&[(R, u16)], u64) -> bool,
+    ) {
+        let (level, page) = (Level::new(), self.page(page));
+        while granules != 0 {
+            let mut cleared = self.pages[page];
+            let old = cleared[granules.trailing_zeros() as usize];
+            let alike = replace(level, &mut cleared, granules, old, 0);
+            if take(&self.histories[old as usize].history, alike) {
+                self.pages[page] = cleared;
+                self.release(old, alike.count_ones());
+            }
+            granules &= !alike;
+        }
+    }
+
     #[inline]
     fn begin(&mut self, access: R) {
         if self.access != Some(access) {

@@ -17,7 +17,7 @@ use tilesim_isa::mma::{Arithmetic, DEPTH_BYTES};
 use super::machine::{
     Access, Effect, Field, Flow, Issue, Lanes, Pointer, SharedPointer, Source, TensorMma, Warp,
 };
-use super::memory::{Footprint, Memory, Scattered};
+use super::memory::{Footprint, Memory, Pieces, Scattered};
 use crate::tensor_core::Operand;
 use crate::verdict::Evidence;
 use crate::{Fault, Finding, Stop};
@@ -122,6 +122,10 @@ pub enum Extent<'a> {
     Bytes { at: Pointer, count: usize },
     /// Those of some of the lanes.
     Scattered { places: &'a Scattered, lanes: u32 },
+    /// Some rows of an `ldmatrix` or `stmatrix`, by the lanes that have their addresses.
+    MatrixRows { places: &'a Scattered, rows: u32 },
+    /// What a `cp.async` reads.
+    Pieces(&'a Pieces),
     /// Whole chunks, in the block and the buffer of `at`.
     Chunks { at: SharedPointer, footprint: &'a Footprint },
     Tmem { block: usize, lanes: Range<u32>, columns: Range<u32> },
@@ -143,6 +147,11 @@ pub enum Move<'a> {
     Store { src: &'a [Reg], lanes: u32, to: Places<'a>, bytes: usize },
     LoadRow { dst: &'a [Reg], row: usize, layout: MatrixLayout, from: Pointer },
     StoreRow { src: &'a [Reg], row: usize, layout: MatrixLayout, to: Pointer },
+    /// All the rows of an instruction.
+    LoadRows { dst: &'a [Reg], layout: MatrixLayout, from: &'a Scattered },
+    StoreRows { src: &'a [Reg], layout: MatrixLayout, to: &'a Scattered },
+    /// Each lane's piece has gone to its place.
+    CopyPieces { from: &'a Pieces, to: &'a Scattered },
     /// Comes between an atomic's read of `old` and its write, and stages the new value.
     Update { update: &'a Update<'a>, old: u64 },
     /// `sources` has the lane that each one reads, if not its own. The `strays` read one that takes no part.

@@ -95,7 +95,7 @@ impl<'a> Global<'a> {
     }
 
     #[inline]
-    fn note(&self, buffer: usize, bytes: Range) {
+    pub(super) fn note(&self, buffer: usize, bytes: Range) {
         if let Some(journal) = &self.journal {
             journal.touch(buffer, bytes);
         }
@@ -107,6 +107,11 @@ impl<'a> Global<'a> {
 
     pub(super) fn is_pristine_input(&self, buffer: usize) -> bool {
         matches!(self.buffers[buffer], Buffer::Input(Cow::Borrowed(_)))
+    }
+
+    #[inline]
+    pub(super) fn has_unwritten(&self, buffer: usize) -> bool {
+        !self.unwritten[buffer].is_empty()
     }
 
     /// How many bytes of a buffer were never written, and the offset of the first, if any.

@@ -11,7 +11,7 @@ use crate::has_room;
 /// Old bytes are saved a page at a time, but only those that the launch changed are put back.
 const PAGE_BYTES: usize = 4096;
 /// Reads are noted in pieces of this size.
-const CHUNK_BYTES: usize = 64 << 10;
+pub(super) const CHUNK_BYTES: usize = 64 << 10;
 /// The process is asked for room again after so many pages.
 const PAGES_AT_ONCE: usize = 1 << 14;
 

@@ -6,6 +6,7 @@ mod global;
 mod journal;
 mod local;
 pub mod mbarrier;
+mod pieces;
 mod scattered;
 mod shared;
 mod tensor;
@@ -18,7 +19,8 @@ use tilesim_isa::gpu::{Address, LANES, Program, Reg, SharedId, Space};
 
 pub(super) use footprint::{Footprint, Walk};
 pub(super) use global::{Global, Overlay, global_element};
-pub(super) use scattered::{Scattered, WARP_BYTES};
+pub(super) use pieces::Pieces;
+pub(super) use scattered::{Chunks, Scattered, WARP_BYTES};
 pub(super) use shared::shared_element;
 pub(super) use tensor::{Allocator, Rendezvous, TMEM_STRIDE, tmem_element};
 

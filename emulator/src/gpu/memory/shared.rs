@@ -5,12 +5,13 @@ use std::ops::Range;
 use tilesim_isa::gpu::Program;
 use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
 
-use super::{POISON, overwrite};
+use super::{Footprint, POISON, overwrite};
+use crate::check::shadow::PAGE;
 use crate::finding::{Advice, quoted};
 use crate::gpu::machine::SharedPointer;
 use crate::{AccessKind, Fault, Kind};
 
-const PAGE_BYTES: usize = 1024;
+const PAGE_BYTES: usize = PAGE * Footprint::CHUNK;
 
 pub(super) struct SharedMemory {
     /// Indexed by shared address.
@@ -34,6 +35,12 @@ impl SharedMemory {
 
     pub fn bytes_mut(&mut self, changing: Range<usize>, version: u64) -> &mut [u8] {
         self.page_versions[pages(changing)].fill(version);
+        &mut self.bytes
+    }
+
+    #[inline]
+    pub fn pages_mut(&mut self, changing: impl Iterator<Item = usize>, version: u64) -> &mut [u8] {
+        changing.for_each(|page| self.page_versions[page] = version);
         &mut self.bytes
     }
 

@@ -13,6 +13,8 @@ pub fn of_access(by: Access, extent: &Extent) -> u64 {
         Extent::Bytes { count, .. } if by.route == Route::Generic => 1 + count / 32,
         Extent::Bytes { count, .. } => 1 + count / 256,
         Extent::Scattered { lanes, .. } => lanes.count_ones() as usize / 2,
+        Extent::MatrixRows { rows, .. } => rows.count_ones() as usize,
+        Extent::Pieces(pieces) => pieces.lanes.count_ones() as usize,
         // These two stand for an MMA's arithmetic as well.
         Extent::Chunks { footprint, .. } => footprint.chunks().len() / 8,
         Extent::Tmem { lanes, columns, .. } => lanes.len() * columns.len() / 64,

@@ -2,7 +2,7 @@
 
 use tilesim_isa::gpu::alu::{AluOp, FloatOp};
 use tilesim_isa::gpu::memory::{MemoryOp, Transfer};
-use tilesim_isa::gpu::{Address, Reg};
+use tilesim_isa::gpu::{Address, LANES, Reg};
 use tilesim_isa::number::Float;
 
 use super::Port;
@@ -203,7 +203,14 @@ fn store(
         let to = Places::Consecutive(Pointer::Global { buffer, offset });
         port.moved(by, Move::Store { src, lanes, to, bytes: size });
     } else if let Some(places) = &to.scattered(port, warp) {
-        port.write_scattered(by, places, |lane| warp.registers.bytes(src, lane));
+        match size {
+            1 => port.write_scattered(by, places, &stored::<1>(src, warp)),
+            2 => port.write_scattered(by, places, &stored::<2>(src, warp)),
+            4 => port.write_scattered(by, places, &stored::<4>(src, warp)),
+            8 => port.write_scattered(by, places, &stored::<8>(src, warp)),
+            16 => port.write_scattered(by, places, &stored::<16>(src, warp)),
+            _ => port.write_scattered(by, places, &stored::<{ Transfer::MAX_BYTES }>(src, warp)),
+        }
         port.moved(by, Move::Store { src, lanes, to: Places::Scattered(places), bytes: size });
     } else {
         for lane in warp.lanes() {
@@ -216,4 +223,16 @@ fn store(
         }
     }
     Ok(())
+}
+
+/// The `N` bytes that each lane stores from `src`.
+#[inline]
+fn stored<const N: usize>(src: &[Reg], warp: &Issue) -> Lanes<[u8; N]> {
+    let mut data = [[0; N]; LANES];
+    for (index, &reg) in src.iter().enumerate().take(N.div_ceil(4)) {
+        for (bytes, word) in data.iter_mut().zip(warp.registers.words(reg)) {
+            bytes[4 * index..][..N.min(4)].copy_from_slice(&word.to_le_bytes()[..N.min(4)]);
+        }
+    }
+    data
 }

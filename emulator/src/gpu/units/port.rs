@@ -3,13 +3,12 @@
 use std::ops::{Deref, Range};
 
 use tilesim_isa::gpu::SharedId;
-use tilesim_isa::gpu::memory::Transfer;
 
 use super::cost;
 use crate::gpu::events::{Event, Extent, Move, Observer};
 use crate::gpu::machine::{Access, Effect, Lanes, Pointer, SharedPointer, members};
 use crate::gpu::memory::mbarrier::State;
-use crate::gpu::memory::{Allocator, Footprint, Memory, Scattered};
+use crate::gpu::memory::{Allocator, Footprint, Memory, Pieces, Scattered};
 use crate::{AccessKind, Fault};
 
 pub struct Port<'a, O> {
@@ -75,13 +74,45 @@ impl<'a, O: Observer> Port<'a, O> {
         self.accessed(by, Effect::Read, Extent::Scattered { places: from, lanes: from.lanes });
     }
 
-    /// `data` gives a lane's bytes.
     #[inline]
-    pub fn write_scattered(
+    pub fn read_pieces<const N: usize>(
+        &mut self,
+        by: Access,
+        from: &Pieces,
+        data: &mut Lanes<[u8; N]>,
+    ) {
+        self.memory.read_pieces(from, data);
+        self.accessed(by, Effect::Read, Extent::Pieces(from));
+    }
+
+    #[inline]
+    pub fn read_rows(&mut self, by: Access, from: &Scattered, rows: &mut Lanes<[u8; 16]>) {
+        self.memory.read_places(from, rows);
+        self.accessed(by, Effect::Read, Extent::MatrixRows { places: from, rows: from.lanes });
+    }
+
+    /// For rows that do not overlap. They are announced in their order.
+    #[inline]
+    pub fn write_rows(&mut self, by: Access, to: &Scattered, rows: &Lanes<[u8; 16]>) {
+        let (changed, mut left) = (self.memory.write_scattered(to, rows).0, to.lanes);
+        while let Some(first) = members(left).next() {
+            let (effect, others) = match changed >> first & 1 {
+                1 => (Effect::Write, left & !changed),
+                _ => (Effect::SilentWrite, left & changed),
+            };
+            let rows = left & others.wrapping_sub(1) & !others;
+            self.accessed(by, effect, Extent::MatrixRows { places: to, rows });
+            left &= !rows;
+        }
+    }
+
+    /// `data` has each lane's `N` bytes.
+    #[inline]
+    pub fn write_scattered<const N: usize>(
         &mut self,
         by: Access,
         to: &Scattered,
-        data: impl Fn(usize) -> [u8; Transfer::MAX_BYTES],
+        data: &Lanes<[u8; N]>,
     ) {
         let (changed, lost) = self.memory.write_scattered(to, data);
         if let Some(lane) = members(lost).next() {

@@ -10,6 +10,7 @@ use super::{Port, mbarrier};
 use crate::Fault;
 use crate::gpu::events::{Event, Move, Observer, Places, Queue, Update};
 use crate::gpu::machine::{Access, Issue, Pointer, Route, SharedPointer, illegal};
+use crate::gpu::memory::Scattered;
 
 pub fn execute(
     op: &ThreadAsyncOp,
@@ -18,9 +19,11 @@ pub fn execute(
 ) -> Result<(), Fault> {
     let queue = Queue::ThreadCopies;
     match *op {
-        ThreadAsyncOp::Copy { ref dst, ref src, bytes, read_bytes } => {
-            copy(dst, src, bytes, read_bytes, warp, port)?
-        }
+        ThreadAsyncOp::Copy { ref dst, ref src, bytes, read_bytes } => match bytes {
+            4 => copy::<4>(dst, src, read_bytes, warp, port)?,
+            8 => copy::<8>(dst, src, read_bytes, warp, port)?,
+            _ => copy::<16>(dst, src, read_bytes, warp, port)?,
+        },
         ThreadAsyncOp::CommitGroup => port.emit(Event::GroupCommitted { warp: warp.actor, queue }),
         ThreadAsyncOp::WaitGroup { newest_pending } => {
             port.emit(Event::GroupsAwaited { warp: warp.actor, queue, newest_pending })
@@ -44,36 +47,72 @@ pub fn execute(
     Ok(())
 }
 
-fn copy(
+/// Each lane copies `N` bytes.
+#[inline(never)]
+fn copy<const N: usize>(
     dst: &Address,
     src: &Address,
-    bytes: u8,
     read_bytes: Reg,
     warp: &Issue,
     port: &mut Port<impl Observer>,
 ) -> Result<(), Fault> {
-    let (by, size) = (warp.access(Route::ThreadCopy), usize::from(bytes));
-    let mut data = [[0; Transfer::MAX_BYTES]; LANES];
+    let (targets, transfer) = (warp.registers.wide(dst.base), Transfer::weak(N as u8, N as u8));
+    let places = port.scattered(warp.block, dst, &targets, warp.mask.lanes, transfer);
+    let (by, mut data) = (warp.access(Route::ThreadCopy), [[0; N]; LANES]);
+    let counts = warp.registers.words(read_bytes);
+    let reading = |count: usize| {
+        let has = |lane: usize| u32::from(counts[lane] == count as u32);
+        warp.mask.lanes
+            & match warp.registers.is_uniform(read_bytes) {
+                true => has(0).wrapping_neg(),
+                false => (0..LANES).fold(0, |lanes, lane| lanes | has(lane) << lane),
+            }
+    };
+    // A mask makes a lane read all of its piece or nothing.
+    if let (Some(to), readers) = (&places, reading(N))
+        && readers | reading(0) == warp.mask.lanes
+        && to.cover(to.lanes).is_disjoint
+    {
+        if readers == 0 {
+            port.write_scattered(by, to, &data);
+            return Ok(());
+        } else if let Some(from) = &port.pieces(warp, src, readers, N) {
+            port.read_pieces(by, from, &mut data);
+            port.write_scattered(by, to, &data);
+            port.moved(by, Move::CopyPieces { from, to });
+            return Ok(());
+        }
+    }
+    copy_by_lane::<N>(dst, src, read_bytes, places, warp, port)
+}
+
+fn copy_by_lane<const N: usize>(
+    dst: &Address,
+    src: &Address,
+    read_bytes: Reg,
+    places: Option<Scattered>,
+    warp: &Issue,
+    port: &mut Port<impl Observer>,
+) -> Result<(), Fault> {
+    let (by, mut data) = (warp.access(Route::ThreadCopy), [[0; N]; LANES]);
     port.moved(by, Move::StageNothing);
     for lane in warp.lanes() {
         let read_bytes = warp.word(read_bytes, lane);
-        let Some(read) = data[lane][..size].get_mut(..read_bytes as usize) else {
-            return Err(illegal(format!("a `cp.async` of {bytes} bytes cannot read {read_bytes}")));
+        let Some(read) = data[lane].get_mut(..read_bytes as usize) else {
+            return Err(illegal(format!("a `cp.async` of {N} bytes cannot read {read_bytes}")));
         };
         if !read.is_empty() {
-            let from =
-                port.pointer(warp, src, lane)?.aligned(bytes.into(), "a `cp.async`'s source")?;
-            port.read(by.by_run(lane, size), from, read)?;
-            port.moved(by, Move::StagePart { bytes: lane * size..lane * size + read.len(), from });
+            let from = port.pointer(warp, src, lane)?.aligned(N as u32, "a `cp.async`'s source")?;
+            port.read(by.by_run(lane, N), from, read)?;
+            port.moved(by, Move::StagePart { bytes: lane * N..lane * N + read.len(), from });
         }
     }
     let unstage = |lane: usize, to: SharedPointer| Move::Unstage {
-        bytes: lane * size..(lane + 1) * size,
+        bytes: lane * N..(lane + 1) * N,
         to: to.into(),
     };
-    let (targets, transfer) = (warp.registers.wide(dst.base), Transfer::weak(bytes, bytes));
-    if let Some(places) = port.scattered(warp.block, dst, &targets, warp.mask.lanes, transfer) {
-        port.write_scattered(by, &places, |lane| data[lane]);
+    if let Some(places) = places {
+        port.write_scattered(by, &places, &data);
         for lane in warp.lanes() {
             port.moved(
                 by,
@@ -84,8 +123,8 @@ fn copy(
     }
     warp.lanes().try_for_each(|lane| {
         let dst =
-            port.shared_pointer(warp, dst, lane)?.aligned(bytes.into(), "a `cp.async`'s target")?;
-        port.write(by.by_run(lane, size), dst.into(), &data[lane][..size])?;
+            port.shared_pointer(warp, dst, lane)?.aligned(N as u32, "a `cp.async`'s target")?;
+        port.write(by.by_run(lane, N), dst.into(), &data[lane])?;
         port.moved(by, unstage(lane, dst));
         Ok(())
     })

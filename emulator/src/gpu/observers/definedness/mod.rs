@@ -246,6 +246,12 @@ impl<'a> Definedness<'a> {
             Move::StoreRow { src, row, layout, to } => {
                 self.follow_row_store(by, src, row, layout, to)
             }
+            Move::LoadRows { dst, layout, from } => self.follow_rows_load(by, dst, layout, from),
+            Move::StoreRows { src, layout, to } => self.follow_rows_store(by, src, layout, to),
+            Move::CopyPieces { from, to } if memory.has_unwritten(from.buffer) => {
+                self.follow_pieces(by, from, to, memory)
+            }
+            Move::CopyPieces { .. } => {}
             Move::Update { update, old } => self.follow_update(by, update, old, memory),
             Move::Shuffle { dst, in_range, value, lanes, sources, strays } => {
                 self.taints[warp].shuffle([dst, in_range, value], lanes, sources);
@@ -300,13 +306,13 @@ impl<'a> Definedness<'a> {
     fn written(&mut self, by: Access, extent: &Extent) {
         match *extent {
             Extent::Bytes { at, count } => self.define(by, at, count),
-            Extent::Scattered { places, lanes } => {
-                let shared = &mut self.shared[places.lowest.block];
-                for start in places.offsets(lanes).map(|offset| offset as usize) {
-                    shared.define(start..start + places.bytes);
-                }
+            Extent::Scattered { places, lanes } | Extent::MatrixRows { places, rows: lanes } => {
+                self.shared[places.lowest.block].define_places(places, lanes)
             }
-            Extent::Chunks { at, footprint } => self.shared[at.block].define_chunks(footprint),
+            Extent::Chunks { at, footprint } => {
+                self.shared[at.block].define_chunks(footprint.pages())
+            }
+            Extent::Pieces(_) => {}
             // An MMA may keep what it finds.
             Extent::Tmem { .. } => {}
         }
@@ -354,7 +360,7 @@ impl<'a> Definedness<'a> {
         footprint: &Footprint,
     ) -> Option<Vec<Mark>> {
         let shared = &mut self.shared[at.block];
-        (!shared.has_defined(footprint)).then(|| {
+        (!shared.has_defined(footprint.pages())).then(|| {
             let chunk =
                 |&start: &u32| shared.get(start as usize..start as usize + Footprint::CHUNK);
             let marks = footprint.chunks().iter().flat_map(chunk);

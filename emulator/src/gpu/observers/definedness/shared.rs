@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Mark, all_defined};
 use crate::check::shadow::{PAGE, pages};
-use crate::gpu::memory::Footprint;
+use crate::gpu::memory::{Footprint, Scattered};
 
 const CHUNK: usize = Footprint::CHUNK;
 
@@ -18,7 +18,7 @@ pub(super) struct SharedMarks {
 impl SharedMarks {
     pub fn new(bytes: usize) -> SharedMarks {
         let doubtful = vec![u64::MAX; bytes.div_ceil(PAGE * CHUNK)];
-        SharedMarks { marks: vec![Mark::UNWRITTEN; bytes], doubtful }
+        SharedMarks { marks: vec![Mark::UNWRITTEN; bytes.next_multiple_of(CHUNK)], doubtful }
     }
 
     #[inline]
@@ -63,15 +63,29 @@ impl SharedMarks {
         self.is_within_a_defined_chunk(&bytes) || all_defined(&self.marks[bytes])
     }
 
-    pub fn define_chunks(&mut self, footprint: &Footprint) {
-        self.settle(footprint, |chunk| {
-            *chunk = [Mark::DEFINED; CHUNK];
+    #[inline]
+    pub fn define_places(&mut self, places: &Scattered, lanes: u32) {
+        let cover = places.cover(lanes);
+        if cover.is_tiled {
+            self.define_chunks(&cover.chunks);
+        } else if !self.has_defined(&cover.chunks) {
+            for start in places.offsets(lanes).map(|offset| offset as usize) {
+                self.define(start..start + places.bytes);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn define_chunks(&mut self, pages: &[(usize, u64)]) {
+        self.settle(pages, |chunk| {
+            chunk.fill(Mark::DEFINED);
             true
         });
     }
 
-    pub fn has_defined(&mut self, footprint: &Footprint) -> bool {
-        self.settle(footprint, |chunk| all_defined(chunk))
+    #[inline]
+    pub fn has_defined(&mut self, pages: &[(usize, u64)]) -> bool {
+        self.settle(pages, |chunk| all_defined(chunk))
     }
 
     #[inline]
@@ -81,15 +95,15 @@ impl SharedMarks {
             && self.doubtful.get(chunk / PAGE).is_some_and(|page| page >> (chunk % PAGE) & 1 == 0)
     }
 
-    /// Clears the doubt from a footprint's chunks, up to the first that is not `defined`.
+    /// Clears the doubt from some chunks, up to the first that is not `defined`.
     #[inline]
     fn settle(
         &mut self,
-        footprint: &Footprint,
+        pages: &[(usize, u64)],
         defined: impl Fn(&mut [Mark; CHUNK]) -> bool,
     ) -> bool {
         let marks = self.marks.as_chunks_mut().0;
-        for &(page, chunks) in footprint.pages() {
+        for &(page, chunks) in pages {
             let mut left = self.doubtful[page] & chunks;
             while left != 0 {
                 if !defined(&mut marks[page * PAGE + left.trailing_zeros() as usize]) {

@@ -9,7 +9,7 @@ use super::arithmetic::propagate;
 use super::{Definedness, Mark, Source, Taint};
 use crate::gpu::events::{Places, Update};
 use crate::gpu::machine::{Access, Pointer, SharedPointer, members};
-use crate::gpu::memory::{Footprint, Memory};
+use crate::gpu::memory::{Footprint, Memory, Pieces, Scattered};
 
 /// Each of `lanes`, with the start of its `bytes`.
 fn each_lane(places: Places, lanes: u32, bytes: usize) -> impl Iterator<Item = (usize, Pointer)> {
@@ -139,6 +139,52 @@ impl Definedness<'_> {
         let new = propagate(op, [old, b, c], [read, of_b, of_c]);
         self.staged = (new.bits != 0).then(|| new.bytes::<8>().to_vec());
         dst.into_iter().for_each(|dst| taints.set(dst, lane, read));
+    }
+
+    #[cold]
+    pub(super) fn follow_pieces(
+        &mut self,
+        by: Access,
+        from: &Pieces,
+        to: &Scattered,
+        memory: &Memory,
+    ) {
+        for (lane, to) in each_lane(Places::Scattered(to), from.lanes, from.bytes) {
+            let at = Pointer::Global { buffer: from.buffer, offset: from.of_lane(lane) as i64 };
+            if let Some(marks) = self.marks(by, at, from.bytes, memory) {
+                self.store(by, to, &marks);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn follow_rows_load(
+        &mut self,
+        by: Access,
+        dst: &[Reg],
+        layout: MatrixLayout,
+        from: &Scattered,
+    ) {
+        if !self.shared[from.lowest.block].has_defined(&from.cover(from.lanes).chunks) {
+            for (row, at) in each_lane(Places::Scattered(from), from.lanes, from.bytes) {
+                self.follow_row_load(by, dst, row, layout, at);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn follow_rows_store(
+        &mut self,
+        by: Access,
+        src: &[Reg],
+        layout: MatrixLayout,
+        to: &Scattered,
+    ) {
+        if self.taints[by.actor as usize].has_any(src) {
+            for (row, at) in each_lane(Places::Scattered(to), to.lanes, to.bytes) {
+                self.follow_row_store(by, src, row, layout, at);
+            }
+        }
     }
 
     #[inline]

@@ -73,8 +73,8 @@ impl Writers {
         };
         match *extent {
             Extent::Bytes { at: Pointer::Shared(at), count } => shared(at.block, at.offset, count),
-            Extent::Bytes { .. } => {}
-            Extent::Scattered { places, lanes } => {
+            Extent::Bytes { .. } | Extent::Pieces(_) => {}
+            Extent::Scattered { places, lanes } | Extent::MatrixRows { places, rows: lanes } => {
                 places
                     .offsets(lanes)
                     .for_each(|start| shared(places.lowest.block, start, places.bytes));

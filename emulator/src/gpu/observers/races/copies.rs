@@ -29,7 +29,10 @@ impl Copies {
 
     pub fn issue(&mut self, lanes: u32) {
         let open = self.open();
-        members(lanes).for_each(|lane| self.latest[lane] = open);
+        match lanes {
+            ALL => self.latest.fill(open),
+            _ => members(lanes).for_each(|lane| self.latest[lane] = open),
+        }
     }
 
     pub fn commit(&mut self, lanes: u32) {

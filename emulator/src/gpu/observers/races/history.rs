@@ -88,7 +88,8 @@ impl Judge<'_> {
     }
 
     /// Whether all that is ordered after the new access is so after `old`, on the same timeline.
-    fn stands_for(&self, old: &Record) -> bool {
+    #[inline]
+    pub(super) fn stands_for(&self, old: &Record) -> bool {
         old.by.lanes == LaneMap::Warp
             || old.by.lanes == self.new.by.lanes
             || old.end.happens_before(&self.warp.common().clock)

@@ -160,7 +160,7 @@ impl Judge<'_> {
 
     /// What is wrong between two accesses of which one writes, and at which cells.
     #[inline]
-    fn hazard(&mut self, old: &Record, cells: u16) -> Option<(Hazard, u16)> {
+    pub(super) fn hazard(&mut self, old: &Record, cells: u16) -> Option<(Hazard, u16)> {
         if let Space::Tensor(_) = self.space {
             return self.tmem_hazard(old).map(|hazard| (hazard, cells));
         }

@@ -54,6 +54,7 @@ struct Pattern {
 pub struct Patterns {
     all: Vec<Pattern>,
     numbers: FxHashMap<Pattern, u16>,
+    latest: u16,
 }
 
 impl Patterns {
@@ -69,6 +70,10 @@ impl Patterns {
             return Some(LaneMap::run(first as u8, bytes as u8, lowest.into()));
         }
         let new = Pattern { offsets, lanes, bytes: bytes as u32 };
+        // The accesses to one tile mostly differ only in where they start.
+        if self.all.get(usize::from(self.latest)) == Some(&new) {
+            return Some(LaneMap::Scattered { pattern: self.latest, lowest });
+        }
         let pattern = match self.numbers.get(&new) {
             Some(&number) => number,
             None if self.all.len() == MAX_PATTERNS => return None,
@@ -77,6 +82,7 @@ impl Patterns {
                 *self.numbers.entry(new).or_insert(self.all.len() as u16 - 1)
             }
         };
+        self.latest = pattern;
         Some(LaneMap::Scattered { pattern, lowest })
     }
 

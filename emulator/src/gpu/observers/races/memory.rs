@@ -5,6 +5,7 @@ use std::ops::Range;
 use tilesim_isa::gpu::LANES;
 use tilesim_isa::gpu::tcgen05::{TMEM_COLUMNS, TmemAddress};
 
+use super::coarse::Coarse;
 use super::judge::{Judge, Objection};
 use super::lanes::{ALL, LaneMap};
 use super::proof::Doubt;
@@ -16,8 +17,8 @@ use super::{Conflict, Hazard, Place, Races, Side};
 use crate::check::Waiver;
 use crate::check::shadow::{GRANULE, History, PAGE, Shadow, granules, pages};
 use crate::gpu::events::Extent;
-use crate::gpu::machine::{Access, Effect, Pointer, Route, SharedPointer, Threads, members};
-use crate::gpu::memory::{Footprint, Memory, Scattered};
+use crate::gpu::machine::{Access, Effect, Pointer, Route, SharedPointer, Threads};
+use crate::gpu::memory::{Memory, Pieces};
 
 /// A memory's number goes above these bits of a granule's.
 const MEMORY_SHIFT: u32 = 40;
@@ -30,7 +31,7 @@ pub enum Space {
 }
 
 impl Space {
-    fn first_granule(self) -> u64 {
+    pub(super) fn first_granule(self) -> u64 {
         let (Space::Shared(index) | Space::Tensor(index) | Space::Global(index)) = self;
         let kind = match self {
             Space::Shared(_) => 0,
@@ -42,7 +43,7 @@ impl Space {
 }
 
 /// The cells of an access, in a memory that starts at the granule `first`.
-trait Cells {
+pub(super) trait Cells {
     fn update(
         self,
         shadow: &mut Shadow<Record>,
@@ -53,7 +54,7 @@ trait Cells {
 }
 
 /// The granules of [`Shadow::update`].
-struct Granules<I>(I);
+pub(super) struct Granules<I>(pub I);
 
 impl<I: Iterator<Item = (u64, u16)>> Cells for Granules<I> {
     #[inline]
@@ -69,7 +70,7 @@ impl<I: Iterator<Item = (u64, u16)>> Cells for Granules<I> {
 }
 
 /// The parts of [`Shadow::update_pages`].
-struct Pages<I>(I);
+pub(super) struct Pages<I>(pub I);
 
 impl<I: Iterator<Item = (u64, u64, u16)>> Cells for Pages<I> {
     fn update(
@@ -85,15 +86,11 @@ impl<I: Iterator<Item = (u64, u64, u16)>> Cells for Pages<I> {
     }
 }
 
-fn shared_place(at: SharedPointer) -> impl Fn(u64) -> Place {
-    move |cell| Place::Shared(SharedPointer { offset: cell as u32, ..at })
-}
-
 /// A record that is about to be made, and the lanes that make it.
 #[derive(Clone, Copy)]
-struct New {
-    record: Record,
-    lanes: u32,
+pub(super) struct New {
+    pub(super) record: Record,
+    pub(super) lanes: u32,
 }
 
 impl Races<'_> {
@@ -119,7 +116,11 @@ impl Races<'_> {
                 }
                 self.global_bytes(by, effect, buffer, offset as u64..offset as u64 + count as u64);
             }
-            Extent::Bytes { .. } => {}
+            Extent::Pieces(pieces) if !memory.is_own_pristine_input(pieces.buffer) => {
+                self.global_pieces(by, pieces)
+            }
+            Extent::Bytes { .. } | Extent::Pieces(_) => {}
+            Extent::MatrixRows { places, rows } => self.shared_rows(by, effect, places, rows),
             Extent::Scattered { places, lanes } => self.shared_scattered(by, effect, places, lanes),
             Extent::Chunks { at, footprint } => self.shared_chunks(by, effect, at, footprint),
             Extent::Tmem { block, ref lanes, ref columns } => {
@@ -145,68 +146,15 @@ impl Races<'_> {
         }
     }
 
-    #[inline]
-    pub(super) fn shared_bytes(
-        &mut self,
-        access: Access,
-        effect: Effect,
-        at: SharedPointer,
-        count: usize,
-    ) {
-        let (space, start) = (Space::Shared(at.block), u64::from(at.offset));
-        let new = self.record(access, effect, start, count);
-        self.note_lifetime(&new.record, at);
-        self.check(new, space, Granules(granules(start, count)), shared_place(at));
-        self.note_words(&new.record, new.lanes, space, start..start + count as u64);
-    }
-
-    fn shared_scattered(&mut self, access: Access, effect: Effect, places: &Scattered, lanes: u32) {
-        let Scattered { lowest: at, bytes: count, .. } = *places;
-        let mut new = self.record(access.by_lanes(lanes), effect, 0, count);
-        if self.rules.has_lanes {
-            let Some(map) = self.patterns.map(places) else {
-                return members(lanes).for_each(|lane| {
-                    let at = SharedPointer { offset: places.offsets[lane], ..at };
-                    self.shared_bytes(access.by_lanes(1 << lane), effect, at, count);
-                });
-            };
-            new.record.by.lanes = map;
-        }
-        // Neighbouring lanes mostly share a granule. Silent writes find their twins one by one.
-        let (mut merged, mut length) = ([(0, 0); 2 * LANES], 0);
-        let cells = u16::MAX >> GRANULE.saturating_sub(count);
-        for offset in places.offsets(lanes).map(|offset| offset as usize) {
-            let mask = cells << (offset % GRANULE);
-            for granule in (offset / GRANULE..).take(count.div_ceil(GRANULE)).map(|at| at as u64) {
-                if length == 0 || merged[length - 1].0 != granule || effect == Effect::SilentWrite {
-                    length += 1;
-                }
-                merged[length - 1] = (granule, merged[length - 1].1 | mask);
-            }
-        }
-        let (space, cells) = (Space::Shared(at.block), Granules(merged[..length].iter().copied()));
-        self.check(new, space, cells, shared_place(at));
-        if effect.writes() && !self.words.is_empty() {
-            for start in places.offsets(lanes).map(u64::from) {
-                self.note_words(&new.record, lanes, space, start..start + count as u64);
-            }
-        }
-    }
-
-    fn shared_chunks(
-        &mut self,
-        access: Access,
-        effect: Effect,
-        at: SharedPointer,
-        footprint: &Footprint,
-    ) {
-        let (new, space) = (self.record(access, effect, 0, 0), Space::Shared(at.block));
-        let parts = footprint.pages().iter().map(|&(page, chunks)| (page as u64, chunks, u16::MAX));
-        self.note_lifetime(&new.record, at);
-        self.check(new, space, Pages(parts), shared_place(at));
-        if effect.writes() && !self.words.is_empty() {
-            for start in footprint.chunks().iter().map(|&chunk| u64::from(chunk)) {
-                self.note_words(&new.record, new.lanes, space, start..start + GRANULE as u64);
+    fn global_pieces(&mut self, by: Access, pieces: &Pieces) {
+        let &Pieces { buffer, bytes, .. } = pieces;
+        // Lanes that share a granule, or know different things, are judged apart.
+        let is_apart = bytes < GRANULE || self.warps[by.actor as usize].threads.is_divided();
+        for (first, row) in pieces.rows() {
+            let count = if is_apart { bytes } else { row.len() };
+            for (lane, start) in (first..).zip(row.step_by(count).map(|start| start as u64)) {
+                let part = start..start + count as u64;
+                self.global_bytes(by.by_run(lane, bytes), Effect::Read, buffer, part);
             }
         }
     }
@@ -271,7 +219,13 @@ impl Races<'_> {
     }
 
     #[inline]
-    fn record(&mut self, access: Access, effect: Effect, start: u64, count: usize) -> New {
+    pub(super) fn record(
+        &mut self,
+        access: Access,
+        effect: Effect,
+        start: u64,
+        count: usize,
+    ) -> New {
         let Access { actor, route, site, .. } = access;
         let lanes = self.lanes_of(access, count);
         let threads = &mut self.warps[actor as usize].threads;
@@ -326,8 +280,33 @@ impl Races<'_> {
     }
 
     #[inline]
-    fn check(&mut self, new: New, space: Space, cells: impl Cells, place: impl Fn(u64) -> Place) {
-        let (New { record, lanes }, first) = (new, space.first_granule());
+    pub(super) fn check(
+        &mut self,
+        new: New,
+        space: Space,
+        cells: impl Cells,
+        place: impl Fn(u64) -> Place,
+    ) {
+        let first = space.first_granule();
+        self.with_judge(new, space, |judge, shadow, _| {
+            cells.update(shadow, first, new.record, |granule, mask, history| {
+                judge.advance((granule - first) * GRANULE as u64, mask, history)
+            })
+        });
+        if !self.objections.is_empty() {
+            for objection in std::mem::take(&mut self.objections) {
+                self.sustain(&new.record, &objection, place(objection.cell));
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn with_judge(
+        &mut self,
+        New { record, lanes }: New,
+        space: Space,
+        update: impl FnOnce(&mut Judge, &mut Shadow<Record>, &mut [Coarse]),
+    ) {
         let state = &self.warps[record.by.warp as usize];
         let shadow = match (&mut self.launch, space) {
             (Some(launch), Space::Global(_)) => &mut launch.shadow,
@@ -367,16 +346,9 @@ impl Races<'_> {
             is_general: true,
             culprits: [ALL; 2],
         };
-        cells.update(shadow, first, record, |granule, mask, history| {
-            judge.advance((granule - first) * GRANULE as u64, mask, history)
-        });
+        update(&mut judge, shadow, &mut self.coarse);
         if judge.is_unsure {
             self.doubts.add(Doubt::Forgotten, record.by.site, record.by.site);
-        }
-        if !self.objections.is_empty() {
-            for objection in std::mem::take(&mut self.objections) {
-                self.sustain(&record, &objection, place(objection.cell));
-            }
         }
     }
 

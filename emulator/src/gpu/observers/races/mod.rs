@@ -11,6 +11,7 @@ mod accumulators;
 mod advice;
 mod barriers;
 mod causality;
+mod coarse;
 mod conflict;
 mod copies;
 mod dataflow;
@@ -33,6 +34,7 @@ mod proof_words;
 mod record;
 mod report;
 mod rules;
+mod shared;
 mod spin;
 mod tensor_memory;
 mod timelines;
@@ -106,6 +108,8 @@ pub struct Races<'a> {
     /// The launch's own while that is lent.
     causality: Causality,
     shadow: Shadow<Record>,
+    /// By block, the part of shared memory that is not in `shadow`.
+    coarse: Vec<coarse::Coarse>,
     patterns: Patterns,
     /// The lanes of the latest access.
     last_lanes: u32,
@@ -210,6 +214,7 @@ impl Observer for Races<'_> {
         let clocks =
             of_warps + 4 * self.mbarriers.len() + self.requests.len() + self.map_acquires.len();
         let tables = self.patterns.bytes()
+            + self.coarse.iter().map(coarse::Coarse::bytes).sum::<usize>()
             + self.suspects.bytes()
             + self.logs.bytes()
             + self.causality.bytes();
@@ -269,6 +274,9 @@ impl<'a> Races<'a> {
             timelines: Timelines::new(count),
             causality: Causality::new(count),
             shadow: Shadow::default(),
+            coarse: (0..rules.program.shape.blocks_per_cluster())
+                .map(|_| Default::default())
+                .collect(),
             patterns: Patterns::default(),
             last_lanes: ALL,
             objections: Vec::new(),

@@ -158,7 +158,7 @@ impl Judge<'_> {
     #[inline]
     pub(super) fn lead(&self, history: &History<Record>, mask: u16) -> Lead {
         let replaced = history.iter().filter(|(_, cells)| cells & mask != 0).map(|(old, _)| old);
-        let ((at_barrier, arrival), common) = (self.warp.last_barrier(), &self.warp.common().clock);
+        let (at_barrier, common) = (self.warp.last_barrier().0, &self.warp.common().clock);
         // Lanes that replicate a store come to one granule several times.
         let mut only = replaced.clone();
         if let (Some(old), None) = (only.next(), only.next())
@@ -175,7 +175,13 @@ impl Judge<'_> {
             by_barrier &= is_own && old.end.happens_before(at_barrier);
             by_warp &= is_own && old.end.happens_before(common);
         }
-        match u8::try_from(self.new.by.issued - arrival) {
+        self.lead_after(is_first, by_barrier, by_warp)
+    }
+
+    /// For one that replaces nothing, or only what its warp's last barrier or all its lanes knew of.
+    #[inline]
+    pub(super) fn lead_after(&self, is_first: bool, by_barrier: bool, by_warp: bool) -> Lead {
+        match u8::try_from(self.new.by.issued - self.warp.last_barrier().1) {
             _ if is_first => Lead::NOTHING,
             Ok(epochs @ 1..254) if by_barrier => Lead(epochs),
             _ if by_warp => Lead::WARP,
