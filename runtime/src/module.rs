@@ -13,7 +13,7 @@ use crate::allocation::{Allocation, Loan};
 use crate::error::Error;
 use crate::kernel::read_ptx;
 use crate::marks::Marks;
-use crate::{schedules, writes};
+use crate::schedules;
 
 /// The text of the modules that are remembered. Their programs take some tens of times as much.
 const REMEMBERED_BYTES: usize = 8 << 20;
@@ -22,7 +22,6 @@ const REMEMBERED_BYTES: usize = 8 << 20;
 static REMEMBERED: Mutex<VecDeque<Arc<Code>>> = Mutex::new(VecDeque::new());
 
 struct Code {
-    text: Arc<str>,
     file: String,
     target: Target,
     ptx: PtxModule,
@@ -51,7 +50,8 @@ pub(crate) struct Ended<'e> {
 impl Code {
     fn of(text: &str, file: &str, target: Target) -> Result<Arc<Code>, Error> {
         let remembered = || REMEMBERED.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_it = |it: &Arc<Code>| it.target == target && it.file == file && *it.text == *text;
+        let is_it =
+            |it: &Arc<Code>| it.target == target && it.file == file && **it.ptx.text() == *text;
         let mut all = remembered();
         if let Some(code) = all.iter().rposition(is_it).and_then(|at| all.remove(at)) {
             all.push_back(Arc::clone(&code));
@@ -59,7 +59,7 @@ impl Code {
         }
         drop(all);
         let ptx = read_ptx(text, file, target)?;
-        let code = Arc::new(Code { text: text.into(), file: file.into(), target, ptx });
+        let code = Arc::new(Code { file: file.into(), target, ptx });
         // It would push out all the others, and then itself.
         if text.len() > REMEMBERED_BYTES {
             return Ok(code);
@@ -67,7 +67,7 @@ impl Code {
         let mut all = remembered();
         all.push_back(Arc::clone(&code));
         // Even a tiny module has its programs.
-        let size = |it: &Arc<Code>| it.text.len().max(REMEMBERED_BYTES >> 9);
+        let size = |it: &Arc<Code>| it.ptx.text().len().max(REMEMBERED_BYTES >> 9);
         let mut total: usize = all.iter().map(size).sum();
         while total > REMEMBERED_BYTES {
             total -= all.pop_front().as_ref().map_or(total, size);
@@ -99,7 +99,7 @@ impl Module {
     }
 
     pub(crate) fn text(&self) -> &Arc<str> {
-        &self.code.text
+        self.code.ptx.text()
     }
 
     /// The global and constant variables, each with its memory.
@@ -182,7 +182,7 @@ impl Module {
             });
         } else {
             report.verdict = None;
-            writes::undo(&journal, &mut buffers);
+            journal.undo(&mut buffers);
         }
         self.code.ptx.release(bound);
         let (launch, journal, report) = (&launch, &journal, &report);

@@ -8,7 +8,7 @@ use tilesim_emulator::probe::Probe;
 use tilesim_emulator::{Actor, EXPLORING_SEEDS, Fault, Kind, has_room};
 use tilesim_isa::number::{Dtype, Float};
 
-use crate::writes::{Writes, undo};
+use crate::writes::Writes;
 use crate::{
     Buffers, Checks, Error, Finding, Launch, Options, Reason, Report, Severity, Unsupported,
 };
@@ -157,14 +157,14 @@ pub(crate) fn rerun_in_place(
 ) -> Rerun {
     need_room(launch, Writes::size(first))?;
     let first = Writes::of(first, buffers);
-    undo(first.journal, buffers);
+    first.journal.undo(buffers);
     let (result, journal) = run(buffers);
     // A capture must hold all that any of the schedules reads.
     first.journal.share_touches(&journal);
     let result = result.and_then(|()| need_room(launch, Writes::size(&journal)));
     let later = result.map(|()| (Writes::of(&journal, buffers), first.first_mismatch(buffers)));
     let change = |buffers: &mut [Lent], from: &Journal, to: &Writes| {
-        undo(from, buffers);
+        from.undo(buffers);
         to.redo(buffers);
     };
     change(buffers, &journal, &first);

@@ -2,11 +2,6 @@
 
 use tilesim_emulator::gpu::{Journal, Lent};
 
-/// Leaves the buffers as they were before the run.
-pub(crate) fn undo(journal: &Journal, buffers: &mut [Lent]) {
-    journal.changes().for_each(|change| put(buffers, change));
-}
-
 fn put(buffers: &mut [Lent], (buffer, offset, bytes): (usize, usize, &[u8])) {
     if let Lent::Writable(all) = &mut buffers[buffer] {
         all[offset..][..bytes.len()].copy_from_slice(bytes);

@@ -17,7 +17,7 @@ use tilesim_isa::mma::{Arithmetic, DEPTH_BYTES};
 use super::machine::{
     Access, Effect, Field, Flow, Issue, Lanes, Pointer, SharedPointer, Source, TensorMma, Warp,
 };
-use super::memory::{Footprint, Memory, Pieces, Scattered};
+use super::memory::{Deferred, Footprint, Memory, Pieces, Scattered};
 use crate::tensor_core::Operand;
 use crate::verdict::Evidence;
 use crate::{Fault, Finding, Stop};
@@ -75,6 +75,8 @@ pub enum Event<'a> {
     Access { by: Access, effect: Effect, extent: Extent<'a>, memory: &'a Memory<'a> },
     /// Where the data of the latest accesses has come from and gone to.
     Moved { by: Access, data: Move<'a>, memory: &'a Memory<'a> },
+    /// An atomic has been logged in place of its accesses. All lanes of a flag have the same word.
+    Deferred { atomic: &'a Deferred, operand: Reg, is_flag: bool },
     /// A TMA store goes on beyond the `bytes` that are left of a row.
     Spilled { by: Access, row: Pointer, bytes: usize },
 

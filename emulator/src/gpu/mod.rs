@@ -30,9 +30,11 @@ pub fn run(
     options: &Options,
     report: &mut Report,
 ) -> Result<(), Stop> {
-    let mut unwritten = Vec::new();
-    let result =
-        start(programs, Global::new(&programs[0], buffers, &mut unwritten), options, report);
+    let (programs, mut unwritten) = (with_producer(programs, options), Vec::new());
+    let global = Global::new(&programs[0], buffers, &mut unwritten);
+    let result = begin(&programs, options).and_then(|()| {
+        conclude(scheduler::run(&programs, global, options, report), &programs[0], options, report)
+    });
     options.probe.iter().for_each(|probe| probe.note_unwritten(&unwritten));
     result
 }
@@ -44,27 +46,49 @@ pub fn run_lent(
     options: &Options,
     report: &mut Report,
 ) -> (Result<(), Stop>, Journal) {
+    let programs = with_producer(std::slice::from_ref(program), options);
     let (mut journal, mut unwritten) = (Journal::new(buffers), Vec::new());
-    let global = Global::lent(program, buffers, &mut journal, &mut unwritten);
-    let result = start(std::slice::from_ref(program), global, options, report);
+    let result = begin(&programs, options).and_then(|()| {
+        let deferred = scheduler::may_defer(&programs[0], options).then(|| {
+            let global = Global::lent(program, buffers, &mut journal, &mut unwritten);
+            let result = scheduler::try_deferring(&programs[0], global, options, report);
+            if result.is_none() {
+                journal.undo(buffers);
+                journal = Journal::new(buffers);
+            }
+            result
+        });
+        let result = deferred.flatten().unwrap_or_else(|| {
+            let global = Global::lent(program, buffers, &mut journal, &mut unwritten);
+            scheduler::run(&programs, global, options, report)
+        });
+        conclude(result, program, options, report)
+    });
     journal.unwritten = unwritten;
     (result, journal)
 }
 
-fn start(
-    programs: &[Program],
-    global: Global,
-    options: &Options,
-    report: &mut Report,
-) -> Result<(), Stop> {
-    // From here on, a program's producer is the one that holds.
+/// From here on, a program's producer is the one that holds.
+fn with_producer<'p>(programs: &'p [Program], options: &Options) -> Cow<'p, [Program]> {
     let mut programs = Cow::from(programs);
     if let Some(producer) = options.producer.filter(|&it| it != programs[0].producer) {
         programs.to_mut().iter_mut().for_each(|program| program.producer = producer);
     }
+    programs
+}
+
+fn begin(programs: &[Program], options: &Options) -> Result<(), Stop> {
     programs.iter().try_for_each(scheduler::check_limits)?;
     options.probe.iter().for_each(|probe| probe.begin(&programs[0].sites));
-    let result = scheduler::run(&programs, global, options, report);
-    report.conclude(result.is_ok(), &programs[0].sites[programs[0].site], options);
+    Ok(())
+}
+
+fn conclude(
+    result: Result<(), Stop>,
+    program: &Program,
+    options: &Options,
+    report: &mut Report,
+) -> Result<(), Stop> {
+    report.conclude(result.is_ok(), &program.sites[program.site], options);
     result
 }

@@ -1,13 +1,17 @@
 //! The syntax of PTX. What an instruction means is `crate::gpu`'s business.
 
+mod body;
 mod constant;
 mod module;
 mod operand;
 mod parser;
+mod room;
 mod token;
 
+pub use body::{Body, for_each_statement};
 pub use module::{Function, Module, Variable, parse_module};
 pub use parser::parse_statements;
+pub use room::NO_ROOM;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Statement {

@@ -1,19 +1,28 @@
 //! The syntax of a whole module: its directives, variables and functions (chapters 5, 7 and 11).
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
-use super::parser::{Parsed, Parser};
+use rustc_hash::FxHashMap;
+
+use super::parser::{Bookmark, Parsed, Parser};
 use super::token::Token;
-use super::{Operand, Position, Statement};
+use super::{Body, Operand, Position, Statement, for_each_statement};
+use crate::HasRoom;
 
 #[derive(Debug, Default)]
 pub struct Module {
+    pub text: Arc<str>,
     /// The architecture, such as `sm_90a`.
     pub target: (String, Position),
     pub address_bits: u32,
     pub files: BTreeMap<u32, String>,
     pub variables: Vec<Variable>,
     pub functions: Vec<Function>,
+    /// The global and constant variables that functions declare.
+    pub statics: Vec<Variable>,
+    /// Each opcode, with the place of the first function that has it.
+    pub opcodes: FxHashMap<String, usize>,
 }
 
 #[derive(Debug)]
@@ -25,7 +34,7 @@ pub struct Function {
     /// Such as `.reqntid`, with their numbers.
     pub directives: BTreeMap<String, Vec<u32>>,
     /// Absent if it is only declared.
-    pub body: Option<Vec<Statement>>,
+    pub body: Option<Body>,
     pub at: Position,
 }
 
@@ -49,8 +58,17 @@ pub struct Variable {
     pub at: Position,
 }
 
-pub fn parse_module(text: &str) -> Parsed<Module> {
-    let (mut parser, mut module) = (Parser::new(text)?, Module::default());
+impl Function {
+    /// None for one that is only declared.
+    pub fn statements(&self) -> &[Statement] {
+        self.body.as_ref().map_or(&[], Body::statements)
+    }
+}
+
+/// Reads all of it, so that any function's error is found.
+pub fn parse_module(text: &str, has_room: HasRoom) -> Parsed<Module> {
+    let mut parser = Parser::new(text, Bookmark::START, has_room)?;
+    let mut module = Module { text: text.into(), ..Module::default() };
     parser.keyword(".version")?;
     let Some(Token::Number(_)) = parser.token else { return Err(parser.expected("a version")) };
     parser.advance()?;
@@ -108,7 +126,10 @@ impl Parser<'_> {
         };
         match name {
             ".global" | ".const" | ".shared" => module.variables.extend(self.variables(is_extern)?),
-            ".entry" | ".func" => module.functions.push(self.function(name == ".entry")?),
+            ".entry" | ".func" => {
+                let function = self.function(name == ".entry", module)?;
+                module.functions.push(function)
+            }
             ".section" => self.skip_group(b'{', b'}')?,
             ".pragma" | ".alias" => self.skip_group(0, b';')?,
             ".address_size" => {
@@ -131,7 +152,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn function(&mut self, is_entry: bool) -> Parsed<Function> {
+    fn function(&mut self, is_entry: bool, module: &mut Module) -> Parsed<Function> {
         self.advance()?;
         if self.token == Some(Token::Directive(".attribute")) {
             self.skip_group(b'(', b')')?;
@@ -157,9 +178,30 @@ impl Parser<'_> {
         }
         let body = match self.eat(b';')? {
             true => None,
-            false => Some(self.expect(b'{').and_then(|()| self.body())?),
+            false => Some(self.expect(b'{').and_then(|()| self.function_body(module))?),
         };
         Ok(Function { name, is_entry, results, parameters, directives, body, at })
+    }
+
+    /// Notes what the module must know of it. Only the last function's tree is kept.
+    fn function_body(&mut self, module: &mut Module) -> Parsed<Body> {
+        if let Some(earlier) = module.functions.iter_mut().rev().find_map(|it| it.body.as_mut()) {
+            self.room.held =
+                self.room.held.saturating_sub(earlier.tree.take().map_or(0, |_| earlier.cost()));
+        }
+        let (start, statements) = (self.bookmark(), self.body()?);
+        for_each_statement(&statements, &mut |statement| match statement {
+            Statement::Instruction(it) if !module.opcodes.contains_key(&it.opcode) => {
+                module.opcodes.insert(it.opcode.clone(), module.functions.len());
+            }
+            Statement::Variables(own) => {
+                let is_static = |it: &&Variable| matches!(&*it.space, "global" | "const");
+                module.statics.extend(own.iter().filter(is_static).cloned());
+            }
+            _ => {}
+        });
+        let (text, end) = (Arc::clone(&module.text), self.bookmark().offset);
+        Ok(Body { text, start, end, tree: OnceLock::from(statements) })
     }
 
     /// One declaration, up to and including its `;`.

@@ -3,16 +3,20 @@
 use logos::{Lexer, Logos};
 
 use super::constant::Constant;
+use super::room::{NO_ROOM, Room};
 use super::token::Token;
 use super::{Instruction, Location, Operand, Position, Statement, SyntaxError};
+use crate::HasRoom;
 
 const MAX_NESTING: u32 = 32;
+/// LLVM's comments around an inline assembly end so.
+const ASSEMBLY: &str = " inline asm";
 
 pub(super) type Parsed<T> = Result<T, SyntaxError>;
 
 /// Parses a sequence of statements, such as the text of an inline assembly.
 pub fn parse_statements(text: &str) -> Parsed<Vec<Statement>> {
-    let mut parser = Parser::new(text)?;
+    let mut parser = Parser::new(text, Bookmark::START, |_| true)?;
     let mut statements = Vec::new();
     while parser.token.is_some() {
         statements.extend(parser.statement()?);
@@ -30,15 +34,33 @@ pub(super) struct Parser<'t> {
     depth: u32,
     /// Whether the token is between the comments that LLVM puts around an inline assembly.
     is_in_assembly: bool,
+    pub room: Room,
+}
+
+/// A token at which parsing can start again.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bookmark {
+    pub offset: usize,
+    at: Position,
+    is_in_assembly: bool,
+}
+
+impl Bookmark {
+    pub const START: Bookmark =
+        Bookmark { offset: 0, at: Position { line: 1, column: 1 }, is_in_assembly: false };
 }
 
 impl<'t> Parser<'t> {
-    pub fn new(text: &'t str) -> Parsed<Self> {
-        let at = Position { line: 1, column: 1 };
-        let lexer = Token::lexer(text);
-        let mut parser =
-            Parser { lexer, token: None, at, offset: 0, depth: 0, is_in_assembly: false };
+    pub fn new(text: &'t str, start: Bookmark, has_room: HasRoom) -> Parsed<Self> {
+        let (Bookmark { offset, at, is_in_assembly }, mut lexer) = (start, Token::lexer(text));
+        lexer.bump(offset);
+        let room = Room::new(offset, has_room);
+        let mut parser = Parser { lexer, token: None, at, offset, depth: 0, is_in_assembly, room };
         parser.advance().map(|()| parser)
+    }
+
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark { offset: self.offset, at: self.at, is_in_assembly: self.is_in_assembly }
     }
 
     fn error(&self, cause: String) -> SyntaxError {
@@ -61,15 +83,25 @@ impl<'t> Parser<'t> {
         let next = self.lexer.next().transpose();
         let passed = std::mem::replace(&mut self.offset, self.lexer.span().start)..self.offset;
         let passed = &self.lexer.source()[passed];
-        if let Some((before, _)) = passed.rsplit_once(" inline asm") {
+        // Only a comment or a string can have the mark, which is longer than most that is passed.
+        if passed.len() > ASSEMBLY.len()
+            && passed.contains('/')
+            && passed.contains(ASSEMBLY)
+            && let Some((before, _)) = passed.rsplit_once(ASSEMBLY)
+        {
             self.is_in_assembly = before.ends_with("begin");
         }
-        for letter in passed.chars() {
-            self.at = match letter {
-                '\n' => Position { line: self.at.line + 1, column: 1 },
-                _ => Position { column: self.at.column + 1, ..self.at },
-            };
+        for byte in passed.bytes() {
+            match byte {
+                b'\n' => self.at = Position { line: self.at.line + 1, column: 1 },
+                // The later bytes of a letter.
+                0x80..0xc0 => {}
+                _ => self.at.column += 1,
+            }
         }
+        self.room
+            .reach(self.lexer.source(), self.offset)
+            .ok_or_else(|| self.error(NO_ROOM.into()))?;
         self.token =
             next.map_err(|()| self.error(format!("unexpected `{}`", self.lexer.slice())))?;
         Ok(())

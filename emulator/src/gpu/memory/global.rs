@@ -101,6 +101,12 @@ impl<'a> Global<'a> {
         }
     }
 
+    /// Whether it is known that no cluster has read or written a buffer.
+    pub fn is_untouched(&self, buffer: usize) -> bool {
+        let is_untouched = |journal: &&mut Journal| journal.touched(buffer).next().is_none();
+        self.journal.as_ref().is_some_and(is_untouched)
+    }
+
     pub(super) fn is_input(&self, buffer: usize) -> bool {
         matches!(self.buffers[buffer], Buffer::Input(_))
     }

@@ -79,6 +79,15 @@ impl Journal {
         })
     }
 
+    /// Leaves the buffers as they were before the run.
+    pub fn undo(&self, buffers: &mut [Lent]) {
+        for (buffer, offset, old) in self.changes() {
+            if let Lent::Writable(all) = &mut buffers[buffer] {
+                all[offset..][..old.len()].copy_from_slice(old);
+            }
+        }
+    }
+
     /// Counts what another run on the same buffers has touched as touched by this one.
     pub fn share_touches(&self, other: &Journal) {
         for buffer in 0..other.touched.len() {

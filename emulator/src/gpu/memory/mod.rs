@@ -1,6 +1,7 @@
 //! A cluster's memories, and its view of global memory. Every access is held to the bounds of the
 //! buffer that its address came from.
 
+mod deferred;
 mod footprint;
 mod global;
 mod journal;
@@ -17,6 +18,7 @@ use std::ops::Range;
 use tilesim_isa::gpu::address::{RANK_SHIFT, Region};
 use tilesim_isa::gpu::{Address, LANES, Program, Reg, SharedId, Space};
 
+pub(super) use deferred::{AtomicLog, Deferred, Totals, updated};
 pub(super) use footprint::{Footprint, Walk};
 pub(super) use global::{Global, Overlay, global_element};
 pub(super) use pieces::Pieces;
@@ -44,6 +46,9 @@ pub struct ClusterMemory {
     pub mbarriers: Mbarriers,
     /// The latest of each warp in this round.
     pub polls: Vec<Poll>,
+    /// If atomics to global memory are deferred, those of this turn. And how many there have been in all.
+    pub deferred: Option<AtomicLog>,
+    pub deferrals: u64,
 }
 
 /// A synchronising read of global memory, which says what a spinning warp waits for.
@@ -63,6 +68,8 @@ impl ClusterMemory {
             local: vec![POISON; warps * LANES * program.local_bytes as usize],
             version: 0,
             polls: Vec::new(),
+            deferred: None,
+            deferrals: 0,
             mbarriers: Mbarriers::default(),
         }
     }
@@ -83,6 +90,12 @@ impl ClusterMemory {
     /// Whether a warp, by its number in the cluster, has polled global memory in this round.
     pub fn is_polling(&self, warp: usize) -> bool {
         self.polls.iter().any(|poll| poll.by.actor as usize == warp)
+    }
+
+    #[inline]
+    fn note_poll(&mut self, poll: Poll) {
+        self.polls.retain(|earlier| earlier.by.actor != poll.by.actor);
+        self.polls.push(poll);
     }
 
     /// The allocation that a finished cluster has not freed, if there is one.
@@ -179,8 +192,7 @@ impl<'a> Memory<'a> {
     pub fn read(&mut self, access: Access, from: Pointer, bytes: &mut [u8]) -> Result<(), Fault> {
         let range = self.admit(access, AccessKind::Read, from, bytes.len())?;
         if let (true, Pointer::Global { buffer, .. }) = (access.atomic, from) {
-            self.own.polls.retain(|poll| poll.by.actor != access.actor);
-            self.own.polls.push(Poll { by: access, buffer, bytes: range.clone() });
+            self.own.note_poll(Poll { by: access, buffer, bytes: range.clone() });
         }
         self.fetch(from, range, bytes);
         Ok(())

@@ -14,7 +14,7 @@ pub use self::definedness::unwritten_outputs;
 use self::divergence::Divergence;
 use self::probe::Probed;
 use self::races::Races;
-pub use self::races::{AccessLog, LaunchRaces, Rules, Side};
+pub use self::races::{AccessLog, LaunchRaces, Rules, Side, Sums};
 use super::events::{Event, Observer};
 use super::machine::{ClusterId, Field, Issue, SharedPointer, Warp};
 use super::memory::{ClusterMemory, Memory};

@@ -1,13 +1,15 @@
 //! Runs the warps of one cluster in rounds, and notices when they can no longer move.
 
+use super::TURNS_IN_A_ROW;
 use super::chooser::Chooser;
 use super::deadlock::{self, Stuck};
+use super::deferring::Guesses;
 use super::grid::Grid;
 use super::warp::Round;
 use crate::finding::Advice;
 use crate::gpu::events::{Event, Observer};
 use crate::gpu::machine::{ClusterId, Warp, block_id, warps_per_block};
-use crate::gpu::memory::{ClusterMemory, Global, Memory, Overlay, Poll};
+use crate::gpu::memory::{AtomicLog, ClusterMemory, Global, Memory, Overlay, Poll};
 use crate::gpu::observers::Observers;
 use crate::gpu::units::{Backlog, Barriers, Port, Units};
 use crate::{Report, Stop};
@@ -18,6 +20,8 @@ const ROUNDS_PER_SHORT_TURN: u64 = 64;
 const MAX_NEW_RECORD_BYTES: usize = 4 << 20;
 /// It looks at that only once in so many rounds.
 const ROUNDS_UNCOUNTED: u64 = 16;
+/// A turn also ends once it has logged this much of atomics.
+const MAX_DEFERRED_BYTES: usize = 2 << 20;
 /// Bounds the memory of a loop that keeps asking for work and never waits.
 const MAX_RESPONSES_IN_FLIGHT: usize = 1 << 10;
 /// What lands late does so after a round with no effect, or else once in so many rounds.
@@ -45,6 +49,7 @@ pub struct Outside<'a> {
     pub writes: &'a mut Overlay,
     pub backlog: &'a mut Backlog,
     pub report: &'a mut Report,
+    pub guesses: &'a mut Guesses,
     /// Whether it may count as spinning before that is certain, since it will be woken anyway.
     pub may_sleep: bool,
     /// Whether its turn can no longer matter.
@@ -55,6 +60,8 @@ pub struct Cluster<'a> {
     state: State<'a>,
     pub observers: Observers<'a>,
     watch: CycleWatch,
+    /// If atomics are deferred: the version of its memories, and for how many rounds they have had it.
+    unchanged: (u64, u64),
 }
 
 /// All that executes.
@@ -99,9 +106,11 @@ impl<'a> Cluster<'a> {
         let mut chooser = Chooser::of_cluster(grid.options.seed, id.number);
         let mut order = Vec::from_iter(0..warps.len());
         chooser.rank(&mut order);
+        let mut memory = ClusterMemory::new(program, warps.len());
+        memory.deferred = grid.defers.then(AtomicLog::default);
         let state = State {
             grid,
-            memory: ClusterMemory::new(program, warps.len()),
+            memory,
             units: Units::new(program),
             steps: 0,
             rounds: 0,
@@ -110,7 +119,7 @@ impl<'a> Cluster<'a> {
             broke_off: None,
             warps,
         };
-        Cluster { state, observers, watch: CycleWatch::default() }
+        Cluster { state, observers, watch: CycleWatch::default(), unchanged: (0, 0) }
     }
 
     pub fn take_turn(&mut self, mut outside: Outside) -> Result<Turn, Stop> {
@@ -127,6 +136,9 @@ impl<'a> Cluster<'a> {
             } else {
                 self.state.round(&mut self.observers, &mut outside, runs_ahead)
             };
+            if grid.defers {
+                self.note_guesses(rounds, outside.guesses);
+            }
             let has_exited = self.state.warps.iter().all(Warp::has_exited);
             if has_exited {
                 self.observers.observe(&Event::ClusterExited);
@@ -152,7 +164,9 @@ impl<'a> Cluster<'a> {
             if !moved && runs_ahead && !is_signalling {
                 return Err(deadlock::report(&[self.stuck()], outside.global, &[]));
             }
-            let versions = [outside.global.version(), memory.version(), memory.mbarriers.version()];
+            // A deferred atomic is taken to change memory, and other clusters are taken not to.
+            let global = if grid.defers { memory.deferrals } else { outside.global.version() };
+            let versions = [global, memory.version(), memory.mbarriers.version()];
             self.watch.poll = memory.polls.last().cloned().or(self.watch.poll.take());
             if self.watch.has_repeated(versions, warps, &units.barriers) {
                 return Ok(Turn::Spinning);
@@ -165,15 +179,40 @@ impl<'a> Cluster<'a> {
                 return Ok(Turn::Spinning);
             }
             rounds += 1;
-            if (grid.synchronizes && rounds == ROUNDS_PER_SHORT_TURN)
+            // With nothing to publish in between, the turns in a row are one.
+            let turns = if grid.defers { TURNS_IN_A_ROW as u64 } else { 1 };
+            if grid.synchronizes && rounds == turns * ROUNDS_PER_SHORT_TURN {
+                return Ok(Turn::Paused);
+            }
+            if memory.deferred.as_ref().is_some_and(|log| log.bytes() > MAX_DEFERRED_BYTES)
                 || outside.writes.bytes() + self.observers.log_bytes() > grid.unpublished_bytes
                 || (rounds % ROUNDS_UNCOUNTED == 0
                     && self.observers.record_bytes() > max_record_bytes)
                 || (outside.is_abandoned)()
             {
+                outside.guesses.is_wrong = true;
                 return Ok(Turn::Paused);
             }
         }
+    }
+
+    /// Comes after a round of a cluster that defers atomics, and has had so many in this turn before.
+    fn note_guesses(&mut self, rounds: u64, guesses: &mut Guesses) {
+        let (State { memory, units, broke_off, .. }, (version, quiet)) =
+            (&mut self.state, self.unchanged);
+        // In turn, the count of quiet rounds starts again wherever another cluster has written.
+        let is_early = rounds % ROUNDS_PER_SHORT_TURN <= QUIET_BEFORE_RUNNING_AHEAD;
+        guesses.is_wrong |= std::mem::take(&mut units.has_run_ahead) && is_early;
+        if broke_off.is_none() {
+            let now = memory.version() + memory.mbarriers.version();
+            self.unchanged = (now, if now == version { quiet + 1 } else { 0 });
+            guesses.has_been_quiet |= self.unchanged.1 >= QUIET_BEFORE_RUNNING_AHEAD;
+            memory.deferred.iter_mut().for_each(|log| log.round += 1);
+        }
+    }
+
+    pub fn take_atomics(&mut self) -> AtomicLog {
+        self.state.memory.deferred.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// Shows the observers a cluster that has ended so, or has not yet ended.

@@ -18,6 +18,8 @@ pub struct Grid<'a> {
     pub observers: Setup<'a>,
     /// Whether any cluster of the launch may synchronise with another through global memory.
     pub synchronizes: bool,
+    /// Whether they run side by side all the same, and log their atomics.
+    pub defers: bool,
     pub clusters: u64,
     /// How many of them are resident at once.
     pub places: u64,
@@ -44,7 +46,16 @@ impl<'a> Grid<'a> {
         let share = (options.step_limit() / places.max(1)).saturating_mul(BYTES_PER_STEP);
         let unpublished_bytes = share.min(MAX_UNPUBLISHED_BYTES) as usize;
         let observers = Setup::new(program, options, places == clusters);
-        Ok(Grid { program, options, observers, synchronizes, clusters, places, unpublished_bytes })
+        Ok(Grid {
+            program,
+            options,
+            observers,
+            synchronizes,
+            defers: false,
+            clusters,
+            places,
+            unpublished_bytes,
+        })
     }
 
     /// Whether a cluster that has run so many steps may still have turns by priority. They prolong a

@@ -7,6 +7,7 @@
 mod chooser;
 mod cluster;
 mod deadlock;
+mod deferring;
 mod exploring;
 mod grid;
 mod limits;
@@ -24,6 +25,7 @@ use tilesim_isa::gpu::{Op, Program};
 
 use self::chooser::Chooser;
 use self::cluster::Turn;
+pub use self::deferring::{may_defer, try_deferring};
 use self::grid::Grid;
 pub use self::limits::check_limits;
 use self::resident::Resident;
@@ -76,18 +78,26 @@ pub fn run(
     options: &Options,
     report: &mut Report,
 ) -> Result<(), Stop> {
-    let mut instructions = programs.iter().flat_map(|program| &program.instructions);
-    let synchronizes = instructions.any(|instruction| match &instruction.op {
-        Op::Memory(op) => op.may_communicate(),
-        Op::Tma(op) => op.may_communicate(),
-        _ => false,
-    });
+    let synchronizes = programs.iter().any(communicates);
     let grids = programs.iter().map(|program| Grid::new(program, options, synchronizes));
     let grids: Vec<Grid> = grids.collect::<Result<_, _>>()?;
     grids.iter().for_each(|grid| options.progress.expect(grid.clusters));
     Scheduler::new(&grids, global, report).run()?;
     report.evidence.rest_on(grids.iter().flat_map(|grid| grid.observers.rules.waivers.used()));
     Ok(())
+}
+
+fn communicates(program: &Program) -> bool {
+    program.instructions.iter().any(|instruction| match &instruction.op {
+        Op::Memory(op) => op.may_communicate(),
+        Op::Tma(op) => op.may_communicate(),
+        _ => false,
+    })
+}
+
+/// Handing turns to other threads takes longer than a small block does.
+fn is_worth_sharing(turns: usize) -> bool {
+    turns > 1 && rayon::current_num_threads() > 1
 }
 
 impl<'a, 'g> Scheduler<'a, 'g> {
@@ -148,6 +158,10 @@ impl<'a, 'g> Scheduler<'a, 'g> {
             }
             self.replace_finished();
         }
+        self.finish()
+    }
+
+    fn finish(self) -> Result<(), Stop> {
         let Grid { program, options, observers, .. } = self.grid;
         let mut races = self.races.expect("no cluster runs");
         races.finish();
@@ -198,9 +212,11 @@ impl<'a, 'g> Scheduler<'a, 'g> {
             };
         let turns = self.residents[places.clone()].iter_mut().zip(&mut self.backlogs[places]);
         let turns = turns.filter(|(resident, _)| !resident.is(Turn::Finished)).enumerate();
-        match self.grid.options.probe {
-            Some(_) => turns.for_each(take_turn),
-            None => Vec::from_iter(turns).into_par_iter().with_max_len(1).for_each(take_turn),
+        let turns = Vec::from_iter(turns);
+        if self.grid.options.probe.is_none() && is_worth_sharing(turns.len()) {
+            turns.into_par_iter().with_max_len(1).for_each(take_turn);
+        } else {
+            turns.into_iter().for_each(take_turn);
         }
     }
 

@@ -1,9 +1,10 @@
 //! A cluster's place on a chip: its turns, and what it hands to the launch after each.
 
 use super::cluster::{Cluster, Outside, Turn};
+use super::deferring::Guesses;
 use super::grid::Grid;
 use crate::gpu::machine::ClusterId;
-use crate::gpu::memory::{Global, Overlay};
+use crate::gpu::memory::{AtomicLog, Global, Overlay};
 use crate::gpu::observers::{AccessLog, LaunchRaces};
 use crate::gpu::units::Backlog;
 use crate::{Finding, Report, Stop};
@@ -14,6 +15,8 @@ pub struct Resident<'a> {
     /// It exists only from its first turn to its last.
     pub cluster: Option<Box<Cluster<'a>>>,
     pub writes: Overlay,
+    pub atomics: AtomicLog,
+    pub guesses: Guesses,
     log: AccessLog,
     report: Report,
     pub last_turn: Result<Turn, Stop>,
@@ -29,6 +32,8 @@ impl<'a> Resident<'a> {
             id: ClusterId { device: grid.program.device.index as u32, number },
             cluster: None,
             writes: Overlay::default(),
+            atomics: AtomicLog::default(),
+            guesses: Guesses::default(),
             log: AccessLog::default(),
             report: Report::default(),
             last_turn: Ok(Turn::Paused),
@@ -59,8 +64,10 @@ impl<'a> Resident<'a> {
             self.cluster.get_or_insert_with(|| Box::new(Cluster::new(self.grid, self.id)));
         let (writes, report, unstarted) = (&mut self.writes, &mut self.report, backlog.remaining());
         cluster.observers.swap_launch(launch);
-        self.last_turn =
-            cluster.take_turn(Outside { global, writes, backlog, report, may_sleep, is_abandoned });
+        let guesses = &mut self.guesses;
+        let outside = Outside { global, writes, backlog, report, guesses, may_sleep, is_abandoned };
+        self.last_turn = cluster.take_turn(outside);
+        self.atomics = cluster.take_atomics();
         cluster.observers.swap_launch(launch);
         self.log = cluster.observers.take_log();
         let end = match &self.last_turn {

@@ -40,6 +40,7 @@ impl<O: Observer> Round<'_, O> {
         while let Some(at) = warp.paths.iter().position(|path| !path.rests)
             && (at == 0 || runs_ahead)
         {
+            self.units.has_run_ahead |= at != 0;
             let mut path = warp.paths.remove(at);
             let (start, partners) = (path.pc, partners(warp, program, &path)?);
             let next = warp.paths.get(at).map_or(usize::MAX, |next| next.pc);

@@ -80,7 +80,11 @@ impl Barriers {
     /// Barriers that wait for everyone no longer wait for a warp that has exited.
     pub fn exit(&mut self, block: usize, warp: usize) {
         self.blocks[block].live &= !(1 << warp);
-        (0..NAMED_BARRIERS).for_each(|id| self.release_named_if_complete(block, id));
+        for id in 0..NAMED_BARRIERS {
+            if self.blocks[block].named[id].arrived_warps != 0 {
+                self.release_named_if_complete(block, id);
+            }
+        }
         self.release_cluster_if_complete();
     }
 

@@ -1,14 +1,12 @@
-//! `ld`, `st` and `atom`.
+//! `ld` and `st`.
 
-use tilesim_isa::gpu::alu::{AluOp, FloatOp};
 use tilesim_isa::gpu::memory::{MemoryOp, Transfer};
 use tilesim_isa::gpu::{Address, LANES, Reg};
-use tilesim_isa::number::Float;
 
 use super::Port;
 use super::matrix_transfer::{load_matrices, store_matrices};
 use crate::Fault;
-use crate::gpu::events::{Move, Observer, Places, Update};
+use crate::gpu::events::{Move, Observer, Places};
 use crate::gpu::machine::{Access, Flow, Issue, Lanes, Pointer, Route};
 use crate::gpu::memory::{Memory, Scattered, WARP_BYTES};
 
@@ -25,21 +23,7 @@ pub fn execute(
         MemoryOp::Store { ref src, ref address, transfer } => {
             store(src, Target { address, transfer }, by, warp, port)?
         }
-        MemoryOp::Atomic { dst, ref address, transfer, update: op, ref operands, .. } => {
-            for lane in warp.lanes() {
-                let update = Update {
-                    op,
-                    lane,
-                    at: Target { address, transfer }.of_lane(port, warp, lane)?,
-                    size: transfer.bytes.into(),
-                    values: operands.map(|reg| warp.registers.get(reg, lane)),
-                    operands: [&operands[..1], &operands[1..]],
-                    dst: Some(dst),
-                };
-                let by = by.by_run(lane, update.size);
-                warp.registers.set(dst, lane, update_in_place(port, by, &update)?);
-            }
-        }
+        MemoryOp::Atomic { .. } => super::atomic::execute(op, by, warp, port)?,
         MemoryOp::LoadMatrix { ref dst, ref address, layout } => {
             return load_matrices(dst, address, layout, warp, port);
         }
@@ -48,29 +32,6 @@ pub fn execute(
         }
     }
     Ok(Flow::Next)
-}
-
-/// Returns what it read.
-pub fn update_in_place(
-    port: &mut Port<impl Observer>,
-    by: Access,
-    update: &Update,
-) -> Result<u64, Fault> {
-    let (&Update { op, at, size, values: [b, c], .. }, mut bytes) = (update, [0; 8]);
-    port.read(by, at, &mut bytes[..size])?;
-    let old = u64::from_le_bytes(bytes);
-    // Only global memory's f32 addition flushes subnormals (9.7.13.5).
-    let flushes =
-        op == AluOp::Float(FloatOp::Add, Float::F32) && matches!(at, Pointer::Global { .. });
-    let flush = |bits: u64| match f32::from_bits(bits as u32) {
-        value if flushes && value.is_subnormal() => bits & Float::F32.sign_bit(),
-        _ => bits,
-    };
-    let new = flush(op.eval(flush(old), flush(b), c));
-    port.moved(by, Move::Update { update, old });
-    port.write(by, at, &new.to_le_bytes()[..size])?;
-    port.moved(by, Move::Unstage { bytes: 0..size, to: at });
-    Ok(old)
 }
 
 /// The memory operand of an instruction.

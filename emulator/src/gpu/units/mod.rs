@@ -2,6 +2,7 @@
 //! [`Port`] to memory and to the observers, and no other state than the family's own.
 
 pub mod alu;
+mod atomic;
 mod barrier;
 mod cost;
 mod exchange;
@@ -44,6 +45,8 @@ pub struct Units {
     pub signals: HeldSignals,
     /// Whether a warp has looked at something that another cluster can change.
     pub has_looked_outside: bool,
+    /// Whether lanes have run ahead of their warp.
+    pub has_run_ahead: bool,
     warpgroups: Warpgroups,
     operands: Operands,
     /// How often a clock has been read.
@@ -62,6 +65,7 @@ impl Units {
             responses: Responses::default(),
             signals: HeldSignals::default(),
             has_looked_outside: false,
+            has_run_ahead: false,
             warpgroups: Warpgroups::new(blocks * warps),
             operands: Operands::default(),
             clock: 0,

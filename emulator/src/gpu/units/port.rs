@@ -2,13 +2,13 @@
 
 use std::ops::{Deref, Range};
 
-use tilesim_isa::gpu::SharedId;
+use tilesim_isa::gpu::{Reg, SharedId};
 
 use super::cost;
 use crate::gpu::events::{Event, Extent, Move, Observer};
-use crate::gpu::machine::{Access, Effect, Lanes, Pointer, SharedPointer, members};
+use crate::gpu::machine::{Access, Effect, Issue, Lanes, Pointer, SharedPointer, members};
 use crate::gpu::memory::mbarrier::State;
-use crate::gpu::memory::{Allocator, Footprint, Memory, Pieces, Scattered};
+use crate::gpu::memory::{Allocator, Deferred, Footprint, Memory, Pieces, Scattered};
 use crate::{AccessKind, Fault};
 
 pub struct Port<'a, O> {
@@ -65,6 +65,31 @@ impl<'a, O: Observer> Port<'a, O> {
         let effect = self.memory.write(by, to, bytes)?;
         self.accessed(by, effect, Extent::Bytes { at: to, count: bytes.len() });
         Ok(())
+    }
+
+    /// As [`Memory::defer`], with the registers that have the addresses and the operands.
+    pub fn defer(
+        &mut self,
+        atomic: Deferred,
+        offset: i64,
+        alignment: usize,
+        [base, operand]: [Reg; 2],
+        warp: &Issue,
+    ) -> bool {
+        let [addresses, values] = [base, operand].map(|reg| warp.registers.wide(reg));
+        let is_logged = self.memory.defer(atomic, offset, alignment, [&addresses, &values]);
+        if is_logged {
+            let at = Pointer::Global { buffer: atomic.buffer, offset };
+            let each = 2 * cost::of_access(atomic.by, &Extent::Bytes { at, count: atomic.size });
+            *self.steps += each * u64::from(atomic.lanes.count_ones());
+            let is_flag = warp.lanes().all(|lane| addresses[lane] == addresses[warp.first_lane()]);
+            self.emit(Event::Deferred { atomic: &atomic, operand, is_flag });
+        }
+        is_logged
+    }
+
+    pub fn bypass_log(&mut self) {
+        self.memory.bypass_log();
     }
 
     /// Gives `put` the number of each register that is loaded, and its words.

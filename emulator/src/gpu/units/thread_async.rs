@@ -5,7 +5,7 @@ use tilesim_isa::gpu::memory::Transfer;
 use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
 use tilesim_isa::gpu::{Address, LANES, Reg};
 
-use super::load_store::update_in_place;
+use super::atomic::update_in_place;
 use super::{Port, mbarrier};
 use crate::Fault;
 use crate::gpu::events::{Event, Move, Observer, Places, Queue, Update};

@@ -53,7 +53,7 @@ pub(super) fn assign_slots(mut instructions: Vec<Instruction>, definitions: &[De
 /// In the order of their starts.
 fn intervals(instructions: &mut [Instruction], registers: usize) -> Vec<Interval> {
     let mut intervals: Vec<Interval> = Vec::new();
-    let mut index_of = vec![None; registers];
+    let (mut index_of, mut loops) = (vec![None; registers], Vec::new());
     for (position, instruction) in instructions.iter_mut().enumerate() {
         instruction.visit_registers(|reg, _| {
             let index = *index_of[reg.slot()].get_or_insert_with(|| {
@@ -62,16 +62,25 @@ fn intervals(instructions: &mut [Instruction], registers: usize) -> Vec<Interval
             });
             intervals[index].last = position;
         });
-        // What enters a loop must last through all its iterations.
         if let Op::Branch { target } = instruction.op
             && target as usize <= position
         {
-            let entering =
-                intervals.iter_mut().take_while(|interval| interval.first < target as usize);
-            for interval in entering.filter(|interval| interval.last >= target as usize) {
-                interval.last = position;
-            }
+            loops.push((target as usize, position));
         }
+    }
+    // What enters a loop must last through all its iterations. `later` has the loops that start after
+    // an interval does, from the last one back, with those that overlap merged.
+    loops.sort_unstable();
+    let mut later: Vec<(usize, usize)> = Vec::new();
+    for interval in intervals.iter_mut().rev() {
+        while let Some((start, mut end)) = loops.pop_if(|it| it.0 > interval.first) {
+            while let Some(next) = later.pop_if(|next| next.0 <= end) {
+                end = end.max(next.1);
+            }
+            later.push((start, end));
+        }
+        let entered = later.get(later.partition_point(|it| it.0 > interval.last));
+        interval.last = entered.map_or(interval.last, |it| it.1.max(interval.last));
     }
     intervals
 }

@@ -33,6 +33,8 @@ pub(super) struct Contractions {
     sums: Vec<Sum>,
     /// Inner loops come before the loops around them.
     loops: Vec<Loop>,
+    /// By position, the first of those that has it.
+    innermost: Vec<Option<u32>>,
 }
 
 struct Sum {
@@ -74,7 +76,19 @@ impl Sum {
 
 impl Contractions {
     fn loop_at(&self, position: usize) -> Option<&Loop> {
-        self.loops.iter().find(|l| l.body.contains(&position))
+        Some(&self.loops[(*self.innermost.get(position)?)? as usize])
+    }
+
+    /// The loops are in the order of their ends.
+    fn index_loops(&mut self) {
+        let mut outside = Vec::new();
+        for (number, Loop { body, .. }) in (0..).zip(&self.loops) {
+            outside.extend(self.innermost.len()..body.end);
+            self.innermost.resize(body.end, None);
+            while let Some(position) = outside.pop_if(|it| *it >= body.start) {
+                self.innermost[position] = Some(number);
+            }
+        }
     }
 
     /// The loop around `sum`, if `term` is the same in all its rounds.
@@ -193,6 +207,7 @@ impl Builder {
         if self.contractions.products.is_empty() {
             return Ok(());
         }
+        self.contractions.index_loops();
         let live = dead_code::find_live(&mut self.instructions, self.definitions.len());
         let mut usage = self.usage(&live);
         let mut sums = std::mem::take(&mut self.contractions.sums);

@@ -166,6 +166,7 @@ impl Observer for Definedness<'_> {
                 self.written(by, extent)
             }
             Event::Moved { by, ref data, memory } => self.moved(by, data, memory),
+            Event::Deferred { atomic, operand, .. } => self.follow_deferred(atomic, operand),
             Event::ScopeEntered { block, ref shared, ref tensor } => {
                 self.shared[block].forget(shared.start as usize..shared.end as usize);
                 self.tensor[block].forget(tensor);

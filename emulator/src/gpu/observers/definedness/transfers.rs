@@ -9,7 +9,7 @@ use super::arithmetic::propagate;
 use super::{Definedness, Mark, Source, Taint};
 use crate::gpu::events::{Places, Update};
 use crate::gpu::machine::{Access, Pointer, SharedPointer, members};
-use crate::gpu::memory::{Footprint, Memory, Pieces, Scattered};
+use crate::gpu::memory::{Deferred, Footprint, Memory, Pieces, Scattered};
 
 /// Each of `lanes`, with the start of its `bytes`.
 fn each_lane(places: Places, lanes: u32, bytes: usize) -> impl Iterator<Item = (usize, Pointer)> {
@@ -127,6 +127,15 @@ impl Definedness<'_> {
             let marks: Vec<Mark> = marks.take(bytes).collect();
             // A store that is ordered still only copies its value.
             self.store(Access { atomic: false, ..by }, at, &marks);
+        }
+    }
+
+    /// A log carries no marks, so an undefined operand is the last that the checker sees of one.
+    pub(super) fn follow_deferred(&mut self, &Deferred { by, lanes, .. }: &Deferred, operand: Reg) {
+        let taints = &self.taints[by.actor as usize];
+        if taints.has_any(&[operand]) && members(lanes).any(|it| taints.get(operand, it).bits != 0)
+        {
+            self.readings.1 = Some(by.site);
         }
     }
 

@@ -30,6 +30,7 @@ mod phases;
 mod proof;
 mod proof_barriers;
 mod proof_polls;
+mod proof_sums;
 mod proof_words;
 mod record;
 mod report;
@@ -54,6 +55,7 @@ use self::conflict::{Conflict, Found, Hazard, Place};
 use self::knowledge::Knowledge;
 use self::lanes::{ALL, Patterns};
 pub use self::launch::{AccessLog, LaunchRaces};
+pub use self::proof_sums::Sums;
 use self::record::{Manner, Record};
 pub use self::rules::Rules;
 use self::timelines::Timelines;
@@ -164,6 +166,7 @@ impl Observer for Races<'_> {
             {
                 self.log_update(by.actor, update, old, memory)
             }
+            Event::Deferred { atomic, is_flag, .. } => self.defer(atomic, is_flag),
             Event::Spilled { by, row, bytes } => self.spill(by, row, bytes),
             Event::Collided { by, at, lanes } => self.collide(by, at, lanes),
             Event::Fence { warp, fence } => self.fence(warp, fence),

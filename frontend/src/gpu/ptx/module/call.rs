@@ -169,7 +169,7 @@ impl<'p> Lowering<'_, 'p> {
         let (end, available) = (self.builder.label(), self.builder.open_scope());
         guard.into_iter().for_each(|guard| self.builder.branch_unless(guard, end));
         self.linkage().frames.push(Frame { function, end });
-        self.body(function.body.as_deref().unwrap_or_default(), first, Some(site))?;
+        self.body(function.statements(), first, Some(site))?;
         self.linkage().frames.pop();
         self.linkage().layout.local_bytes = stack;
         self.builder.bind(end);

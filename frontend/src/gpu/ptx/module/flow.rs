@@ -102,9 +102,12 @@ fn immediate_dominators(
 ) -> Vec<usize> {
     let (mut dominators, mut has_changed) = (vec![usize::MAX; rank.len()], true);
     dominators[0] = 0;
+    // With the latest first, a block that many lead to climbs the tree once, and not once for each.
+    let mut all: Edges = forward.iter().zip(backward).map(|(a, b)| [&a[..], b].concat()).collect();
+    all.iter_mut().for_each(|edges| edges.sort_unstable_by_key(|&from| Reverse(rank[from])));
     while std::mem::take(&mut has_changed) {
         for &block in &order[1..] {
-            let known = forward[block].iter().chain(&backward[block]).copied();
+            let known = all[block].iter().copied();
             let common =
                 known.filter(|&from| dominators[from] != usize::MAX).reduce(|mut a, mut b| {
                     while a != b {

@@ -49,7 +49,7 @@ impl<'p> Lowering<'_, 'p> {
         for (formal, &offset) in entry.parameters.iter().zip(offsets) {
             self.scopes.declare(&formal.name, Symbol::Variable(Place::Parameter(offset)));
         }
-        self.body(entry.body.as_deref().unwrap_or_default(), self.registers.len(), None)
+        self.body(entry.statements(), self.registers.len(), None)
     }
 
     /// Its registers are those from `first` on. Only the entry has no `call_site`.

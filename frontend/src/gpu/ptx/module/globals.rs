@@ -8,11 +8,10 @@ use tilesim_isa::gpu::address::static_base;
 use tilesim_isa::gpu::alu::Number;
 use tilesim_isa::number::{Dtype, Float};
 
-use super::for_each_statement;
 use super::variables::{element_type, extent, plain_name};
 use crate::Array;
 use crate::gpu::{Lowered, invalid, unsupported};
-use crate::ptx::{Module, Operand, Position, Statement, Variable};
+use crate::ptx::{Module, Operand, Position, Variable};
 
 /// For a module's variables, and again for the scratch memory of a launch.
 pub(super) const MAX_STATIC_BYTES: u64 = 256 << 20;
@@ -48,17 +47,12 @@ fn key(Position { line, column }: Position) -> (usize, usize) {
 
 impl Globals {
     pub fn of(module: &Module) -> Globals {
-        let mut all: Vec<&Variable> = module.variables.iter().collect();
+        let mut all: Vec<&Variable> = module.variables.iter().chain(&module.statics).collect();
         let mut globals = Globals::default();
         for (number, function) in module.functions.iter().enumerate() {
             if function.body.is_some() || !globals.functions.contains_key(&function.name) {
                 globals.functions.insert(function.name.clone(), number);
             }
-            for_each_statement(function.body.as_deref().unwrap_or_default(), &mut |statement| {
-                if let Statement::Variables(own) = statement {
-                    all.extend(own);
-                }
-            });
         }
         all.retain(|variable| matches!(&*variable.space, "global" | "const"));
         // Constants stay together, so that they have one window.

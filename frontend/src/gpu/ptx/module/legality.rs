@@ -35,9 +35,14 @@ pub(super) fn check(module: &Module, chip: &Gpu, locations: &mut Locations) -> R
     }
     let mnemonics: rustc_hash::FxHashSet<_> = MNEMONICS.split_whitespace().collect();
     let mut verdict = Ok(());
-    for body in module.functions.iter().filter_map(|function| function.body.as_ref()) {
+    let is_illegal = |opcode: &str| {
+        !mnemonics.contains(opcode.split('.').next().unwrap_or_default())
+            || Feature::required_by(opcode).is_some_and(|it| !architecture.has(it))
+    };
+    let first = module.opcodes.iter().filter(|it| is_illegal(it.0)).map(|it| *it.1).min();
+    if let Some(body) = first.and_then(|at| module.functions[at].body.as_ref()) {
         let mut source = locations.enter(None);
-        for_each_statement(body, &mut |statement| match statement {
+        for_each_statement(body.statements(), &mut |statement| match statement {
             Statement::Location(location) => source = locations.follow(location).or(source),
             Statement::Instruction(instruction) if verdict.is_ok() => {
                 let (mnemonic, opcode) = (instruction.mnemonic(), &instruction.opcode);

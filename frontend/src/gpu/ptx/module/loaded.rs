@@ -1,19 +1,19 @@
 //! A module that has been read, and binds launches to the entries that it has lowered.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::address::{AddressMap, global_base, static_base};
 use tilesim_isa::gpu::{GlobalBuffer, Program, Residency, Shape};
 use tilesim_isa::target::Gpu;
-use tilesim_isa::{Producer, Site};
+use tilesim_isa::{Producer, Site, Unsupported};
 
 use super::globals::{Global, Globals};
 use super::sites::Locations;
 use super::{legality, lower_entry, parameters, producer, variables};
 use crate::gpu::builder::PointerUse;
 use crate::gpu::global_buffers;
-use crate::ptx::{Module, parse_module};
+use crate::ptx::{Module, NO_ROOM, SyntaxError, parse_module};
 use crate::{Error, HasRoom, Launch, PtxCall};
 
 /// Launches that differ only in their blocks or their shared memory could fill any amount.
@@ -66,27 +66,24 @@ impl PtxModule {
         chip: &'static Gpu,
         has_room: HasRoom,
     ) -> Result<PtxModule, Error> {
-        // What the tree can take for a statement, an operand or a letter, as its lists grow.
-        let cost = |letter| match letter {
-            b';' | b':' | b'{' | b'[' | b'\n' => 256,
-            b',' | b'+' | b'|' | b'!' => 128,
-            _ => 1,
-        };
-        if !has_room(text.bytes().map(cost).sum()) {
-            let what = "a module of this size in the memory that this process has left".into();
-            let site = Site::new(file, 1);
-            return Err(tilesim_isa::Unsupported { what, site }.into());
+        let no_room = || Unsupported { what: NO_ROOM.into(), site: Site::new(file, 1) }.into();
+        if !has_room(2 * text.len() as u64) {
+            return Err(no_room());
         }
-        let syntax = parse_module(text).map_err(|error| Error::Ptx {
-            file: file.into(),
-            line: error.line,
-            column: error.column,
-            cause: error.cause,
+        let syntax = parse_module(text, has_room).map_err(|error| match error {
+            SyntaxError { cause, .. } if cause == NO_ROOM => no_room(),
+            SyntaxError { line, column, cause } => {
+                Error::Ptx { file: file.into(), line, column, cause }
+            }
         })?;
         legality::check(&syntax, chip, &mut Locations::new(&syntax, file.into()))?;
         let (globals, idle) = (Globals::of(&syntax), Mutex::default());
         let producer = producer::presume(text, &syntax);
         Ok(PtxModule { syntax, file: file.into(), chip, globals, producer, has_room, idle })
+    }
+
+    pub fn text(&self) -> &Arc<str> {
+        &self.syntax.text
     }
 
     pub fn variables(&self) -> &[Global] {

@@ -27,7 +27,7 @@ use self::variables::Layout;
 use super::{Builder, Lowering, Refusal};
 use crate::Error;
 use crate::gpu::builder::PointerUse;
-use crate::ptx::{Function, Instruction, Position, Statement};
+use crate::ptx::{Function, Instruction, Position, for_each_statement};
 
 /// Those of an entry that are checked, or that change nothing here (11.4, 11.7).
 const DIRECTIVES: [&str; 10] = [
@@ -148,16 +148,6 @@ fn register_bounds(entry: &Function, chip: &Gpu) -> RegisterBounds {
         if all > chip.threads_per_multiprocessor / LANES as u32 { warps } else { all }
     };
     RegisterBounds { per_thread: stated(".maxnreg"), resident_warps: warps.map(with_neighbours) }
-}
-
-/// In the order of the text, and without the scopes themselves.
-fn for_each_statement<'p>(body: &'p [Statement], visit: &mut impl FnMut(&'p Statement)) {
-    for statement in body {
-        match statement {
-            Statement::Scope(inner) => for_each_statement(inner, visit),
-            other => visit(other),
-        }
-    }
 }
 
 /// The function or the pointer that an instruction calls.

@@ -60,7 +60,7 @@ mod tests {
         ] {
             let text =
                 format!("{banner}\n.version 8.7 .target sm_90 {declared} .entry k{entry} {{}}");
-            assert_eq!(presume(&text, &parse_module(&text).unwrap()), expected, "{text}");
+            assert_eq!(presume(&text, &parse_module(&text, |_| true).unwrap()), expected, "{text}");
         }
     }
 }

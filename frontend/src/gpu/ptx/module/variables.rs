@@ -10,7 +10,7 @@ use crate::Error;
 use crate::gpu::ptx::scopes::{Place, Symbol};
 use crate::gpu::ptx::{Lowering, PtxType};
 use crate::gpu::{Lowered, MAX_LOCAL_BYTES, Refusal, invalid, unsupported};
-use crate::ptx::{Function, Module, Position, Statement, Variable};
+use crate::ptx::{Body, Function, Module, NO_ROOM, Position, Statement, Variable};
 
 /// Without a suffix on the target (5.1.7).
 const MAX_STATIC_SHARED_BYTES: u32 = 48 << 10;
@@ -82,7 +82,7 @@ impl<'p> Lowering<'_, 'p> {
     pub(super) fn link(&mut self, entry: &'p Function) -> Lowered {
         let (module, globals) = (&self.linkage().module.syntax, &self.linkage().module.globals);
         self.scopes.open();
-        let variables = self.find_reachable(module, entry);
+        let variables = self.find_reachable(module, entry)?;
         let (mut shared_bytes, mut dynamic) = (0u32, Vec::new());
         for &variable in &variables {
             let (bytes, alignment) = self.at_declaration(variable.at, extent(variable))?;
@@ -137,10 +137,15 @@ impl<'p> Lowering<'_, 'p> {
     }
 
     /// The variables that are not on the stack. Functions whose address is taken get one.
-    fn find_reachable(&mut self, module: &'p Module, entry: &'p Function) -> Vec<&'p Variable> {
+    fn find_reachable(
+        &mut self,
+        module: &'p Module,
+        entry: &'p Function,
+    ) -> Lowered<Vec<&'p Variable>> {
         let globals: FxHashMap<&str, &Variable> =
             module.variables.iter().map(|it| (&*it.name, it)).collect();
-        let (mut variables, mut seen) = (Vec::new(), FxHashSet::default());
+        let (mut variables, mut seen, mut trees) = (Vec::new(), FxHashSet::default(), 0);
+        let functions = &self.linkage().module.globals.functions;
         // Each with whether it is called right there.
         let mut pending = vec![(&*entry.name, true)];
         while let Some((name, is_called)) = pending.pop() {
@@ -149,6 +154,11 @@ impl<'p> Lowering<'_, 'p> {
                 || !seen.insert((name, is_called && function.is_some()))
             {
                 continue;
+            }
+            let cost = function.and_then(|it| it.body.as_ref()).map_or(0, Body::cost);
+            trees += cost;
+            if cost != 0 && !(self.linkage().module.has_room)(cost + trees / 4) {
+                return unsupported(NO_ROOM);
             }
             match function {
                 None => {
@@ -164,9 +174,8 @@ impl<'p> Lowering<'_, 'p> {
                     self.scopes.declare(name, Symbol::Variable(Place::Generic(address)));
                     pending.push((name, true));
                 }
-                Some(function) => for_each_statement(
-                    function.body.as_deref().unwrap_or_default(),
-                    &mut |statement| match statement {
+                Some(function) => {
+                    for_each_statement(function.statements(), &mut |statement| match statement {
                         Statement::Variables(own) => {
                             variables.extend(own.iter().filter(|it| !is_on_the_stack(it)))
                         }
@@ -174,17 +183,19 @@ impl<'p> Lowering<'_, 'p> {
                             let called = callee(instruction);
                             instruction.operands.iter().for_each(|it| {
                                 it.for_each_name(&mut |name| {
-                                    pending.push((name, Some(name) == called))
+                                    if globals.contains_key(name) || functions.contains_key(name) {
+                                        pending.push((name, Some(name) == called));
+                                    }
                                 })
                             });
                         }
                         _ => {}
-                    },
-                ),
+                    })
+                }
             }
         }
         variables.sort_by_key(|variable| key(variable));
-        variables
+        Ok(variables)
     }
 
     pub(in crate::gpu::ptx) fn declare_variable(&mut self, variable: &'p Variable) -> Lowered {
