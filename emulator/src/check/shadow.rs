@@ -112,10 +112,10 @@ impl<R: Copy + PartialEq> Shadow<R> {
         }
     }
 
-    /// Adds an access to the end of the histories of some whole granules of a page, unjudged.
-    pub fn append(&mut self, access: R, page: u64, granules: u64) {
+    /// Adds an access to the end of the histories of one part of [`Shadow::update_pages`], unjudged.
+    pub fn append(&mut self, access: R, part: (u64, u64, u16)) {
         self.forget_transitions();
-        self.update_pages(access, [(page, granules, u16::MAX)], |_, mask, history| {
+        self.update_pages(access, [part], |_, mask, history| {
             history.push((access, mask));
             true
         });

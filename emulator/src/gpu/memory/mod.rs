@@ -1,6 +1,7 @@
 //! A cluster's memories, and its view of global memory. Every access is held to the bounds of the
 //! buffer that its address came from.
 
+mod cover;
 mod deferred;
 mod footprint;
 mod global;
@@ -18,11 +19,12 @@ use std::ops::Range;
 use tilesim_isa::gpu::address::{RANK_SHIFT, Region};
 use tilesim_isa::gpu::{Address, LANES, Program, Reg, SharedId, Space};
 
+pub(super) use cover::Chunks;
 pub(super) use deferred::{AtomicLog, Deferred, Totals, updated};
 pub(super) use footprint::{Footprint, Walk};
 pub(super) use global::{Global, Overlay, global_element};
 pub(super) use pieces::Pieces;
-pub(super) use scattered::{Chunks, Scattered, WARP_BYTES};
+pub(super) use scattered::{Scattered, WARP_BYTES};
 pub(super) use shared::shared_element;
 pub(super) use tensor::{Allocator, Rendezvous, TMEM_STRIDE, tmem_element};
 

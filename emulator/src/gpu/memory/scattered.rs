@@ -5,15 +5,14 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 
-use smallvec::SmallVec;
 use tilesim_isa::gpu::address::{RANK_SHIFT, Region};
 use tilesim_isa::gpu::memory::Transfer;
 use tilesim_isa::gpu::{Address, LANES, Space, Window};
 
+use super::cover::Cover;
 use super::pieces::{Spread, spread};
-use super::{Footprint, Memory, shared};
+use super::{Memory, shared};
 use crate::AccessKind;
-use crate::check::shadow::PAGE;
 use crate::gpu::machine::{Lanes, SharedPointer, members};
 
 /// The most that a warp moves with one load or store.
@@ -28,19 +27,6 @@ pub(in crate::gpu) struct Scattered {
     /// From the lowest byte to the highest.
     pub span: usize,
     cover: OnceCell<Cover>,
-}
-
-/// The numbers of some pages, each once, with a bit for some of its chunks.
-pub(in crate::gpu) type Chunks = SmallVec<[(usize, u64); 8]>;
-
-/// The chunks that some lanes touch.
-#[derive(Clone)]
-pub(in crate::gpu) struct Cover {
-    pub chunks: Chunks,
-    /// True only if no two of the lanes have one place.
-    pub is_disjoint: bool,
-    /// The same, and they have all the bytes of those chunks.
-    pub is_tiled: bool,
 }
 
 impl Scattered {
@@ -62,42 +48,9 @@ impl Scattered {
     #[inline]
     pub fn cover(&self, lanes: u32) -> Cow<'_, Cover> {
         match lanes == self.lanes {
-            true => Cow::Borrowed(self.cover.get_or_init(|| self.trace(lanes))),
-            false => Cow::Owned(self.trace(lanes)),
+            true => Cow::Borrowed(self.cover.get_or_init(|| Cover::of(self, lanes))),
+            false => Cow::Owned(Cover::of(self, lanes)),
         }
-    }
-
-    fn trace(&self, lanes: u32) -> Cover {
-        let (mut chunks, width) = (Chunks::new(), (1 << self.bytes.div_ceil(Footprint::CHUNK)) - 1);
-        let mut add = |(page, bits): (usize, u64)| match chunks.iter_mut().find(|it| it.0 == page) {
-            Some(known) => known.1 |= bits,
-            None => chunks.push((page, bits)),
-        };
-        let chunk = |offset: u32| offset as usize / Footprint::CHUNK;
-        let mut open = (chunk(self.offsets[lanes.trailing_zeros() as usize]) / PAGE, 0);
-        for chunk in self.offsets(lanes).map(chunk) {
-            if chunk / PAGE != open.0 {
-                add(std::mem::replace(&mut open, (chunk / PAGE, 0)));
-            }
-            open.1 |= width << (chunk % PAGE);
-        }
-        add(open);
-        let count: u32 = chunks.iter().map(|part| part.1.count_ones()).sum();
-        let is_full = count as usize * Footprint::CHUNK == lanes.count_ones() as usize * self.bytes;
-        let is_disjoint =
-            if self.bytes >= Footprint::CHUNK { is_full } else { !self.may_overlap(lanes) };
-        Cover { chunks, is_disjoint, is_tiled: is_full && is_disjoint }
-    }
-
-    /// Surely true if two lanes have one place.
-    fn may_overlap(&self, lanes: u32) -> bool {
-        let (mut taken, mut twice) = ([0u64; 64], 0);
-        for place in self.offsets(lanes).map(|offset| offset >> self.bytes.trailing_zeros()) {
-            let (word, bit) = (&mut taken[place as usize / 64 % 64], 1 << (place % 64));
-            twice |= *word & bit;
-            *word |= bit;
-        }
-        twice != 0
     }
 
     /// Each lane's first `N` bytes, zero-extended.
@@ -108,6 +61,25 @@ impl Scattered {
             word[..N].copy_from_slice(&shared[offset as usize..][..N]);
             u32::from_le_bytes(word)
         })
+    }
+}
+
+#[cfg(test)]
+impl Scattered {
+    /// A layout such as kernels have, within the first `size` bytes of block 0. Lane 0 takes part.
+    pub fn random(random: &mut crate::random::Random, bytes: Option<u32>, size: u32) -> Scattered {
+        let mut pick = |choices: &[u32]| choices[random.next() as usize % choices.len()];
+        let bytes = bytes.unwrap_or_else(|| pick(&[1, 2, 4, 4, 8, 16, 16, 16]));
+        let (start, flip, stride) = (pick(&[0, 16, 512, 1024]), pick(&[0, 0, 5]), pick(&[1, 1, 2]));
+        let (shift, pitch) = (pick(&[0, 0, 0, 0, 1, 5]), pick(&[4 * bytes * stride, 128]));
+        let lanes = pick(&[u32::MAX, u32::MAX, 0xffff, 0x5555_5555]);
+        let offsets: Lanes = std::array::from_fn(|lane| {
+            let place = (if lanes >> lane & 1 != 0 { lane as u32 } else { 0 } ^ flip) >> shift;
+            (start + place / 4 * pitch + place % 4 * stride * bytes) % size
+        });
+        let [lowest, highest] = [offsets.iter().min(), offsets.iter().max()].map(|it| *it.unwrap());
+        let at = SharedPointer { block: 0, offset: lowest, origin: None };
+        Scattered::new(at, offsets, lanes, bytes as usize, (highest - lowest + bytes) as usize)
     }
 }
 

@@ -66,7 +66,7 @@ impl SharedMarks {
     #[inline]
     pub fn define_places(&mut self, places: &Scattered, lanes: u32) {
         let cover = places.cover(lanes);
-        if cover.is_tiled {
+        if cover.bytes == Some(u16::MAX) {
             self.define_chunks(&cover.chunks);
         } else if !self.has_defined(&cover.chunks) {
             for start in places.offsets(lanes).map(|offset| offset as usize) {

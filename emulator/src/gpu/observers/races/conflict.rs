@@ -126,7 +126,11 @@ pub struct Found {
 
 impl Found {
     pub fn has(&self, conflict: &Conflict) -> bool {
-        self.seen.contains(&conflict.key())
+        self.has_key(&conflict.key())
+    }
+
+    pub fn has_key(&self, key: &Key) -> bool {
+        self.seen.contains(key)
     }
 
     #[cold]

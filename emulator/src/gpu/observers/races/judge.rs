@@ -12,7 +12,7 @@ use super::record::{Manner, Record, Strong, execution_of};
 use super::tensor_memory::Handover;
 use super::timelines::{Own, Timeline, Timelines};
 use super::warp::{Earlier, Threads};
-use super::{Hazard, Rules};
+use super::{Found, Hazard, Rules};
 use crate::check::shadow::History;
 use crate::check::{Epoch, Waiver};
 use crate::gpu::machine::{Route, members};
@@ -43,6 +43,7 @@ pub struct Judge<'a> {
     pub map_acquires: &'a [(Epoch, Knowledge)],
     pub handover: Handover<'a>,
     pub doubts: &'a mut Doubts,
+    pub found: &'a Found,
     pub objections: &'a mut Vec<Objection>,
     /// The first cell of the granule, and whether its verdict holds for any with the same history.
     pub start: u64,
@@ -238,8 +239,15 @@ impl Judge<'_> {
                 return 0;
             }
         }
-        if known == 0 && !is_own && !self.warp.is_divided() {
-            return cells;
+        if known == 0 && !self.warp.is_divided() {
+            if !is_own {
+                return cells;
+            }
+            // No lane knows more of its warp's units than the others.
+            if old.by.lanes == LaneMap::Warp && !self.warp.is_by_lane(epoch) {
+                self.culprits = [self.lanes, ALL];
+                return cells;
+            }
         }
         self.unordered_by_lane(old, epoch, cells)
     }

@@ -340,6 +340,7 @@ impl Races<'_> {
                 pc: self.current.pc,
             },
             doubts: &mut self.doubts,
+            found: &self.found,
             is_unsure: false,
             objections: &mut self.objections,
             start: 0,

@@ -2,12 +2,14 @@
 
 use tilesim_isa::gpu::LANES;
 
-use super::coarse::is_plain;
+use super::coarse::{Even, WHOLE, is_plain};
 use super::memory::{Granules, New, Pages, Space};
 use super::{Place, Races};
 use crate::check::shadow::{GRANULE, PAGE, granules, pages};
 use crate::gpu::machine::{Access, Effect, SharedPointer, members};
 use crate::gpu::memory::{Chunks, Footprint, Scattered};
+
+const AT_ONCE: Even = Even { cells: WHOLE, is_piecemeal: false };
 
 fn place(at: SharedPointer) -> impl Fn(u64) -> Place {
     move |cell| Place::Shared(SharedPointer { offset: cell as u32, ..at })
@@ -32,8 +34,13 @@ impl Races<'_> {
         self.note_lifetime(&new.record, at);
         let touched = pages(start / GRANULE as u64..end.div_ceil(GRANULE as u64));
         let touched = Chunks::from_iter(touched.map(|(page, granules)| (page as usize, granules)));
-        let is_whole = (start | end).is_multiple_of(GRANULE as u64);
-        self.sift(new, at.block, &touched, is_whole, |races, left| {
+        let even = match granules(start, count).next() {
+            Some((_, cells)) if cells.count_ones() as usize == count => {
+                Some(Even { cells, ..AT_ONCE })
+            }
+            _ => (start | end).is_multiple_of(GRANULE as u64).then_some(AT_ONCE),
+        };
+        self.sift(new, at.block, &touched, even, |races, left| {
             let is_all = left[..] == touched[..];
             let cells = granules(start, count).filter(|it| is_all || has(left, it.0));
             races.check(new, space, Granules(cells), place(at));
@@ -78,8 +85,9 @@ impl Races<'_> {
         let Scattered { lowest: at, bytes: count, .. } = *places;
         let (space, cover) = (Space::Shared(at.block), places.cover(lanes));
         // A write that comes to a granule twice is judged against itself.
-        let is_whole = cover.is_tiled || (count >= GRANULE && !effect.writes());
-        self.sift(new, at.block, &cover.chunks, is_whole, |races, left| {
+        let cells = cover.bytes.filter(|_| cover.is_disjoint || !effect.writes());
+        let even = cells.map(|cells| Even { cells, is_piecemeal: count < GRANULE });
+        self.sift(new, at.block, &cover.chunks, even, |races, left| {
             let is_all = left[..] == cover.chunks[..];
             // Neighbouring lanes mostly share a granule. Silent writes find their twins one by one.
             let (mut merged, mut length) = ([(0, 0); 2 * LANES], 0);
@@ -115,7 +123,7 @@ impl Races<'_> {
     ) {
         let (new, space) = (self.record(access, effect, 0, 0), Space::Shared(at.block));
         self.note_lifetime(&new.record, at);
-        self.sift(new, at.block, footprint.pages(), true, |races, left| {
+        self.sift(new, at.block, footprint.pages(), Some(AT_ONCE), |races, left| {
             let parts = left.iter().map(|&(page, chunks)| (page as u64, chunks, u16::MAX));
             races.check(new, space, Pages(parts), place(at));
         });
@@ -133,11 +141,15 @@ impl Races<'_> {
         new: New,
         block: usize,
         touched: &[(usize, u64)],
-        is_whole: bool,
+        even: Option<Even>,
         check: impl FnOnce(&mut Self, &Chunks),
     ) {
-        let is_coarse = is_whole && is_plain(&new.record.by);
-        let left = if is_coarse { self.update_coarse(new, block, touched) } else { touched.into() };
+        let is_kept = |even: &Even| even.cells == WHOLE || !new.record.writes();
+        let even = even.filter(|even| is_kept(even) && is_plain(&new.record.by));
+        let left = match even {
+            Some(even) => self.update_coarse(new, block, touched, even),
+            None => touched.into(),
+        };
         if left.is_empty() {
             return;
         }
@@ -146,17 +158,23 @@ impl Races<'_> {
             self.coarse[block].refine(&mut self.shadow, first, page, granules);
         }
         check(self, &left);
-        for &(page, granules) in left.iter().filter(|_| is_coarse && new.record.writes()) {
+        for &(page, granules) in left.iter().filter(|_| even.is_some() && new.record.writes()) {
             self.coarse[block].coarsen(&mut self.shadow, first, page, granules);
         }
     }
 
     /// Returns the granules that are left.
-    fn update_coarse(&mut self, new: New, block: usize, touched: &[(usize, u64)]) -> Chunks {
+    fn update_coarse(
+        &mut self,
+        new: New,
+        block: usize,
+        touched: &[(usize, u64)],
+        even: Even,
+    ) -> Chunks {
         let mut left = Chunks::new();
         self.with_judge(new, Space::Shared(block), |judge, _, coarse| {
             for &(page, granules) in touched {
-                match coarse[block].update(judge, page, granules) {
+                match coarse[block].update(judge, page, granules, even) {
                     0 => {}
                     granules => left.push((page, granules)),
                 }

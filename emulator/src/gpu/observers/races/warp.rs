@@ -151,6 +151,12 @@ impl Threads {
         found
     }
 
+    /// Whether `epoch` is on a timeline of which each lane knows its own part.
+    #[inline]
+    pub fn is_by_lane(&self, epoch: Epoch) -> bool {
+        [Own::Generic, Own::Copied].iter().any(|own| epoch == own.at(self.number, epoch.time))
+    }
+
     /// Whether each of `lanes` has its own accesses of `epoch` behind it, by program order or a wait.
     #[inline]
     pub fn knows_own(&self, lanes: u32, epoch: Epoch) -> bool {
