@@ -38,6 +38,8 @@ struct Page {
     records: Vec<Entry>,
     /// The granules whose history is in the shadow instead.
     detailed: u64,
+    /// Whether it has had too many records, and so stays there.
+    is_crowded: bool,
 }
 
 /// Of one block.
@@ -85,7 +87,7 @@ impl Coarse {
     #[inline]
     pub fn update(&mut self, judge: &mut Judge, number: usize, granules: u64, how: Even) -> u64 {
         let max_records = self.max_records;
-        let Page { records, detailed } = self.page(number);
+        let Page { records, detailed, .. } = self.page(number);
         let own = granules & !*detailed;
         judge.start = (number * PAGE * GRANULE) as u64;
         let is_done = own != 0
@@ -106,7 +108,10 @@ impl Coarse {
         number: usize,
         granules: u64,
     ) {
-        let Page { records, detailed } = self.page(number);
+        let max_records = self.max_records;
+        let Page { records, detailed, is_crowded } = self.page(number);
+        *is_crowded |= records.len() >= max_records;
+        let granules = if *is_crowded { u64::MAX } else { granules };
         if granules & !*detailed != 0 {
             *detailed |= granules;
             for old in records.iter().filter(|old| old.granules & granules != 0) {
@@ -128,7 +133,7 @@ impl Coarse {
         granules: u64,
     ) {
         let max_records = self.max_records;
-        let Page { records, detailed } = self.page(number);
+        let Page { records, detailed, is_crowded: false } = self.page(number) else { return };
         shadow.take_if(first + number as u64, granules & *detailed, |history, granules| {
             let &[(record, WHOLE)] = history else { return false };
             let is_taken = is_plain(&record.by) && 2 * records.len() < max_records;
