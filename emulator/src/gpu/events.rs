@@ -32,6 +32,11 @@ pub trait Observer {
         false
     }
 
+    /// Whether a warp that is followed announces the arithmetic that reads or writes these registers.
+    fn follows_arithmetic(&self, warp: u32, _registers: [Reg; 4]) -> bool {
+        self.follows_every_instruction(warp)
+    }
+
     /// Whether a field is known to hold a value that nobody wrote. No such value is illegal: it is
     /// reported where it starts to matter.
     fn knows_undefined(&self, _block: usize, _field: Field) -> bool {

@@ -6,7 +6,7 @@ mod divergence;
 mod probe;
 mod races;
 
-use tilesim_isa::gpu::Program;
+use tilesim_isa::gpu::{Program, Reg};
 
 use self::allocations::Allocations;
 use self::definedness::Definedness;
@@ -67,6 +67,13 @@ impl Observer for Observers<'_> {
     fn follows_every_instruction(&self, warp: u32) -> bool {
         let mut follows = false;
         for_each!(self, |it| follows |= it.follows_every_instruction(warp));
+        follows
+    }
+
+    #[inline]
+    fn follows_arithmetic(&self, warp: u32, registers: [Reg; 4]) -> bool {
+        let mut follows = false;
+        for_each!(self, |it| follows |= it.follows_arithmetic(warp, registers));
         follows
     }
 

@@ -145,7 +145,14 @@ impl<O: Observer> Round<'_, O> {
             match instruction.op {
                 _ if active == 0 && !is_followed => {}
                 // Most instructions are arithmetic, which is spared the large stack frame of the others.
-                Op::Alu { op, dst, src } if !is_followed => {
+                Op::Alu { op, dst, src: src @ [a, b, c] }
+                    if !is_followed
+                        || (active != 0
+                            && !self
+                                .port
+                                .observer
+                                .follows_arithmetic(warp.actor, [dst, a, b, c])) =>
+                {
                     if op.chooses() {
                         self.port.emit(Event::Chosen { warp, pc: path.pc, op, src, lanes: active });
                     }

@@ -38,6 +38,15 @@ impl Races<'_> {
     }
 
     #[inline]
+    pub(super) fn is_any_in_flight(&self, warp: u32, registers: [Reg; 4]) -> bool {
+        let WarpState { threads, accumulators: InFlight { slots, newest, .. }, .. } =
+            &self.warps[warp as usize];
+        let Some(group) = newest else { return false };
+        let awaited = threads.common().clock.get(group.timeline as usize);
+        registers.iter().any(|reg| slots.get(reg.slot()).is_some_and(|it| it.0 > awaited))
+    }
+
+    #[inline]
     pub(super) fn follow_registers(&mut self, warp: u32, instruction: &Instruction, uses: &Uses) {
         let is_fence = matches!(instruction.op, Op::Wgmma(WgmmaOp::Fence));
         self.warps[warp as usize].accumulators.has_fenced |= is_fence;

@@ -47,7 +47,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 use tilesim_isa::SiteId;
 use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
-use tilesim_isa::gpu::{Instruction, Op};
+use tilesim_isa::gpu::{Instruction, Op, Reg};
 
 use self::causality::Causality;
 pub use self::conflict::Side;
@@ -209,6 +209,11 @@ impl Observer for Races<'_> {
     #[inline]
     fn follows_every_instruction(&self, warp: u32) -> bool {
         !self.rules.uses.is_empty() && self.has_wgmma_in_flight(warp)
+    }
+
+    #[inline]
+    fn follows_arithmetic(&self, warp: u32, registers: [Reg; 4]) -> bool {
+        self.is_any_in_flight(warp, registers)
     }
 
     fn record_bytes(&self) -> usize {
