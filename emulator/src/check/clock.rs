@@ -29,11 +29,17 @@ impl Epoch {
 pub struct Clock(Vec<u32>);
 
 impl Clock {
+    /// An empty one that need not grow for so many timelines.
+    pub fn with_capacity(timelines: usize) -> Clock {
+        Clock(Vec::with_capacity(timelines))
+    }
+
     #[inline]
     pub fn get(&self, timeline: usize) -> u32 {
         self.0.get(timeline).copied().unwrap_or(0)
     }
 
+    #[inline]
     pub fn raise(&mut self, timeline: usize, time: u32) {
         if timeline >= self.0.len() {
             self.0.resize(timeline + 1, 0);
@@ -42,15 +48,17 @@ impl Clock {
     }
 
     /// Makes `epoch` happen before this, as a wait for it does.
+    #[inline]
     pub fn include(&mut self, epoch: Epoch) {
         self.raise(epoch.timeline as usize, epoch.time);
     }
 
+    #[inline]
     pub fn join(&mut self, other: &Clock) {
-        if other.0.len() > self.0.len() {
-            self.0.resize(other.0.len(), 0);
-        }
         self.0.iter_mut().zip(&other.0).for_each(|(own, &other)| *own = (*own).max(other));
+        if other.0.len() > self.0.len() {
+            self.0.extend_from_slice(&other.0[self.0.len()..]);
+        }
     }
 
     /// The timelines whose time is not 0, with that time.
@@ -67,6 +75,7 @@ impl Clock {
         self.0.is_empty()
     }
 
+    #[inline]
     pub fn clear(&mut self) {
         self.0.clear();
     }

@@ -83,6 +83,28 @@ impl<R: Copy + PartialEq> Shadow<R> {
         }
     }
 
+    /// As [`Shadow::update`], for an access to one granule. A history that no other granule has is
+    /// changed in place, which spares a word that many threads update the copy of a long one.
+    #[inline]
+    pub fn update_one(
+        &mut self,
+        access: R,
+        (granule, mask): (u64, u16),
+        mut advance: impl FnMut(u64, u16, &mut History<R>) -> bool,
+    ) {
+        self.begin(access);
+        let page = self.page(granule / PAGE as u64);
+        let index = self.pages[page][granule as usize % PAGE] as usize;
+        match &mut self.histories[index] {
+            Shared { history, users: 1 } if history.spilled() => {
+                self.spilled_bytes -= spilled_bytes(history);
+                advance(granule, mask, history);
+                self.spilled_bytes += spilled_bytes(history);
+            }
+            _ => self.update(access, [(granule, mask)], advance),
+        }
+    }
+
     /// As [`Shadow::update`], for many granules at once. Each part has the number of a page, a bit
     /// for each of its granules that is accessed, and the mask of their cells.
     pub fn update_pages(
@@ -347,6 +369,29 @@ mod tests {
                     &shadow.histories[shadow.pages[page][granule % PAGE] as usize];
                 (history.clone(), *users)
             });
+            assert_eq!(found, expected);
+        }
+    }
+
+    #[test]
+    fn a_history_that_is_changed_in_place_is_one_that_was_copied() {
+        let mut random = crate::random::Random(11);
+        let [mut copied, mut in_place] = [(); 2].map(|()| Shadow::default());
+        for _ in 0..2000 {
+            let [value, first, count] = [9, 6, 8].map(|end| random.next() % end);
+            let (mask, [mut expected, mut found]) = (random.next() as u16 | 1, [None, None]);
+            let advance = |history: &mut History<u64>, last: &mut Option<_>| {
+                supersede(history, value, mask, |old| old % 7 == value % 7);
+                *last = Some(history.clone());
+                false
+            };
+            let cells = (first..first + count.saturating_sub(4).max(1)).map(|it| (it, mask));
+            copied.update(value, cells.clone(), |_, _, it| advance(it, &mut expected));
+            let note = |_, _, it: &mut _| advance(it, &mut found);
+            match count {
+                ..=5 => in_place.update_one(value, (first, mask), note),
+                _ => in_place.update(value, cells, note),
+            }
             assert_eq!(found, expected);
         }
     }

@@ -82,15 +82,23 @@ impl Memory<'_> {
         };
         let start = addresses[lanes.trailing_zeros() as usize].wrapping_sub(offset as u64);
         let offset = |lane: usize| addresses[lane].wrapping_sub(start) as usize;
-        let is_wrong = |lane| offset(lane) > last || offset(lane) & (alignment - 1) != 0;
-        let wrong = (0..LANES).fold(0, |all, lane| all | u32::from(is_wrong(lane)) << lane);
-        if wrong & lanes != 0 || self.global.is_input(buffer) {
-            return false;
+        let (update, count) = (|lane| (offset(lane), values[lane]), log.updates.len());
+        if count == 0 {
+            log.updates.reserve(4 * lanes.count_ones() as usize);
         }
-        let update = |lane| (offset(lane), values[lane]);
         match lanes {
             u32::MAX => log.updates.extend((0..LANES).map(update)),
             _ => log.updates.extend(members(lanes).map(update)),
+        }
+        // An offset beyond the last sets the sign, either itself or in the difference.
+        let wrong = |it: usize| {
+            ((it | last.wrapping_sub(it)) >> (usize::BITS - 1)) | (it & (alignment - 1))
+        };
+        if log.updates[count..].iter().fold(0, |all, it| all | wrong(it.0)) != 0
+            || self.global.is_input(buffer)
+        {
+            log.updates.truncate(count);
+            return false;
         }
         log.atomics.push((atomic, log.round));
         let latest = offset(lanes.ilog2() as usize);
@@ -116,8 +124,12 @@ struct Page {
 pub struct Totals {
     /// By buffer and start.
     pages: FxHashMap<(usize, usize), Box<Page>>,
-    /// The buffers that have any.
-    pub buffers: Vec<usize>,
+    /// The buffers that have any, each with its first operation.
+    pub buffers: Vec<(usize, AluOp)>,
+    /// Whether another order of the atomics could have left other bits.
+    pub depend_on_order: bool,
+    /// Whether one thread might have had another.
+    pub may_be_out_of_order: bool,
 }
 
 impl Totals {
@@ -130,6 +142,9 @@ impl Totals {
         global: &Global,
     ) -> Option<bool> {
         const SUM: AluOp = AluOp::Int(IntOp::Add, 32);
+        let first = self.buffers.iter().find(|it| it.0 == buffer).map(|it| it.1);
+        self.buffers.extend(first.is_none().then_some((buffer, op)));
+        self.depend_on_order |= matches!(op, AluOp::Float(..)) || first.is_some_and(|it| it != op);
         let mut has_changed = false;
         while let Some(&(offset, _)) = updates.first() {
             let start = offset - offset % PAGE_BYTES;
@@ -165,9 +180,6 @@ impl Totals {
         {
             return None;
         }
-        if !self.buffers.contains(&buffer) {
-            self.buffers.push(buffer);
-        }
         let mut page = Box::new(Page { bytes: [0; _], is_written: [0; _] });
         page.bytes[..bytes.len()].copy_from_slice(&global.bytes(buffer)[bytes]);
         Some(vacancy.insert(page))
@@ -197,7 +209,8 @@ impl Page {
         op: impl Fn(u64, [u64; 2]) -> u64,
     ) -> bool {
         let (words, mut has_changed) = (self.bytes.as_chunks_mut::<N>().0, false);
-        while let [(offset, value), rest @ ..] = updates
+        let mut left = *updates;
+        while let [(offset, value), rest @ ..] = left
             && let at = offset.wrapping_sub(start)
             && let Some(word) = words.get_mut(at / N)
         {
@@ -207,8 +220,9 @@ impl Page {
             has_changed |= *word != new[..N];
             word.copy_from_slice(&new[..N]);
             self.is_written[at / 64] |= ((1 << N) - 1) << (at % 64);
-            *updates = rest;
+            left = rest;
         }
+        *updates = left;
         has_changed
     }
 

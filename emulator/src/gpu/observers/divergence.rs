@@ -49,7 +49,7 @@ impl Observer for Divergence<'_> {
             Event::Ended { warp, instruction, flow: Ok(Flow::Next) } => {
                 if let Op::Barrier(BarrierOp::Named { threads, aligned, .. }) = instruction.op {
                     self.warps[warp.actor as usize].barriers += u64::from(threads.is_none());
-                    if aligned {
+                    if aligned && (warp.live != u32::MAX || self.exited[warp.block] != 0) {
                         self.find_skippers(warp, threads.is_none());
                     }
                 }

@@ -76,7 +76,7 @@ impl Scheduler<'_, '_> {
                 for places in Vec::from_iter(due).chunks(BATCH) {
                     self.advance_side_by_side(places);
                     places.iter().try_for_each(|&place| self.settle(place, sums, &mut totals))?;
-                    totals.buffers.iter().all(|&it| self.global.is_untouched(it)).then_some(())?;
+                    totals.buffers.iter().all(|it| self.global.is_untouched(it.0)).then_some(())?;
                 }
             }
             sums.are_judged().then_some(())?;
@@ -119,11 +119,12 @@ impl Scheduler<'_, '_> {
         }
         resident.guesses.has_been_silent |= !latest.1;
         let Guesses { has_been_quiet, has_been_silent, is_wrong } = resident.guesses;
-        let is_out_of_order = is_wrong || (has_been_quiet && has_been_silent);
+        totals.may_be_out_of_order |= is_wrong || (has_been_quiet && has_been_silent);
+        let is_out_of_order = totals.may_be_out_of_order;
         self.usage.count_turn(resident);
         self.publish(place).ok()?;
         let is_in_doubt = self.report.evidence != Evidence::default();
-        (!(is_in_doubt || self.usage.is_overdue() || (is_out_of_order && sums.depend_on_order())))
+        (!(is_in_doubt || self.usage.is_overdue() || (is_out_of_order && totals.depend_on_order)))
             .then_some(())
     }
 }

@@ -22,6 +22,8 @@ struct NamedBarrier {
 #[derive(Clone, PartialEq, Eq)]
 struct Block {
     named: [NamedBarrier; NAMED_BARRIERS],
+    /// A bit for each of those that has arrivals.
+    open: u32,
     /// These are masks of warps.
     live: u32,
     arrived_at_cluster_barrier: u32,
@@ -43,6 +45,7 @@ impl Barriers {
     pub fn new(blocks: usize, warps_per_block: usize) -> Barriers {
         let block = Block {
             named: Default::default(),
+            open: 0,
             live: u32::MAX >> (32 - warps_per_block),
             arrived_at_cluster_barrier: 0,
             released_by_cluster_barrier: 0,
@@ -62,6 +65,7 @@ impl Barriers {
     }
 
     /// The warps that have arrived at a named barrier, and those that it needs.
+    #[inline]
     pub fn named_progress(&self, block: usize, id: usize) -> (u32, u32) {
         let block = &self.blocks[block];
         (
@@ -80,19 +84,17 @@ impl Barriers {
     /// Barriers that wait for everyone no longer wait for a warp that has exited.
     pub fn exit(&mut self, block: usize, warp: usize) {
         self.blocks[block].live &= !(1 << warp);
-        for id in 0..NAMED_BARRIERS {
-            if self.blocks[block].named[id].arrived_warps != 0 {
-                self.release_named_if_complete(block, id);
-            }
-        }
+        members(self.blocks[block].open).for_each(|id| self.release_named_if_complete(block, id));
         self.release_cluster_if_complete();
     }
 
+    #[inline]
     fn release_named_if_complete(&mut self, block: usize, id: usize) {
         let (arrived, expected) = self.named_progress(block, id);
         if arrived >= expected {
             let block = &mut self.blocks[block];
             let NamedBarrier { waiters, count, .. } = std::mem::take(&mut block.named[id]);
+            block.open &= !(1 << id);
             members(waiters).for_each(|warp| block.released[warp] = Some(count));
         }
     }
@@ -222,6 +224,7 @@ impl Barriers {
             waiters: named.waiters | (u32::from(will_wait) << warp.index),
             count: named.count + truths.count_ones(),
         };
+        state.open |= 1 << id;
         self.events += 1;
         self.release_named_if_complete(warp.block, id);
         let (warp, completes) = (warp.actor, self.blocks[warp.block].named[id].arrived_warps == 0);

@@ -76,7 +76,7 @@ impl<'a, O: Observer> Port<'a, O> {
         [base, operand]: [Reg; 2],
         warp: &Issue,
     ) -> bool {
-        let [addresses, values] = [base, operand].map(|reg| warp.registers.wide(reg));
+        let (addresses, values) = (warp.registers.wide(base), warp.registers.wide(operand));
         let is_logged = self.memory.defer(atomic, offset, alignment, [&addresses, &values]);
         if is_logged {
             let at = Pointer::Global { buffer: atomic.buffer, offset };

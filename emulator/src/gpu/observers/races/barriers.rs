@@ -1,6 +1,7 @@
 //! What the barriers of a warp, of a block and of the cluster order.
 
 use tilesim_isa::gpu::Op;
+use tilesim_isa::gpu::barrier::NAMED_BARRIERS;
 use tilesim_isa::gpu::memory::MemoryOp;
 use tilesim_isa::gpu::semantics::Scope;
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
@@ -23,6 +24,24 @@ pub struct BarrierClocks {
     /// The warps that have arrived and will wait.
     waiters: Vec<u32>,
     pub rounds: Rounds,
+}
+
+/// The barriers that have been used: the cluster's, and then those of each block.
+#[derive(Default)]
+pub struct Table(Vec<Option<Box<BarrierClocks>>>);
+
+impl Table {
+    #[inline]
+    pub fn of(&mut self, barrier: Barrier) -> &mut BarrierClocks {
+        let place = match barrier {
+            Barrier::Cluster => 0,
+            Barrier::Named { block, id } => 1 + block * NAMED_BARRIERS + id,
+        };
+        if place >= self.0.len() {
+            self.0.resize_with(place + 1, || None);
+        }
+        self.0[place].get_or_insert_default()
+    }
 }
 
 #[derive(Default)]
@@ -81,7 +100,7 @@ impl Races<'_> {
     pub(super) fn arrive(&mut self, warp: u32, barrier: Barrier, will_wait: bool, relaxed: bool) {
         self.question_arrival(warp, barrier);
         let (state, causality) = (&mut self.warps[warp as usize], &mut self.causality);
-        let (clocks, lanes) = (self.barriers.entry(barrier).or_default(), state.threads.live);
+        let (clocks, lanes) = (self.barriers.of(barrier), state.threads.live);
         let Released { to_all, within_blocks } = &mut clocks.released;
         if will_wait && barrier != Barrier::Cluster {
             state.threads.meet(lanes, causality);
@@ -100,7 +119,7 @@ impl Races<'_> {
     }
 
     pub(super) fn complete(&mut self, barrier: Barrier) {
-        let clocks = self.barriers.entry(barrier).or_default();
+        let clocks = self.barriers.of(barrier);
         std::mem::swap(&mut clocks.completed, &mut clocks.released);
         clocks.rounds.complete();
         clocks.released.to_all.clear();
@@ -114,12 +133,13 @@ impl Races<'_> {
     }
 
     /// A warp goes on after waiting. The barrier may have completed because another one exited.
+    #[inline]
     pub(super) fn pass(&mut self, warp: u32, barrier: Barrier) {
-        if self.barriers.get(&barrier).is_some_and(|clocks| clocks.waiters.contains(&warp)) {
+        if self.barriers.of(barrier).waiters.contains(&warp) {
             self.complete(barrier);
         }
-        if let (Barrier::Cluster, Some(clocks)) = (barrier, self.barriers.get(&barrier)) {
-            let Released { to_all, within_blocks } = &clocks.completed;
+        if barrier == Barrier::Cluster {
+            let Released { to_all, within_blocks } = &self.barriers.of(barrier).completed;
             for released in [to_all].into_iter().chain(within_blocks.get(self.rules.block_of(warp)))
             {
                 self.warps[warp as usize].threads.acquire(ALL, released, &mut self.causality);

@@ -1,6 +1,7 @@
 //! Asynchronous operations that are committed and awaited in groups. An empty group counts too.
 
 use super::Races;
+use super::knowledge::Knowledge;
 use super::lanes::ALL;
 use super::proof::Doubt;
 use super::timelines::Timeline;
@@ -9,7 +10,7 @@ use crate::gpu::events::Queue;
 use crate::gpu::machine::{members, warpgroup};
 
 /// A warp further ahead of its warpgroup than this passes on more than it should, which hides races.
-pub const REMEMBERED_GROUPS: usize = 8;
+const REMEMBERED_GROUPS: usize = 8;
 
 impl Races<'_> {
     pub(super) fn commit_group(&mut self, warp: u32, queue: Queue) {
@@ -29,6 +30,7 @@ impl Races<'_> {
                 state.threads.learn(ALL, |known| {
                     known.clock.include(Epoch { time: group.time, ..committed })
                 });
+                state.wgmma_groups.resize_with(REMEMBERED_GROUPS, Knowledge::default);
                 let released = &mut state.wgmma_groups[group.time as usize % REMEMBERED_GROUPS];
                 released.clear();
                 state.threads.release(ALL, released, &mut self.causality);
@@ -77,8 +79,10 @@ impl Races<'_> {
                             let site = self.rules.program.instructions[self.current.pc].site;
                             self.doubts.add(Doubt::Forgotten, site, site);
                         }
-                        let released = &other.wgmma_groups[group.time as usize % REMEMBERED_GROUPS];
-                        own.threads.acquire(ALL, released, &mut self.causality);
+                        let place = group.time as usize % REMEMBERED_GROUPS;
+                        if let Some(released) = other.wgmma_groups.get(place) {
+                            own.threads.acquire(ALL, released, &mut self.causality);
+                        }
                     }
                 }
             }

@@ -63,6 +63,9 @@ impl Judge<'_> {
             if cells & mask == 0 || !(old.writes() || self.new.writes()) {
                 continue;
             }
+            if self.commutes_with(old) {
+                continue;
+            }
             self.culprits = [ALL; 2];
             if let Some((hazard, cells)) = self.hazard(old, cells & mask) {
                 let culprits = self.culprits;
@@ -85,6 +88,25 @@ impl Judge<'_> {
         }
         self.remember(history, mask, has_twin);
         self.is_general
+    }
+
+    /// Whether both are one lane's like integer atomic, with nothing to object to or to doubt.
+    #[inline]
+    fn commutes_with(&mut self, old: &Record) -> bool {
+        let new = &self.new.by;
+        let Manner::Strong(Strong { operation, scope, role, .. }) = new.manner else {
+            return false;
+        };
+        let commutes = role.commutes()
+            && old.by.manner == new.manner
+            && matches!(old.by.lanes, LaneMap::Run { .. })
+            && (scope == Scope::System
+                || scope == Scope::Device && self.rules.program.device.count == 1
+                || scope >= self.distance(old));
+        if commutes && operation.observes() {
+            self.causality.lucky.get_or_insert(new.site);
+        }
+        commutes
     }
 
     #[cold]

@@ -143,6 +143,12 @@ impl Knowledge {
         self.clock.join(&other.clock);
         self.shared.join(&other.shared);
         self.executed.join(&other.executed);
+        if !(self.parts.is_empty() && other.parts.is_empty()) {
+            self.join_parts(other);
+        }
+    }
+
+    fn join_parts(&mut self, other: &Knowledge) {
         self.parts.retain(|part| !part.epoch.happens_before(&self.clock));
         other.parts.iter().for_each(|part| self.include(part.epoch, part.lanes));
     }

@@ -65,7 +65,12 @@ impl<I: Iterator<Item = (u64, u16)>> Cells for Granules<I> {
         access: Record,
         advance: impl FnMut(u64, u16, &mut History<Record>) -> bool,
     ) {
-        shadow.update(access, self.0.map(|(granule, mask)| (first + granule, mask)), advance);
+        let mut granules = self.0.map(|(granule, mask)| (first + granule, mask));
+        if access.by.manner.strong().is_none() || granules.size_hint().1 != Some(1) {
+            shadow.update(access, granules, advance);
+        } else if let Some(only) = granules.next() {
+            shadow.update_one(access, only, advance);
+        }
     }
 }
 

@@ -62,7 +62,7 @@ use self::timelines::Timelines;
 use self::warp::Threads;
 use crate::check::Epoch;
 use crate::check::shadow::Shadow;
-use crate::gpu::events::{Barrier, Event, Move, Observer};
+use crate::gpu::events::{Event, Move, Observer};
 use crate::gpu::machine::{self, Access, ClusterId, Flow, Issue, Route, SharedPointer, Warp};
 use crate::gpu::memory::Memory;
 use crate::verdict::Evidence;
@@ -79,7 +79,7 @@ struct WarpState {
     /// The blocks that it knows to have started.
     started_blocks: u32,
     /// What a wait for one of its latest `wgmma` groups acquires, by the group's time.
-    wgmma_groups: [Knowledge; groups::REMEMBERED_GROUPS],
+    wgmma_groups: Vec<Knowledge>,
     accumulators: accumulators::InFlight,
 }
 
@@ -118,7 +118,7 @@ pub struct Races<'a> {
     objections: Vec<judge::Objection>,
     words: words::Words,
     touches: Vec<words::Touch>,
-    barriers: FxHashMap<Barrier, barriers::BarrierClocks>,
+    barriers: barriers::Table,
     mbarriers: FxHashMap<(usize, u32), Box<phases::Phases>>,
     map_acquires: fences::MapAcquires,
     /// Each block's latest allocation of tensor memory as one of a pair.
@@ -255,14 +255,15 @@ impl Observer for Races<'_> {
 impl<'a> Races<'a> {
     pub fn new(rules: &'a Rules, cluster: ClusterId) -> Self {
         let (count, cluster) = (rules.warps_per_cluster(), rules.number(cluster));
+        let timelines = Timelines::new(count);
         let warp = |warp| WarpState {
-            threads: Threads::new(cluster, warp),
+            threads: Threads::new(cluster, warp, timelines.count),
             fences: Default::default(),
             recent: Vec::new(),
             taken_over: Knowledge::default(),
             bulk_lanes: 0,
             started_blocks: 1 << rules.block_of(warp),
-            wgmma_groups: Default::default(),
+            wgmma_groups: Vec::new(),
             accumulators: Default::default(),
         };
         Races {
@@ -279,7 +280,7 @@ impl<'a> Races<'a> {
                 failed: 0,
             },
             has_released: false,
-            timelines: Timelines::new(count),
+            timelines,
             causality: Causality::new(count),
             shadow: Shadow::default(),
             coarse: (0..rules.program.shape.blocks_per_cluster())
@@ -290,7 +291,7 @@ impl<'a> Races<'a> {
             objections: Vec::new(),
             words: Default::default(),
             touches: Vec::new(),
-            barriers: FxHashMap::default(),
+            barriers: Default::default(),
             mbarriers: FxHashMap::default(),
             map_acquires: FxHashMap::default(),
             paired_allocations: FxHashMap::default(),

@@ -31,18 +31,20 @@ impl Rounds {
 }
 
 impl Races<'_> {
+    #[inline]
     pub(super) fn question_arrival(&mut self, warp: u32, barrier: Barrier) {
         let (instruction, now) =
             (&self.rules.program.instructions[self.current.pc], self.now(warp));
         let has_count =
             matches!(instruction.op, Op::Barrier(BarrierOp::Named { threads: Some(_), .. }));
-        let (rounds, threads) = (
-            &mut self.barriers.entry(barrier).or_default().rounds,
-            &self.warps[warp as usize].threads,
-        );
-        let is_sure =
-            rounds.last.iter().all(|&arrival| threads.has_executed(arrival, &mut self.causality))
-                && (rounds.open.is_empty() || rounds.has_count == has_count);
+        let (rounds, threads) =
+            (&mut self.barriers.of(barrier).rounds, &self.warps[warp as usize].threads);
+        let is_known = |&arrival: &Epoch| {
+            arrival.happens_before(&threads.common().clock)
+                || threads.has_executed(arrival, &mut self.causality)
+        };
+        let is_sure = rounds.last.iter().all(is_known)
+            && (rounds.open.is_empty() || rounds.has_count == has_count);
         rounds.open.push(now);
         rounds.has_count = has_count;
         if !is_sure {

@@ -90,11 +90,6 @@ impl Sums {
         Some(Sums { classes, class_of, sizes, owners, shared, unordered })
     }
 
-    /// Whether the order of the atomics can change a bit.
-    pub fn depend_on_order(&self) -> bool {
-        self.classes.iter().any(|it| it.site.is_some() || it.op != self.classes[0].op)
-    }
-
     /// Returns `None` if only a run that does not defer can judge the atomic.
     pub fn note(
         &mut self,

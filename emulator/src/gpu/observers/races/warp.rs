@@ -51,8 +51,9 @@ fn on_behalf(lanes: u32, unmet: u32) -> u32 {
 }
 
 impl Threads {
-    pub fn new(cluster: u32, number: u32) -> Threads {
+    pub fn new(cluster: u32, number: u32, timelines: u32) -> Threads {
         let mut common = Knowledge::default();
+        common.clock = Clock::with_capacity(timelines as usize);
         common.clock.include(Own::Issued.at(number, 1));
         Threads::knowing(cluster, number, common)
     }
@@ -232,6 +233,7 @@ impl Threads {
         self.learn(lanes, |known| known.join(released, causality));
     }
 
+    #[inline]
     pub fn pass_barrier(&mut self, released: &Knowledge, causality: &mut Causality) {
         self.acquire(ALL, released, causality);
         self.last_barrier.clear();
