@@ -4,7 +4,7 @@ mod access;
 mod issue;
 mod mma;
 mod pointer;
-mod registers;
+pub mod registers;
 mod shape;
 mod warp;
 

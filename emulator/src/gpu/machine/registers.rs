@@ -1,7 +1,8 @@
 //! A warp's registers: each slot is one array of 32 lanes.
 
+use fearless_simd::{Level, dispatch, mask32x16, prelude::*, u32x16};
 use tilesim_isa::gpu::memory::Transfer;
-use tilesim_isa::gpu::{LANES, Program, Reg};
+use tilesim_isa::gpu::{Guard, LANES, Program, Reg};
 
 pub type Lanes<T = u32> = [T; LANES];
 
@@ -19,20 +20,28 @@ pub struct WriteMask {
 
 impl WriteMask {
     pub const ALL: WriteMask = WriteMask { lanes: u32::MAX, is_whole: true };
+
+    /// The lanes that a write changes.
+    #[inline(always)]
+    pub fn written(self) -> u32 {
+        if self.is_whole { u32::MAX } else { self.lanes }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Registers {
     slots: Vec<Slot>,
-    /// The registers known to be the same in every lane, by their first slot.
-    uniform: Vec<bool>,
+    /// For each register, by its first slot, some lanes that are known to hold one value.
+    alike: Vec<u32>,
 }
 
 impl Registers {
+    pub fn zeroed(count: usize) -> Registers {
+        Registers { slots: vec![Slot([0; LANES]); count], alike: vec![u32::MAX; count] }
+    }
+
     pub fn new(program: &Program) -> Registers {
-        let count = program.slots as usize;
-        let mut registers =
-            Registers { slots: vec![Slot([0; LANES]); count], uniform: vec![true; count] };
+        let mut registers = Registers::zeroed(program.slots as usize);
         for &(reg, value) in &program.constants {
             registers.fill(reg, WriteMask::ALL, value);
         }
@@ -41,7 +50,19 @@ impl Registers {
 
     #[inline(always)]
     pub fn is_uniform(&self, reg: Reg) -> bool {
-        self.uniform[reg.slot()]
+        self.alike(reg) == u32::MAX
+    }
+
+    /// Whether `lanes` are known to hold one value, as they often do in a branch of their own.
+    #[inline(always)]
+    pub fn is_uniform_in(&self, reg: Reg, lanes: u32) -> bool {
+        lanes & !self.alike(reg) == 0
+    }
+
+    /// Some lanes that are known to hold one value.
+    #[inline(always)]
+    pub fn alike(&self, reg: Reg) -> u32 {
+        self.alike[reg.slot()]
     }
 
     /// The low 32 bits.
@@ -50,12 +71,22 @@ impl Registers {
         &self.slots[reg.slot()].0
     }
 
+    /// The high 32 bits.
+    #[inline(always)]
+    pub fn upper_words(&self, reg: Reg) -> &Lanes {
+        if reg.is_wide() { &self.slots[reg.slot() + 1].0 } else { &[0; LANES] }
+    }
+
+    /// The slot of the low or the high 32 bits. After the caller's writes, `alike` hold one value.
+    #[inline(always)]
+    pub fn words_mut(&mut self, reg: Reg, is_upper: bool, alike: u32) -> &mut Lanes {
+        self.alike[reg.slot()] = alike;
+        &mut self.slots[reg.slot() + usize::from(is_upper)].0
+    }
+
     #[inline(always)]
     pub fn wide(&self, reg: Reg) -> Lanes<u64> {
-        let (low, high) = (
-            self.words(reg),
-            if reg.is_wide() { &self.slots[reg.slot() + 1].0 } else { &[0; LANES] },
-        );
+        let (low, high) = (self.words(reg), self.upper_words(reg));
         let mut values = [0; LANES];
         for lane in 0..LANES {
             values[lane] = u64::from(low[lane]) | (u64::from(high[lane]) << 32);
@@ -91,6 +122,16 @@ impl Registers {
         }
     }
 
+    /// Those of `lanes` that a guard leaves.
+    #[inline(always)]
+    pub fn guarded(&self, guard: Option<Guard>, lanes: u32) -> u32 {
+        match guard {
+            Some(Guard { predicate, negated: true }) => lanes & !self.truths(predicate),
+            Some(Guard { predicate, .. }) => lanes & self.truths(predicate),
+            None => lanes,
+        }
+    }
+
     /// The lanes in which a predicate holds.
     #[inline(always)]
     pub fn truths(&self, reg: Reg) -> u32 {
@@ -98,12 +139,12 @@ impl Registers {
         if self.is_uniform(reg) {
             return if words[0] != 0 { u32::MAX } else { 0 };
         }
-        (0..LANES).fold(0, |mask, lane| mask | (u32::from(words[lane] != 0) << lane))
+        dispatch!(Level::new(), simd => truths(simd, words))
     }
 
     #[inline(always)]
     pub fn set(&mut self, reg: Reg, lane: usize, value: u64) {
-        self.uniform[reg.slot()] = false;
+        self.alike[reg.slot()] = 0;
         self.slots[reg.slot()].0[lane] = value as u32;
         if reg.is_wide() {
             self.slots[reg.slot() + 1].0[lane] = (value >> 32) as u32;
@@ -116,14 +157,14 @@ impl Registers {
         if reg.is_wide() {
             self.blend(reg.slot() + 1, mask, &[(value >> 32) as u32; LANES]);
         }
-        self.uniform[reg.slot()] = mask.is_whole;
+        self.alike[reg.slot()] = mask.written();
     }
 
     /// For a narrow register.
     #[inline(always)]
     pub fn set_words(&mut self, reg: Reg, mask: WriteMask, words: &Lanes) {
         self.blend(reg.slot(), mask, words);
-        self.uniform[reg.slot()] = false;
+        self.alike[reg.slot()] = 0;
     }
 
     #[inline(always)]
@@ -135,9 +176,15 @@ impl Registers {
     }
 
     /// Marks a narrow register as uniform if it has turned out to be.
+    #[inline(always)]
     pub fn notice_uniform(&mut self, reg: Reg) {
         let words = self.words(reg);
-        self.uniform[reg.slot()] = *words == [words[0]; LANES];
+        if words[0] == words[LANES - 1]
+            && !self.is_uniform(reg)
+            && words.iter().fold(0, |all, word| all | (word ^ words[0])) == 0
+        {
+            self.alike[reg.slot()] = u32::MAX;
+        }
     }
 
     #[inline(always)]
@@ -145,10 +192,35 @@ impl Registers {
         let old = &mut self.slots[slot].0;
         if mask.is_whole {
             *old = *words;
-            return;
-        }
-        for lane in 0..LANES {
-            old[lane] = if mask.lanes & (1 << lane) != 0 { words[lane] } else { old[lane] };
+        } else {
+            dispatch!(Level::new(), simd => {
+                blend(simd, old, mask, [half(simd, words, 0), half(simd, words, 1)])
+            })
         }
     }
+}
+
+/// Lanes 0 to 15, or 16 to 31.
+#[inline(always)]
+pub fn half<S: Simd>(simd: S, words: &Lanes, half: usize) -> u32x16<S> {
+    u32x16::load_array_ref(simd, &words.as_chunks().0[half])
+}
+
+/// The lanes that are not zero.
+#[inline(always)]
+fn truths<S: Simd>(simd: S, words: &Lanes) -> u32 {
+    let (low, high) = (half(simd, words, 0).simd_eq(0), half(simd, words, 1).simd_eq(0));
+    !(low.to_bitmask() | (high.to_bitmask() << 16)) as u32
+}
+
+#[inline(always)]
+pub fn blend<S: Simd>(simd: S, old: &mut Lanes, mask: WriteMask, mut new: [u32x16<S>; 2]) {
+    if !mask.is_whole {
+        for at in 0..2 {
+            let is_written = mask32x16::from_bitmask(simd, (mask.lanes >> (16 * at)).into());
+            new[at] = is_written.select(new[at], half(simd, old, at));
+        }
+    }
+    new[0].store_slice(&mut old[..16]);
+    new[1].store_slice(&mut old[16..]);
 }

@@ -4,6 +4,7 @@ mod convert;
 mod float;
 mod integer;
 mod routine;
+mod staged;
 mod unit;
 
 pub use convert::{Conversion, Number};

@@ -6,7 +6,7 @@ use super::{float, polynomial};
 use crate::gpu::alu::Function;
 
 #[inline(always)]
-pub(super) fn exp(x: f32) -> f32 {
+pub fn exp(x: f32, exp2: impl FnOnce(f32) -> f32) -> f32 {
     const LOG2_E_REST: f32 = float(0x32a5_7060);
     /// Adding 2^23 to a small whole number leaves it in the low bits.
     const SHIFTER: f32 = 8_388_608.0;
@@ -14,7 +14,7 @@ pub(super) fn exp(x: f32) -> f32 {
     let share = x.mul_add(float(0x3bbb_989d), 0.5).clamp(0.0, 1.0);
     let field = (f64::from(share) * 252.0).floor() as f32 + 1.0;
     let rest = x.mul_add(LOG2_E_REST, x.mul_add(LOG2_E, 127.0 - field));
-    Function::Exp2.flushing(rest) * float((field + SHIFTER).to_bits() << 23)
+    exp2(rest) * float((field + SHIFTER).to_bits() << 23)
 }
 
 pub(super) fn exp_minus_one(x: f32) -> f32 {
@@ -35,12 +35,12 @@ pub(super) fn exp_minus_one(x: f32) -> f32 {
     }
 }
 
+/// `logistic` gives `1 / (2^x + 1)`.
 #[inline(always)]
-pub(super) fn tanh(x: f32) -> f32 {
+pub fn tanh(x: f32, logistic: impl FnOnce(f32) -> f32) -> f32 {
     const SERIES: [u32; 5] = [0x3c80_f082, 0xbd56_3cae, 0x3e08_5941, 0xbeaa_a9ed, 0];
     const ROUNDS_TO_ONE: f32 = float(0x4110_2cb4);
-    let growth = Function::Exp2.flushing(x.abs() * (2.0 * LOG2_E));
-    let far = Function::Reciprocal.flushing(growth + 1.0).mul_add(-2.0, 1.0);
+    let far = logistic(x.abs() * (2.0 * LOG2_E)).mul_add(-2.0, 1.0);
     let near = polynomial(x * x, SERIES).mul_add(x, x);
     match x.abs() {
         ROUNDS_TO_ONE.. => 1f32.copysign(x),
@@ -50,14 +50,14 @@ pub(super) fn tanh(x: f32) -> f32 {
 }
 
 #[inline(always)]
-pub(super) fn erf(x: f32) -> f32 {
+pub fn erf(x: f32, exp2: impl FnOnce(f32) -> f32) -> f32 {
     const NEAR: [u32; 7] =
         [0x38b1_e96a, 0xba57_4d20, 0x3baa_d5ea, 0xbcdc_1be7, 0x3de7_18af, 0xbec0_93ac, 0x3e03_75d3];
     const FAR: [u32; 7] =
         [0x38eb_4c3a, 0xbaae_005b, 0x3c09_919f, 0xbd24_d99a, 0x3e23_5519, 0x3f69_b4f9, 0x3f21_0a14];
     let size = x.abs();
     if size >= float(0x3f80_60fe) {
-        let complement = Function::Exp2.flushing(polynomial(size, FAR).mul_add(-size, -size));
+        let complement = exp2(polynomial(size, FAR).mul_add(-size, -size));
         (1.0 - complement).copysign(x)
     } else {
         polynomial(x * x, NEAR).mul_add(x, x)

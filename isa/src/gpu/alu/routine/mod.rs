@@ -4,9 +4,10 @@
 //! No step fuses with the code around it, which lets a whole routine be one operation.
 
 mod angle;
-mod exponential;
+pub(super) mod exponential;
 mod logarithm;
 
+use super::Function;
 use crate::number::Float;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,11 +33,12 @@ impl Routine {
     #[inline(always)]
     pub(super) fn eval(self, a: u64, b: u64) -> u64 {
         let (x, y) = (float(a as u32), float(b as u32));
+        let exp2 = |x| Function::Exp2.flushing(x);
         let result = match self {
-            Routine::Exp => exponential::exp(x),
+            Routine::Exp => exponential::exp(x, exp2),
             Routine::ExpMinusOne => exponential::exp_minus_one(x),
-            Routine::Tanh => exponential::tanh(x),
-            Routine::Erf => exponential::erf(x),
+            Routine::Tanh => exponential::tanh(x, |x| Function::Reciprocal.flushing(exp2(x) + 1.0)),
+            Routine::Erf => exponential::erf(x, exp2),
             Routine::Log => logarithm::log(x),
             Routine::Log2 => logarithm::log2(x),
             Routine::Log10 => logarithm::log(x) * std::f32::consts::LOG10_E,
@@ -45,7 +47,7 @@ impl Routine {
             Routine::Sin => angle::sine(x, 0),
             Routine::Cos => angle::sine(x, 1),
             Routine::Tan => angle::tangent(x),
-            Routine::Root => super::Function::Root.with_subnormals(x),
+            Routine::Root => Function::Root.with_subnormals(x),
             Routine::Atan2 => angle::atan2(x, y),
         };
         Float::F32.encode(result.into())

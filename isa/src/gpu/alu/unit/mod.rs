@@ -45,40 +45,59 @@ impl Function {
             return double::eval(self, flushes, a);
         }
         let x = format.decode(a) as f32;
-        let y = if flushes { self.flushing(x) } else { self.with_subnormals(x) };
-        match format {
-            Float::F16 if y >= 65536.0 => format.encode(f64::INFINITY),
-            Float::F32 => format.encode(y.into()),
-            _ => format.round(y.into(), Rounding::TowardZero, Overflow::Ieee),
+        encode(format, if flushes { self.flushing(x) } else { self.with_subnormals(x) })
+    }
+
+    #[inline(always)]
+    pub(super) fn table(self) -> &'static [[f64; 3]] {
+        match self {
+            Function::Exp2 => &tables::EX2,
+            Function::Log2 => &tables::LG2,
+            Function::Reciprocal => &tables::RCP,
+            Function::ReciprocalRoot => &tables::RSQRT,
+            Function::Root => &tables::SQRT,
+            Function::Sin | Function::Cos => &tables::SIN,
+            Function::Tanh => &tables::TANH,
         }
     }
 
     /// The unit on its own.
     #[inline(always)]
     pub(super) fn flushing(self, x: f32) -> f32 {
+        self.around(x, |position| interpolate(self.table(), position, square(position)))
+    }
+
+    /// What the unit does before and after it has looked up a position in its table.
+    #[inline(always)]
+    pub(super) fn around(self, x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
         let y = match self {
-            Function::Exp2 => exp2(x),
-            Function::Log2 => log2(x),
-            Function::Reciprocal => reciprocal(x),
-            Function::ReciprocalRoot => reciprocal_root(x),
-            Function::Root => root(x),
-            Function::Sin => wave(x, 0) * 1f32.copysign(x),
-            Function::Cos => wave(x, 1),
-            Function::Tanh => tanh(x),
+            Function::Exp2 => exp2(x, lookup),
+            Function::Log2 => log2(x, lookup),
+            Function::Reciprocal => reciprocal(x, lookup),
+            Function::ReciprocalRoot => reciprocal_root(x, lookup),
+            Function::Root => root(x, lookup),
+            Function::Sin => wave(x, 0, lookup) * 1f32.copysign(x),
+            Function::Cos => wave(x, 1, lookup),
+            Function::Tanh => tanh(x, lookup),
         };
         if x.is_nan() { x } else { y }
     }
 
-    /// Moves an operand or a result that would be subnormal into the unit's range, and back.
     #[inline(always)]
     pub(super) fn with_subnormals(self, x: f32) -> f32 {
+        self.scaled(x, |x| self.flushing(x))
+    }
+
+    /// Moves an operand or a result that would be subnormal into the range of the `unit`, and back.
+    #[inline(always)]
+    pub(super) fn scaled(self, x: f32, unit: impl FnOnce(f32) -> f32) -> f32 {
         let (is_outside, scale) = match self {
             Function::Exp2 => (x < -126.0, 0.5),
             Function::Reciprocal if x.abs() > f32::MIN_POSITIVE.recip() => (true, 0.25),
             Function::Sin | Function::Cos | Function::Tanh => (false, 1.0),
             _ => (is_tiny(x), LIFT),
         };
-        let y = self.flushing(if is_outside { x * scale } else { x });
+        let y = unit(if is_outside { x * scale } else { x });
         match self {
             _ if !is_outside => y,
             Function::Exp2 => y * y,
@@ -101,16 +120,38 @@ fn fields(x: f32) -> (i32, u32) {
     ((x.abs().to_bits() >> 23) as i32 - 127, x.to_bits() & FRACTION)
 }
 
-/// `position` is a row and then 17 bits of offset. The squarer drops its low partial products.
+/// Of the offset in a `position`, which is a row and then 17 bits of offset. The squarer drops its
+/// low partial products.
 #[inline(always)]
-fn interpolate<const ROWS: usize>(table: &[[f64; 3]; ROWS], position: u32) -> f64 {
-    let offset = (position & 0x1ffff) as i32;
-    let mut square = 0;
-    for bit in 2..17 {
-        square += (offset >> (18 - bit)) & -((offset >> bit) & 1);
+pub(super) fn square(position: u32) -> u16 {
+    let (offset, mut sum) = ((position >> 2) as u16 & 0x7fff, 0);
+    for bit in 0..15 {
+        sum += (offset >> (14 - bit)) & ((offset >> bit) & 1).wrapping_neg();
     }
-    let [constant, slope, curvature] = table[(position as usize >> 17).min(ROWS - 1)];
-    constant + slope * f64::from(offset) + curvature * f64::from(square >> 1)
+    sum >> 1
+}
+
+#[inline(always)]
+pub(super) fn interpolate(table: &[[f64; 3]], position: u32, square: u16) -> f64 {
+    let [constant, slope, curvature] = table[(position as usize >> 17).min(table.len() - 1)];
+    constant + slope * f64::from(position & 0x1ffff) + curvature * f64::from(square)
+}
+
+/// A result as an instruction on `format` gives it.
+#[inline(always)]
+pub(super) fn encode(format: Float, y: f32) -> u64 {
+    match format {
+        Float::F16 if y >= 65536.0 => format.encode(f64::INFINITY),
+        Float::F32 => format.encode(y.into()),
+        _ => format.round(y.into(), Rounding::TowardZero, Overflow::Ieee),
+    }
+}
+
+/// The whole part of a number below 2^31. Adding 2^52 leaves it in the low bits, which unlike a cast
+/// can be vectorised.
+#[inline(always)]
+fn whole(value: f32) -> u32 {
+    (f64::from(value.floor()) + power_of_two(52)).to_bits() as u32
 }
 
 /// `value * 2^scale`, cut off after 24 bits. The unit gives no subnormal numbers.
@@ -121,20 +162,18 @@ fn chop(value: f64, scale: i32) -> f32 {
 }
 
 #[inline(always)]
-fn exp2(x: f32) -> f32 {
-    // Adding 2^52 leaves the integer in the low bits, which unlike a cast can be vectorised.
-    let magnitude = f64::from(x.abs().min(128.0) * 8_388_608.0).floor() + power_of_two(52);
-    let magnitude = magnitude.to_bits() as i32;
+fn exp2(x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
+    let magnitude = whole(x.abs().min(128.0) * 8_388_608.0) as i32;
     // The unit negates by inverting the bits, except for whole numbers.
     let negative = -magnitude - i32::from(magnitude as u32 & FRACTION != 0);
     let fixed = if x < 0.0 { negative } else { magnitude };
-    chop(interpolate(&tables::EX2, fixed as u32 & FRACTION), (fixed >> 23) - 38)
+    chop(lookup(fixed as u32 & FRACTION), (fixed >> 23) - 38)
 }
 
 #[inline(always)]
-fn reciprocal(x: f32) -> f32 {
+fn reciprocal(x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
     let (exponent, fraction) = fields(x);
-    let magnitude = chop(interpolate(&tables::RCP, fraction << 1), -exponent - 40);
+    let magnitude = chop(lookup(fraction << 1), -exponent - 40);
     if is_tiny(x) { f32::INFINITY } else { magnitude }.copysign(x)
 }
 
@@ -146,31 +185,31 @@ fn root_fields(x: f32) -> (i32, u32) {
 }
 
 #[inline(always)]
-fn reciprocal_root(x: f32) -> f32 {
+fn reciprocal_root(x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
     match root_fields(x) {
         _ if is_tiny(x) => f32::INFINITY.copysign(x),
         _ if x < 0.0 => f32::NAN,
         _ if x == f32::INFINITY => 0.0,
         (half, 0) => chop(1.0, -half),
-        (half, position) => chop(interpolate(&tables::RSQRT, position), -half - 40),
+        (half, position) => chop(lookup(position), -half - 40),
     }
 }
 
 #[inline(always)]
-fn root(x: f32) -> f32 {
+fn root(x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
     match root_fields(x) {
         _ if is_tiny(x) => 0f32.copysign(x),
         _ if x < 0.0 => f32::NAN,
         _ if x == f32::INFINITY => x,
-        (half, position) => chop(interpolate(&tables::SQRT, position), half - 40),
+        (half, position) => chop(lookup(position), half - 40),
     }
 }
 
 #[inline(always)]
-fn log2(x: f32) -> f32 {
+fn log2(x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
     let (exponent, fraction) = fields(x);
     let fixed = f64::from(exponent) * power_of_two(36)
-        + (interpolate(&tables::LG2, fraction) / 4.0).floor();
+        + (lookup(fraction) / 4.0).floor();
     match x {
         _ if is_tiny(x) => f32::NEG_INFINITY,
         ..0.0 => f32::NAN,
@@ -182,7 +221,7 @@ fn log2(x: f32) -> f32 {
 }
 
 #[inline(always)]
-fn tanh(x: f32) -> f32 {
+fn tanh(x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
     /// For each binade from 2^-8 up, its first row and the base-2 logarithm of its number of rows.
     const FIRST_ROW: [u32; 11] = [0, 1, 2, 3, 5, 7, 11, 15, 19, 27, 43];
     const ROW_BITS: [u32; 11] = [0, 0, 0, 1, 1, 2, 2, 2, 3, 4, 3];
@@ -192,18 +231,18 @@ fn tanh(x: f32) -> f32 {
     match exponent {
         ..-8 => x,
         3.. => 1f32.copysign(x),
-        _ => chop(interpolate(&tables::TANH, position), -39).copysign(x),
+        _ => chop(lookup(position), -39).copysign(x),
     }
 }
 
 /// The sine of `|x|` plus some quarters of a turn.
 #[inline(always)]
-fn wave(x: f32, quarters: u32) -> f32 {
+fn wave(x: f32, quarters: u32, lookup: impl FnOnce(u32) -> f64) -> f32 {
     const TURNS_PER_RADIAN: f32 = f32::from_bits(0x3e22_f983);
-    let turns = f64::from(chop(f64::from(x.abs()) * f64::from(TURNS_PER_RADIAN), 0));
-    let phase = (turns.fract() * power_of_two(25)) as u32 + (quarters << 23);
+    let turns = chop(f64::from(x.abs()) * f64::from(TURNS_PER_RADIAN), 0);
+    let phase = whole(turns.fract() * 33_554_432.0).wrapping_add(quarters << 23);
     let mirrored = if phase & (1 << 23) != 0 { !phase } else { phase };
-    let magnitude = chop(interpolate(&tables::SIN, mirrored & FRACTION), -37);
+    let magnitude = chop(lookup(mirrored & FRACTION), -37);
     match phase & (1 << 24) {
         _ if !x.is_finite() => f32::NAN,
         0 => magnitude,
