@@ -161,8 +161,8 @@ pub enum Move<'a> {
     CopyPieces { from: &'a Pieces, to: &'a Scattered },
     /// Comes between an atomic's read of `old` and its write, and stages the new value.
     Update { update: &'a Update<'a>, old: u64 },
-    /// `sources` has the lane that each one reads, if not its own. The `strays` read one that takes no part.
-    Shuffle { dst: Reg, in_range: Reg, value: Reg, lanes: u32, sources: &'a Lanes<Option<u32>>, strays: u32 },
+    /// `sources` has the lane that each one reads. The `strays` read one that takes no part.
+    Shuffle { dst: Reg, in_range: Reg, value: Reg, lanes: u32, sources: &'a Lanes, strays: u32 },
     /// Each lane's result is computed from the values of its whole group.
     Combine { dst: Reg, value: Reg, lanes: u32, groups: &'a Lanes },
 

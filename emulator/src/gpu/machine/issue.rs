@@ -71,6 +71,7 @@ impl Issue<'_> {
     }
 
     /// An exchange is how a kernel makes a value uniform, so it pays to look.
+    #[inline(always)]
     pub fn set_result(&mut self, dst: Reg, words: Lanes) {
         self.registers.set_words(dst, self.mask, &words);
         self.registers.notice_uniform(dst);

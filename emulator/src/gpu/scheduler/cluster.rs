@@ -287,6 +287,7 @@ impl State<'_> {
         let memory = Memory::new(program, outside.global, outside.writes, &mut self.memory);
         let mut round = Round {
             port: Port::new(memory, observer, &mut self.steps),
+            alu: &self.grid.alu,
             units: &mut self.units,
             backlog: outside.backlog,
             printed: &mut outside.report.printed,

@@ -4,6 +4,7 @@ use tilesim_isa::gpu::Program;
 
 use super::limits;
 use crate::gpu::observers::Setup;
+use crate::gpu::units::Alu;
 use crate::{Options, Stop};
 
 /// The most clusters that `Options::resident_clusters` can ask for.
@@ -15,6 +16,7 @@ const BYTES_PER_STEP: u64 = 32;
 pub struct Grid<'a> {
     pub program: &'a Program,
     pub options: &'a Options,
+    pub alu: Alu<'a>,
     pub observers: Setup<'a>,
     /// Whether any cluster of the launch may synchronise with another through global memory.
     pub synchronizes: bool,
@@ -46,7 +48,8 @@ impl<'a> Grid<'a> {
         let share = (options.step_limit() / places.max(1)).saturating_mul(BYTES_PER_STEP);
         let unpublished_bytes = share.min(MAX_UNPUBLISHED_BYTES) as usize;
         let observers = Setup::new(program, options, places == clusters);
-        Ok(Grid {
+        let alu = Alu::new(&program.instructions);
+        Ok(Grid { alu,
             program,
             options,
             observers,

@@ -10,11 +10,11 @@ use tilesim_isa::gpu::barrier::BarrierOp;
 use tilesim_isa::gpu::memory::MemoryOp;
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
 use tilesim_isa::gpu::warp::WarpOp;
-use tilesim_isa::gpu::{Guard, Instruction, Op, Program};
+use tilesim_isa::gpu::{Instruction, Op, Program};
 
 use crate::gpu::events::{Event, Observer};
 use crate::gpu::machine::{Flow, Issue, Path, Warp, WriteMask, warps_per_block};
-use crate::gpu::units::{Backlog, Port, Units, alu};
+use crate::gpu::units::{Alu, Backlog, Port, Units};
 use crate::{Actor, Fault, Stop};
 
 /// A path gives way after this many jumps backwards, so that a loop cannot starve other warps.
@@ -24,6 +24,7 @@ const LOOPS_PER_TURN: u32 = 16;
 /// What a cluster lends to its warps for a round.
 pub struct Round<'a, O> {
     pub port: Port<'a, O>,
+    pub alu: &'a Alu<'a>,
     pub units: &'a mut Units,
     pub backlog: &'a mut Backlog,
     pub printed: &'a mut String,
@@ -134,30 +135,19 @@ impl<O: Observer> Round<'_, O> {
                 warp.mask.lanes = path.lanes;
                 return Ok(Flow::Exit);
             };
-            let active = match instruction.guard {
-                Some(Guard { predicate, negated: true }) => {
-                    path.lanes & !warp.registers.truths(predicate)
-                }
-                Some(Guard { predicate, .. }) => path.lanes & warp.registers.truths(predicate),
-                None => path.lanes,
-            };
+            // Most instructions are arithmetic, which is spared the events of the others.
+            if let Op::Alu { dst, src: [a, b, c], .. } = instruction.op
+                && !(is_followed
+                    && self.port.observer.follows_arithmetic(warp.actor, [dst, a, b, c]))
+            {
+                let end = if is_followed { path.pc + 1 } else { end };
+                path.pc = self.alu.run(path.pc, end, path.lanes, warp, self.port.observer);
+                continue;
+            }
+            let active = warp.registers.guarded(instruction.guard, path.lanes);
             let mask = WriteMask { lanes: active, is_whole: active == warp.live };
             match instruction.op {
                 _ if active == 0 && !is_followed => {}
-                // Most instructions are arithmetic, which is spared the large stack frame of the others.
-                Op::Alu { op, dst, src: src @ [a, b, c] }
-                    if !is_followed
-                        || (active != 0
-                            && !self
-                                .port
-                                .observer
-                                .follows_arithmetic(warp.actor, [dst, a, b, c])) =>
-                {
-                    if op.chooses() {
-                        self.port.emit(Event::Chosen { warp, pc: path.pc, op, src, lanes: active });
-                    }
-                    alu::execute(op, dst, src, warp.registers, mask)
-                }
                 ref op
                     if active != 0
                         && path.pc != start
@@ -194,8 +184,14 @@ impl<O: Observer> Round<'_, O> {
             return Ok(Flow::Next);
         }
         observer.checkpoint(warp, memory)?;
-        let flow =
-            self.units.execute(&instruction.op, warp, &mut self.port, self.backlog, self.printed);
+        let flow = match instruction.op {
+            Op::Alu { .. } => {
+                self.alu.run(warp.pc, warp.pc + 1, lanes, warp, observer);
+                Ok(Flow::Next)
+            }
+            Op::Branch { target } => Ok(Flow::Jump(target as usize)),
+            ref op => self.units.execute(op, warp, &mut self.port, self.backlog, self.printed),
+        };
         let (memory, observer) = self.port.split();
         observer.observe(&Event::Ended { warp, instruction, flow: &flow });
         observer.checkpoint(warp, memory)?;

@@ -1,12 +1,13 @@
 //! `shfl.sync`, `vote.sync`, `redux.sync`, `match.sync`, `elect.sync` and `bar.warp.sync`.
 
+use multiversion::multiversion;
 use tilesim_isa::gpu::LANES;
-use tilesim_isa::gpu::warp::WarpOp;
+use tilesim_isa::gpu::warp::{ShuffleMode, WarpOp};
 
 use super::Port;
 use crate::Fault;
 use crate::gpu::events::{Move, Observer};
-use crate::gpu::machine::{Flow, Issue, Route, illegal, members};
+use crate::gpu::machine::{Flow, Issue, Lanes, Route, illegal, members};
 
 pub fn execute(
     op: &WarpOp,
@@ -15,38 +16,34 @@ pub fn execute(
 ) -> Result<Flow, Fault> {
     // Groups of lanes may each name their own members.
     let groups = *warp.registers.words(op.members());
-    let included = (0..LANES).fold(0, |all, lane| all | (groups[lane] & (1 << lane)));
+    let (included, named) = match warp.registers.is_uniform(op.members()) {
+        true => (groups[0], groups[0]),
+        false => warp.lanes().fold((0, 0), |(included, named), lane| {
+            (included | (groups[lane] & (1 << lane)), named | groups[lane])
+        }),
+    };
     if let Some(lane) = members(warp.mask.lanes & !included).next() {
         return Err(left_out(op, lane, groups[lane]));
     }
-    if let Some(blocked) = warp.await_lanes(warp.lanes().fold(0, |all, lane| all | groups[lane])) {
+    if let Some(blocked) = warp.await_lanes(named) {
         return Ok(blocked);
     }
     let present = groups.map(|group| group & warp.mask.lanes);
     let (by, lanes) = (warp.access(Route::Generic), warp.mask.lanes);
     match *op {
         WarpOp::Shuffle { mode, dst, in_range, value, lane, bounds, .. } => {
-            let [values, operands, bounds] =
-                [value, lane, bounds].map(|reg| *warp.registers.words(reg));
-            let sources: [_; LANES] =
-                std::array::from_fn(|own| mode.source(own as u32, operands[own], bounds[own]));
-            let is_stray =
-                |&own: &usize| sources[own].is_some_and(|it| present[own] >> it & 1 == 0);
+            let (registers, mut shuffled) = (&*warp.registers, Shuffled::default());
+            let operands = [registers.words(value), registers.words(lane), registers.words(bounds)];
+            shuffle(mode, operands, &mut shuffled);
+            let Shuffled { values, sources, are_in_range } = &shuffled;
+            let is_stray = |&own: &usize| present[own] >> sources[own] & 1 == 0;
             let strays = match present.iter().fold(u32::MAX, |all, group| all & group) {
                 u32::MAX => 0,
                 _ => members(lanes).filter(is_stray).fold(0, |all, own| all | (1 << own)),
             };
-            port.moved(
-                by,
-                Move::Shuffle { dst, in_range, value, lanes, sources: &sources, strays },
-            );
-            warp.set_result(
-                dst,
-                std::array::from_fn(|own| {
-                    values[sources[own].map_or(own, |source| source as usize)]
-                }),
-            );
-            warp.set_result(in_range, sources.map(|source| source.is_some().into()));
+            port.moved(by, Move::Shuffle { dst, in_range, value, lanes, sources, strays });
+            warp.set_result(dst, *values);
+            warp.set_result(in_range, *are_in_range);
         }
         WarpOp::Ballot { dst, predicate, .. } => {
             let truths = warp.registers.truths(predicate);
@@ -85,6 +82,33 @@ pub fn execute(
         WarpOp::Sync { .. } => {}
     }
     Ok(Flow::Next)
+}
+
+#[derive(Default)]
+struct Shuffled {
+    values: Lanes,
+    /// A lane whose source is out of range is its own.
+    sources: Lanes,
+    are_in_range: Lanes,
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn shuffle(mode: ShuffleMode, [values, operands, bounds]: [&Lanes; 3], result: &mut Shuffled) {
+    macro_rules! each_mode {
+        ($($mode:ident),*) => {
+            match mode {
+                $(ShuffleMode::$mode => for own in 0..LANES {
+                    let source = ShuffleMode::$mode.source(own as u32, operands[own], bounds[own]);
+                    result.sources[own] = source.unwrap_or(own as u32);
+                    result.are_in_range[own] = source.is_some().into();
+                })*
+            }
+        };
+    }
+    each_mode!(Up, Down, Butterfly, Index);
+    for own in 0..LANES {
+        result.values[own] = values[result.sources[own] as usize % LANES];
+    }
 }
 
 #[cold]

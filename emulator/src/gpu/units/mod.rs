@@ -1,7 +1,7 @@
 //! What instructions do. A family has a file or a folder, whose functions take the issuing warp, the
 //! [`Port`] to memory and to the observers, and no other state than the family's own.
 
-pub mod alu;
+mod alu;
 mod atomic;
 mod barrier;
 mod cost;
@@ -26,6 +26,7 @@ mod wgmma;
 use tilesim_isa::gpu::barrier::Fence;
 use tilesim_isa::gpu::{Op, Program};
 
+pub use self::alu::Alu;
 pub use self::barrier::Barriers;
 pub use self::launch_control::{Backlog, Responses};
 use self::operand::Operands;
@@ -89,14 +90,8 @@ impl Units {
         };
         let Units { barriers, responses, signals, warpgroups, operands, clock, staging, .. } = self;
         match op {
-            &Op::Alu { op, dst, src } => {
-                if op.chooses() {
-                    port.emit(Event::Chosen { warp, pc: warp.pc, op, src, lanes: warp.mask.lanes });
-                }
-                alu::execute(op, dst, src, warp.registers, warp.mask)
-            }
+            Op::Alu { .. } | Op::Branch { .. } => unreachable!("the scheduler runs these"),
             &Op::Special { dst, which } => special::read(which, dst, warp, port.program, clock),
-            Op::Branch { target } => return Ok(Flow::Jump(*target as usize)),
             Op::Exit => return Ok(Flow::Exit),
             Op::Trap { message } => return Err(Fault::new(Kind::Assertion, message.to_string())),
             &Op::RequireMultiple { value, of, claim } => multiple::require(value, of, claim, warp)?,

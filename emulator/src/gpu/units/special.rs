@@ -1,5 +1,7 @@
 //! The special registers.
 
+use std::array::from_fn;
+
 use tilesim_isa::gpu::{LANES, Program, Reg, Special};
 
 use crate::gpu::machine::Issue;
@@ -7,7 +9,7 @@ use crate::gpu::machine::Issue;
 pub fn read(which: Special, dst: Reg, warp: &mut Issue, program: &Program, clock: &mut u32) {
     let block = program.shape.block;
     *clock = clock.wrapping_add((which == Special::Clock).into());
-    let words = std::array::from_fn(|lane| match which {
+    let word = match which {
         Special::Clock => *clock,
         Special::Drift => 0,
         Special::Multiprocessor => {
@@ -17,13 +19,20 @@ pub fn read(which: Special, dst: Reg, warp: &mut Issue, program: &Program, clock
         }
         Special::ThreadId(axis) => {
             let below: u32 = block[..axis.into()].iter().product();
-            (warp.index * LANES + lane) as u32 / below % block[usize::from(axis)]
+            let (first, size) = ((warp.index * LANES) as u32, block[usize::from(axis)]);
+            let words = match first % size {
+                start if below == 1 && start + LANES as u32 <= size => {
+                    from_fn(|lane| start + lane as u32)
+                }
+                _ => from_fn(|lane| (first + lane as u32) / below % size),
+            };
+            return warp.set_result(dst, words);
         }
         Special::BlockId(axis) => warp.block_id[usize::from(axis)],
         Special::GridSize(axis) => program.shape.grid[usize::from(axis)],
-        Special::LaneId => lane as u32,
+        Special::LaneId => return warp.set_result(dst, from_fn(|lane| lane as u32)),
         Special::ClusterRank => warp.block as u32,
         Special::ActiveLanes => warp.mask.lanes,
-    });
-    warp.set_result(dst, words);
+    };
+    warp.set_result(dst, [word; LANES]);
 }

@@ -5,7 +5,7 @@
 //! half that is not needed each time.
 
 use super::routine::exponential;
-use super::unit::{encode, interpolate, square};
+use super::unit::{Sum, encode, interpolate, square};
 use super::{AluOp, Function, Routine};
 use crate::gpu::LANES;
 use crate::number::Float;
@@ -23,20 +23,26 @@ macro_rules! lanes {
     }};
 }
 
-/// `$formula(x, ask)` for each lane of `$x`, where `$answers` answers what all have asked.
-macro_rules! staged {
-    ($($formula:ident).+, $x:expr, |$asked:ident| $answers:expr) => {{
-        let x = $x;
-        let $asked = lanes!(|lane| {
+/// What `$formula(x, ask)` asks in each lane of `$x`.
+macro_rules! asked {
+    ($($formula:ident).+, $x:expr) => {
+        lanes!(|lane| {
             let mut asked = Default::default();
-            $($formula).+(x[lane], |question| {
+            $($formula).+($x[lane], |question| {
                 asked = question;
-                0.0
+                Default::default()
             });
             asked
-        });
+        })
+    };
+}
+
+/// What it gives, where `$answers` answers all that the lanes have `$asked`.
+macro_rules! staged {
+    ($($formula:ident).+, $x:expr, |$asked:ident| $answers:expr) => {{
+        let $asked = asked!($($formula).+, $x);
         let answers = $answers;
-        lanes!(|lane| $($formula).+(x[lane], |_| answers[lane]))
+        lanes!(|lane| $($formula).+($x[lane], |_| answers[lane]))
     }};
 }
 
@@ -63,10 +69,10 @@ impl AluOp {
                 Function::Cos => unit(Function::Cos, &x),
                 Function::Tanh => unit(Function::Tanh, &x),
             },
-            AluOp::Routine(Routine::Exp) => staged!(exp, &x, |x| unit(Function::Exp2, &x)),
-            AluOp::Routine(Routine::Erf) => staged!(erf, &x, |x| unit(Function::Exp2, &x)),
-            AluOp::Routine(Routine::Tanh) => staged!(tanh, &x, |x| {
-                let growth = unit(Function::Exp2, &x);
+            AluOp::Routine(Routine::Exp) => staged!(exp, x, |asked| unit(Function::Exp2, &asked)),
+            AluOp::Routine(Routine::Erf) => staged!(erf, x, |asked| unit(Function::Exp2, &asked)),
+            AluOp::Routine(Routine::Tanh) => staged!(tanh, x, |asked| {
+                let growth = unit(Function::Exp2, &asked);
                 unit(Function::Reciprocal, &lanes!(|lane| growth[lane] + 1.0))
             }),
             _ => return None,
@@ -81,15 +87,15 @@ impl AluOp {
 
 #[inline(always)]
 fn approximate(function: Function, flushes: bool, x: &Lanes<f32>) -> Lanes<f32> {
-    if flushes { unit(function, x) } else { staged!(function.scaled, x, |x| unit(function, &x)) }
+    if flushes { unit(function, x) } else { staged!(function.scaled, x, |asked| unit(function, &asked)) }
 }
 
 #[inline(always)]
 fn unit(function: Function, x: &Lanes<f32>) -> Lanes<f32> {
-    staged!(function.around, x, |positions| {
-        let squares: Lanes<u16> = lanes!(|lane| square(positions[lane]));
-        let sums: Lanes<f64> =
-            lanes!(|lane| interpolate(function.table(), positions[lane], squares[lane]));
-        sums
-    })
+    let positions: Lanes<u32> = asked!(function.around, x);
+    let squares: Lanes<u16> = lanes!(|lane| square(positions[lane]));
+    let sums: Lanes<f64> =
+        lanes!(|lane| interpolate(function.table(), positions[lane], squares[lane]));
+    let cuts: Lanes<f32> = lanes!(|lane| Sum::of(sums[lane]).cut);
+    lanes!(|lane| function.around(x[lane], |_| Sum { exact: sums[lane], cut: cuts[lane] }))
 }

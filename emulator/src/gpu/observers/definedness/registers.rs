@@ -125,12 +125,12 @@ impl Taints {
         &mut self,
         [dst, in_range, value]: [Reg; 3],
         lanes: u32,
-        sources: &Lanes<Option<u32>>,
+        sources: &Lanes,
     ) {
         if !self.is_empty() {
             let old: Lanes<Taint> = std::array::from_fn(|lane| self.get(value, lane));
             for lane in members(lanes) {
-                self.set(dst, lane, old[sources[lane].map_or(lane, |source| source as usize)]);
+                self.set(dst, lane, old[sources[lane] as usize]);
             }
             self.define(&[in_range], lanes);
         }
@@ -237,11 +237,11 @@ impl Definedness<'_> {
         by: Access,
         dst: Reg,
         strays: u32,
-        sources: &Lanes<Option<u32>>,
+        sources: &Lanes,
     ) {
         for lane in members(strays) {
             let from =
-                Source::AbsentLane { reader: lane as u8, source: sources[lane].unwrap_or(0) as u8 };
+                Source::AbsentLane { reader: lane as u8, source: sources[lane] as u8 };
             // Unlike a copy of unwritten memory, storing it is never harmless.
             let mark = self.readings.read(Mark::UNWRITTEN, by, from).computed();
             self.taints[by.actor as usize].set(dst, lane, Taint::new(u32::MAX.into(), mark));

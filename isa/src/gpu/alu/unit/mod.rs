@@ -64,12 +64,12 @@ impl Function {
     /// The unit on its own.
     #[inline(always)]
     pub(super) fn flushing(self, x: f32) -> f32 {
-        self.around(x, |position| interpolate(self.table(), position, square(position)))
+        self.around(x, |position| Sum::of(interpolate(self.table(), position, square(position))))
     }
 
     /// What the unit does before and after it has looked up a position in its table.
     #[inline(always)]
-    pub(super) fn around(self, x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
+    pub(super) fn around(self, x: f32, lookup: impl FnOnce(u32) -> Sum) -> f32 {
         let y = match self {
             Function::Exp2 => exp2(x, lookup),
             Function::Log2 => log2(x, lookup),
@@ -147,33 +147,54 @@ pub(super) fn encode(format: Float, y: f32) -> u64 {
     }
 }
 
-/// The whole part of a number below 2^31. Adding 2^52 leaves it in the low bits, which unlike a cast
-/// can be vectorised.
-#[inline(always)]
-fn whole(value: f32) -> u32 {
-    (f64::from(value.floor()) + power_of_two(52)).to_bits() as u32
+/// What the interpolator gives, and its first 24 bits.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sum {
+    pub exact: f64,
+    pub cut: f32,
 }
 
-/// `value * 2^scale`, cut off after 24 bits. The unit gives no subnormal numbers.
+impl Sum {
+    #[inline(always)]
+    pub fn of(exact: f64) -> Sum {
+        Sum { exact, cut: f64::from_bits(exact.to_bits() & !((1 << 29) - 1)) as f32 }
+    }
+
+    /// Its first 24 bits times `2^scale`. The unit gives no subnormal numbers.
+    #[inline(always)]
+    fn chop(self, scale: i32) -> f32 {
+        let field = (self.cut.to_bits() >> 23) as i32 + scale;
+        let scaled = f32::from_bits(self.cut.to_bits().wrapping_add((scale << 23) as u32));
+        match field {
+            ..=0 => 0.0,
+            255.. => f32::INFINITY,
+            _ => scaled,
+        }
+    }
+}
+
+/// A number from 0 to 128 with 23 bits after the point. Adding 2^23 to a whole number leaves that
+/// in the low bits, which unlike a cast can be vectorised.
 #[inline(always)]
-fn chop(value: f64, scale: i32) -> f32 {
-    let cut = f64::from_bits((value * power_of_two(scale)).to_bits() & !((1 << 29) - 1));
-    if cut < f64::from(f32::MIN_POSITIVE) { 0.0 } else { cut as f32 }
+fn fixed_point(x: f32) -> u32 {
+    const ONE: f32 = 8_388_608.0;
+    let fraction = ((x - x.floor()) * ONE).floor();
+    ((x.floor() + ONE).to_bits() << 23) | ((fraction + ONE).to_bits() & FRACTION)
 }
 
 #[inline(always)]
-fn exp2(x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
-    let magnitude = whole(x.abs().min(128.0) * 8_388_608.0) as i32;
+fn exp2(x: f32, lookup: impl FnOnce(u32) -> Sum) -> f32 {
+    let magnitude = fixed_point(x.abs().min(128.0)) as i32;
     // The unit negates by inverting the bits, except for whole numbers.
     let negative = -magnitude - i32::from(magnitude as u32 & FRACTION != 0);
     let fixed = if x < 0.0 { negative } else { magnitude };
-    chop(lookup(fixed as u32 & FRACTION), (fixed >> 23) - 38)
+    lookup(fixed as u32 & FRACTION).chop((fixed >> 23) - 38)
 }
 
 #[inline(always)]
-fn reciprocal(x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
+fn reciprocal(x: f32, lookup: impl FnOnce(u32) -> Sum) -> f32 {
     let (exponent, fraction) = fields(x);
-    let magnitude = chop(lookup(fraction << 1), -exponent - 40);
+    let magnitude = lookup(fraction << 1).chop(-exponent - 40);
     if is_tiny(x) { f32::INFINITY } else { magnitude }.copysign(x)
 }
 
@@ -185,43 +206,43 @@ fn root_fields(x: f32) -> (i32, u32) {
 }
 
 #[inline(always)]
-fn reciprocal_root(x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
+fn reciprocal_root(x: f32, lookup: impl FnOnce(u32) -> Sum) -> f32 {
     match root_fields(x) {
         _ if is_tiny(x) => f32::INFINITY.copysign(x),
         _ if x < 0.0 => f32::NAN,
         _ if x == f32::INFINITY => 0.0,
-        (half, 0) => chop(1.0, -half),
-        (half, position) => chop(lookup(position), -half - 40),
+        (half, 0) => Sum::of(1.0).chop(-half),
+        (half, position) => lookup(position).chop(-half - 40),
     }
 }
 
 #[inline(always)]
-fn root(x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
+fn root(x: f32, lookup: impl FnOnce(u32) -> Sum) -> f32 {
     match root_fields(x) {
         _ if is_tiny(x) => 0f32.copysign(x),
         _ if x < 0.0 => f32::NAN,
         _ if x == f32::INFINITY => x,
-        (half, position) => chop(lookup(position), half - 40),
+        (half, position) => lookup(position).chop(half - 40),
     }
 }
 
 #[inline(always)]
-fn log2(x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
+fn log2(x: f32, lookup: impl FnOnce(u32) -> Sum) -> f32 {
     let (exponent, fraction) = fields(x);
     let fixed = f64::from(exponent) * power_of_two(36)
-        + (lookup(fraction) / 4.0).floor();
+        + (lookup(fraction).exact / 4.0).floor();
     match x {
         _ if is_tiny(x) => f32::NEG_INFINITY,
         ..0.0 => f32::NAN,
         1.0 => 0.0,
         f32::INFINITY => x,
-        _ if fixed < 0.0 => -chop(-fixed - 1.0, -36),
-        _ => chop(fixed, -36),
+        _ if fixed < 0.0 => -Sum::of(-fixed - 1.0).chop(-36),
+        _ => Sum::of(fixed).chop(-36),
     }
 }
 
 #[inline(always)]
-fn tanh(x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
+fn tanh(x: f32, lookup: impl FnOnce(u32) -> Sum) -> f32 {
     /// For each binade from 2^-8 up, its first row and the base-2 logarithm of its number of rows.
     const FIRST_ROW: [u32; 11] = [0, 1, 2, 3, 5, 7, 11, 15, 19, 27, 43];
     const ROW_BITS: [u32; 11] = [0, 0, 0, 1, 1, 2, 2, 2, 3, 4, 3];
@@ -231,18 +252,18 @@ fn tanh(x: f32, lookup: impl FnOnce(u32) -> f64) -> f32 {
     match exponent {
         ..-8 => x,
         3.. => 1f32.copysign(x),
-        _ => chop(lookup(position), -39).copysign(x),
+        _ => lookup(position).chop(-39).copysign(x),
     }
 }
 
 /// The sine of `|x|` plus some quarters of a turn.
 #[inline(always)]
-fn wave(x: f32, quarters: u32, lookup: impl FnOnce(u32) -> f64) -> f32 {
+fn wave(x: f32, quarters: u32, lookup: impl FnOnce(u32) -> Sum) -> f32 {
     const TURNS_PER_RADIAN: f32 = f32::from_bits(0x3e22_f983);
-    let turns = chop(f64::from(x.abs()) * f64::from(TURNS_PER_RADIAN), 0);
-    let phase = whole(turns.fract() * 33_554_432.0).wrapping_add(quarters << 23);
+    let turns = Sum::of(f64::from(x.abs()) * f64::from(TURNS_PER_RADIAN)).chop(0);
+    let phase = fixed_point(turns.fract() * 4.0).wrapping_add(quarters << 23);
     let mirrored = if phase & (1 << 23) != 0 { !phase } else { phase };
-    let magnitude = chop(lookup(mirrored & FRACTION), -37);
+    let magnitude = lookup(mirrored & FRACTION).chop(-37);
     match phase & (1 << 24) {
         _ if !x.is_finite() => f32::NAN,
         0 => magnitude,
