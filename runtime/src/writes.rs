@@ -2,12 +2,6 @@
 
 use tilesim_emulator::gpu::{Journal, Lent};
 
-fn put(buffers: &mut [Lent], (buffer, offset, bytes): (usize, usize, &[u8])) {
-    if let Lent::Writable(all) = &mut buffers[buffer] {
-        all[offset..][..bytes.len()].copy_from_slice(bytes);
-    }
-}
-
 pub(crate) struct Writes<'j> {
     pub journal: &'j Journal,
     /// What the run left at each of the journal's changes, one after the other.
@@ -36,7 +30,7 @@ impl<'j> Writes<'j> {
     }
 
     pub fn redo(&self, buffers: &mut [Lent]) {
-        self.each().for_each(|write| put(buffers, write));
+        self.each().for_each(|(buffer, offset, new)| buffers[buffer].put(offset, new));
     }
 
     /// The buffer and the offset of the first byte that the run wrote, and that now holds something else.

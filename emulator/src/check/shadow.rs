@@ -285,6 +285,20 @@ pub(crate) fn pages(granules: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
     })
 }
 
+/// The parts of a range of cells for [`Shadow::update_pages`], in order.
+#[inline]
+pub(crate) fn parts(cells: Range<u64>) -> impl Iterator<Item = (u64, u64, u16)> {
+    let (size, Range { start, end }) = (GRANULE as u64, cells);
+    let first = start.next_multiple_of(size).min(end);
+    let last = (end - end % size).max(first);
+    let edge = |from: u64, to: u64| {
+        let (granule, mask) = (from / size, ((1 << (to - from)) - 1) << (from % size));
+        (from < to).then_some((granule / PAGE as u64, 1 << (granule % PAGE as u64), mask))
+    };
+    let whole = pages(first / size..last / size).map(|(page, bits)| (page, bits, u16::MAX));
+    edge(start, first).into_iter().chain(whole.filter(|part| part.1 != 0)).chain(edge(last, end))
+}
+
 /// The granules of a range of cells.
 #[inline]
 pub(crate) fn granules(start: u64, count: usize) -> impl Iterator<Item = (u64, u16)> {

@@ -17,7 +17,7 @@ use tilesim_isa::mma::{Arithmetic, DEPTH_BYTES};
 use super::machine::{
     Access, Effect, Field, Flow, Issue, Lanes, Pointer, SharedPointer, Source, TensorMma, Warp,
 };
-use super::memory::{Deferred, Footprint, Memory, Pieces, Scattered};
+use super::memory::{Deferred, Footprint, Memory, Pieces, Rows, Scattered};
 use crate::tensor_core::Operand;
 use crate::verdict::Evidence;
 use crate::{Fault, Finding, Stop};
@@ -127,6 +127,8 @@ pub enum Event<'a> {
 #[rustfmt::skip]
 pub enum Extent<'a> {
     Bytes { at: Pointer, count: usize },
+    /// Those of a warp in global memory. Of a write, only the `changed` lanes are not silent.
+    Rows { places: &'a Rows, changed: u32 },
     /// Those of some of the lanes.
     Scattered { places: &'a Scattered, lanes: u32 },
     /// Some rows of an `ldmatrix` or `stmatrix`, by the lanes that have their addresses.
@@ -142,8 +144,7 @@ pub enum Extent<'a> {
 #[derive(Clone, Copy)]
 pub enum Places<'a> {
     Same(Pointer),
-    /// One after the other in a global buffer.
-    Consecutive(Pointer),
+    Rows(&'a Rows),
     Scattered(&'a Scattered),
 }
 

@@ -20,7 +20,8 @@ use tilesim_isa::gpu::Program;
 
 use self::memory::Global;
 pub use self::memory::{Journal, Lent};
-use crate::{Buffers, Options, Report, Stop};
+use self::observers::Trust;
+use crate::{Buffers, Checks, Options, Report, Stop};
 
 /// Runs one program on each device. `buffers` must be those of their `global_buffers`: the inputs
 /// of one device after the other, and likewise the outputs.
@@ -30,11 +31,16 @@ pub fn run(
     options: &Options,
     report: &mut Report,
 ) -> Result<(), Stop> {
-    let (programs, mut unwritten) = (with_producer(programs, options), Vec::new());
-    let global = Global::new(&programs[0], buffers, &mut unwritten);
-    let result = begin(&programs, options).and_then(|()| {
-        conclude(scheduler::run(&programs, global, options, report), &programs[0], options, report)
-    });
+    let (Buffers { inputs, mut outputs }, mut unwritten) = (buffers, Vec::new());
+    let mut attempts = Attempts::default();
+    let result = loop {
+        let outputs = outputs.iter_mut().map(|bytes| &mut **bytes).collect();
+        let buffers = Buffers { inputs: inputs.clone(), outputs };
+        let global = Global::new(&programs[0], buffers, &mut unwritten);
+        if let Some(result) = attempts.run(programs, global, options, report) {
+            break result;
+        }
+    };
     options.probe.iter().for_each(|probe| probe.note_unwritten(&unwritten));
     result
 }
@@ -46,49 +52,68 @@ pub fn run_lent(
     options: &Options,
     report: &mut Report,
 ) -> (Result<(), Stop>, Journal) {
-    let programs = with_producer(std::slice::from_ref(program), options);
-    let (mut journal, mut unwritten) = (Journal::new(buffers), Vec::new());
-    let result = begin(&programs, options).and_then(|()| {
-        let deferred = scheduler::may_defer(&programs[0], options).then(|| {
-            let global = Global::lent(program, buffers, &mut journal, &mut unwritten);
-            let result = scheduler::try_deferring(&programs[0], global, options, report);
-            if result.is_none() {
-                journal.undo(buffers);
-                journal = Journal::new(buffers);
+    let mut attempts =
+        Attempts { defers: scheduler::may_defer(program, options), ..Attempts::default() };
+    loop {
+        let (mut journal, mut unwritten) = (Journal::new(buffers), Vec::new());
+        let global = Global::lent(program, buffers, &mut journal, &mut unwritten);
+        match attempts.run(std::slice::from_ref(program), global, options, report) {
+            Some(result) => {
+                journal.unwritten = unwritten;
+                return (result, journal);
             }
-            result
-        });
-        let result = deferred.flatten().unwrap_or_else(|| {
-            let global = Global::lent(program, buffers, &mut journal, &mut unwritten);
-            scheduler::run(&programs, global, options, report)
-        });
-        conclude(result, program, options, report)
-    });
-    journal.unwritten = unwritten;
-    (result, journal)
-}
-
-/// From here on, a program's producer is the one that holds.
-fn with_producer<'p>(programs: &'p [Program], options: &Options) -> Cow<'p, [Program]> {
-    let mut programs = Cow::from(programs);
-    if let Some(producer) = options.producer.filter(|&it| it != programs[0].producer) {
-        programs.to_mut().iter_mut().for_each(|program| program.producer = producer);
+            None => journal.undo(buffers),
+        }
     }
-    programs
 }
 
-fn begin(programs: &[Program], options: &Options) -> Result<(), Stop> {
-    programs.iter().try_for_each(scheduler::check_limits)?;
-    options.probe.iter().for_each(|probe| probe.begin(&programs[0].sites));
-    Ok(())
+/// A launch starts again if the race checker has put its [`Trust`] in the wrong buffers, or if its
+/// atomics could not be deferred after all.
+#[derive(Default)]
+struct Attempts {
+    distrusted: u64,
+    defers: bool,
 }
 
-fn conclude(
-    result: Result<(), Stop>,
-    program: &Program,
-    options: &Options,
-    report: &mut Report,
-) -> Result<(), Stop> {
-    report.conclude(result.is_ok(), &program.sites[program.site], options);
-    result
+impl Attempts {
+    /// Returns `None`, with the report as it was, if its writes must be taken back for another try.
+    fn run(
+        &mut self,
+        programs: &[Program],
+        global: Global,
+        options: &Options,
+        report: &mut Report,
+    ) -> Option<Result<(), Stop>> {
+        // From here on, a program's producer is the one that holds.
+        let mut programs = Cow::from(programs);
+        if let Some(producer) = options.producer.filter(|&it| it != programs[0].producer) {
+            programs.to_mut().iter_mut().for_each(|program| program.producer = producer);
+        }
+        if let Err(stop) = programs.iter().try_for_each(scheduler::check_limits) {
+            return Some(Err(stop));
+        }
+        options.probe.iter().for_each(|probe| probe.begin(&programs[0].sites));
+        // What a probe has shown cannot be taken back, and remote accesses all need records.
+        let may_trust =
+            options.checks != Checks::Off && options.probe.is_none() && programs.len() == 1;
+        let trusted = if may_trust { global.revocable_outputs(&programs[0]) } else { 0 };
+        let (trust, mut breaches) = (Trust::of(trusted & !self.distrusted), 0);
+        let before = report.clone();
+        let result = if self.defers {
+            scheduler::try_deferring(&programs[0], global, trust, &mut breaches, options, report)
+        } else {
+            Some(scheduler::run(&programs, global, trust, &mut breaches, options, report))
+        };
+        let Some(result) = result.filter(|_| breaches == 0) else {
+            match breaches {
+                0 => self.defers = false,
+                // After the second breach, nothing is trusted.
+                _ => self.distrusted = if self.distrusted == 0 { breaches } else { u64::MAX },
+            }
+            *report = before;
+            return None;
+        };
+        report.conclude(result.is_ok(), &programs[0].sites[programs[0].site], options);
+        Some(result)
+    }
 }

@@ -110,18 +110,6 @@ impl Registers {
         bytes
     }
 
-    /// Fills `regs` with the bytes that a lane has loaded.
-    #[inline(always)]
-    pub fn set_bytes(&mut self, regs: &[Reg], lane: usize, bytes: &[u8]) {
-        for (&reg, word) in regs.iter().zip(bytes.chunks(4)) {
-            let word = match word.try_into() {
-                Ok(whole) => u32::from_le_bytes(whole),
-                Err(_) => word.iter().rfold(0, |word, &byte| (word << 8) | u32::from(byte)),
-            };
-            self.set(reg, lane, word.into());
-        }
-    }
-
     /// Those of `lanes` that a guard leaves.
     #[inline(always)]
     pub fn guarded(&self, guard: Option<Guard>, lanes: u32) -> u32 {

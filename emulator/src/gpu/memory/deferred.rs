@@ -189,13 +189,13 @@ impl Totals {
         let mut writes = Overlay::default();
         for (count, ((buffer, start), page)) in self.pages.into_iter().enumerate() {
             for run in page.written_runs() {
-                writes.write(global, buffer, start + run.start, &page.bytes[run]);
+                writes.write(global, buffer, start + run.start, &page.bytes[run], |_, _| ());
             }
             if count % 256 == 255 {
-                global.publish(std::mem::take(&mut writes));
+                global.publish(&mut [std::mem::take(&mut writes)]);
             }
         }
-        global.publish(writes);
+        global.publish(&mut [writes]);
     }
 }
 

@@ -1,19 +1,33 @@
-//! Global memory, and the writes that a cluster has made to it but not yet published.
+//! Global memory, as it was last published.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::{ByteSet, GlobalBuffer, Program, Unwritten};
 
+use super::POISON;
+use super::chunk::{Chunk, Outcome, Write};
 use super::journal::{Journal, Lent};
-use super::{POISON, overwrite};
+use super::overlay::{Overlay, Page};
+use super::page::{CHUNK_BYTES, Coverage};
 use crate::finding::Advice;
+use crate::host::for_each_on_threads;
 use crate::{AccessKind, Buffers, Fault, Kind};
 
-const PAGE_BYTES: usize = ByteSet::LINE_BYTES;
+/// Fewer pages are published in less time than it takes to wake other threads.
+const PAGES_FOR_THREADS: usize = 512;
+/// Overlays are kept for later turns up to this size.
+const MAX_SPARE_PAGES: usize = (32 << 20) / size_of::<Page>();
 
 /// Where Linux puts a process's heap and mappings.
-const HOST_ADDRESSES: std::ops::Range<u64> = 0x5500_0000_0000..1 << 47;
+const HOST_ADDRESSES: Range<u64> = 0x5500_0000_0000..1 << 47;
+
+/// A buffer's place in a set of buffers, which has room for only the first 64.
+#[inline]
+pub(in crate::gpu) fn buffer_bit(buffer: usize) -> u64 {
+    if buffer < 64 { 1 << buffer } else { 0 }
+}
 
 enum Buffer<'a> {
     /// A kernel that writes to an input writes to a copy.
@@ -30,6 +44,12 @@ pub(in crate::gpu) struct Global<'a> {
     version: u64,
     /// For memory that is only lent.
     journal: Option<&'a mut Journal>,
+    /// What the launch has written, by the buffer and the start of a chunk.
+    written: FxHashMap<(usize, usize), Coverage>,
+    rewritten: u64,
+    /// Empty overlays, and how many pages they have room for.
+    spare: Vec<Overlay>,
+    spare_pages: usize,
 }
 
 impl<'a> Global<'a> {
@@ -79,7 +99,17 @@ impl<'a> Global<'a> {
             _ => declared.unwritten.as_ref().map(|it| it.bytes.clone()).unwrap_or_default(),
         };
         *unwritten = buffers.iter().zip(&program.global_buffers).map(at_start).collect();
-        Global { buffers, unwritten, version: 0, journal }
+        let (written, spare) = Default::default();
+        Global {
+            buffers,
+            unwritten,
+            version: 0,
+            journal,
+            written,
+            rewritten: 0,
+            spare,
+            spare_pages: 0,
+        }
     }
 
     pub fn version(&self) -> u64 {
@@ -95,7 +125,7 @@ impl<'a> Global<'a> {
     }
 
     #[inline]
-    pub(super) fn note(&self, buffer: usize, bytes: Range) {
+    pub(super) fn note(&self, buffer: usize, bytes: Range<usize>) {
         if let Some(journal) = &self.journal {
             journal.touch(buffer, bytes);
         }
@@ -115,177 +145,103 @@ impl<'a> Global<'a> {
         matches!(self.buffers[buffer], Buffer::Input(Cow::Borrowed(_)))
     }
 
-    #[inline]
-    pub(super) fn has_unwritten(&self, buffer: usize) -> bool {
-        !self.unwritten[buffer].is_empty()
-    }
-
     /// How many bytes of a buffer were never written, and the offset of the first, if any.
     pub fn unwritten_bytes(&self, buffer: usize) -> Option<(u64, usize)> {
         let bytes = &self.unwritten[buffer];
         bytes.first().map(|first| (bytes.count() as u64, first))
     }
 
-    /// Whether the unwritten bytes of a page are as their allocation left them.
-    fn holds_fill(&self, buffer: usize, start: usize) -> bool {
+    #[inline]
+    pub(super) fn unwritten(&self, buffer: usize) -> &ByteSet {
+        &self.unwritten[buffer]
+    }
+
+    /// Whether the unwritten bytes of a line are as their allocation left them.
+    pub(super) fn holds_fill(&self, buffer: usize, start: usize) -> bool {
         let unwritten = self.unwritten[buffer].line(start);
-        let mut bytes = self.bytes(buffer)[start..].iter().take(PAGE_BYTES).enumerate();
+        let mut bytes = self.bytes(buffer)[start..].iter().take(ByteSet::LINE_BYTES).enumerate();
         bytes.all(|(at, &byte)| byte == Unwritten::FILL[at % 2] || unwritten >> at & 1 == 0)
     }
 
-    pub fn publish(&mut self, overlay: Overlay) {
-        for page in overlay.pages {
-            self.unwritten[page.buffer].remove_from_line(page.start, page.written);
-            let bytes = match &mut self.buffers[page.buffer] {
+    /// The bits of the buffers that are written in place, if all their writes can be taken back.
+    pub fn revocable_outputs(&self, program: &Program) -> u64 {
+        let mut outputs = (0..self.buffers.len()).filter(|&buffer| !self.is_input(buffer));
+        let bits = outputs.clone().fold(0, |bits, buffer| bits | buffer_bit(buffer));
+        let is_revocable = self.journal.is_some()
+            || outputs.all(|buffer| !program.global_buffers[buffer].starts_defined);
+        if is_revocable { bits } else { 0 }
+    }
+
+    /// The bits of the buffers in which the launch has written some byte twice.
+    pub fn rewritten(&self) -> u64 {
+        self.rewritten
+    }
+
+    /// Makes the writes of one overlay after the other.
+    pub fn publish(&mut self, overlays: &mut [Overlay]) {
+        let mut writes = Vec::with_capacity(overlays.iter().map(|it| it.places.len()).sum());
+        for overlay in overlays {
+            self.rewritten |= overlay.rewritten();
+            writes.extend(overlay.places.iter().copied().zip(&mut overlay.pages));
+        }
+        if self.journal.as_mut().is_some_and(|journal| !journal.has_room_for(writes.len())) {
+            return;
+        }
+        let chunk_of = |&((buffer, start), _): &Write| (buffer, start - start % CHUNK_BYTES);
+        writes.sort_by_key(chunk_of);
+        let (is_large, mut chunks) = (writes.len() >= PAGES_FOR_THREADS, Vec::new());
+        let mut buffers = self.buffers.iter_mut().enumerate();
+        for writes in writes.chunk_by_mut(|one, other| one.0.0 == other.0.0) {
+            let (_, buffer) = buffers.find(|it| it.0 == writes[0].0.0).expect("they are sorted");
+            let bytes = match buffer {
                 Buffer::Input(bytes) => bytes.to_mut(),
                 Buffer::Output(bytes) => &mut **bytes,
             };
-            let (bytes, mut rest) = (&mut bytes[page.start..], page.written);
-            while rest != 0 {
-                let start = rest.trailing_zeros() as usize;
-                let run = start..start + (rest >> start).trailing_ones() as usize;
-                rest &= !ByteSet::mask(&run);
-                let (old, new) = (&mut bytes[run.clone()], &page.bytes[run]);
-                let may_write = |journal: &mut &mut Journal| {
-                    old != new && journal.save(page.buffer, page.start + start, old)
-                };
-                if self.journal.as_mut().is_none_or(may_write) {
-                    self.version += u64::from(overwrite(old, new));
-                }
+            let (mut parts, mut passed) = (bytes.chunks_mut(CHUNK_BYTES), 0);
+            for writes in writes.chunk_by_mut(|one, other| chunk_of(one) == chunk_of(other)) {
+                let place = chunk_of(&writes[0]);
+                let skipped = place.1 - std::mem::replace(&mut passed, place.1 + CHUNK_BYTES);
+                chunks.push(Chunk {
+                    place,
+                    bytes: parts.nth(skipped / CHUNK_BYTES).expect("writes are within bounds"),
+                    writes,
+                    written: self.written.remove(&place).unwrap_or_default(),
+                    saved: self.journal.as_mut().and_then(|journal| journal.take(place)),
+                    outcome: Outcome::default(),
+                });
             }
         }
-    }
-}
-
-struct Page {
-    buffer: usize,
-    start: usize,
-    /// The page as the cluster sees it.
-    bytes: [u8; PAGE_BYTES],
-    /// A bit per byte.
-    written: u128,
-}
-
-#[derive(Default)]
-pub(in crate::gpu) struct Overlay {
-    pages: Vec<Page>,
-    /// By buffer and start.
-    positions: FxHashMap<(usize, usize), usize>,
-    /// The buffers that have pages here. Reads of the others need no lookup.
-    written_buffers: Vec<usize>,
-}
-
-impl Overlay {
-    pub fn bytes(&self) -> usize {
-        self.pages.len() * size_of::<Page>()
-    }
-
-    /// The buffer and the start of each page that has been written.
-    pub fn pages(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.pages.iter().map(|page| (page.buffer, page.start))
-    }
-
-    /// The start of each page that has some of these bytes.
-    pub fn pages_of(bytes: &Range) -> impl Iterator<Item = usize> {
-        split(bytes.start, bytes.len()).map(|page| page.0)
-    }
-
-    pub(super) fn has_written(&self, buffer: usize) -> bool {
-        self.written_buffers.contains(&buffer)
-    }
-
-    /// Whether publishing would leave these bytes as they are.
-    pub fn leaves_unchanged(&self, global: &Global, buffer: usize, bytes: Range) -> bool {
-        split(bytes.start, bytes.len()).all(|(start, in_page, _)| {
-            let published = &global.bytes(buffer)[start + in_page.start..][..in_page.len()];
-            self.positions
-                .get(&(buffer, start))
-                .is_none_or(|&position| self.pages[position].bytes[in_page] == *published)
-        })
-    }
-
-    #[inline]
-    pub(super) fn read(&self, global: &Global, buffer: usize, offset: usize, bytes: &mut [u8]) {
-        bytes.copy_from_slice(&global.bytes(buffer)[offset..][..bytes.len()]);
-        global.note(buffer, offset..offset + bytes.len());
-        if self.has_written(buffer) {
-            for (start, in_page, in_access) in split(offset, bytes.len()) {
-                if let Some(&position) = self.positions.get(&(buffer, start)) {
-                    bytes[in_access].copy_from_slice(&self.pages[position].bytes[in_page]);
-                }
+        for_each_on_threads(&mut chunks, is_large, Chunk::publish);
+        for chunk in chunks {
+            let (place @ (buffer, _), outcome) = (chunk.place, &chunk.outcome);
+            chunk.define(&mut self.unwritten[buffer]);
+            self.version += u64::from(outcome.has_changed);
+            self.rewritten |= if outcome.has_rewritten { buffer_bit(buffer) } else { 0 };
+            self.written.insert(place, chunk.written);
+            if let (Some(journal), Some(saved)) = (&mut self.journal, chunk.saved) {
+                journal.put(place, saved);
             }
         }
     }
 
-    /// Whether each of some bytes is still unwritten as far as the cluster can see, if any is.
-    #[inline]
-    pub(super) fn unwritten(
-        &self,
-        program: &Program,
-        global: &Global,
-        buffer: usize,
-        bytes: Range,
-    ) -> Option<Vec<bool>> {
-        let published = Some(&global.unwritten[buffer]).filter(|it| !it.is_empty())?;
-        let is_hosts = program.global_buffers[buffer].starts_defined;
-        let pages = || {
-            split(bytes.start, bytes.len()).map(|(start, in_page, _)| {
-                let mut page = published.line(start) & ByteSet::mask(&in_page);
-                if page != 0
-                    && let Some(&own) = self.positions.get(&(buffer, start))
-                {
-                    page &= !self.pages[own].written;
-                }
-                let is_stale = page != 0 && is_hosts && !global.holds_fill(buffer, start);
-                (if is_stale { 0 } else { page }, in_page)
-            })
-        };
-        let bits = |(page, in_page): (u128, Range)| in_page.map(move |byte| page >> byte & 1 != 0);
-        pages().any(|page| page.0 != 0).then(|| pages().flat_map(bits).collect())
-    }
-
-    /// Returns whether anything changed.
-    pub(super) fn write(
-        &mut self,
-        global: &Global,
-        buffer: usize,
-        offset: usize,
-        bytes: &[u8],
-    ) -> bool {
-        let mut changed = false;
-        for (start, in_page, in_access) in split(offset, bytes.len()) {
-            let page = self.page(global, buffer, start);
-            page.written |= ByteSet::mask(&in_page);
-            changed |= overwrite(&mut page.bytes[in_page], &bytes[in_access]);
-        }
-        changed
-    }
-
-    fn page(&mut self, global: &Global, buffer: usize, start: usize) -> &mut Page {
-        let position = *self.positions.entry((buffer, start)).or_insert_with(|| {
-            let mut page = Page { buffer, start, bytes: [0; PAGE_BYTES], written: 0 };
-            let published = &global.bytes(buffer)[start..];
-            let count = published.len().min(PAGE_BYTES);
-            page.bytes[..count].copy_from_slice(&published[..count]);
-            global.note(buffer, start..start + count);
-            if !self.written_buffers.contains(&buffer) {
-                self.written_buffers.push(buffer);
+    /// Memory that is new to the process costs more than the writes that fill it.
+    pub fn recycle(&mut self, overlays: Vec<Overlay>) {
+        for mut overlay in overlays {
+            let pages = overlay.pages.capacity();
+            if pages != 0 && self.spare_pages + pages <= MAX_SPARE_PAGES {
+                overlay.clear();
+                self.spare_pages += pages;
+                self.spare.push(overlay);
             }
-            self.pages.push(page);
-            self.pages.len() - 1
-        });
-        &mut self.pages[position]
+        }
     }
-}
 
-type Range = std::ops::Range<usize>;
-
-/// For each page of an access: its start, and their common bytes within the page and the access.
-fn split(offset: usize, count: usize) -> impl Iterator<Item = (usize, Range, Range)> {
-    (offset - offset % PAGE_BYTES..offset + count).step_by(PAGE_BYTES).map(move |start| {
-        let (from, to) = (start.max(offset), (start + PAGE_BYTES).min(offset + count));
-        (start, from - start..to - start, from - offset..to - offset)
-    })
+    /// An empty overlay.
+    pub fn overlay(&mut self) -> Overlay {
+        let overlay = self.spare.pop().unwrap_or_default();
+        self.spare_pages -= overlay.pages.capacity();
+        overlay
+    }
 }
 
 /// The index of the element at a byte offset. Any excess goes to the outermost dimension.

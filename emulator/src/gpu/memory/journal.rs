@@ -4,16 +4,25 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
-use tilesim_isa::gpu::ByteSet;
+use tilesim_isa::gpu::{ByteSet, Unwritten};
 
+use super::page::{CHUNK_BYTES, Coverage, PAGE_BYTES, PageMask, runs_of};
 use crate::has_room;
 
-/// Old bytes are saved a page at a time, but only those that the launch changed are put back.
-const PAGE_BYTES: usize = 4096;
-/// Reads are noted in pieces of this size.
-pub(super) const CHUNK_BYTES: usize = 64 << 10;
-/// The process is asked for room again after so many pages.
-const PAGES_AT_ONCE: usize = 1 << 14;
+/// The process is asked for room again once so much more has been saved.
+const BYTES_AT_ONCE: usize = 64 << 20;
+
+type Page = [u8; PAGE_BYTES];
+
+/// What most outputs hold before a launch, and need not be saved: zeros, or the fill of new memory.
+static BLANKS: [Page; 2] = {
+    let (mut filled, mut at) = ([0; PAGE_BYTES], 0);
+    while at < PAGE_BYTES {
+        filled[at] = Unwritten::FILL[at % 2];
+        at += 1;
+    }
+    [[0; PAGE_BYTES], filled]
+};
 
 pub enum Lent<'a> {
     ReadOnly(&'a [u8]),
@@ -27,16 +36,53 @@ impl Lent<'_> {
             Lent::Writable(bytes) => bytes,
         }
     }
+
+    /// A launch writes to a copy of what is read-only, so that stays as it is.
+    pub fn put(&mut self, offset: usize, bytes: &[u8]) {
+        if let Lent::Writable(all) = self {
+            all[offset..][..bytes.len()].copy_from_slice(bytes);
+        }
+    }
 }
 
-struct Page {
-    old: [u8; PAGE_BYTES],
-    is_changed: [u64; PAGE_BYTES / 64],
+/// What a chunk held. A page is saved whole, but only the bytes that were written are put back.
+#[derive(Default)]
+pub(super) struct Saved {
+    changed: Coverage,
+    /// The pages that held the fill.
+    filled: u128,
+    /// Those that were not blank, by their numbers.
+    pages: Vec<(usize, Box<Page>)>,
+}
+
+impl Saved {
+    /// Comes before a change to some `bytes` of a page that holds `old`.
+    pub fn save(&mut self, number: usize, old: &[u8], bytes: PageMask) {
+        if !self.changed.add(number, bytes).is_empty() {
+            return;
+        }
+        match BLANKS.iter().position(|blank| blank.starts_with(old)) {
+            Some(blank) => self.filled |= (blank as u128) << number,
+            None => {
+                let mut page = Box::new([0; PAGE_BYTES]);
+                page[..old.len()].copy_from_slice(old);
+                self.pages.push((number, page));
+            }
+        }
+    }
+
+    fn old(&self, number: usize) -> &Page {
+        let saved = self.pages.iter().find(|page| page.0 == number);
+        saved.map_or(&BLANKS[(self.filled >> number & 1) as usize], |page| &page.1)
+    }
 }
 
 pub struct Journal {
     /// By buffer and start.
-    pages: FxHashMap<(usize, usize), Box<Page>>,
+    chunks: FxHashMap<(usize, usize), Saved>,
+    /// How many pages they have saved, and how many they may before the process is asked for room.
+    saved_pages: usize,
+    assured_pages: usize,
     /// For each buffer, its size and whether each chunk was read or written.
     touched: Vec<(usize, Vec<AtomicBool>)>,
     /// Whether writes were dropped, since the process had no room for the old bytes.
@@ -50,7 +96,9 @@ impl Journal {
         let chunks = |size: usize| (0..size.div_ceil(CHUNK_BYTES)).map(|_| false.into()).collect();
         let touched = buffers.iter().map(|it| it.bytes().len()).map(|size| (size, chunks(size)));
         Journal {
-            pages: FxHashMap::default(),
+            chunks: FxHashMap::default(),
+            saved_pages: 0,
+            assured_pages: BYTES_AT_ONCE / 2 / PAGE_BYTES,
             touched: touched.collect(),
             is_full: false,
             unwritten: Vec::new(),
@@ -66,26 +114,21 @@ impl Journal {
 
     /// Each run of changed bytes: its buffer, its offset and what it held. None crosses a chunk.
     pub fn changes(&self) -> impl Iterator<Item = (usize, usize, &[u8])> {
-        self.pages.iter().flat_map(|(&(buffer, start), page)| {
-            let runs = (0..).step_by(64).zip(page.is_changed).flat_map(|(first, mut rest)| {
-                std::iter::from_fn(move || {
-                    let skipped = (rest != 0).then(|| rest.trailing_zeros())?;
-                    let end = skipped + (rest >> skipped).trailing_ones();
-                    rest &= u64::MAX.unbounded_shl(end);
-                    Some(first + skipped as usize..first + end as usize)
-                })
-            });
-            runs.map(move |run| (buffer, start + run.start, &page.old[run]))
+        self.chunks.iter().flat_map(|(&(buffer, start), saved)| {
+            runs_of(saved.changed.pages()).flatten().flat_map(move |page| {
+                let (start, old) = (start + page * PAGE_BYTES, saved.old(page));
+                saved
+                    .changed
+                    .get(page)
+                    .runs()
+                    .map(move |run| (buffer, start + run.start, &old[run]))
+            })
         })
     }
 
-    /// Leaves the buffers as they were before the run.
+    /// Leaves the buffers as they were before the launch.
     pub fn undo(&self, buffers: &mut [Lent]) {
-        for (buffer, offset, old) in self.changes() {
-            if let Lent::Writable(all) = &mut buffers[buffer] {
-                all[offset..][..old.len()].copy_from_slice(old);
-            }
-        }
+        self.changes().for_each(|(buffer, offset, old)| buffers[buffer].put(offset, old));
     }
 
     /// Counts what another run on the same buffers has touched as touched by this one.
@@ -96,7 +139,7 @@ impl Journal {
     }
 
     pub fn has_changed(&self, buffer: usize) -> bool {
-        self.pages.keys().any(|key| key.0 == buffer)
+        self.chunks.iter().any(|(key, saved)| key.0 == buffer && saved.changed.pages() != 0)
     }
 
     #[inline]
@@ -110,30 +153,25 @@ impl Journal {
         }
     }
 
-    /// Comes before a write within one page, and says whether it may go ahead.
-    pub(super) fn save(&mut self, buffer: usize, offset: usize, old: &[u8]) -> bool {
-        if buffer >= self.touched.len() || self.is_full {
-            return !self.is_full;
+    /// Comes before writes to so many pages, and says whether they may go ahead.
+    pub(super) fn has_room_for(&mut self, pages: usize) -> bool {
+        if !self.is_full && self.saved_pages + pages > self.assured_pages {
+            self.is_full = !has_room((2 * BYTES_AT_ONCE + pages * PAGE_BYTES) as u64);
+            self.assured_pages = self.saved_pages + pages + BYTES_AT_ONCE / PAGE_BYTES;
         }
-        let (count, first) = (self.pages.len(), offset % PAGE_BYTES);
-        let page = self.pages.entry((buffer, offset - first)).or_insert_with(|| {
-            let room = 2 * PAGES_AT_ONCE * size_of::<Page>();
-            self.is_full = count % PAGES_AT_ONCE == PAGES_AT_ONCE / 2 && !has_room(room as u64);
-            Box::new(Page { old: [0; PAGE_BYTES], is_changed: [0; PAGE_BYTES / 64] })
-        });
-        let (mut at, end) = (first, first + old.len());
-        while at < end {
-            let (word, stop) = (&mut page.is_changed[at / 64], end.min((at / 64 + 1) * 64));
-            let mask = (u64::MAX >> (64 - (stop - at))) << (at % 64);
-            if *word & mask == 0 {
-                page.old[at..stop].copy_from_slice(&old[at - first..stop - first]);
-            } else {
-                for at in (at..stop).filter(|at| *word >> (at % 64) & 1 == 0) {
-                    page.old[at] = old[at - first];
-                }
-            }
-            (*word, at) = (*word | mask, stop);
-        }
-        true
+        !self.is_full
+    }
+
+    /// Lends the part for the chunk at a buffer and a start, unless that buffer is the launch's own.
+    pub(super) fn take(&mut self, chunk: (usize, usize)) -> Option<Saved> {
+        self.touched.get(chunk.0)?;
+        let saved = self.chunks.remove(&chunk).unwrap_or_default();
+        self.saved_pages -= saved.pages.len();
+        Some(saved)
+    }
+
+    pub(super) fn put(&mut self, chunk: (usize, usize), saved: Saved) {
+        self.saved_pages += saved.pages.len();
+        self.chunks.insert(chunk, saved);
     }
 }

@@ -1,6 +1,7 @@
 //! A cluster's memories, and its view of global memory. Every access is held to the bounds of the
 //! buffer that its address came from.
 
+mod chunk;
 mod cover;
 mod deferred;
 mod footprint;
@@ -8,7 +9,10 @@ mod global;
 mod journal;
 mod local;
 pub mod mbarrier;
+mod overlay;
+mod page;
 mod pieces;
+mod rows;
 mod scattered;
 mod shared;
 mod tensor;
@@ -22,8 +26,10 @@ use tilesim_isa::gpu::{Address, LANES, Program, Reg, SharedId, Space};
 pub(super) use cover::Chunks;
 pub(super) use deferred::{AtomicLog, Deferred, Totals, updated};
 pub(super) use footprint::{Footprint, Walk};
-pub(super) use global::{Global, Overlay, global_element};
+pub(super) use global::{Global, buffer_bit, global_element};
+pub(super) use overlay::Overlay;
 pub(super) use pieces::Pieces;
+pub(super) use rows::Rows;
 pub(super) use scattered::{Scattered, WARP_BYTES};
 pub(super) use shared::shared_element;
 pub(super) use tensor::{Allocator, Rendezvous, TMEM_STRIDE, tmem_element};
@@ -205,7 +211,10 @@ impl<'a> Memory<'a> {
         let range = self.admit(access, AccessKind::Write, to, bytes.len())?;
         let changed = match to {
             Pointer::Global { buffer, .. } => {
-                self.unpublished.write(self.global, buffer, range.start, bytes)
+                let mut changed = false;
+                let compare = |part, old: &[u8]| changed |= *old != bytes[part];
+                self.unpublished.write(self.global, buffer, range.start, bytes, compare);
+                changed
             }
             Pointer::Shared(SharedPointer { block, .. }) => {
                 self.own.shared[block].write(range, bytes, self.own.version + 1)
@@ -264,6 +273,12 @@ impl<'a> Memory<'a> {
         self.global.is_pristine_input(buffer)
             && !self.unpublished.has_written(buffer)
             && self.program.device.owner(buffer) == self.program.device.index
+    }
+
+    /// Whether any byte of a buffer may have no value yet.
+    #[inline]
+    pub fn has_unwritten(&self, buffer: usize) -> bool {
+        !self.global.unwritten(buffer).is_empty()
     }
 
     /// For global bytes that have just been read, which have no value yet, if any.

@@ -105,16 +105,10 @@ impl Memory<'_> {
         for lane in members(from.lanes) {
             data[lane].copy_from_slice(&bytes[from.offsets[lane] as usize..][..N]);
         }
-        if from.span.len() <= super::journal::CHUNK_BYTES {
+        if from.span.len() <= super::page::CHUNK_BYTES {
             self.global.note(from.buffer, from.span.clone());
         } else {
             from.rows().for_each(|(_, row)| self.global.note(from.buffer, row));
         }
-    }
-
-    /// False only if all the bytes of a global buffer have a value.
-    #[inline]
-    pub fn has_unwritten(&self, buffer: usize) -> bool {
-        self.global.has_unwritten(buffer)
     }
 }

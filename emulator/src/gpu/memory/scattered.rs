@@ -85,6 +85,7 @@ impl Scattered {
 
 impl Memory<'_> {
     /// What the cluster sees of some bytes within the bounds of a global buffer.
+    #[inline]
     pub fn peek(&self, buffer: usize, offset: usize, bytes: &mut [u8]) {
         self.unpublished.read(self.global, buffer, offset, bytes);
     }

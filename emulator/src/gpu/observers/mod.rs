@@ -14,10 +14,10 @@ pub use self::definedness::unwritten_outputs;
 use self::divergence::Divergence;
 use self::probe::Probed;
 use self::races::Races;
-pub use self::races::{AccessLog, LaunchRaces, Rules, Side, Sums};
+pub use self::races::{AccessLog, LaunchRaces, Rules, Side, Sums, Trust};
 use super::events::{Event, Observer};
 use super::machine::{ClusterId, Field, Issue, SharedPointer, Warp};
-use super::memory::{ClusterMemory, Memory};
+use super::memory::{ClusterMemory, Memory, Overlay};
 use crate::check::Waivers;
 use crate::verdict::Evidence;
 use crate::{Checks, Finding, Options, Stop};
@@ -128,7 +128,13 @@ impl<'a> Observers<'a> {
     }
 
     pub fn take_log(&mut self) -> AccessLog {
-        self.races.as_mut().map(|races| std::mem::take(&mut races.log)).unwrap_or_default()
+        self.races.as_mut().map(Races::take_log).unwrap_or_default()
+    }
+
+    /// Whether the cluster has shown that the launch must start again with less [`Trust`].
+    #[inline]
+    pub fn has_breach(&self, writes: &Overlay) -> bool {
+        self.races.as_ref().is_some_and(|races| races.dealings.breaches(writes.rewritten()) != 0)
     }
 
     pub fn log_bytes(&self) -> usize {

@@ -139,6 +139,9 @@ impl<'a> Cluster<'a> {
             if grid.defers {
                 self.note_guesses(rounds, outside.guesses);
             }
+            if self.observers.has_breach(outside.writes) {
+                return Err(Stop::Interrupted);
+            }
             let has_exited = self.state.warps.iter().all(Warp::has_exited);
             if has_exited {
                 self.observers.observe(&Event::ClusterExited);

@@ -14,7 +14,7 @@ use super::grid::Grid;
 use super::resident::Resident;
 use super::{BATCH, BYTES_PER_TURN, Scheduler};
 use crate::gpu::memory::{Global, Totals};
-use crate::gpu::observers::Sums;
+use crate::gpu::observers::{Sums, Trust};
 use crate::gpu::units::Backlog;
 use crate::verdict::Evidence;
 use crate::{Checks, EXPLORING_SEEDS, Options, Report, Stop, has_room};
@@ -37,21 +37,23 @@ pub fn may_defer(program: &Program, options: &Options) -> bool {
     is_open && program.shape.grid != program.shape.cluster && super::communicates(program)
 }
 
-/// Returns `None` if the launch must run in turn instead, once its writes have been taken back.
+/// Returns `None` if the launch must run in turn instead, once its writes and its report are taken back.
 pub fn try_deferring(
     program: &Program,
     global: Global,
+    trust: Trust,
+    breaches: &mut u64,
     options: &Options,
     report: &mut Report,
 ) -> Option<Result<(), Stop>> {
-    let grid = Grid { defers: true, ..Grid::new(program, options, true).ok()? };
+    let mut grid = Grid { defers: true, ..Grid::new(program, options, true).ok()? };
+    grid.observers.rules.trust = Trust { writes: 0, ..trust };
     let (mut sums, rules) = (Sums::of(&grid.observers.rules)?, &grid.observers.rules);
     if !has_room((BATCH.min(grid.places as usize) * BYTES_PER_TURN) as u64) {
         return None;
     }
     options.progress.expect(grid.clusters);
-    let mut tentative = report.clone();
-    let mut scheduler = Scheduler::new(std::slice::from_ref(&grid), global, &mut tentative);
+    let mut scheduler = Scheduler::new(std::slice::from_ref(&grid), global, report, breaches);
     if scheduler.run_deferring(&mut sums).is_none() {
         let residents = scheduler.order.iter().map(|&place| &scheduler.residents[place]);
         let has_ended = |it: &&Resident| it.is(Turn::Finished);
@@ -61,8 +63,7 @@ pub fn try_deferring(
     }
     sums.doubt(rules, &mut scheduler.report.evidence);
     let result = scheduler.finish();
-    tentative.evidence.rest_on(rules.waivers.used());
-    *report = tentative;
+    report.evidence.rest_on(rules.waivers.used());
     Some(result)
 }
 
@@ -122,7 +123,7 @@ impl Scheduler<'_, '_> {
         totals.may_be_out_of_order |= is_wrong || (has_been_quiet && has_been_silent);
         let is_out_of_order = totals.may_be_out_of_order;
         self.usage.count_turn(resident);
-        self.publish(place).ok()?;
+        self.publish(&[place]).ok()?;
         let is_in_doubt = self.report.evidence != Evidence::default();
         (!(is_in_doubt || self.usage.is_overdue() || (is_out_of_order && totals.depend_on_order)))
             .then_some(())

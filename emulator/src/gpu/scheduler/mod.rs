@@ -11,6 +11,7 @@ mod deferring;
 mod exploring;
 mod grid;
 mod limits;
+mod publish;
 mod resident;
 mod sleepers;
 mod usage;
@@ -32,7 +33,7 @@ use self::resident::Resident;
 use self::sleepers::Sleepers;
 use self::usage::Usage;
 use super::memory::Global;
-use super::observers::{LaunchRaces, unwritten_outputs};
+use super::observers::{LaunchRaces, Trust, unwritten_outputs};
 use super::units::Backlog;
 use crate::{Options, Report, Stop, has_room};
 
@@ -70,19 +71,31 @@ struct Scheduler<'a, 'g> {
     /// Absent only while a cluster has it.
     races: Option<Box<LaunchRaces>>,
     report: &'a mut Report,
+    breaches: &'a mut u64,
 }
 
+/// It stops as if interrupted once it has `breaches`: buffers that do not deserve their `trust`.
 pub fn run(
     programs: &[Program],
     global: Global,
+    mut trust: Trust,
+    breaches: &mut u64,
     options: &Options,
     report: &mut Report,
 ) -> Result<(), Stop> {
     let synchronizes = programs.iter().any(communicates);
     let grids = programs.iter().map(|program| Grid::new(program, options, synchronizes));
-    let grids: Vec<Grid> = grids.collect::<Result<_, _>>()?;
+    let mut grids: Vec<Grid> = grids.collect::<Result<_, _>>()?;
+    // Clusters that synchronise read what others have written, often only at the very end.
+    trust.writes = if synchronizes { 0 } else { trust.writes };
+    grids.iter_mut().for_each(|grid| grid.observers.rules.trust = trust);
     grids.iter().for_each(|grid| options.progress.expect(grid.clusters));
-    Scheduler::new(&grids, global, report).run()?;
+    let done = options.progress.done();
+    let result = Scheduler::new(&grids, global, report, breaches).run();
+    if *breaches != 0 {
+        options.progress.advance(grids[0].clusters.saturating_sub(options.progress.done() - done));
+    }
+    result?;
     report.evidence.rest_on(grids.iter().flat_map(|grid| grid.observers.rules.waivers.used()));
     Ok(())
 }
@@ -101,7 +114,12 @@ fn is_worth_sharing(turns: usize) -> bool {
 }
 
 impl<'a, 'g> Scheduler<'a, 'g> {
-    fn new(grids: &'a [Grid], global: Global<'g>, report: &'a mut Report) -> Self {
+    fn new(
+        grids: &'a [Grid],
+        global: Global<'g>,
+        report: &'a mut Report,
+        breaches: &'a mut u64,
+    ) -> Self {
         let (grid, mut chooser) = (&grids[0], Chooser::of_launch(grids[0].options.seed));
         let (mut residents, mut backlogs) = (Vec::new(), Vec::new());
         for grid in grids {
@@ -139,6 +157,7 @@ impl<'a, 'g> Scheduler<'a, 'g> {
             global,
             races,
             report,
+            breaches,
         }
     }
 
@@ -179,17 +198,21 @@ impl<'a, 'g> Scheduler<'a, 'g> {
         }
         for start in (0..count).step_by(batch) {
             let end = count.min(start + batch);
-            let mut has_failed = false;
+            let (mut has_failed, mut is_unobserved) = (false, published == start);
+            for &place in &self.order[start..end] {
+                self.residents[place].writes = self.global.overlay();
+            }
             self.take_turns(self.order[start]..self.order[end - 1] + 1);
             for &place in &self.order[start..end] {
                 let resident = &mut self.residents[place];
                 self.usage.count_turn(resident);
                 unpublished_bytes += resident.unpublished_bytes();
                 has_failed |= resident.last_turn.is_err();
+                is_unobserved &= resident.is_unobserved();
             }
             let is_full = batch < BATCH || unpublished_bytes > MAX_UNPUBLISHED_BYTES;
-            if end == count || has_failed || is_full || self.usage.is_overdue() {
-                (published..end).try_for_each(|position| self.publish(self.order[position]))?;
+            if end == count || has_failed || is_full || is_unobserved || self.usage.is_overdue() {
+                self.publish(&self.order[published..end].to_vec())?;
                 (published, unpublished_bytes) = (end, 0);
                 self.give_head_start()?;
             }
@@ -322,10 +345,11 @@ impl<'a, 'g> Scheduler<'a, 'g> {
             let backlog = self.backlog_of(place);
             let (resident, backlog) = (&mut self.residents[place], &mut self.backlogs[backlog]);
             let races = if self.grid.synchronizes { &mut self.races } else { &mut None };
+            resident.writes = self.global.overlay();
             resident.take_turn(&self.global, backlog, races, may_sleep, &|| false);
             self.usage.count_turn(resident);
             self.sleepers.disturb(&resident.writes);
-            self.publish(place)?;
+            self.publish(&[place])?;
             if !self.residents[place].is(Turn::Paused) {
                 break;
             }
@@ -336,12 +360,6 @@ impl<'a, 'g> Scheduler<'a, 'g> {
             self.sleepers.fall_asleep(place, words.collect(), &self.global);
         }
         Ok(())
-    }
-
-    fn publish(&mut self, place: usize) -> Result<(), Stop> {
-        let races = self.races.as_mut().expect("no cluster runs");
-        self.residents[place].publish(&mut self.global, races, self.report)?;
-        self.usage.count_launch(races, &self.residents[place])
     }
 
     fn backlog_of(&self, place: usize) -> usize {

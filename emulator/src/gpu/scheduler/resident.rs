@@ -83,17 +83,20 @@ impl<'a> Resident<'a> {
         }
     }
 
-    pub fn publish(
-        &mut self,
-        global: &mut Global,
-        races: &mut LaunchRaces,
-        report: &mut Report,
-    ) -> Result<(), Stop> {
+    /// Whether no cluster can tell when its writes are published, since none reads their buffers.
+    pub fn is_unobserved(&self) -> bool {
+        self.grid.observers.rules.trust.writes != 0
+            && self.writes.is_within(self.log.dealings.written)
+    }
+
+    pub fn take_accesses(&mut self) -> (Overlay, AccessLog) {
+        (std::mem::take(&mut self.writes), std::mem::take(&mut self.log))
+    }
+
+    /// Comes after its accesses have been published.
+    pub fn report(&mut self, races: &mut LaunchRaces, report: &mut Report) -> Result<(), Stop> {
         let Grid { options, observers, .. } = self.grid;
-        let (writes, own) = (std::mem::take(&mut self.writes), std::mem::take(&mut self.report));
-        let is_unchanged = |buffer, bytes| writes.leaves_unchanged(global, buffer, bytes);
-        races.publish(std::mem::take(&mut self.log), is_unchanged);
-        global.publish(writes);
+        let own = std::mem::take(&mut self.report);
         crate::printed::append(&mut report.printed, &own.printed);
         report.evidence.absorb(own.evidence);
         races.doubts.hand_over(observers.rules.program, &mut report.evidence);

@@ -12,6 +12,10 @@ pub fn of_access(by: Access, extent: &Extent) -> u64 {
         Extent::Bytes { count, .. } if by.atomic => 3 + count / 32,
         Extent::Bytes { count, .. } if by.route == Route::Generic => 1 + count / 32,
         Extent::Bytes { count, .. } => 1 + count / 256,
+        Extent::Rows { places, .. } => {
+            let bytes = places.lanes.count_ones() as usize * places.bytes;
+            places.count() + if by.route == Route::Generic { bytes / 32 } else { bytes / 256 }
+        }
         Extent::Scattered { lanes, .. } => lanes.count_ones() as usize / 2,
         Extent::MatrixRows { rows, .. } => rows.count_ones() as usize,
         Extent::Pieces(pieces) => pieces.lanes.count_ones() as usize,

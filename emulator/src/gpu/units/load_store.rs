@@ -3,12 +3,12 @@
 use tilesim_isa::gpu::memory::{MemoryOp, Transfer};
 use tilesim_isa::gpu::{Address, LANES, Reg};
 
-use super::Port;
 use super::matrix_transfer::{load_matrices, store_matrices};
+use super::{Port, coalesced};
 use crate::Fault;
 use crate::gpu::events::{Move, Observer, Places};
 use crate::gpu::machine::{Access, Flow, Issue, Lanes, Pointer, Route};
-use crate::gpu::memory::{Memory, Scattered, WARP_BYTES};
+use crate::gpu::memory::{Memory, Rows, Scattered};
 
 pub fn execute(
     op: &MemoryOp,
@@ -57,26 +57,12 @@ impl Target<'_> {
         memory.scattered(warp.block, self.address, &values, warp.mask.lanes, self.transfer)
     }
 
-    /// The buffer and the offset of the first lane, if the lanes are neighbours and so are their
-    /// plain accesses to global memory, all within bounds.
-    fn coalesced(self, memory: &Memory, warp: &Issue) -> Option<(usize, i64)> {
-        let Target { address, transfer } = self;
-        let (first, count) = (warp.first_lane(), warp.mask.lanes.count_ones() as usize);
-        let start @ Pointer::Global { buffer, offset: offset @ 0.. } =
-            self.of_lane(memory, warp, first).ok()?
-        else {
+    #[inline]
+    fn rows(self, memory: &Memory, warp: &Issue) -> Option<Rows> {
+        if self.transfer.is_strong() {
             return None;
-        };
-        let size = u64::from(transfer.bytes);
-        let is_possible = !transfer.is_strong()
-            && transfer.bytes.is_multiple_of(transfer.alignment)
-            && (warp.mask.lanes >> first).trailing_ones() as usize == count
-            && memory.bytes_after(start) >= count as u64 * size;
-        let values = is_possible.then(|| warp.registers.wide(address.base))?;
-        let pairs = values[first..][..count].windows(2);
-        pairs
-            .fold(true, |all, pair| all & (pair[1].wrapping_sub(pair[0]) == size))
-            .then_some((buffer, offset))
+        }
+        memory.rows(warp, self.address, warp.mask.lanes, self.transfer)
     }
 }
 
@@ -89,17 +75,10 @@ fn load(
 ) -> Result<(), Fault> {
     let (mask, size) = (warp.mask, usize::from(from.transfer.bytes));
     let loaded = |lanes, from| Move::Load { dst, lanes, from, bytes: size };
-    let is_local =
-        matches!(port.pointer(warp, from.address, warp.first_lane())?, Pointer::Local { .. });
-    let is_shared_by_all = warp.registers.is_uniform(from.address.base) && !is_local;
-    if !is_shared_by_all && let Some((buffer, offset)) = from.coalesced(port, warp) {
-        let (start, mut bytes) = (Pointer::Global { buffer, offset }, [0; WARP_BYTES]);
-        let bytes = &mut bytes[..size * mask.lanes.count_ones() as usize];
-        port.read(by.by_run(warp.first_lane(), size), start, bytes)?;
-        port.moved(by, loaded(mask.lanes, Places::Consecutive(start)));
-        for (lane, bytes) in warp.lanes().zip(bytes.chunks_exact(size)) {
-            warp.registers.set_bytes(dst, lane, bytes);
-        }
+    let is_shared_by_all = warp.registers.is_uniform(from.address.base)
+        && !matches!(port.pointer(warp, from.address, warp.first_lane())?, Pointer::Local { .. });
+    if !is_shared_by_all && let Some(rows) = &from.rows(port, warp) {
+        coalesced::load(dst, rows, by, warp, port);
         return Ok(());
     }
     if !is_shared_by_all && let Some(places) = &from.scattered(port, warp) {
@@ -140,29 +119,8 @@ fn store(
     port: &mut Port<impl Observer>,
 ) -> Result<(), Fault> {
     let (lanes, size) = (warp.mask.lanes, usize::from(to.transfer.bytes));
-    if let Some((buffer, offset)) = to.coalesced(port, warp) {
-        let (mut end, [mut old, mut new]) = (0, [[0; WARP_BYTES]; 2]);
-        for lane in warp.lanes() {
-            let own = warp.registers.bytes(src, lane);
-            new[end..][..own.len()].copy_from_slice(&own);
-            end += size;
-        }
-        port.peek(buffer, offset as usize, &mut old[..end]);
-        // A write is silent or not as a whole, so lanes that change nothing are written apart.
-        let changes = |at: usize| new[at..][..size].iter().zip(&old[at..]).any(|(a, b)| a != b);
-        let mut start = 0;
-        while start < end {
-            let (first, mut later) = (changes(start), (start + size..end).step_by(size));
-            let next = later.find(|&at| changes(at) != first).unwrap_or(end);
-            port.write(
-                by.by_run(warp.first_lane() + start / size, size),
-                Pointer::Global { buffer, offset: offset + start as i64 },
-                &new[start..next],
-            )?;
-            start = next;
-        }
-        let to = Places::Consecutive(Pointer::Global { buffer, offset });
-        port.moved(by, Move::Store { src, lanes, to, bytes: size });
+    if let Some(rows) = &to.rows(port, warp) {
+        coalesced::store(src, rows, by, warp, port);
     } else if let Some(places) = &to.scattered(port, warp) {
         match size {
             1 => port.write_scattered(by, places, &stored::<1>(src, warp)),

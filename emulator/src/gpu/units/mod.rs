@@ -4,6 +4,7 @@
 mod alu;
 mod atomic;
 mod barrier;
+mod coalesced;
 mod cost;
 mod exchange;
 mod launch_control;

@@ -8,7 +8,7 @@ use super::cost;
 use crate::gpu::events::{Event, Extent, Move, Observer};
 use crate::gpu::machine::{Access, Effect, Issue, Lanes, Pointer, SharedPointer, members};
 use crate::gpu::memory::mbarrier::State;
-use crate::gpu::memory::{Allocator, Deferred, Footprint, Memory, Pieces, Scattered};
+use crate::gpu::memory::{Allocator, Deferred, Footprint, Memory, Pieces, Rows, Scattered};
 use crate::{AccessKind, Fault};
 
 pub struct Port<'a, O> {
@@ -90,6 +90,20 @@ impl<'a, O: Observer> Port<'a, O> {
 
     pub fn bypass_log(&mut self) {
         self.memory.bypass_log();
+    }
+
+    /// `data` has room for the bytes of 32 lanes, one after the other.
+    #[inline]
+    pub fn read_global(&mut self, by: Access, from: &Rows, data: &mut [u8]) {
+        self.memory.read_rows(from, data);
+        self.accessed(by, Effect::Read, Extent::Rows { places: from, changed: 0 });
+    }
+
+    /// `data` has the bytes of 32 lanes, and `old` gets those that they replace.
+    #[inline]
+    pub fn write_global(&mut self, by: Access, to: &Rows, data: &[u8], old: &mut [u8]) {
+        let changed = self.memory.write_rows(to, data, old);
+        self.accessed(by, Effect::Write, Extent::Rows { places: to, changed });
     }
 
     /// Gives `put` the number of each register that is loaded, and its words.

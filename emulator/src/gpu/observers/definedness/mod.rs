@@ -307,6 +307,10 @@ impl<'a> Definedness<'a> {
     fn written(&mut self, by: Access, extent: &Extent) {
         match *extent {
             Extent::Bytes { at, count } => self.define(by, at, count),
+            Extent::Rows { .. } if self.output.is_empty() => {}
+            Extent::Rows { places, .. } => places.iter().for_each(|row| {
+                self.define(by, places.pointer(row.lanes.start), row.lanes.len() * places.bytes)
+            }),
             Extent::Scattered { places, lanes } | Extent::MatrixRows { places, rows: lanes } => {
                 self.shared[places.lowest.block].define_places(places, lanes)
             }

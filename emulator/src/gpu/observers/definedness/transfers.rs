@@ -11,13 +11,11 @@ use crate::gpu::events::{Places, Update};
 use crate::gpu::machine::{Access, Pointer, SharedPointer, members};
 use crate::gpu::memory::{Deferred, Footprint, Memory, Pieces, Scattered};
 
-/// Each of `lanes`, with the start of its `bytes`.
-fn each_lane(places: Places, lanes: u32, bytes: usize) -> impl Iterator<Item = (usize, Pointer)> {
-    members(lanes).enumerate().map(move |(rank, lane)| match places {
-        Places::Consecutive(Pointer::Global { buffer, offset }) => {
-            (lane, Pointer::Global { buffer, offset: offset + (rank * bytes) as i64 })
-        }
-        Places::Same(at) | Places::Consecutive(at) => (lane, at),
+/// Each of `lanes`, with the start of its bytes.
+fn each_lane(places: Places, lanes: u32) -> impl Iterator<Item = (usize, Pointer)> {
+    members(lanes).map(move |lane| match places {
+        Places::Same(at) => (lane, at),
+        Places::Rows(rows) => (lane, rows.pointer(lane)),
         Places::Scattered(it) => {
             (lane, SharedPointer { offset: it.offsets[lane], ..it.lowest }.into())
         }
@@ -76,8 +74,12 @@ impl Definedness<'_> {
     ) {
         let is_defined = match from {
             Places::Same(at) => self.marks(by, at, bytes, memory).is_none(),
-            Places::Consecutive(at) => {
-                self.marks(by, at, bytes * lanes.count_ones() as usize, memory).is_none()
+            Places::Rows(rows) => {
+                !memory.has_unwritten(rows.buffer)
+                    || rows.iter().all(|row| {
+                        let (at, count) = (rows.pointer(row.lanes.start), row.lanes.len() * bytes);
+                        self.marks(by, at, count, memory).is_none()
+                    })
             }
             Places::Scattered(it) => {
                 let (shared, start) = (&self.shared[it.lowest.block], it.lowest.offset as usize);
@@ -88,7 +90,7 @@ impl Definedness<'_> {
             }
         };
         if !is_defined {
-            self.load_undefined(by, dst, each_lane(from, lanes, bytes), bytes, memory);
+            self.load_undefined(by, dst, each_lane(from, lanes), bytes, memory);
         }
     }
 
@@ -121,7 +123,11 @@ impl Definedness<'_> {
         if !self.taints[by.actor as usize].has_any(src) {
             return;
         }
-        for (lane, at) in each_lane(to, lanes, bytes) {
+        for (lane, at) in each_lane(to, lanes) {
+            // It may replace what an earlier lane has stored.
+            if let Places::Rows(_) = to {
+                self.define(by, at, bytes);
+            }
             let taints = &self.taints[by.actor as usize];
             let marks = src.iter().flat_map(|&reg| taints.get(reg, lane).bytes::<4>());
             let marks: Vec<Mark> = marks.take(bytes).collect();

@@ -73,7 +73,7 @@ impl Writers {
         };
         match *extent {
             Extent::Bytes { at: Pointer::Shared(at), count } => shared(at.block, at.offset, count),
-            Extent::Bytes { .. } | Extent::Pieces(_) => {}
+            Extent::Bytes { .. } | Extent::Rows { .. } | Extent::Pieces(_) => {}
             Extent::Scattered { places, lanes } | Extent::MatrixRows { places, rows: lanes } => {
                 places
                     .offsets(lanes)

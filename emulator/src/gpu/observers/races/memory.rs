@@ -15,10 +15,10 @@ use super::tensor_memory::Handover;
 use super::timelines::{Own, Timeline};
 use super::{Conflict, Hazard, Place, Races, Side};
 use crate::check::Waiver;
-use crate::check::shadow::{GRANULE, History, PAGE, Shadow, granules, pages};
+use crate::check::shadow::{GRANULE, History, PAGE, Shadow, granules, pages, parts};
 use crate::gpu::events::Extent;
 use crate::gpu::machine::{Access, Effect, Pointer, Route, SharedPointer, Threads};
-use crate::gpu::memory::{Memory, Pieces};
+use crate::gpu::memory::{Memory, Pieces, Rows};
 
 /// A memory's number goes above these bits of a granule's.
 const MEMORY_SHIFT: u32 = 40;
@@ -112,19 +112,27 @@ impl Races<'_> {
             Extent::Bytes { at: Pointer::Shared(at), count } => {
                 self.shared_bytes(by, effect, at, count)
             }
-            // Reads of the device's own unwritten inputs are free.
-            Extent::Bytes { at: Pointer::Global { buffer, offset }, count }
-                if !memory.is_own_pristine_input(buffer) =>
-            {
-                if effect.writes() && memory.is_input(buffer) {
-                    self.doubts.add(Doubt::WrittenInput, by.site, by.site);
+            Extent::Bytes { at: Pointer::Global { buffer, offset }, count } => {
+                if self.needs_record(by, effect, buffer, count, memory) {
+                    self.global_bytes(
+                        by,
+                        effect,
+                        buffer,
+                        offset as u64..offset as u64 + count as u64,
+                    );
                 }
-                self.global_bytes(by, effect, buffer, offset as u64..offset as u64 + count as u64);
             }
-            Extent::Pieces(pieces) if !memory.is_own_pristine_input(pieces.buffer) => {
-                self.global_pieces(by, pieces)
+            Extent::Bytes { .. } => {}
+            Extent::Rows { places, changed } => {
+                if self.needs_record(by.by_lanes(places.lanes), effect, places.buffer, 0, memory) {
+                    self.global_rows(by, effect, places, changed);
+                }
             }
-            Extent::Bytes { .. } | Extent::Pieces(_) => {}
+            Extent::Pieces(pieces) => {
+                if self.needs_record(by, effect, pieces.buffer, 0, memory) {
+                    self.global_pieces(by, pieces)
+                }
+            }
             Extent::MatrixRows { places, rows } => self.shared_rows(by, effect, places, rows),
             Extent::Scattered { places, lanes } => self.shared_scattered(by, effect, places, lanes),
             Extent::Chunks { at, footprint } => self.shared_chunks(by, effect, at, footprint),
@@ -164,12 +172,59 @@ impl Races<'_> {
         }
     }
 
+    /// Notes an access to global memory, of `count` bytes if its lanes go by that.
+    #[inline]
+    fn needs_record(
+        &mut self,
+        by: Access,
+        effect: Effect,
+        buffer: usize,
+        count: usize,
+        memory: &Memory,
+    ) -> bool {
+        // Reads of the device's own unwritten inputs are free.
+        if memory.is_own_pristine_input(buffer) {
+            return false;
+        }
+        if effect.writes() && memory.is_input(buffer) {
+            self.doubts.add(Doubt::WrittenInput, by.site, by.site);
+        }
+        let needs_record = self.dealings.note(self.rules.trust, by, effect, buffer);
+        if !needs_record {
+            // Its lanes and its timeline have been busy all the same.
+            self.record(by, effect, 0, count);
+        }
+        needs_record
+    }
+
+    /// A write is silent or not as a whole, so lanes that change nothing are recorded apart.
+    fn global_rows(&mut self, by: Access, effect: Effect, rows: &Rows, changed: u32) {
+        let singles = match rows.count() {
+            1 => 0,
+            // Lanes that know different things are judged apart.
+            _ if self.warps[by.actor as usize].threads.is_divided() => ALL,
+            // So are those that may have a twin for only a part of a granule.
+            _ if effect.writes() && rows.bytes < GRANULE => !changed,
+            _ => 0,
+        };
+        for row in rows.split_at((changed ^ changed << 1) | singles) {
+            let (first, start) = (row.lanes.start, row.offset as u64);
+            let is_silent = effect.writes() && changed >> first & 1 == 0;
+            let effect = if is_silent { Effect::SilentWrite } else { effect };
+            let bytes = start..start + (row.lanes.len() * rows.bytes) as u64;
+            self.global_bytes(by.by_run(first, rows.bytes), effect, rows.buffer, bytes);
+        }
+    }
+
     fn global_bytes(&mut self, access: Access, effect: Effect, buffer: usize, bytes: Range<u64>) {
         let (space, count) = (Space::Global(buffer), (bytes.end - bytes.start) as usize);
         let new = self.record(access, effect, bytes.start, count);
         let place = |cell| Place::Global { buffer, offset: cell as usize };
         self.current.map = (buffer, bytes.start);
-        self.check(new, space, Granules(granules(bytes.start, count)), place);
+        match count > 2 * GRANULE {
+            true => self.check(new, space, Pages(parts(bytes.clone())), place),
+            false => self.check(new, space, Granules(granules(bytes.start, count)), place),
+        }
         self.note_words(&new.record, new.lanes, space, bytes.clone());
         match &mut self.launch {
             Some(launch) => launch.note_remote(&new.record, buffer, bytes.start as usize),

@@ -24,6 +24,7 @@ mod judge;
 mod knowledge;
 mod lanes;
 mod launch;
+mod logged;
 mod mbarriers;
 mod memory;
 mod phases;
@@ -39,6 +40,7 @@ mod shared;
 mod spin;
 mod tensor_memory;
 mod timelines;
+mod trust;
 mod warp;
 mod words;
 
@@ -54,11 +56,14 @@ pub use self::conflict::Side;
 use self::conflict::{Conflict, Found, Hazard, Place};
 use self::knowledge::Knowledge;
 use self::lanes::{ALL, Patterns};
-pub use self::launch::{AccessLog, LaunchRaces};
+pub use self::launch::LaunchRaces;
+pub use self::logged::AccessLog;
 pub use self::proof_sums::Sums;
 use self::record::{Manner, Record};
 pub use self::rules::Rules;
 use self::timelines::Timelines;
+use self::trust::Dealings;
+pub use self::trust::Trust;
 use self::warp::Threads;
 use crate::check::Epoch;
 use crate::check::shadow::Shadow;
@@ -133,6 +138,7 @@ pub struct Races<'a> {
     incoming: exits::Outstanding,
     suspects: dropped::Suspects,
     pub log: AccessLog,
+    pub dealings: Dealings,
     /// Lent for a turn, if clusters synchronise with each other.
     launch: Option<Box<LaunchRaces>>,
     found: Found,
@@ -302,6 +308,7 @@ impl<'a> Races<'a> {
             incoming: Default::default(),
             suspects: dropped::Suspects::new(&rules.noted, count),
             log: AccessLog::default(),
+            dealings: Dealings::default(),
             launch: None,
             found: Found::default(),
             doubts: Default::default(),
@@ -315,7 +322,14 @@ impl<'a> Races<'a> {
         std::mem::swap(&mut self.launch, launch);
         if let Some(launch) = self.launch.as_mut().or(launch.as_mut()) {
             std::mem::swap(&mut self.causality, &mut launch.causality);
+            self.dealings.add(launch.dealings);
         }
+    }
+
+    pub fn take_log(&mut self) -> AccessLog {
+        let mut log = std::mem::take(&mut self.log);
+        log.dealings = self.dealings;
+        log
     }
 
     /// Who has signalled the open phase of an mbarrier, and whether with an arrival.

@@ -12,6 +12,7 @@ use tilesim_isa::gpu::{Op, Program, Uses};
 use super::accumulators;
 use super::dropped::Noted;
 use super::spin::{self, Loop};
+use super::trust::Trust;
 use crate::check::Waivers;
 use crate::gpu::machine::{ClusterId, warps_per_block};
 
@@ -37,6 +38,7 @@ pub struct Rules<'a> {
     pub busy_tests: FxHashSet<usize>,
     /// Whether all clusters run at once, so that any can wait for any other.
     pub is_all_resident: bool,
+    pub trust: Trust,
 }
 
 impl<'a> Rules<'a> {
@@ -70,6 +72,7 @@ impl<'a> Rules<'a> {
             has_releasing_poll: false,
             busy_tests: FxHashSet::default(),
             is_all_resident,
+            trust: Trust::default(),
             waivers,
             has_lanes: program.is_ptx,
             warps_per_block: warps_per_block(&program.shape) as u32,
