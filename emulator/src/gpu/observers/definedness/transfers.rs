@@ -164,7 +164,7 @@ impl Definedness<'_> {
         to: &Scattered,
         memory: &Memory,
     ) {
-        for (lane, to) in each_lane(Places::Scattered(to), from.lanes, from.bytes) {
+        for (lane, to) in each_lane(Places::Scattered(to), from.lanes) {
             let at = Pointer::Global { buffer: from.buffer, offset: from.of_lane(lane) as i64 };
             if let Some(marks) = self.marks(by, at, from.bytes, memory) {
                 self.store(by, to, &marks);
@@ -181,7 +181,7 @@ impl Definedness<'_> {
         from: &Scattered,
     ) {
         if !self.shared[from.lowest.block].has_defined(&from.cover(from.lanes).chunks) {
-            for (row, at) in each_lane(Places::Scattered(from), from.lanes, from.bytes) {
+            for (row, at) in each_lane(Places::Scattered(from), from.lanes) {
                 self.follow_row_load(by, dst, row, layout, at);
             }
         }
@@ -196,7 +196,7 @@ impl Definedness<'_> {
         to: &Scattered,
     ) {
         if self.taints[by.actor as usize].has_any(src) {
-            for (row, at) in each_lane(Places::Scattered(to), to.lanes, to.bytes) {
+            for (row, at) in each_lane(Places::Scattered(to), to.lanes) {
                 self.follow_row_store(by, src, row, layout, at);
             }
         }
