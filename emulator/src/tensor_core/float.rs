@@ -16,9 +16,10 @@ use tilesim_isa::mma::Alignment;
 use tilesim_isa::number::Float;
 
 use super::format::{Format, round_to_f16};
-use super::operand::Operand;
+use super::moderate;
+use super::operand::{LANES, Lanes, Operand};
 use super::reference::ABSENT;
-use super::sweep::{Row, Sweep, Tile, VectorStep};
+use super::sweep::{MAX_ROWS, Row, Sweep, Tile, VectorStep};
 
 const EXPONENTS: RangeInclusive<i32> = -100..=118;
 
@@ -26,22 +27,32 @@ const EXPONENTS: RangeInclusive<i32> = -100..=118;
 const RUN: usize = 16;
 
 /// C is less than 2^26 units, so a run plus C that wraps around lands on this magnitude or above.
-const MAYBE_WRAPPED: u32 = (1 << 31) - (1 << 26);
+pub const MAYBE_WRAPPED: u32 = (1 << 31) - (1 << 26);
 
 /// Runs one step over `sweep`, for an f16 accumulator if `half`.
 pub fn run(level: Level, sweep: Sweep, a: &Operand, b: &Operand, alignment: Alignment, half: bool) {
-    match (a.depth, half) {
-        (8, _) => sweep.run(level, &FloatStep::<8, false> { a, b, alignment }),
-        (16, false) => sweep.run(level, &FloatStep::<16, false> { a, b, alignment }),
-        (16, true) => sweep.run(level, &FloatStep::<16, true> { a, b, alignment }),
-        (_, false) => sweep.run(level, &FloatStep::<32, false> { a, b, alignment }),
-        (_, true) => sweep.run(level, &FloatStep::<32, true> { a, b, alignment }),
-    }
+    let run = match (a.depth, half) {
+        (8, _) => FloatStep::<8, false>::run,
+        (16, false) => FloatStep::<16, false>::run,
+        (16, true) => FloatStep::<16, true>::run,
+        (_, false) => FloatStep::<32, false>::run,
+        (_, true) => FloatStep::<32, true>::run,
+    };
+    sweep.in_whole_tiles(|sweep| {
+        if half || !a.is_moderate || !b.is_moderate {
+            let all = [0..sweep.rows, 0..sweep.columns.div_ceil(LANES)];
+            return run(level, sweep, [a, b], alignment, all);
+        }
+        for (row, panel) in moderate::run(level, sweep, [a, b], alignment) {
+            run(level, sweep, [a, b], alignment, [row..row + MAX_ROWS, panel..panel + 1]);
+        }
+    });
 }
 
 struct FloatStep<'a, const DEPTH: usize, const HALF: bool> {
     a: &'a Operand,
     b: &'a Operand,
+    exponents: [&'a [Lanes<i32>]; 2],
     alignment: Alignment,
 }
 
@@ -87,6 +98,22 @@ impl<const DEPTH: usize, const HALF: bool> VectorStep for FloatStep<'_, DEPTH, H
 }
 
 impl<const DEPTH: usize, const HALF: bool> FloatStep<'_, DEPTH, HALF> {
+    fn run(
+        level: Level,
+        sweep: &mut Sweep,
+        [a, b]: [&Operand; 2],
+        alignment: Alignment,
+        [rows, panels]: [Range<usize>; 2],
+    ) {
+        let exponents = [a, b].map(|side| side.exponents(level));
+        sweep.run_part(
+            level,
+            &FloatStep::<DEPTH, HALF> { a, b, exponents, alignment },
+            rows,
+            panels,
+        );
+    }
+
     /// The largest exponent of a product, found for two k at a time in 16-bit lanes.
     #[inline(always)]
     fn largest_exponents<S: Simd, const ROWS: usize>(
@@ -95,7 +122,9 @@ impl<const DEPTH: usize, const HALF: bool> FloatStep<'_, DEPTH, HALF> {
         tile: Tile,
     ) -> [i32x16<S>; ROWS] {
         let mut halves = [i16x32::splat(simd, i16::MIN); ROWS];
-        for (a, b) in self.a.exponents(tile.a, DEPTH).iter().zip(self.b.exponents(tile.b, DEPTH)) {
+        let pairs =
+            |side: usize, panel: usize| &self.exponents[side][panel * (DEPTH / 2)..][..DEPTH / 2];
+        for (a, b) in pairs(0, tile.a).iter().zip(pairs(1, tile.b)) {
             let b: i16x32<S> = i32x16::load_array_ref(simd, &b.0).bitcast();
             for (r, largest) in halves.iter_mut().enumerate() {
                 let a: i16x32<S> = i32x16::splat(simd, a.0[tile.lane + r]).bitcast();
@@ -145,9 +174,7 @@ impl<const DEPTH: usize, const HALF: bool> FloatStep<'_, DEPTH, HALF> {
     /// The bits of D for `sum` units.
     #[inline(always)]
     fn round<S: Simd>(&self, sum: i32x16<S>, magnitude: i32x16<S>, unit: f32x16<S>) -> i32x16<S> {
-        // The top bit of `magnitude >> 24` lies on the first bit that an f32 drops. With that one
-        // clear, rounding to nearest truncates.
-        let truncated: f32x16<S> = (magnitude & !(magnitude >> 24)).to_float();
+        let truncated = truncated(magnitude);
         let bits: i32x16<S> = (truncated * unit).bitcast();
         if !HALF {
             return (bits & (-1 << (23 - self.alignment.result_bits))) | (sum & i32::MIN);
@@ -157,6 +184,14 @@ impl<const DEPTH: usize, const HALF: bool> FloatStep<'_, DEPTH, HALF> {
         let half = round_to_f16((bits | sticky).bitcast());
         half.simd_eq(0).select(half, half | ((sum >> 31) & 0x8000))
     }
+}
+
+/// The top 24 bits of `magnitude`.
+#[inline(always)]
+pub fn truncated<S: Simd>(magnitude: i32x16<S>) -> f32x16<S> {
+    // The top bit of `magnitude >> 24` lies on the first bit that an f32 drops. With that one
+    // clear, rounding to nearest truncates.
+    (magnitude & !(magnitude >> 24)).to_float()
 }
 
 /// The sum of `parts` and its scale. A large sum is counted in units four times as big, with a

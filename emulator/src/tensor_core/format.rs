@@ -36,6 +36,11 @@ impl Format {
         }
     }
 
+    #[inline(always)]
+    pub const fn least_exponent(self) -> i32 {
+        2 - (1 << (self.exponent_bits - 1))
+    }
+
     /// The values in the low bits of `bits`, and their exponents. Only finite values are right.
     #[inline(always)]
     pub fn unpack<S: Simd>(self, bits: i32x16<S>) -> (f32x16<S>, i32x16<S>) {

@@ -1,5 +1,6 @@
 //! `mma.sync`, whose fp8 forms the compiler builds from f16 steps.
 
+use tilesim_isa::gpu::mma_sync::{COLUMNS, ROWS};
 use tilesim_isa::mma::{Accumulator, Arithmetic, DEPTH_BYTES, Element};
 use tilesim_isa::number::Float;
 
@@ -7,32 +8,57 @@ use super::{Operand, Side, multiply_accumulate};
 
 type Line = [u8; DEPTH_BYTES];
 
-/// One step: `d`, which is dense and row-major, takes in A's `rows` times B's `columns`.
+/// One step: `d` takes in A's `rows` times B's `columns`. `space` is only decoded into.
 ///
 /// # Panics
 ///
-/// If `arithmetic` is illegal or `d` is short.
-pub fn mma_sync(arithmetic: Arithmetic, rows: &[Line], columns: &[Line], d: &mut [u32]) {
+/// If `arithmetic` is illegal.
+pub fn mma_sync(
+    arithmetic: Arithmetic,
+    (rows, columns): (&[Line; ROWS], &[Line; COLUMNS]),
+    d: &mut [[u32; COLUMNS]; ROWS],
+    space: [&mut Operand; 2],
+) {
+    let [a, b] = space;
     if !arithmetic.is_expanded() {
-        let (mut a, mut b) = (Operand::default(), Operand::default());
-        a.decode(Side::A, arithmetic.a, false, rows);
-        b.decode(Side::B, arithmetic.b, false, columns);
-        return multiply_accumulate(arithmetic, &a, &b, d, columns.len());
+        // Sixteen columns fill a vector, so the transposed product is half the work.
+        a.decode(Side::A, arithmetic.b, false, columns);
+        b.decode(Side::B, arithmetic.a, false, rows);
+        let mut sums = transposed(d);
+        let swapped = Arithmetic { a: arithmetic.b, b: arithmetic.a, ..arithmetic };
+        multiply_accumulate(swapped, a, b, sums.as_flattened_mut(), ROWS);
+        *d = transposed(&sums);
+        return;
     }
     let f16 = Element::Float(Float::F16);
-    let mut products = vec![0; d.len()];
+    let mut products = [[0; COLUMNS]; ROWS];
     for half in 0..2 {
         let (rows, columns) = (widen(arithmetic.a, rows, half), widen(arithmetic.b, columns, half));
-        mma_sync(Arithmetic { a: f16, b: f16, ..arithmetic }, &rows, &columns, &mut products);
+        mma_sync(
+            Arithmetic { a: f16, b: f16, ..arithmetic },
+            (&rows, &columns),
+            &mut products,
+            [a, b],
+        );
     }
     let format = if arithmetic.d == Accumulator::F16 { Float::F16 } else { Float::F32 };
-    for (c, product) in d.iter_mut().zip(products) {
+    for (c, product) in d.as_flattened_mut().iter_mut().zip(products.into_iter().flatten()) {
         *c = format.encode(format.decode(product.into()) + format.decode((*c).into())) as u32;
     }
 }
 
+fn transposed<const M: usize, const N: usize>(cells: &[[u32; N]; M]) -> [[u32; M]; N] {
+    let mut turned = [[0; M]; N];
+    for (i, row) in cells.iter().enumerate() {
+        for (j, &cell) in row.iter().enumerate() {
+            turned[j][i] = cell;
+        }
+    }
+    turned
+}
+
 /// As f16, the first or the second two of every four fp8 elements.
-fn widen(element: Element, lines: &[Line], half: usize) -> Vec<Line> {
+fn widen<const N: usize>(element: Element, lines: &[Line; N], half: usize) -> [Line; N] {
     let Element::Float(format) = element else { unreachable!("only fp8 is expanded") };
     let widen_line = |line: &Line| {
         let mut wide = [0; DEPTH_BYTES];
@@ -42,5 +68,5 @@ fn widen(element: Element, lines: &[Line], half: usize) -> Vec<Line> {
         }
         wide
     };
-    lines.iter().map(widen_line).collect()
+    lines.each_ref().map(widen_line)
 }

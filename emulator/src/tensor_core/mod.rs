@@ -1,13 +1,14 @@
 //! The arithmetic of `mma.sync`, `wgmma` and `tcgen05.mma`, bit for bit. See `docs/numbers.md`.
 //!
-//! `reference` defines every result. `float`, `integer` and `fp4` compute the same bits sixteen
-//! columns at a time, and `sweep` runs them over D with the best vector instructions of this CPU.
+//! `reference` defines every result. `moderate`, `float`, `integer` and `fp4` compute the same bits
+//! sixteen columns at a time, with the best vector instructions of this CPU. `sweep` runs them over D.
 
 mod float;
 mod format;
 mod fp4;
 mod integer;
 mod mma_sync;
+mod moderate;
 mod operand;
 mod product;
 mod reference;

@@ -1,10 +1,13 @@
 //! One instruction's share of A or B, laid out for the vector paths.
 
-use fearless_simd::{Level, dispatch, f32x16, i16x32, i32x16, prelude::*};
+use std::sync::OnceLock;
+
+use fearless_simd::{Level, dispatch, f32x16, i16x32, i32x16, prelude::*, u32x16};
 use tilesim_isa::mma::{DEPTH_BYTES, Element};
 use tilesim_isa::number::{Float, low_mask};
 
 use super::format::{Format, SPECIAL};
+use super::moderate;
 use super::reference::{ABSENT, Line};
 
 /// The lines of a panel: the rows of A or columns of B that share a vector.
@@ -35,9 +38,13 @@ pub struct Operand {
     /// The bytes as they came, by panel and then by 32-bit word. Lines past `count` are zero.
     pub(super) words: Vec<[Lanes<i32>; WORDS]>,
     /// By panel and then by k.
-    values: Vec<Lanes<f32>>,
-    /// By panel and then by pair of k, one in each 16-bit half. Unused by integers.
-    exponents: Vec<Lanes<i32>>,
+    pub(super) values: Vec<Lanes<f32>>,
+    /// Whether `moderate` can take it.
+    pub(super) is_moderate: bool,
+    /// By panel and then by k, for `moderate`.
+    pub(super) exponent_bytes: Vec<Lanes<i32>>,
+    /// By panel and then by pair of k, one in each 16-bit half, for `float`.
+    exponents: OnceLock<Vec<Lanes<i32>>>,
 }
 
 impl Default for Operand {
@@ -51,7 +58,9 @@ impl Default for Operand {
             depth: DEPTH_BYTES,
             words: Vec::new(),
             values: Vec::new(),
-            exponents: Vec::new(),
+            is_moderate: false,
+            exponent_bytes: Vec::new(),
+            exponents: OnceLock::new(),
         }
     }
 }
@@ -120,7 +129,7 @@ impl Operand {
         let panels = count.div_ceil(LANES);
         self.words.resize(panels, Default::default());
         self.values.resize(panels * self.depth, Lanes::default());
-        self.exponents.resize(panels * self.depth / 2, Lanes::default());
+        self.exponent_bytes.resize(panels * self.depth, Lanes::default());
     }
 
     fn fill_from_lines(&mut self, lines: &[[u8; DEPTH_BYTES]]) {
@@ -158,36 +167,68 @@ impl Operand {
 
     /// Derives the values and exponents from the words.
     pub(super) fn unpack(&mut self, level: Level) {
+        self.exponents.take();
         // The commonest formats are named so that their fields become constants.
         dispatch!(level, simd => match self.element {
-            Element::Float(Float::F16) => self.unpack_floats(simd, Format::of(Float::F16), 16),
-            Element::Float(Float::Bf16) => self.unpack_floats(simd, Format::of(Float::Bf16), 16),
-            Element::Float(format) => self.unpack_floats(simd, Format::of(format), self.depth),
-            Element::Tf32 => self.unpack_floats(simd, Format::TF32, 8),
+            Element::Float(Float::F16) => self.unpack_floats(simd, Format::of(Float::F16), 2),
+            Element::Float(Float::Bf16) => self.unpack_floats(simd, Format::of(Float::Bf16), 2),
+            Element::Float(format) => self.unpack_floats(simd, Format::of(format), self.depth / WORDS),
+            Element::Tf32 => self.unpack_floats(simd, Format::TF32, 1),
             Element::S8 | Element::U8 => self.unpack_integers(simd),
         });
     }
 
     #[inline(always)]
-    fn unpack_floats<S: Simd>(&mut self, simd: S, format: Format, depth: usize) {
+    fn unpack_floats<S: Simd>(&mut self, simd: S, format: Format, per_word: usize) {
         let sign = if self.negate { i32::MIN } else { 0 };
-        let element_bits = 8 * DEPTH_BYTES / depth;
-        for (panel, words) in self.words.iter().enumerate() {
-            let values = self.values[panel * depth..][..depth].as_chunks_mut::<2>().0;
-            let exponents = &mut self.exponents[panel * depth / 2..][..depth / 2];
-            for (pair, (values, exponents)) in values.iter_mut().zip(exponents).enumerate() {
-                let mut both = i32x16::splat(simd, 0);
-                for (half, values) in values.iter_mut().enumerate() {
-                    let bit = (2 * pair + half) * element_bits;
-                    let word = i32x16::load_array_ref(simd, &words[bit / 32].0);
-                    let (value, exponent) = format.unpack(word >> (bit % 32) as u32);
-                    (value.bitcast::<i32x16<S>>() ^ sign)
-                        .bitcast::<f32x16<S>>()
-                        .store_array(&mut values.0);
-                    both = (both << 16) | (exponent & 0xffff);
+        let (lowest, highest) = moderate::EXPONENTS.into_inner();
+        let mut largest = i32x16::splat(simd, 0);
+        // Counted from just above that of a zero, which so wraps round to the top.
+        let mut least = u32x16::splat(simd, u32::MAX);
+        let unpacked = self
+            .values
+            .chunks_exact_mut(per_word)
+            .zip(self.exponent_bytes.chunks_exact_mut(per_word));
+        for (word, (values, bytes)) in self.words.as_flattened().iter().zip(unpacked) {
+            let word = i32x16::load_array_ref(simd, &word.0);
+            for part in 0..per_word {
+                let (value, exponent) = format.unpack(word >> (part * (32 / per_word)) as u32);
+                (value.bitcast::<i32x16<S>>() ^ sign)
+                    .bitcast::<f32x16<S>>()
+                    .store_array(&mut values[part].0);
+                moderate::exponent_bytes(self.side, exponent, &mut bytes[part]);
+                largest = largest.max(exponent);
+                if format.least_exponent() < lowest {
+                    least = least.min((exponent - (ABSENT + 1)).bitcast::<u32x16<S>>());
                 }
-                both.store_array(&mut exponents.0);
             }
+        }
+        self.is_moderate = !largest.simd_gt(highest).any_true()
+            && !least.simd_lt((lowest - (ABSENT + 1)) as u32).any_true();
+    }
+
+    /// Few operands need these, so they are found on demand.
+    pub(super) fn exponents(&self, level: Level) -> &[Lanes<i32>] {
+        self.exponents.get_or_init(|| {
+            let mut pairs = vec![Lanes::default(); self.values.len() / 2];
+            dispatch!(level, simd => self.find_exponents(simd, &mut pairs));
+            pairs
+        })
+    }
+
+    #[inline(always)]
+    fn find_exponents<S: Simd>(&self, simd: S, pairs: &mut [Lanes<i32>]) {
+        let format =
+            if let Element::Float(it) = self.element { Format::of(it) } else { Format::TF32 };
+        let element_bits = 8 * DEPTH_BYTES / self.depth;
+        for (index, pair) in pairs.iter_mut().enumerate() {
+            let mut both = i32x16::splat(simd, 0);
+            for half in 0..2 {
+                let bit = (2 * index + half) * element_bits;
+                let word = i32x16::load_array_ref(simd, &self.words.as_flattened()[bit / 32].0);
+                both = (both << 16) | (format.unpack(word >> (bit % 32) as u32).1 & 0xffff);
+            }
+            both.store_array(&mut pair.0);
         }
     }
 
@@ -208,18 +249,31 @@ impl Operand {
 
     /// A copy whose values and exponents include the first ue8m0 scale of each line.
     pub(super) fn times_e8m0(&self, level: Level, scales: &[[u8; 4]]) -> Operand {
-        let mut scaled = self.clone();
+        let mut exponents = self.exponents(level).to_vec();
+        let mut scaled = Operand {
+            words: self.words.clone(),
+            values: self.values.clone(),
+            is_moderate: false,
+            exponent_bytes: Vec::new(),
+            exponents: OnceLock::new(),
+            ..*self
+        };
         dispatch!(level, simd => {
             for (panel, scales) in scales[..self.count].chunks(LANES).enumerate() {
                 let scales = padded(scales, [0; 4]).map(i32::from_le_bytes);
-                scaled.scale_panel(panel, i32x16::load_array(simd, scales) & 0xff);
+                scaled.scale_panel(panel, i32x16::load_array(simd, scales) & 0xff, &mut exponents);
             }
         });
-        scaled
+        Operand { exponents: exponents.into(), ..scaled }
     }
 
     #[inline(always)]
-    fn scale_panel<S: Simd>(&mut self, panel: usize, scales: i32x16<S>) {
+    fn scale_panel<S: Simd>(
+        &mut self,
+        panel: usize,
+        scales: i32x16<S>,
+        exponents: &mut [Lanes<i32>],
+    ) {
         /// Within this power of two either way, every scaled fp8 value is a normal f32.
         const REACH: i16 = 100;
         let simd = scales.simd;
@@ -229,7 +283,7 @@ impl Operand {
         }
         let shift = (scales | (scales << 16)).bitcast::<i16x32<S>>() - 127;
         let (is_nan, is_far) = (shift.simd_eq(128), shift.abs().simd_gt(REACH));
-        for exponents in &mut self.exponents[panel * self.depth / 2..][..self.depth / 2] {
+        for exponents in &mut exponents[panel * self.depth / 2..][..self.depth / 2] {
             let old: i16x32<S> = i32x16::load_array_ref(simd, &exponents.0).bitcast();
             let is_special = is_nan | (is_far & old.simd_ne(ABSENT as i16));
             let new = is_special.select(i16x32::splat(simd, SPECIAL as i16), old + shift);
@@ -241,11 +295,6 @@ impl Operand {
     #[inline(always)]
     pub(super) fn values(&self, panel: usize, depth: usize) -> &[Lanes<f32>] {
         &self.values[panel * depth..][..depth]
-    }
-
-    #[inline(always)]
-    pub(super) fn exponents(&self, panel: usize, depth: usize) -> &[Lanes<i32>] {
-        &self.exponents[panel * (depth / 2)..][..depth / 2]
     }
 
     pub(super) fn line(&self, index: usize) -> Line {

@@ -1,6 +1,7 @@
 //! Walks D in tiles of a few rows by one panel, small enough to stay in registers.
 
 use std::array::from_fn;
+use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, f32x16, i32x16, mask32x16, prelude::*, u32x16};
 use tilesim_isa::number::low_mask;
@@ -8,7 +9,7 @@ use tilesim_isa::number::low_mask;
 use super::operand::{LANES, Lanes};
 
 /// The rows of the tallest tile.
-const MAX_ROWS: usize = 4;
+pub const MAX_ROWS: usize = 4;
 
 /// Where a tile starts: at lane `lane` of A's panel `a`, and at B's panel `b`.
 #[derive(Clone, Copy)]
@@ -50,48 +51,69 @@ pub struct Sweep<'a> {
 }
 
 impl Sweep<'_> {
-    pub fn run(mut self, level: Level, step: &impl VectorStep) {
+    pub fn run(self, level: Level, step: &impl VectorStep) {
+        self.in_whole_tiles(|sweep| {
+            sweep.run_part(level, step, 0..sweep.rows, 0..sweep.columns.div_ceil(LANES));
+        });
+    }
+
+    /// Gives `work` a D that reaches to the end of every tile, though `rows` and `columns` need not.
+    pub fn in_whole_tiles(mut self, work: impl FnOnce(&mut Sweep)) {
         let Sweep { rows, columns, row_stride, .. } = self;
         if rows.is_multiple_of(MAX_ROWS) && columns.is_multiple_of(LANES) {
-            return self.run_whole_tiles(level, step);
+            return work(&mut self);
         }
         let stride = columns.next_multiple_of(LANES);
         let mut padded = vec![0; rows.next_multiple_of(MAX_ROWS) * stride];
         for i in 0..rows {
             padded[i * stride..][..columns].copy_from_slice(&self.d[i * row_stride..][..columns]);
         }
-        Sweep { d: &mut padded, row_stride: stride, ..self }.run_whole_tiles(level, step);
+        work(&mut Sweep { d: &mut padded, row_stride: stride, ..self });
         for i in 0..rows {
             self.d[i * row_stride..][..columns].copy_from_slice(&padded[i * stride..][..columns]);
         }
     }
 
-    /// D must reach to the end of every tile, though `rows` and `columns` need not.
-    fn run_whole_tiles(&mut self, level: Level, step: &impl VectorStep) {
-        dispatch!(level, simd => self.fill_registers(simd, step));
+    /// Only within [`Sweep::in_whole_tiles`].
+    pub fn run_part(
+        &mut self,
+        level: Level,
+        step: &impl VectorStep,
+        rows: Range<usize>,
+        panels: Range<usize>,
+    ) {
+        dispatch!(level, simd => self.fill_registers(simd, step, [rows, panels]));
     }
 
     #[inline(always)]
-    fn fill_registers<S: Simd>(&mut self, simd: S, step: &impl VectorStep) {
+    fn fill_registers<S: Simd>(
+        &mut self,
+        simd: S,
+        step: &impl VectorStep,
+        part: [Range<usize>; 2],
+    ) {
         // A row takes one, two or four registers for each of its sums.
         if const { S::f32s::LEN == 16 } {
-            self.run_in_tiles::<S, MAX_ROWS>(simd, step);
+            self.run_in_tiles::<S, MAX_ROWS>(simd, step, part);
         } else if const { S::f32s::LEN == 8 } {
-            self.run_in_tiles::<S, 2>(simd, step);
+            self.run_in_tiles::<S, 2>(simd, step, part);
         } else {
-            self.run_in_tiles::<S, 1>(simd, step);
+            self.run_in_tiles::<S, 1>(simd, step, part);
         }
     }
 
     #[inline(always)]
-    fn run_in_tiles<S: Simd, const ROWS: usize>(&mut self, simd: S, step: &impl VectorStep) {
-        let panels = self.columns.div_ceil(LANES);
-        for i in (0..self.rows.div_ceil(ROWS)).map(|tile| tile * ROWS) {
+    fn run_in_tiles<S: Simd, const ROWS: usize>(
+        &mut self,
+        simd: S,
+        step: &impl VectorStep,
+        [rows, panels]: [Range<usize>; 2],
+    ) {
+        for i in (rows.start / ROWS..rows.end.div_ceil(ROWS)).map(|tile| tile * ROWS) {
             let mut lines = self.d[i * self.row_stride..].chunks_mut(self.row_stride);
             let d: [_; ROWS] =
-                from_fn(|_| &mut lines.next().unwrap_or_default().as_chunks_mut().0[..panels]);
-            #[expect(clippy::needless_range_loop, reason = "`b` indexes each row of `d`")]
-            for b in 0..panels {
+                from_fn(|_| &mut lines.next().unwrap_or_default().as_chunks_mut().0[..panels.end]);
+            for b in panels.clone() {
                 let mut rows = [Row::settled(i32x16::splat(simd, 0)); ROWS];
                 for r in 0..ROWS {
                     rows[r].bits = u32x16::load_array_ref(simd, &d[r][b]).bitcast();

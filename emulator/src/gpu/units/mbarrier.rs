@@ -63,8 +63,8 @@ pub fn execute(
                 complete_bytes(port, by, at, bytes)?;
             }
             MbarrierOp::Wait { phase } => {
-                let unmet = unmet(port, warp, at, warp.word(phase, lane))?;
-                if !state_of(port, at)?.is_late(warp.word(phase, lane) % 2 == 1) {
+                let (unmet, is_late) = unmet(port, warp, at, warp.word(phase, lane))?;
+                if !is_late {
                     port.emit(Event::MbarrierAwaited { by, at, passes: unmet.is_none() });
                 }
                 if let Some(wait) = unmet {
@@ -72,7 +72,7 @@ pub fn execute(
                 }
             }
             MbarrierOp::Test { done, phase } => {
-                let unmet = unmet(port, warp, at, warp.word(phase, lane))?;
+                let (unmet, _) = unmet(port, warp, at, warp.word(phase, lane))?;
                 if unmet.is_none() {
                     port.emit(Event::MbarrierAwaited { by, at, passes: true });
                 }
@@ -96,14 +96,20 @@ fn arrive_together(
         return Ok(false);
     };
     let lane = warp.first_lane();
-    let base = warp.registers.get(address.base, lane);
-    let is_alike =
-        |other| warp.registers.get(address.base, other) == base && warp.word(count, other) != 0;
-    if !warp.lanes().all(is_alike) {
+    let is_shared = |reg| warp.alike(reg, lane) == warp.mask.lanes;
+    let none_is_zero = if is_shared(count) {
+        warp.word(count, lane) != 0
+    } else {
+        warp.lanes().all(|other| warp.word(count, other) != 0)
+    };
+    if !is_shared(address.base) || !none_is_zero {
         return Ok(false);
     }
     let at = port.shared_pointer(warp, address, lane)?;
-    let sum = |reg| warp.lanes().map(|lane| i64::from(warp.word(reg, lane))).sum::<i64>();
+    let sum = |reg| match is_shared(reg) {
+        true => i64::from(warp.word(reg, lane)) * i64::from(warp.mask.lanes.count_ones()),
+        false => warp.lanes().map(|lane| i64::from(warp.word(reg, lane))).sum(),
+    };
     let (arrivals, bytes) = (sum(count), expect_bytes.map_or(0, sum));
     if arrivals > state_of(port, at)?.pending_arrivals.into() {
         return Ok(false);
@@ -137,18 +143,20 @@ fn initialize(
     Ok(())
 }
 
+/// What a thread must still wait for, and whether only because the phase lands late.
 fn unmet(
     memory: &Memory,
     warp: &Issue,
     at: SharedPointer,
     phase: u32,
-) -> Result<Option<Wait>, Fault> {
+) -> Result<(Option<Wait>, bool), Fault> {
     if at.block != warp.block {
         return Err(illegal("a thread can wait only on an mbarrier of its own block"));
     }
     let (parity, state) = (phase % 2 == 1, state_of(memory, at)?);
-    Ok((!state.has_passed(parity) || state.is_late(parity))
-        .then_some(Wait::Mbarrier { mbarrier: at, parity }))
+    let is_late = state.is_late(parity);
+    let wait = Wait::Mbarrier { mbarrier: at, parity };
+    Ok(((!state.has_passed(parity) || is_late).then_some(wait), is_late))
 }
 
 pub fn arrive_once(
@@ -212,6 +220,7 @@ fn misuse(memory: &Memory, at: SharedPointer, what_happens_to: &str) -> Fault {
     Fault::new(Kind::BarrierMisuse, format!("{what_happens_to} {}", describe(memory.program, at)))
 }
 
+#[inline]
 fn state_of(memory: &Memory, at: SharedPointer) -> Result<State, Fault> {
     memory.check_mbarrier(at)?;
     memory

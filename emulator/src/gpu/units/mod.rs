@@ -120,7 +120,7 @@ impl Units {
             Op::Mbarrier(op) => return mbarrier::execute(op, warp, port),
             Op::ThreadAsync(op) => thread_async::execute(op, warp, port)?,
             Op::Tma(op) => tma::execute(op, warp, port, staging)?,
-            Op::MmaSync(op) => return mma_sync::execute(op, warp, port),
+            Op::MmaSync(op) => return mma_sync::execute(op, warp, port, operands),
             Op::Wgmma(op) => return warpgroups.execute(op, warp, port, operands),
             Op::Tcgen05(op) => return tcgen05::execute(op, warp, port, operands, staging),
             Op::TryCancel { response, mbarrier, multicast } => {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use tilesim_isa::gpu::Reg;
 use tilesim_isa::gpu::descriptor::BadDescriptor;
 use tilesim_isa::mma::{Arithmetic, DEPTH_BYTES, Element};
 
 use super::Port;
 use crate::Fault;
 use crate::gpu::events::{Event, Factors, Move, Observer, Slot};
-use crate::gpu::machine::{Access, Source, illegal};
+use crate::gpu::machine::{Access, Registers, Source, illegal};
 use crate::gpu::memory::{Footprint, Walk};
 use crate::tensor_core::{Operand, Side, multiply_accumulate};
 
@@ -116,6 +117,24 @@ pub fn accumulate(
     multiply_accumulate(arithmetic, a, b, d, row_stride);
     let factors = Factors::Decoded(factors);
     observer.observe(&Event::Accumulated { arithmetic, factors, d, row_stride });
+}
+
+/// The rows of A or the columns of B that are in `regs`. Four lanes have adjacent words of a line.
+#[inline(always)]
+pub fn lines<const LINES: usize>(
+    registers: &Registers,
+    regs: &[Reg],
+    position: impl Fn(usize, usize) -> (usize, usize),
+) -> [[u8; DEPTH_BYTES]; LINES] {
+    let mut lines = [[0; DEPTH_BYTES]; LINES];
+    for (index, &reg) in regs.iter().enumerate() {
+        for (quad, words) in registers.words(reg).as_chunks::<4>().0.iter().enumerate() {
+            let (line, place) = position(4 * quad, index);
+            lines[line][4 * place..][..16]
+                .copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
+        }
+    }
+    lines
 }
 
 pub fn decode_lines(

@@ -170,6 +170,26 @@ impl<'a, O: Observer> Port<'a, O> {
         }
     }
 
+    /// Reads `count` bytes from each of some places to its start in `staged`. All are copied before
+    /// any is announced, so that the host's cache misses overlap.
+    pub fn stage_parts(
+        &mut self,
+        by: Access,
+        parts: &[(Pointer, usize)],
+        count: usize,
+        staged: &mut [u8],
+    ) -> Result<(), Fault> {
+        let mut read = 0;
+        let outcome = parts.iter().try_for_each(|&(from, start)| {
+            self.memory.read(by, from, &mut staged[start..][..count]).map(|()| read += 1)
+        });
+        for &(from, start) in &parts[..read] {
+            self.accessed(by, Effect::Read, Extent::Bytes { at: from, count });
+            self.moved(by, Move::StagePart { bytes: start..start + count, from });
+        }
+        outcome
+    }
+
     /// A block's whole shared memory, of which the caller reads only `footprint`.
     pub fn read_shared(
         &mut self,

@@ -6,10 +6,10 @@ use tilesim_isa::gpu::descriptor::MatrixDescriptor;
 use tilesim_isa::gpu::wgmma::{
     Descriptor, Lhs, ROWS_PER_WARP, Wgmma, WgmmaOp, accumulator_position, lhs_position,
 };
-use tilesim_isa::mma::{Accumulator, DEPTH_BYTES};
+use tilesim_isa::mma::Accumulator;
 
 use super::Port;
-use super::operand::{Fetched, Operands, accumulate};
+use super::operand::{Fetched, Operands, accumulate, lines};
 use crate::Fault;
 use crate::gpu::events::{Event, Move, Observer, Queue, Slot};
 use crate::gpu::machine::{
@@ -131,13 +131,7 @@ fn fetch_lhs(
             a.decode(Side::A, &source);
         }
         Lhs::Registers(registers) => {
-            let mut rows = [[0; DEPTH_BYTES]; ROWS_PER_WARP];
-            for (index, &reg) in registers.iter().enumerate() {
-                for (lane, word) in warp.registers.words(reg).iter().enumerate() {
-                    let (row, position) = lhs_position(lane, index);
-                    rows[row].as_chunks_mut().0[position] = word.to_le_bytes();
-                }
-            }
+            let rows: [_; ROWS_PER_WARP] = lines(warp.registers, registers, lhs_position);
             a.operand.decode(Side::A, mma.arithmetic.a, mma.negate[0], &rows);
         }
     }

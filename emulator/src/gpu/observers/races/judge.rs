@@ -275,7 +275,8 @@ impl Judge<'_> {
     }
 
     fn unordered_by_lane(&mut self, old: &Record, epoch: Epoch, cells: u16) -> u16 {
-        self.is_general = false;
+        // Where lanes are not told apart, every granule has the same ones.
+        self.is_general &= !self.rules.has_lanes && old.by.lanes == LaneMap::Warp;
         let [olds, news] =
             [old.by.lanes, self.new.by.lanes].map(|map| self.patterns.lanes(map, self.start));
         let (mut unordered, mut last, mut culprits) = (0, (0, 0, false), [0; 2]);

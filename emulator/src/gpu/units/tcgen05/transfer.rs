@@ -46,12 +46,15 @@ fn width(transfer: &TmemTransfer) -> u32 {
     1 + u32::from(transfer.packed)
 }
 
-/// Where each thread's part of register number `index` lies within the transfer's cells.
-fn positions(transfer: &TmemTransfer, index: usize) -> [usize; LANES] {
-    std::array::from_fn(|thread| {
-        let cell = transfer.shape.cell(thread as u32, index as u32, width(transfer));
-        cell.lane as usize * TMEM_STRIDE + cell.column as usize
-    })
+/// Where a thread's part of a register lies within the transfer's cells. In every shape, that is
+/// the place of its first register plus that of the first thread's register.
+fn position(transfer: &TmemTransfer, thread: usize, register: usize) -> usize {
+    let cell = transfer.shape.cell(thread as u32, register as u32, width(transfer));
+    cell.lane as usize * TMEM_STRIDE + cell.column as usize
+}
+
+fn first_positions(transfer: &TmemTransfer) -> [usize; LANES] {
+    std::array::from_fn(|thread| position(transfer, thread, 0))
 }
 
 /// A warp reaches only its own quarter of the lanes (9.7.16.8.1). Mosaic counts lanes from the
@@ -87,11 +90,13 @@ pub fn load(
 ) -> Result<(), Fault> {
     let (place, mask) = (place(transfer, Route::TmemLoad, warp)?, warp.mask);
     let cells = place.cells(port, AccessKind::Read)?;
+    let firsts = first_positions(transfer);
     for (index, &reg) in transfer.registers.iter().enumerate() {
+        let cells = &cells[position(transfer, 0, index)..];
         let read = |at: usize| {
             if transfer.packed { (cells[at] & 0xffff) | (cells[at + 1] << 16) } else { cells[at] }
         };
-        warp.registers.set_words(reg, mask, &positions(transfer, index).map(read));
+        warp.registers.set_words(reg, mask, &firsts.map(read));
     }
     port.moved(place.access, place.moved(transfer));
     Ok(())
@@ -104,8 +109,10 @@ pub fn store(
 ) -> Result<(), Fault> {
     let place = place(transfer, Route::TmemStore, warp)?;
     let cells = place.cells(port, AccessKind::Write)?;
+    let firsts = first_positions(transfer);
     for (index, &reg) in transfer.registers.iter().enumerate() {
-        for (at, &word) in positions(transfer, index).into_iter().zip(warp.registers.words(reg)) {
+        let cells = &mut cells[position(transfer, 0, index)..];
+        for (&at, &word) in firsts.iter().zip(warp.registers.words(reg)) {
             if transfer.packed {
                 (cells[at], cells[at + 1]) = (word & 0xffff, word >> 16);
             } else {

@@ -76,11 +76,17 @@ impl Window {
         Ok(Walk::Rows { start, rows, pitch, bytes, swizzle: self.map.swizzle }.footprint())
     }
 
-    /// A row belongs to the buffer in which its tensor starts, whatever lies at its address.
-    fn locate(&self, port: &Port<impl Observer>, row: u64) -> Result<Pointer, Fault> {
+    /// A row belongs to the buffer in which its `tensor` starts, whatever lies at its address.
+    #[inline(always)]
+    fn locate(
+        &self,
+        port: &Port<impl Observer>,
+        tensor: Option<Pointer>,
+        row: u64,
+    ) -> Result<Pointer, Fault> {
         let distance = row.wrapping_sub(self.map.address);
-        match port.resolve_global(self.map.address) {
-            Ok(Pointer::Global { buffer, offset }) if distance < MAX_DISTANCE => {
+        match tensor {
+            Some(Pointer::Global { buffer, offset }) if distance < MAX_DISTANCE => {
                 Ok(Pointer::Global { buffer, offset: offset + distance as i64 })
             }
             _ => port.resolve_global(row),
@@ -99,25 +105,30 @@ impl Window {
         let fill = if map.fills_nan { NAN_FILL } else { [0; 2] };
         let inside = self.bytes_inside(self.tensor_row_bytes());
         port.moved(access, Move::StageNothing);
-        let rows = data.chunks_exact_mut(row_bytes).zip(self.row_addresses());
-        for (start, (row, address)) in (0..).step_by(row_bytes).zip(rows) {
+        let (mut parts, mut located) = (Vec::with_capacity(self.rows() as usize), Ok(()));
+        let tensor = port.resolve_global(map.address).ok();
+        for (index, address) in (0..self.rows() as usize).zip(self.row_addresses()) {
             if address.is_none() || inside.len() < row_bytes {
-                row.as_chunks_mut().0.fill(fill);
+                data[index * row_bytes..][..row_bytes].as_chunks_mut().0.fill(fill);
             }
-            if let Some(address) = address.filter(|_| !inside.is_empty()) {
-                let part = &mut row[inside.clone()];
-                let from = self.locate(port, address.wrapping_add(inside.start as u64))?;
-                port.read(access, from, part)?;
-                let bytes = start + inside.start..start + inside.end;
-                port.moved(access, Move::StagePart { bytes, from });
-                if matches!(map.dtype, TmaType::Tf32 | TmaType::Tf32Ftz) {
-                    part.as_chunks_mut().0.iter_mut().for_each(|word| {
-                        *word = round_to_tf32(u32::from_le_bytes(*word)).to_le_bytes()
-                    });
+            let Some(address) = address.filter(|_| !inside.is_empty()) else { continue };
+            match self.locate(port, tensor, address.wrapping_add(inside.start as u64)) {
+                Ok(from) => parts.push((from, index * row_bytes + inside.start)),
+                Err(fault) => {
+                    located = Err(fault);
+                    break;
                 }
             }
         }
-        Ok(())
+        port.stage_parts(access, &parts, inside.len(), data)?;
+        if matches!(map.dtype, TmaType::Tf32 | TmaType::Tf32Ftz) {
+            for &(_, start) in &parts {
+                for word in data[start..][..inside.len()].as_chunks_mut().0 {
+                    *word = round_to_tf32(u32::from_le_bytes(*word)).to_le_bytes();
+                }
+            }
+        }
+        located
     }
 
     /// Elements outside the tensor are skipped, but a row is clipped only to whole 16 bytes.
@@ -142,11 +153,12 @@ impl Window {
         let inside = self.bytes_inside(self.tensor_row_bytes()).len();
         let with_spill = self.bytes_inside(self.tensor_row_bytes().next_multiple_of(16)).len();
         let row_bytes = self.map.row_bytes() as usize;
+        let tensor = port.resolve_global(self.map.address).ok();
         for (index, (row, address)) in
             data.chunks_exact_mut(row_bytes).zip(self.row_addresses()).enumerate()
         {
             if let Some(address) = address.filter(|_| inside > 0) {
-                let pointer = self.locate(port, address)?;
+                let pointer = self.locate(port, tensor, address)?;
                 // What spills past the buffer lands in the allocator's padding.
                 let count = port.bytes_after(pointer).clamp(inside as u64, with_spill as u64);
                 let row = &mut row[..count as usize];
