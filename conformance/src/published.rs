@@ -119,7 +119,14 @@ fn dot_product(row: &Row, unit: Unit, types: &str) -> Outcome {
         };
         let mut result = [row.word(&format!("c_{name}"))?];
         if unit == Unit::MmaSync {
-            mma_sync(arithmetic, &[line(ab, &a)?], &[line(ab, &b)?], &mut result);
+            let (mut d, mut space) = ([[result[0]; _]; _], <[Operand; 2]>::default());
+            mma_sync(
+                arithmetic,
+                (&[line(ab, &a)?; _], &[line(ab, &b)?; _]),
+                &mut d,
+                space.each_mut(),
+            );
+            result[0] = d[0][0];
         } else {
             let (a, b) = (operand(Side::A, ab, false, &a)?, operand(Side::B, ab, false, &b)?);
             multiply_accumulate(arithmetic, &a, &b, &mut result, 1);

@@ -53,11 +53,25 @@ impl Crowd {
     fn new(rng: &mut TestRng, format: Float) -> Crowd {
         let (top, bias) = (1 << format.fields().0, format.bias().into());
         let anywhere = rng.random_range(0..top);
+        let (lowest, highest) = moderate::EXPONENTS.into_inner();
+        let edge =
+            bias + i64::from(pick(rng, &[lowest - 1, lowest, lowest + 1, highest, highest + 1]));
         Crowd {
             format,
             field: pick(
                 rng,
-                &[0, top - 2, bias, bias, bias * 3 / 5, bias * 3 / 2, anywhere, anywhere],
+                &[
+                    0,
+                    top - 2,
+                    bias,
+                    bias,
+                    bias * 3 / 5,
+                    bias * 3 / 2,
+                    anywhere,
+                    anywhere,
+                    edge,
+                    edge,
+                ],
             ),
             spread: pick(rng, &[0, 0, 1, 3, 12, top]),
             zeros: pick(rng, &[0, 0, 0, 32, 230]),
@@ -263,7 +277,7 @@ proptest! {
 }
 
 #[test]
-fn ordinary_data_never_needs_the_reference() {
+fn ordinary_data_takes_the_shortest_path_and_never_needs_the_reference() {
     let values = [0.0, 1.0, -0.37, 3.0, 2e-6, 0.0, 0.02, -1.5, 0.0];
     let cases =
         [(F16, 1.0), (F16, 1e-5), (F16, 0.0), (Bf16, 1e-9), (Bf16, 0.0), (E4m3, 1.0), (E5m2, 1.0)];
@@ -273,8 +287,12 @@ fn ordinary_data_never_needs_the_reference() {
             format.encode(value * scale).to_le_bytes().into_iter().take(element.bytes())
         };
         let bytes: Vec<u8> = values.iter().cycle().flat_map(encode).take(16 * 32).collect();
-        let mut both = Operand::default();
-        both.decode(Side::A, element, false, bytes.as_chunks().0);
+        let [a, b] = &[Side::A, Side::B].map(|side| {
+            let mut operand = Operand::default();
+            operand.decode(side, element, false, bytes.as_chunks().0);
+            operand
+        });
+        assert!(a.is_moderate && b.is_moderate, "{format:?} times {scale}");
         let arithmetic = Arithmetic {
             unit: Unit::Tcgen05,
             a: element,
@@ -283,8 +301,40 @@ fn ordinary_data_never_needs_the_reference() {
             saturate: false,
         };
         let reference = &|i, j, _| panic!("{format:?} times {scale} was declined at {i}, {j}");
-        let sweep = Sweep { rows: 16, columns: 16, d: &mut [0; 256], row_stride: 16, reference };
-        float::run(Level::new(), sweep, &both, &both, arithmetic.alignment(), false);
+        let mut sweep =
+            Sweep { rows: 16, columns: 16, d: &mut [0; 256], row_stride: 16, reference };
+        assert_eq!(moderate::run(Level::new(), &mut sweep, [a, b], arithmetic.alignment()), []);
+        let mut a = a.clone();
+        a.is_moderate = false;
+        float::run(Level::new(), sweep, &a, b, arithmetic.alignment(), false);
+    }
+}
+
+/// Products near the top of their binade, whose sum is about as wide as an i32 or wider.
+#[test]
+fn sums_near_the_width_of_an_i32_equal_the_reference() {
+    let rng = &mut TestRng::deterministic_rng(Default::default());
+    for format in [F16, Bf16, E4m3, E5m2].into_iter().cycle().take(400) {
+        let element = Element::Float(format);
+        let (unit, d) = (Unit::Tcgen05, Accumulator::F32);
+        let arithmetic = Arithmetic { unit, a: element, b: element, d, saturate: false };
+        let [a, b] = [(); 2].map(|()| {
+            let (negate, smaller) = (rng.random(), pick(rng, &[0, 1, 8, 32]));
+            let mut draw = |_| {
+                let below =
+                    if rng.random_range(0..32) < smaller { rng.random_range(1..8) } else { 1 };
+                (format.encode(2.0) - below).to_le_bytes().into_iter().take(element.bytes())
+            };
+            let bytes = Vec::from_iter((0..element.depth()).flat_map(&mut draw));
+            [Line { element, negate, packed: false, bytes: bytes.try_into().unwrap() }]
+        });
+        compare(
+            rng,
+            (&a, &b),
+            |rng| rng.random_range(-2.0..2f32).to_bits(),
+            |i, j, c| reference::step(arithmetic, a[i], b[j], c),
+            |level, a, b, d, stride| step(level, arithmetic, a, b, d, stride),
+        );
     }
 }
 
