@@ -114,6 +114,22 @@ def growth(_: argparse.Namespace) -> Iterator[Row]:
         yield title, _time(seconds), f"{ratio:.2f}", *map(_megabytes, sizes), gain
 
 
+def scalar(_: argparse.Namespace) -> Iterator[Row]:
+    yield "Scalar code", "Time", "Warp instructions in a second"
+    for threads, title in (("1", "One thread"), ("2", "Two threads")):
+        seconds, rate = _apart("scalar.measure", 18_000, RAYON_NUM_THREADS=threads)
+        yield title, _time(seconds), f"{rate / 1e6:.0f} million"
+
+
+def lowering(_: argparse.Namespace) -> Iterator[Row]:
+    from lowering import FORMS, measure
+
+    yield "Module", "6.3 MB", "63 MB", "Memory at 63 MB"
+    for form, title in FORMS.items():
+        (small, _peak), (large, peak) = (measure(form, size) for size in (6_300_000, 63_000_000))
+        yield title, _time(small), _time(large), _megabytes(peak)
+
+
 def start(_: argparse.Namespace) -> Iterator[Row]:
     yield "Step", "Time"
     for name in ("hopper_matmul", "blackwell_matmul", "hopper_attention"):
@@ -125,7 +141,7 @@ def start(_: argparse.Namespace) -> Iterator[Row]:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (triton, pallas, growth, start)}
+    tables = {table.__name__: table for table in (triton, pallas, growth, scalar, lowering, start)}
     parser = argparse.ArgumentParser(prog="python benches/speed", description=__doc__)
     parser.add_argument("--table", action="append", choices=tables, help="print only this one")
     parser.add_argument("--workload", action="append", metavar="NAME", help="time only this one")

@@ -9,8 +9,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-FORMS = ("entries", "loops", "calls")
-"""Many small entries, one entry of many loops, and one entry of many calls."""
+FORMS = {
+    "entries": "Many small entries",
+    "loops": "One entry of many loops",
+    "calls": "One entry of many calls",
+}
 
 _HEAD = """.version 8.7
 .target sm_90a
