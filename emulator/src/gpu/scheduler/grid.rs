@@ -49,7 +49,8 @@ impl<'a> Grid<'a> {
         let unpublished_bytes = share.min(MAX_UNPUBLISHED_BYTES) as usize;
         let observers = Setup::new(program, options, places == clusters);
         let alu = Alu::new(&program.instructions);
-        Ok(Grid { alu,
+        Ok(Grid {
+            alu,
             program,
             options,
             observers,

@@ -87,7 +87,11 @@ impl AluOp {
 
 #[inline(always)]
 fn approximate(function: Function, flushes: bool, x: &Lanes<f32>) -> Lanes<f32> {
-    if flushes { unit(function, x) } else { staged!(function.scaled, x, |asked| unit(function, &asked)) }
+    if flushes {
+        unit(function, x)
+    } else {
+        staged!(function.scaled, x, |asked| unit(function, &asked))
+    }
 }
 
 #[inline(always)]

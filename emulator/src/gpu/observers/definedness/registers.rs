@@ -121,12 +121,7 @@ impl Taints {
     }
 
     #[inline]
-    pub fn shuffle(
-        &mut self,
-        [dst, in_range, value]: [Reg; 3],
-        lanes: u32,
-        sources: &Lanes,
-    ) {
+    pub fn shuffle(&mut self, [dst, in_range, value]: [Reg; 3], lanes: u32, sources: &Lanes) {
         if !self.is_empty() {
             let old: Lanes<Taint> = std::array::from_fn(|lane| self.get(value, lane));
             for lane in members(lanes) {
@@ -232,16 +227,9 @@ impl Definedness<'_> {
 
     /// What a shuffle reads from a lane that takes no part is undefined (9.7.9.6).
     #[cold]
-    pub(super) fn follow_strays(
-        &mut self,
-        by: Access,
-        dst: Reg,
-        strays: u32,
-        sources: &Lanes,
-    ) {
+    pub(super) fn follow_strays(&mut self, by: Access, dst: Reg, strays: u32, sources: &Lanes) {
         for lane in members(strays) {
-            let from =
-                Source::AbsentLane { reader: lane as u8, source: sources[lane] as u8 };
+            let from = Source::AbsentLane { reader: lane as u8, source: sources[lane] as u8 };
             // Unlike a copy of unwritten memory, storing it is never harmless.
             let mark = self.readings.read(Mark::UNWRITTEN, by, from).computed();
             self.taints[by.actor as usize].set(dst, lane, Taint::new(u32::MAX.into(), mark));

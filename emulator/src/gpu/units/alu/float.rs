@@ -21,9 +21,12 @@ pub fn action<S: Simd>(it: Operands<S>) -> Option<Action> {
     match it.op {
         AluOp::Float(op, Float::F32) => single(it, op),
         AluOp::Float(op, format @ (Float::F16 | Float::Bf16)) => any_format(it, op, format),
-        AluOp::Rounded { op, format: Float::F32, rounding: Rounding::NearestEven, flushes: true } => {
-            flushing(it, op)
-        }
+        AluOp::Rounded {
+            op,
+            format: Float::F32,
+            rounding: Rounding::NearestEven,
+            flushes: true,
+        } => flushing(it, op),
         AluOp::FloatCompare(relations, format) if is_held(format) => {
             Some(vectors!(it.narrow(|a, b| hold(relations, decode(a, format), decode(b, format)))))
         }

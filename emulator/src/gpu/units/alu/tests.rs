@@ -13,8 +13,13 @@ use crate::gpu::machine::{Registers, WriteMask, members};
 
 const ROUNDS: usize = 24;
 const FORMATS: [Float; 4] = [Float::F64, Float::F32, Float::F16, Float::Bf16];
-const ROUNDINGS: [Rounding; 5] =
-    [Rounding::NearestEven, Rounding::NearestAway, Rounding::TowardZero, Rounding::Down, Rounding::Up];
+const ROUNDINGS: [Rounding; 5] = [
+    Rounding::NearestEven,
+    Rounding::NearestAway,
+    Rounding::TowardZero,
+    Rounding::Down,
+    Rounding::Up,
+];
 
 /// An operation, the bits of its operands, and those of its result.
 type Case = (AluOp, u32, u32);

@@ -229,8 +229,7 @@ fn root(x: f32, lookup: impl FnOnce(u32) -> Sum) -> f32 {
 #[inline(always)]
 fn log2(x: f32, lookup: impl FnOnce(u32) -> Sum) -> f32 {
     let (exponent, fraction) = fields(x);
-    let fixed = f64::from(exponent) * power_of_two(36)
-        + (lookup(fraction).exact / 4.0).floor();
+    let fixed = f64::from(exponent) * power_of_two(36) + (lookup(fraction).exact / 4.0).floor();
     match x {
         _ if is_tiny(x) => f32::NEG_INFINITY,
         ..0.0 => f32::NAN,
