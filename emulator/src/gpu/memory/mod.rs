@@ -30,7 +30,7 @@ pub(super) use global::{Global, buffer_bit, global_element};
 pub(super) use overlay::Overlay;
 pub(super) use pieces::Pieces;
 pub(super) use rows::Rows;
-pub(super) use scattered::{Scattered, WARP_BYTES};
+pub(super) use scattered::Scattered;
 pub(super) use shared::shared_element;
 pub(super) use tensor::{Allocator, Rendezvous, TMEM_STRIDE, tmem_element};
 

@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use multiversion::multiversion;
 use tilesim_isa::gpu::memory::Transfer;
 use tilesim_isa::gpu::{Address, LANES, Space};
 
@@ -18,9 +19,10 @@ pub(in crate::gpu) struct Rows {
     pub bytes: usize,
     /// The lanes that start a row.
     firsts: u32,
-    addresses: Lanes<u64>,
-    /// The address of the buffer.
-    base: u64,
+    /// The low words of the addresses, whose high words are equal.
+    addresses: Lanes,
+    /// The offset in the buffer at which that word is zero.
+    base: i64,
 }
 
 /// Neighbouring lanes whose bytes follow each other.
@@ -52,7 +54,7 @@ impl Rows {
 
     #[inline]
     pub fn offset(&self, lane: usize) -> usize {
-        self.addresses[lane].wrapping_sub(self.base) as usize
+        (self.base + i64::from(self.addresses[lane])) as usize
     }
 
     #[inline]
@@ -67,33 +69,15 @@ impl Rows {
     }
 }
 
-/// The lanes whose address is `step` beyond that of the lane before.
-#[inline]
-fn followers(addresses: &Lanes<u64>, step: u64) -> u32 {
-    let excess = |lane: usize| addresses[lane].wrapping_sub(addresses[lane - 1]) ^ step;
-    match (1..LANES).fold(0, |all, lane| all | excess(lane)) {
-        0 => !1,
-        _ => (1..LANES).fold(0, |lanes, lane| lanes | u32::from(excess(lane) == 0) << lane),
-    }
-}
-
-/// The lanes whose `size` bytes differ.
-#[inline]
-fn differing(old: &[u8], new: &[u8], size: usize) -> u32 {
-    #[inline(always)]
-    fn sized(old: &[u8], new: &[u8], size: usize) -> u32 {
-        let (old, new) = (&old[..LANES * size], &new[..LANES * size]);
-        let differs = |lane: usize| old[lane * size..][..size] != new[lane * size..][..size];
-        (0..LANES).fold(0, |lanes, lane| lanes | u32::from(differs(lane)) << lane)
-    }
-    match size {
-        1 => sized(old, new, 1),
-        2 => sized(old, new, 2),
-        4 => sized(old, new, 4),
-        8 => sized(old, new, 8),
-        16 => sized(old, new, 16),
-        _ => sized(old, new, size),
-    }
+/// The lanes whose address is `step` beyond that of the lane before, unless `lanes` have different
+/// high words.
+#[multiversion(targets("x86_64+avx2"))]
+fn followers(low: &Lanes, high: &Lanes, lanes: u32, step: u32) -> Option<u32> {
+    let first = high[lanes.trailing_zeros() as usize];
+    let follows = |lane: usize| low[lane].wrapping_sub(low[lane - 1]) == step && low[lane] >= step;
+    let strays = (0..LANES).fold(0, |all, lane| all | u32::from(high[lane] != first) << lane);
+    let followers = (1..LANES).fold(0, |all, lane| all | u32::from(follows(lane)) << lane);
+    (strays & lanes == 0).then_some(followers)
 }
 
 impl Memory<'_> {
@@ -110,17 +94,21 @@ impl Memory<'_> {
         let Pointer::Global { buffer, offset } = self.pointer(warp, address, first).ok()? else {
             return None;
         };
-        let (addresses, misaligned) = (warp.registers.wide(address.base), alignment - 1);
-        let followers =
-            if bytes & misaligned == 0 { followers(&addresses, bytes.into()) } else { 0 };
+        let (addresses, misaligned) = (*warp.registers.words(address.base), alignment - 1);
+        let high = warp.registers.upper_words(address.base);
+        let followers = followers(&addresses, high, lanes, bytes.into())?;
+        let followers = if bytes & misaligned == 0 { followers } else { 0 };
         let (firsts, base) =
-            (lanes & !(followers & lanes << 1), addresses[first].wrapping_sub(offset as u64));
+            (lanes & !(followers & lanes << 1), offset - i64::from(addresses[first]));
         let rows = Rows { buffer, lanes, bytes: bytes.into(), firsts, addresses, base };
         let size = self.global.bytes(buffer).len();
-        let is_admitted = rows.iter().all(|row| {
-            row.offset as u8 & misaligned == 0
-                && size.checked_sub(row.offset).is_some_and(|left| left >= rows.part(&row).len())
-        });
+        let is_admitted = bytes.is_power_of_two()
+            && rows.iter().all(|row| {
+                row.offset as u8 & misaligned == 0
+                    && size
+                        .checked_sub(row.offset)
+                        .is_some_and(|left| left >= rows.part(&row).len())
+            });
         is_admitted.then_some(rows)
     }
 
@@ -132,15 +120,18 @@ impl Memory<'_> {
         }
     }
 
-    /// `old` is as long as `data`, which has the bytes of 32 lanes. Returns the lanes that change any.
+    /// `data` has each lane's `N` bytes. Returns the lanes that change any.
     #[inline]
-    pub fn write_rows(&mut self, to: &Rows, data: &[u8], old: &mut [u8]) -> u32 {
+    pub fn write_rows<const N: usize>(&mut self, to: &Rows, data: &Lanes<[u8; N]>) -> u32 {
+        let mut old = [[0; N]; LANES];
         for row in to.iter() {
-            let (new, old) = (&data[to.part(&row)], &mut old[to.part(&row)]);
+            let old = old[row.lanes.clone()].as_flattened_mut();
             let keep = |part: Range<usize>, bytes: &[u8]| old[part].copy_from_slice(bytes);
+            let new = data[row.lanes].as_flattened();
             self.unpublished.write(self.global, to.buffer, row.offset, new, keep);
         }
-        let changed = differing(old, data, to.bytes) & to.lanes;
+        let differs = |lane: usize| u32::from(old[lane] != data[lane]) << lane;
+        let changed = (0..LANES).fold(0, |lanes, lane| lanes | differs(lane)) & to.lanes;
         self.own.version += u64::from(changed != 0);
         changed
     }

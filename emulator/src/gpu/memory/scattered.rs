@@ -15,9 +15,6 @@ use super::{Memory, shared};
 use crate::AccessKind;
 use crate::gpu::machine::{Lanes, SharedPointer, members};
 
-/// The most that a warp moves with one load or store.
-pub(in crate::gpu) const WARP_BYTES: usize = LANES * Transfer::MAX_BYTES;
-
 /// Aligned places within the bounds of one buffer of one block.
 pub(in crate::gpu) struct Scattered {
     pub lowest: SharedPointer,

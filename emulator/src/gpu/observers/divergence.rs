@@ -43,7 +43,10 @@ impl Observer for Divergence<'_> {
                         memory.pointer(warp, address, warp.first_lane())
                 {
                     let stores = &mut self.warps[warp.actor as usize].last_stores;
-                    warp.lanes().for_each(|lane| stores[lane] = Some(warp.pc as u32));
+                    match warp.mask.lanes {
+                        u32::MAX => *stores = [Some(warp.pc as u32); LANES],
+                        _ => warp.lanes().for_each(|lane| stores[lane] = Some(warp.pc as u32)),
+                    }
                 }
             }
             Event::Ended { warp, instruction, flow: Ok(Flow::Next) } => {

@@ -1,7 +1,7 @@
 //! `ld` and `st`.
 
 use tilesim_isa::gpu::memory::{MemoryOp, Transfer};
-use tilesim_isa::gpu::{Address, LANES, Reg};
+use tilesim_isa::gpu::{Address, Reg};
 
 use super::matrix_transfer::{load_matrices, store_matrices};
 use super::{Port, coalesced};
@@ -75,7 +75,7 @@ fn load(
 ) -> Result<(), Fault> {
     let (mask, size) = (warp.mask, usize::from(from.transfer.bytes));
     let loaded = |lanes, from| Move::Load { dst, lanes, from, bytes: size };
-    let is_shared_by_all = warp.registers.is_uniform(from.address.base)
+    let is_shared_by_all = warp.registers.is_uniform_in(from.address.base, mask.lanes)
         && !matches!(port.pointer(warp, from.address, warp.first_lane())?, Pointer::Local { .. });
     if !is_shared_by_all && let Some(rows) = &from.rows(port, warp) {
         coalesced::load(dst, rows, by, warp, port);
@@ -118,19 +118,11 @@ fn store(
     warp: &Issue,
     port: &mut Port<impl Observer>,
 ) -> Result<(), Fault> {
-    let (lanes, size) = (warp.mask.lanes, usize::from(to.transfer.bytes));
+    let size = usize::from(to.transfer.bytes);
     if let Some(rows) = &to.rows(port, warp) {
         coalesced::store(src, rows, by, warp, port);
     } else if let Some(places) = &to.scattered(port, warp) {
-        match size {
-            1 => port.write_scattered(by, places, &stored::<1>(src, warp)),
-            2 => port.write_scattered(by, places, &stored::<2>(src, warp)),
-            4 => port.write_scattered(by, places, &stored::<4>(src, warp)),
-            8 => port.write_scattered(by, places, &stored::<8>(src, warp)),
-            16 => port.write_scattered(by, places, &stored::<16>(src, warp)),
-            _ => port.write_scattered(by, places, &stored::<{ Transfer::MAX_BYTES }>(src, warp)),
-        }
-        port.moved(by, Move::Store { src, lanes, to: Places::Scattered(places), bytes: size });
+        coalesced::store_shared(src, places, by, warp, port);
     } else {
         for lane in warp.lanes() {
             let pointer = to.of_lane(port, warp, lane)?;
@@ -142,16 +134,4 @@ fn store(
         }
     }
     Ok(())
-}
-
-/// The `N` bytes that each lane stores from `src`.
-#[inline]
-fn stored<const N: usize>(src: &[Reg], warp: &Issue) -> Lanes<[u8; N]> {
-    let mut data = [[0; N]; LANES];
-    for (index, &reg) in src.iter().enumerate().take(N.div_ceil(4)) {
-        for (bytes, word) in data.iter_mut().zip(warp.registers.words(reg)) {
-            bytes[4 * index..][..N.min(4)].copy_from_slice(&word.to_le_bytes()[..N.min(4)]);
-        }
-    }
-    data
 }

@@ -99,10 +99,10 @@ impl<'a, O: Observer> Port<'a, O> {
         self.accessed(by, Effect::Read, Extent::Rows { places: from, changed: 0 });
     }
 
-    /// `data` has the bytes of 32 lanes, and `old` gets those that they replace.
+    /// `data` has each lane's `N` bytes.
     #[inline]
-    pub fn write_global(&mut self, by: Access, to: &Rows, data: &[u8], old: &mut [u8]) {
-        let changed = self.memory.write_rows(to, data, old);
+    pub fn write_global<const N: usize>(&mut self, by: Access, to: &Rows, data: &Lanes<[u8; N]>) {
+        let changed = self.memory.write_rows(to, data);
         self.accessed(by, Effect::Write, Extent::Rows { places: to, changed });
     }
 

@@ -1,5 +1,6 @@
 //! Accesses to shared memory. Each goes to `coarse` first, and what that leaves goes to the shadow.
 
+use smallvec::SmallVec;
 use tilesim_isa::gpu::LANES;
 
 use super::coarse::{Even, WHOLE, is_plain};
@@ -90,22 +91,21 @@ impl Races<'_> {
         self.sift(new, at.block, &cover.chunks, even, |races, left| {
             let is_all = left[..] == cover.chunks[..];
             // Neighbouring lanes mostly share a granule. Silent writes find their twins one by one.
-            let (mut merged, mut length) = ([(0, 0); 2 * LANES], 0);
+            let mut merged = SmallVec::<[(u64, u16); 2 * LANES]>::new();
             let cells = u16::MAX >> GRANULE.saturating_sub(count);
             for offset in places.offsets(lanes).map(|offset| offset as usize) {
                 let mask = cells << (offset % GRANULE);
                 let granules = (offset as u64 / GRANULE as u64..).take(count.div_ceil(GRANULE));
                 for granule in granules.filter(|&granule| is_all || has(left, granule)) {
-                    if length == 0
-                        || merged[length - 1].0 != granule
-                        || effect == Effect::SilentWrite
-                    {
-                        length += 1;
+                    match merged.last_mut() {
+                        Some(last) if last.0 == granule && effect != Effect::SilentWrite => {
+                            last.1 |= mask
+                        }
+                        _ => merged.push((granule, mask)),
                     }
-                    merged[length - 1] = (granule, merged[length - 1].1 | mask);
                 }
             }
-            races.check(new, space, Granules(merged[..length].iter().copied()), place(at));
+            races.check(new, space, Granules(merged.iter().copied()), place(at));
         });
         if effect.writes() && !self.words.is_empty() {
             for start in places.offsets(lanes).map(u64::from) {
