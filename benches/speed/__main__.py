@@ -114,6 +114,13 @@ def growth(_: argparse.Namespace) -> Iterator[Row]:
         yield title, _time(seconds), f"{ratio:.2f}", *map(_megabytes, sizes), gain
 
 
+def serial(_: argparse.Namespace) -> Iterator[Row]:
+    yield "Triton", "Serial share"
+    for name in _GROWN_TRITON:
+        share = _apart("measure_triton.serial_share", name, RAYON_NUM_THREADS="2")
+        yield f"`{name}`", f"{share:.1%}"
+
+
 def scalar(_: argparse.Namespace) -> Iterator[Row]:
     yield "Scalar code", "Time", "Warp instructions in a second"
     for threads, title in (("1", "One thread"), ("2", "Two threads")):
@@ -141,7 +148,7 @@ def start(_: argparse.Namespace) -> Iterator[Row]:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (triton, pallas, growth, scalar, lowering, start)}
+    tables = {table.__name__: table for table in (triton, pallas, growth, serial, scalar, lowering, start)}
     parser = argparse.ArgumentParser(prog="python benches/speed", description=__doc__)
     parser.add_argument("--table", action="append", choices=tables, help="print only this one")
     parser.add_argument("--workload", action="append", metavar="NAME", help="time only this one")

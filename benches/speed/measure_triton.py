@@ -1,5 +1,6 @@
 """The measurements of Triton's kernels."""
 
+import time
 import warnings
 from typing import Any
 
@@ -57,3 +58,14 @@ def grown(name: str) -> tuple[float, float, int, int]:
         seconds = best(large.launch)
         ratio = seconds / best(small.launch) / 10
     return seconds, ratio, memory, sum(one.nbytes for one in large.operands)
+
+
+def serial_share(name: str) -> float:
+    """The share of the large case's CPU time that is the caller's. It sleeps while the others work."""
+    target, build = CASES[name]
+    case = build(10)
+    with tilesim.emulate(target):
+        case.launch()
+        own, of_all = time.thread_time(), time.process_time()
+        case.launch()
+        return (time.thread_time() - own) / (time.process_time() - of_all)
