@@ -2,15 +2,13 @@
 
 import argparse
 import functools
-import importlib
-import multiprocessing
+import json
 import os
 import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 Row = tuple[str, ...]
 
@@ -39,21 +37,16 @@ _GROWN_TRITON = ("add", "softmax", "column_sums", "hopper_matmul")
 _HEADS = "tilesim", "Yardstick", "÷ yardstick", "÷ unchecked", "Interpreter", "Ahead", "Goal"
 
 
-def _call(function: str, *args: object) -> Any:
-    module, _, name = function.partition(".")
-    return getattr(importlib.import_module(module), name)(*args)
-
-
 def _apart(function: str, *args: object, timeout: float | None = None, **variables: str) -> Any:
     """The process imports only the framework that it measures."""
-    with (
-        mock.patch.dict(os.environ, variables),
-        multiprocessing.get_context("spawn").Pool(1) as pool,
-    ):
-        result = pool.apply_async(_call, (function, *args)).get(timeout)
-        pool.close()
-        pool.join()
-        return result
+    script = f"import json, {function.partition('.')[0]}; print(json.dumps({function}(*{args!r})))"
+    output = subprocess.check_output(
+        [sys.executable, "-c", script],
+        cwd=os.path.dirname(__file__),
+        env=os.environ | variables,
+        timeout=timeout,
+    )
+    return json.loads(output.splitlines()[-1])
 
 
 def _time(seconds: float) -> str:
@@ -87,7 +80,7 @@ def _jax_peer(name: str, timeout: float) -> float | str:
         return "not run"
     try:
         return _apart("measure.interpreted", name, timeout=timeout) or "fails"
-    except multiprocessing.TimeoutError:
+    except subprocess.TimeoutExpired:
         return f"over {timeout:.0f} s"
 
 

@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 
 use tilesim_isa::gpu::address::{RANK_SHIFT, Region};
 use tilesim_isa::gpu::memory::Transfer;
-use tilesim_isa::gpu::{Address, LANES, Space, Window};
+use tilesim_isa::gpu::{Address, Space, Window};
 
 use super::cover::Cover;
 use super::pieces::{Spread, spread};
