@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--schedules", type=int, metavar="N", help="reruns an unproved launch under N schedules"
     )
-    parser.add_argument("--devices", type=int, metavar="N", help="how many GPUs PyTorch sees")
+    parser.add_argument("--devices", type=int, metavar="N", help="how many the program sees")
     parser.add_argument(
         "--autotune",
         choices=get_args(Autotune),

@@ -17,6 +17,8 @@ class Gpus:
     """All are the same chip, and each reaches the memory of the others."""
 
     def __init__(self, count: int | None) -> None:
+        self.asked = count
+        """The option `devices`, which JAX obeys too."""
         self.count = count or 1
         self.recording: list[Callable[[], object]] | None = None
         """While a CUDA graph is captured, work is added to this and not run."""

@@ -35,7 +35,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=["all", "first"],
         help="check all of an autotuner's configs (the default), or the first that compiles",
     )
-    group.addoption("--emulate-devices", type=int, metavar="N", help="how many GPUs PyTorch sees")
+    group.addoption("--emulate-devices", type=int, metavar="N", help="how many the tests see")
 
 
 @pytest.hookimpl(tryfirst=True)

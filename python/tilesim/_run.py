@@ -61,7 +61,8 @@ def emulate(
         and `ignore` say.
       schedules: Runs a launch that is not proved again, under so many other schedules, and reports
         their findings or else the first element that differs. The results are the first run's.
-      devices: How many GPUs PyTorch sees. By default one, or as many as the program has named.
+      devices: How many devices the program sees. By default JAX has as many as it is configured
+        for, and PyTorch one, or as many as the program has named.
       autotune: Whether an autotuner checks "all" of its configs, or the "first" that compiles.
     """
     if not isinstance(target, str):
@@ -82,8 +83,6 @@ def emulate(
         schedules = whole_number("schedules", schedules, range(1, 10**9 + 1))
     if devices is not None:
         devices = whole_number("devices", devices, range(1, 65))
-        if chip.family != "GPU":
-            raise ValueError(f"devices is for GPUs, and {chip.name} is a {chip.family}")
     if autotune not in get_args(Autotune):
         raise ValueError(f"autotune must be 'all' or 'first', not {autotune!r}")
     switches = {"strict": strict, "stop_at_nan": stop_at_nan}

@@ -18,12 +18,14 @@ import numpy as np
 from tilesim._device import Device
 from tilesim._findings import Unsupported, unsupported
 from tilesim._jax import callback, precision
+from tilesim._jax.backends import CUDA_VERSION, Backends, clients
 from tilesim._jax.devices import device_patches
 from tilesim._jax.kernels import Kernels
 from tilesim._jax.lines import PACKAGE, call_site, definition_site, line_patches, lowering
 from tilesim._jax.meetings import meeting_patches
 from tilesim._jax.multiples import multiple_patches
 from tilesim._jax.naming import naming_patches
+from tilesim._jax.per_platform import platform_rules
 from tilesim._jax.private import (
     KNOWN_VERSIONS,
     dispatch,
@@ -41,7 +43,6 @@ from tilesim._jax.private import (
 )
 from tilesim._jax.tensor_dots import lower_dot
 
-_CUDA_VERSION = 13000
 _TPU_PARAMS = (
     "vmem_limit_bytes",
     "collective_id",
@@ -65,6 +66,7 @@ class Hook:
         self._target, self._kernels = device.target, Kernels(device)
         # A chip would raise the other errors too, so a fallback may deal with them.
         self._prepare = device.errors.raised_at_once(Unsupported)(self._kernels.prepare)
+        self._backends = Backends(device.target, device.gpus.asked)
         self._tpu_modules: dict[bytes, str] = {}
 
     @contextlib.contextmanager
@@ -88,15 +90,18 @@ class Hook:
             return
         # A CPU device runs computations in the order of their dispatch.
         with jax.core.eval_context(), jax.set_mesh(None), jax.transfer_guard("allow"):
-            mesh = jax.sharding.Mesh(np.array(jax.local_devices(backend="cpu")), ("all",))
-            everywhere = jax.NamedSharding(mesh, jax.sharding.PartitionSpec())
-            _marker(jax.device_put(np.int32(0), everywhere)).block_until_ready()
+            for client in clients():
+                mesh = jax.sharding.Mesh(np.array(client.local_devices()), ("all",))
+                everywhere = jax.NamedSharding(mesh, jax.sharding.PartitionSpec())
+                _marker(jax.device_put(np.int32(0), everywhere)).block_until_ready()
         _drop_failed_tokens()
 
     def _patches(self) -> Iterator[contextlib.AbstractContextManager[Any]]:
+        yield from self._backends.patches()
         yield from device_patches(self._target)
+        yield from (_on_cpu(*pair) for pair in platform_rules(self._target))
         if self._target.family == "GPU":
-            cuda = types.SimpleNamespace(cuda_runtime_get_version=lambda: _CUDA_VERSION)
+            cuda = types.SimpleNamespace(cuda_runtime_get_version=lambda: CUDA_VERSION)
             yield mock.patch.object(gpu_attention, "cuda_versions", cuda)
             yield mock.patch.object(libraries, "cuda_versions", cuda)
             yield _on_cpu(jax.lax.dot_general_p, functools.partial(lower_dot, self._target))

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-KNOWN_VERSIONS = ("0.11.1", "0.11.2", "0.12.1")
+KNOWN_VERSIONS = ("0.11.1", "0.11.2", "0.12.1", "0.12.2")
 _INSTALL = f"`pip install 'tilesim[jax]' jax=={KNOWN_VERSIONS[-1]}`"
 
 if jax.__version_info__ < tuple(map(int, KNOWN_VERSIONS[0].split("."))):
@@ -29,13 +29,20 @@ def _private(module: str, *names: str) -> Any:
     return imported
 
 
+bridge = _private(
+    "jax._src.xla_bridge", "_backends", "_get_backend_uncached", "canonicalize_platform"
+)
+conditionals = _private("jax._src.lax.control_flow.conditionals", "cond_p", "platform_index_p")
 callbacks = _private("jax._src.buffer_callback", "_buffer_callback_lowering")
 config = _private("jax._src.config", "include_full_tracebacks_in_locations")
-dispatch = _private("jax._src.dispatch", "runtime_tokens")
+dispatch = _private("jax._src.dispatch", "runtime_tokens", "should_tuple_args")
 hlo = _private("jaxlib.mlir.dialects.stablehlo", "partition_id")
 ir = _private("jaxlib.mlir.ir", "loc_tracebacks", "NameLoc", "_globals")
 libraries = _private("jax._src.lib", "cuda_versions")
-meshes = _private("jax._src.mesh", "AbstractDevice", "empty_abstract_mesh", "get_concrete_mesh")
+mesh_utils = _private("jax._src.mesh_utils", "_get_physical_tpu_mesh")
+meshes = _private(
+    "jax._src.mesh", "abstract_device_from", "empty_abstract_mesh", "get_concrete_mesh"
+)
 mlir = _private(
     "jax._src.interpreters.mlir",
     "_platform_specific_lowerings",
@@ -47,8 +54,9 @@ sdy = _private("jaxlib.mlir.dialects.sdy", "TensorShardingAttr", "TensorSharding
 sources = _private(
     "jax._src.source_info_util", "_exclude_paths", "_exclude_path_regex", "raw_frame_to_frame"
 )
-pjit = _private("jax._src.pjit", "jit_p")
+pjit = _private("jax._src.pjit", "jit_p", "_resolve_and_lower")
 pxla = _private("jax._src.interpreters.pxla", "ExecuteReplicated")
+xla_client = _private("jaxlib.xla_client", "Client", "make_cpu_client")
 pallas_call = _private("jax._src.pallas.pallas_call", "pallas_call_p")
 mpmd = _private("jax._src.pallas.mpmd", "_mpmd_map_mgpu_lowering", "_mpmd_map_tpu_lowering")
 gpu = _private(
@@ -80,6 +88,7 @@ gpu_launch = _private(
 )
 helpers = _private("jax._src.pallas.helpers", "kernel")
 tpu_errors = _private("jax._src.pallas.mosaic.error_handling", "MosaicError")
+tpu_info = _private("jax.experimental.pallas.tpu", "get_tpu_info")
 tpu_lowering = _private("jax._src.pallas.mosaic.lowering", "jaxpr_subcomp")
 tpu = _private(
     "jax._src.tpu_custom_call", "_tpu_custom_call_lowering", "_lower_mosaic_module_to_asm"

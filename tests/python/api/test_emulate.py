@@ -53,7 +53,7 @@ def test_unknown_jax_version_warns(monkeypatch):
         ("import sys; sys.version_info = (3, 11, 2)", "needs Python 3.12 or later"),
         (
             "import jax; jax.__version_info__ = (0, 10, 9)",
-            "pip install 'tilesim[jax]' jax==0.12.1`.",
+            "pip install 'tilesim[jax]' jax==0.12.2`.",
         ),
     ],
 )

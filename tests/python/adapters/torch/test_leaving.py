@@ -79,8 +79,6 @@ def test_the_programs_own_mode_may_be_left_after_the_block():
 def test_a_tpu_has_no_cuda():
     with tilesim.emulate("tpu-v5e"):
         assert torch._C._len_torch_function_stack() == 0
-    with pytest.raises(ValueError, match="devices is for GPUs"):
-        tilesim.emulate("tpu-v5e", devices=2)
 
 
 def test_pytorch_may_be_imported_inside_the_block(tmp_path):
