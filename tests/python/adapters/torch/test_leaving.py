@@ -4,7 +4,6 @@ import inspect
 import sys
 import threading
 
-import pytest
 import torch
 import triton  # noqa: F401  Its adapter is installed too.
 from processes import run_module
