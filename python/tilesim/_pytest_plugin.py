@@ -1,5 +1,7 @@
 """`pytest --emulate=b200` and the `emulate` marker. Each fault is blamed on its own test."""
 
+import argparse
+import contextlib
 from collections.abc import Generator
 from typing import Any
 
@@ -10,6 +12,7 @@ from tilesim._tally import TALLY, closing_line
 
 _Phase = Generator[None, object, object]
 _SESSION = pytest.StashKey["tilesim.Run"]()
+_LEAVE = pytest.StashKey[contextlib.ExitStack]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -18,6 +21,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--emulate",
         metavar="TARGET",
         help="run Mosaic and Triton kernels on an emulated chip, such as h100, b200 or tpu-v5e",
+    )
+    group.addoption(
+        "--emulate-checks",
+        choices=["raise", "warn", "off"],
+        help="what a finding does to a kernel that could go on (default: raise)",
     )
     group.addoption(
         "--emulate-require",
@@ -35,13 +43,42 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=["all", "first"],
         help="check all of an autotuner's configs (the default), or the first that compiles",
     )
-    group.addoption("--emulate-devices", type=int, metavar="N", help="how many the tests see")
+    group.addoption(
+        "--emulate-devices",
+        type=int,
+        metavar="N",
+        help="how many devices the tests see; also --devices, unless another plugin has that",
+    )
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> _Phase:
     """A `conftest.py` may ask about the device as it loads, and so may the test modules."""
-    _session(early_config, early_config.known_args_namespace)
+    options = argparse.Namespace(**vars(early_config.known_args_namespace))
+    count = _unclaimed_devices(parser, args)
+    if count is not None and count.isdecimal():
+        options.emulate_devices = int(count)
+    _session(early_config, options)
+    result = yield
+    # Only now, since a `conftest.py` that defines the option too would fail on ours.
+    if _unclaimed_devices(parser, args) is not None:
+        parser.getgroup("tilesim").addoption("--devices", type=int, dest="emulate_devices")
+    elif count is not None and _SESSION in early_config.stash:
+        early_config.stash[_LEAVE].close()
+        _session(early_config, early_config.known_args_namespace)
+    return result
+
+
+def _unclaimed_devices(parser: pytest.Parser, args: list[str]) -> str | None:
+    """The value of `--devices`, if it is given and no plugin knows it."""
+    _, unknown = parser.parse_known_and_unknown_args(args)
+    if not any(one.partition("=")[0] == "--devices" for one in unknown):
+        return None
+    alone = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    alone.add_argument("--devices", nargs="?", const="")
+    return str(alone.parse_known_args(args)[0].devices)
 
 
 def _session(config: pytest.Config, options: Any) -> "tilesim.Run | None":
@@ -51,13 +88,15 @@ def _session(config: pytest.Config, options: Any) -> "tilesim.Run | None":
             run = tilesim.emulate(options.emulate, **_defaults(options)).__enter__()
         except (ValueError, ImportError) as error:
             raise pytest.UsageError(f"--emulate: {error}") from None
-        config.add_cleanup(lambda: run.__exit__(None, None, None))
-        config.stash[_SESSION] = run
+        config.stash[_SESSION], config.stash[_LEAVE] = run, (leave := contextlib.ExitStack())
+        leave.callback(config.stash.__delitem__, _SESSION)
+        leave.push(run)
+        config.add_cleanup(leave.close)
     return config.stash.get(_SESSION, None)
 
 
 def _defaults(options: Any) -> dict[str, Any]:
-    names = ("require", "schedules", "autotune", "devices")
+    names = ("checks", "require", "schedules", "autotune", "devices")
     given = {name: getattr(options, f"emulate_{name}") for name in names}
     defaults = {name: value for name, value in given.items() if value is not None}
     for name in ("schedules", "devices"):

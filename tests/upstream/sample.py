@@ -1,7 +1,10 @@
 """A pytest plugin that runs a seeded sample of someone else's suite. See docs/upstream.md."""
 
 import collections
+import inspect
 import random
+import unittest
+from typing import Any
 
 import pytest
 
@@ -11,7 +14,15 @@ DRAWS_PER_CASE = 20
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--sample", type=int, default=300, help="how many cases, skips not counted")
+    parser.addoption("--sample-each", type=int, help="so many cases of every function instead")
     parser.addoption("--sample-seed", type=int, default=21, help="decides which")
+
+
+def _function_of(item: Any) -> str:
+    """absl makes a method of each case."""
+    if item.cls and issubclass(item.cls, unittest.TestCase):
+        return f"{item.cls.__name__}.{inspect.unwrap(item.function).__name__}"
+    return str(item.nodeid.partition("[")[0])
 
 
 def pytest_runtestloop(session: pytest.Session) -> bool:
@@ -25,18 +36,19 @@ def pytest_runtestloop(session: pytest.Session) -> bool:
 
     functions = collections.defaultdict(list)
     for item in session.items:
-        functions[item.nodeid.partition("[")[0]].append(item)
+        functions[_function_of(item)].append(item)
     for name, items in functions.items():
         random.Random(f"{options.sample_seed} {name}").shuffle(items)
     names = sorted(functions)
     random.Random(options.sample_seed).shuffle(names)
-    turns = collections.deque(functions[name] for name in names)
-    while turns and (before := ended()) < options.sample:
-        items = turns.popleft()
+    turns = collections.deque((functions[name], 1) for name in names)
+    while turns and ((before := ended()) < options.sample or options.sample_each):
+        items, turn = turns.popleft()
         for _ in range(min(DRAWS_PER_CASE, len(items))):
             item = items.pop()
             item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
             if ended() > before:
-                turns.append(items)
+                if turn != options.sample_each:
+                    turns.append((items, turn + 1))
                 break
     return True

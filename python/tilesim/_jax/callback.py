@@ -12,6 +12,7 @@ from tilesim._findings import unsupported
 from tilesim._jax import meetings
 from tilesim._jax.gates import BATON, number
 from tilesim._jax.lines import Source, call_site, current_source
+from tilesim._jax.manual import on_each_device
 from tilesim._jax.private import callbacks, hlo
 from tilesim._jax.world import Execute, Share, World
 from tilesim._launch import Array, Launch, MeshAxis, Target
@@ -38,8 +39,7 @@ def describe(
     params = {key: value for key, value in settings.items() if value is not None}
     communicates = communicates and math.prod(mesh.values()) > 1
     if communicates and not _has_own_number(ctx):
-        what = "a kernel that communicates under a `shard_map` over only some of the mesh's axes"
-        raise unsupported(what, call_site())
+        raise unsupported("a kernel that communicates outside a `shard_map`", call_site())
     names = dict(enumerate(source.output_names))
     if source.outputs is not None:
         names |= {output: "the semaphores" for _, output in aliases if output >= source.outputs}
@@ -63,6 +63,16 @@ def describe(
 
 
 def emit(ctx: Any, operands: Sequence[Any], launch: Launch, execute: Execute, world: World) -> Any:
+    def call(operands: Sequence[Any]) -> Any:
+        return _call(ctx, operands, launch, execute, world)
+
+    if not _has_own_number(ctx):
+        return call(operands)
+    mesh = {axis.name: axis.size for axis in launch.mesh}
+    return on_each_device(mesh, set(map(str, _manual_axes(ctx))), operands, call)
+
+
+def _call(ctx: Any, operands: Sequence[Any], launch: Launch, execute: Execute, world: World) -> Any:
     aliased, count, output_count = dict(launch.aliases), len(operands), len(ctx.avals_out)
     if is_numbered := _has_own_number(ctx):
         operands = [*operands, hlo.partition_id()]
@@ -77,7 +87,7 @@ def emit(ctx: Any, operands: Sequence[Any], launch: Launch, execute: Execute, wo
         execute(device, Share(input_bytes, [as_bytes(x) for x in outputs[:output_count]]))
 
     # Any kernel may print or fail, but XLA cannot partition a call with side effects.
-    has_effects = not _is_partitioned(ctx)
+    has_effects = is_numbered or not _is_partitioned(ctx)
     results = call_on_buffers(ctx, operands, callback, launch.aliases, has_effects=has_effects)
     if launch.communicates:
         meetings.mark(ctx, results[-1].owner, world, call_on_buffers)
@@ -128,8 +138,13 @@ def _is_partitioned(ctx: Any) -> bool:
 
 def _has_own_number(ctx: Any) -> bool:
     """Whether each of several devices runs the kernel, and XLA can tell it which one it is."""
-    mesh = _mesh(ctx)
-    return math.prod(mesh.values()) > 1 and set(mesh) <= ctx.module_context.axis_context.manual_axes
+    return math.prod(_mesh(ctx).values()) > 1 and bool(_manual_axes(ctx))
+
+
+def _manual_axes(ctx: Any) -> set[Any]:
+    """Those of all the `shard_map`s around a call."""
+    axis_context = ctx.module_context.axis_context
+    return {*axis_context.manual_axes, *axis_context.mesh.manual_axes}
 
 
 def _arrays(

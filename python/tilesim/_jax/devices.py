@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from tilesim._jax.backends import Patch, is_chip
-from tilesim._jax.private import mesh_utils, meshes, pjit, tpu_info
+from tilesim._jax.private import mesh_utils, meshes, pxla, tpu_info
 from tilesim._launch import Target
 
 type Answer = Callable[[Any], Any]
@@ -27,7 +27,7 @@ _GPU_MEMORY_FRACTION = 0.75
 # Taken once, so that an inner block never wraps the outer block's patches.
 _DEVICE = dict(vars(jax.Device))
 _physical_mesh = mesh_utils._get_physical_tpu_mesh
-_lower = pjit._resolve_and_lower
+_lower = pxla.lower_sharding_computation
 
 
 def device_patches(target: Target) -> Iterator[Patch]:
@@ -50,7 +50,7 @@ def device_patches(target: Target) -> Iterator[Patch]:
         **{name: _method(name, answer) for name, answer in methods.items()},
     )
     yield mock.patch.object(mesh_utils, "_get_physical_tpu_mesh", _box_or_line)
-    yield mock.patch.object(pjit, "_resolve_and_lower", _lower_for_cpu)
+    yield mock.patch.object(pxla, "lower_sharding_computation", _lower_for_cpu)
     # Pallas asks a mesh before a device. Meshes are interned, and remember the first chip they saw.
     yield mock.patch.object(meshes.Mesh, "abstract_mesh", property(_abstract_mesh))
     if (current := meshes.get_concrete_mesh()) is not None and not current.empty:
@@ -139,7 +139,7 @@ def _abstract_mesh(mesh: Any) -> Any:
 
 def _lower_for_cpu(*args: Any, **params: Any) -> Any:
     """Under an abstract mesh JAX lowers for the platform that it names."""
-    mesh = params.get("ctx_mesh")
+    mesh = params.get("context_mesh")
     if (
         isinstance(mesh, meshes.AbstractMesh)
         and mesh.abstract_device == (chip := meshes.abstract_device_from(jax.devices()[0]))

@@ -7,12 +7,13 @@ each `shard_map`, after which XLA adds collectives of its own. It opens once all
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from tilesim._jax.manual import Mesh, on_each_device
 from tilesim._jax.private import hlo, ir, mlir
 from tilesim._jax.world import Place, Share, World
 
@@ -30,7 +31,6 @@ _COLLECTIVES = {
 }
 
 
-type Mesh = Mapping[str, int]
 type Groups = list[list[int]]
 
 
@@ -77,20 +77,25 @@ class Gates:
         self.world.attend(self._gates[gate][device], device, Share((), ()))
         np.asarray(outputs[0])[...] = 0
 
-    def put_before(self, op: Any, groups: Groups, baton: Any) -> Any:
-        """Returns the baton after the gate."""
+    def put_before(
+        self, op: Any, groups: Groups, baton: Any, mesh: Mesh, manual: Collection[str]
+    ) -> Any:
+        """Returns the baton after the gate. `manual` has the axes that are so at `op`."""
         pairs = [(group, Place(len(group))) for group in groups]
+
+        def call(batons: Sequence[Any]) -> Any:
+            operands = [hlo.partition_id(), number(len(self._gates)), *batons]
+            name = "stablehlo.custom_call"
+            return ir.Operation.create(name, [baton.type], operands, self._attributes).results
+
         with ir.InsertionPoint(op):
-            operands = [hlo.partition_id(), number(len(self._gates)), baton]
+            (passed,) = on_each_device(mesh, manual, [baton], call)
             self._gates.append({device: gate for group, gate in pairs for device in group})
-            gate = ir.Operation.create(
-                "stablehlo.custom_call", [baton.type], operands, self._attributes
-            )
             # XLA keeps no order but that of data, so the operands must seem to depend on the gate.
-            is_open = hlo.compare(gate.result, number(0), hlo.ComparisonDirectionAttr.get("EQ"))
+            is_open = hlo.compare(passed, number(0), hlo.ComparisonDirectionAttr.get("EQ"))
             for place, value in enumerate(list(op.operands)):
                 if isinstance(ty := value.type, ir.RankedTensorType):
-                    other = hlo.convert(ir.RankedTensorType.get([], ty.element_type), gate.result)
+                    other = hlo.convert(ir.RankedTensorType.get([], ty.element_type), passed)
                     other = hlo.broadcast_in_dim(ty, other, mlir.dense_int_array([]))
                     op.operands[place] = hlo.select(is_open, value, other)
-        return gate.result
+        return passed

@@ -6,7 +6,6 @@ it makes, and the custom call that it emits is swapped for a callback.
 
 import contextlib
 import functools
-import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -18,22 +17,20 @@ import numpy as np
 from tilesim._device import Device
 from tilesim._findings import Unsupported, unsupported
 from tilesim._jax import callback, precision
-from tilesim._jax.backends import CUDA_VERSION, Backends, clients
+from tilesim._jax.backends import Backends, clients
 from tilesim._jax.devices import device_patches
 from tilesim._jax.kernels import Kernels
 from tilesim._jax.lines import PACKAGE, call_site, definition_site, line_patches, lowering
 from tilesim._jax.meetings import meeting_patches
 from tilesim._jax.multiples import multiple_patches
 from tilesim._jax.naming import naming_patches
-from tilesim._jax.per_platform import platform_rules
+from tilesim._jax.per_platform import platform_patches, platform_rules
 from tilesim._jax.private import (
     KNOWN_VERSIONS,
     dispatch,
     gpu,
-    gpu_attention,
     gpu_rules,
     ir,
-    libraries,
     mlir,
     mpmd,
     pallas_call,
@@ -99,11 +96,9 @@ class Hook:
     def _patches(self) -> Iterator[contextlib.AbstractContextManager[Any]]:
         yield from self._backends.patches()
         yield from device_patches(self._target)
+        yield from platform_patches(self._target)
         yield from (_on_cpu(*pair) for pair in platform_rules(self._target))
         if self._target.family == "GPU":
-            cuda = types.SimpleNamespace(cuda_runtime_get_version=lambda: CUDA_VERSION)
-            yield mock.patch.object(gpu_attention, "cuda_versions", cuda)
-            yield mock.patch.object(libraries, "cuda_versions", cuda)
             yield _on_cpu(jax.lax.dot_general_p, functools.partial(lower_dot, self._target))
         else:
             yield _on_cpu(jax.lax.dot_general_p, precision.dot_general)

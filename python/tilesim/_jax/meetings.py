@@ -15,7 +15,8 @@ from unittest import mock
 import jax
 
 from tilesim._ctrl_c import shield
-from tilesim._jax.gates import BATON, Gates, Mesh, everyone, groups_of, number
+from tilesim._jax.gates import BATON, Gates, everyone, groups_of, number
+from tilesim._jax.manual import Mesh, axes_of
 from tilesim._jax.private import dispatch, ir, mlir, pxla, sdy
 from tilesim._jax.world import World
 
@@ -95,10 +96,12 @@ class _Relay:
         self.main = _blocks(self._functions["main"])[0]
         # Found first, since a meeting loses its mark once it has the baton.
         self._skippable: dict[Any, Mesh] = {}
+        self._manual: dict[Any, set[str]] = {self.main: set()}
+        """The axes that are manual in each block."""
         self._survey(self.main, None, is_conditional=False, seen=set())
 
     def _survey(self, block: Any, mapped: Any, *, is_conditional: bool, seen: set[Any]) -> None:
-        """`mapped` is the body of the innermost `shard_map` around `block`."""
+        """`mapped` is the body of the `shard_map` in which devices may first part ways."""
         if (block, mapped, is_conditional) in seen:
             return
         seen.add((block, mapped, is_conditional))
@@ -108,7 +111,9 @@ class _Relay:
             owner = self._functions[op.attributes["callee"].value] if op.name == "func.call" else op
             branches = op.name in ("stablehlo.case", "stablehlo.while")
             for inner in _blocks(owner):
-                if op.name == "sdy.manual_computation":
+                is_map = op.name == "sdy.manual_computation"
+                self._manual[inner] = self._manual[block] | (axes_of(op) if is_map else set())
+                if is_map and not (is_conditional and mapped is not None):
                     self._survey(inner, inner, is_conditional=False, seen=seen)
                 else:
                     self._survey(
@@ -158,7 +163,7 @@ class _Relay:
             op.operands[len(op.operands) - 1] = baton
             return op.results[-1]
         if self._gated and (groups := groups_of(op, self._gated)):
-            return self._gates.put_before(op, groups, baton)
+            return self._gates.put_before(op, groups, baton, self._gated, self._manual[op.block])
         match op.name:
             case "func.call":
                 pass
@@ -185,7 +190,8 @@ class _Relay:
         self._gated = own or outer
         baton = self._through_block(block, block.add_argument(ty, ir.Location.unknown()))
         if own:
-            baton = self._gates.put_before(_terminator(block), everyone(own), baton)
+            end, manual = _terminator(block), self._manual[block]
+            baton = self._gates.put_before(end, everyone(own), baton, own, manual)
         self._gated = outer
         _also_return(block, baton)
         return baton

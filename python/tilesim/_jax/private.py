@@ -34,6 +34,10 @@ bridge = _private(
 )
 conditionals = _private("jax._src.lax.control_flow.conditionals", "cond_p", "platform_index_p")
 callbacks = _private("jax._src.buffer_callback", "_buffer_callback_lowering")
+compiler = _private("jax._src.compiler", "get_compile_options")
+cudnn = _private("jax._src.cudnn.fused_attention_stablehlo", "check_cudnn_version")
+exports = _private("jax._src.export._export", "default_export_platform", "call_exported_p")
+parallel = _private("jax._src.lax.parallel", "ragged_all_to_all_p")
 config = _private("jax._src.config", "include_full_tracebacks_in_locations")
 dispatch = _private("jax._src.dispatch", "runtime_tokens", "should_tuple_args")
 hlo = _private("jaxlib.mlir.dialects.stablehlo", "partition_id")
@@ -50,12 +54,14 @@ mlir = _private(
     "lower_jaxpr_to_module",
     "get_canonical_source_file",
 )
-sdy = _private("jaxlib.mlir.dialects.sdy", "TensorShardingAttr", "TensorShardingPerValueAttr")
+sdy = _private(
+    "jaxlib.mlir.dialects.sdy", "ManualAxesAttr", "TensorShardingAttr", "TensorShardingPerValueAttr"
+)
 sources = _private(
     "jax._src.source_info_util", "_exclude_paths", "_exclude_path_regex", "raw_frame_to_frame"
 )
-pjit = _private("jax._src.pjit", "jit_p", "_resolve_and_lower")
-pxla = _private("jax._src.interpreters.pxla", "ExecuteReplicated")
+pjit = _private("jax._src.pjit", "jit_p")
+pxla = _private("jax._src.interpreters.pxla", "ExecuteReplicated", "lower_sharding_computation")
 xla_client = _private("jaxlib.xla_client", "Client", "make_cpu_client")
 pallas_call = _private("jax._src.pallas.pallas_call", "pallas_call_p")
 mpmd = _private("jax._src.pallas.mpmd", "_mpmd_map_mgpu_lowering", "_mpmd_map_tpu_lowering")
@@ -65,7 +71,6 @@ gpu = _private(
     "_kernel_to_module",
     "_has_communication",
 )
-gpu_attention = _private("jax.experimental.pallas.ops.gpu.attention_mgpu", "cuda_versions")
 gpu_rules = _private("jax._src.pallas.mosaic_gpu.pallas_call_registration")
 gpu_lowering = _private(
     "jax._src.pallas.mosaic_gpu.lowering",

@@ -146,6 +146,26 @@ def test_a_conftest_is_loaded_inside_the_block(tmp_path):
     assert status == 0 and "1 passed" in out
 
 
+ASKS_AS_IT_LOADS = """
+    import jax
+    FOUND = jax.default_backend(), len(jax.devices("tpu"))
+"""
+
+
+def test_the_runner_gives_jax_devices_even_if_it_insists_on_the_chip(tmp_path):
+    code = f'    jax.config.update("jax_platforms", "tpu"){ASKS_AS_IT_LOADS}    print(*FOUND)'
+    options = ("--target", "tpu-7x", "--devices", "4")
+    assert run_module(tmp_path, code, *options, "script.py")[:2] == (0, "tpu 4\n")
+
+
+@pytest.mark.parametrize(("conftest", "count"), [("", 3), ('parser.addoption("--devices")', 1)])
+def test_pytest_takes_devices_unless_a_conftest_does(tmp_path, conftest, count):
+    (tmp_path / "conftest.py").write_text(f"def pytest_addoption(parser): {conftest or 'pass'}")
+    code = f"{ASKS_AS_IT_LOADS}    def test_it(): assert FOUND == ('tpu', {count})"
+    status, out, _ = run_pytest(tmp_path, code, "--emulate=tpu-v5e", "--devices", "3")
+    assert status == 0 and "1 passed" in out
+
+
 MARKED = """
     import pytest, tilesim
 

@@ -163,11 +163,9 @@ def test_a_run_that_tests_nothing_is_no_pass(options, message):
 
 # The checks follow JAX 0.11.2, and these rules have other words in later versions.
 REWORDED = {
-    "0.12.1": {
-        "async_copy: swizzle-width for ValueError: Async copies with "
-        "swizzle=<SwizzlingMode.k#ByteSwizzle: #> require the last dimensio",
-        "tmem_ref: tmem-reshaped-load for ValueError: TMEM reshape not allowed.",
-    }
+    "async_copy: swizzle-width for ValueError: Async copies with "
+    "swizzle=<SwizzlingMode.k#ByteSwizzle: #> require the last dimensio",
+    "tmem_ref: tmem-reshaped-load for ValueError: TMEM reshape not allowed.",
 }
 
 
@@ -177,5 +175,6 @@ def test_our_checks_agree_with_those_of_jax():
     command = pathlib.Path(sys.executable).with_name("tilesim")
     arguments = ["fuzz", "--differential", "--cases", "200", "--json"]
     report = json.loads(subprocess.run([command, *arguments], stdout=subprocess.PIPE).stdout)
-    assert {it["cause"] for it in report["failures"]} <= REWORDED.get(jax.__version__, set())
+    reworded = set() if jax.__version__ == "0.11.2" else REWORDED
+    assert {it["cause"] for it in report["failures"]} <= reworded
     assert report["counts"]["passed"] > 100 and report["counts"]["refused"] > 20
