@@ -43,12 +43,9 @@ def device_patches(target: Target) -> Iterator[Patch]:
     else:
         methods["__repr__"] = lambda device: f"CudaDevice(id={device.id})"
         methods["__str__"] = lambda device: f"cuda:{device.id}"
-    yield mock.patch.multiple(
-        jax.Device,
-        create=True,
-        **{name: _attribute(name, answer) for name, answer in answers.items()},
-        **{name: _method(name, answer) for name, answer in methods.items()},
-    )
+    members: dict[str, Any] = {name: _attribute(name, answer) for name, answer in answers.items()}
+    members |= {name: _method(name, answer) for name, answer in methods.items()}
+    yield mock.patch.multiple(jax.Device, create=True, **members)
     yield mock.patch.object(mesh_utils, "_get_physical_tpu_mesh", _box_or_line)
     yield mock.patch.object(pxla, "lower_sharding_computation", _lower_for_cpu)
     # Pallas asks a mesh before a device. Meshes are interned, and remember the first chip they saw.
