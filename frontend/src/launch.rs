@@ -49,7 +49,7 @@ pub struct Launch {
     /// the marks of its compiler, and CUDA for other PTX.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub producer: Option<Producer>,
-    /// Present if the module is PTX. Its buffers are then the `outputs`, and there are no `inputs`.
+    /// Present if the module is PTX. Its buffers are then all `outputs`, unless JAX has made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ptx: Option<PtxCall>,
     /// Those of a GPU's outputs that start with contents, of which some are no values.
@@ -166,7 +166,7 @@ impl Launch {
     /// Whether the kernel finds something in output number `output` when it starts.
     #[doc(hidden)]
     pub fn starts_defined(&self, output: usize) -> bool {
-        self.ptx.is_some()
+        self.ptx.as_ref().is_some_and(|call| !call.fresh_outputs)
             || self.aliases.iter().any(|pair| pair.1 == output)
             || (self.has_barrier_semaphores() && output + 1 == self.outputs.len())
     }

@@ -40,6 +40,11 @@ pub struct PtxCall {
     /// Which of the launch's buffers holds each variable of the module. By default they start afresh.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub variables: Vec<usize>,
+    /// Whether it is XLA's kind of call, whose buffers are as a Mosaic kernel's: there are inputs
+    /// too, and an output without an alias starts unwritten.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fresh_outputs: bool,
     /// Whose compiler made the module, unless [`Launch::producer`](crate::Launch::producer) says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub producer: Option<Producer>,
@@ -225,6 +230,7 @@ impl PtxCall {
             file: None,
             addresses: Vec::new(),
             variables: Vec::new(),
+            fresh_outputs: false,
             producer: None,
             version: first_version(),
         }

@@ -16,7 +16,8 @@ import numpy as np
 
 from tilesim._device import Device
 from tilesim._findings import Unsupported, unsupported
-from tilesim._jax import callback, precision
+from tilesim._imports import when_imported
+from tilesim._jax import callback, pallas_triton, precision
 from tilesim._jax.backends import Backends, clients
 from tilesim._jax.devices import device_patches
 from tilesim._jax.kernels import Kernels
@@ -30,7 +31,6 @@ from tilesim._jax.private import (
     dispatch,
     gpu,
     gpu_rules,
-    ir,
     mlir,
     mpmd,
     pallas_call,
@@ -38,6 +38,7 @@ from tilesim._jax.private import (
     tpu,
     tpu_rules,
 )
+from tilesim._jax.ptx_calls import PtxCalls, emitted_by
 from tilesim._jax.tensor_dots import lower_dot
 
 _TPU_PARAMS = (
@@ -65,6 +66,7 @@ class Hook:
         self._prepare = device.errors.raised_at_once(Unsupported)(self._kernels.prepare)
         self._backends = Backends(device.target, device.gpus.asked)
         self._tpu_modules: dict[bytes, str] = {}
+        self._ptx_calls = PtxCalls(device, self._prepare, self._kernels.world)
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -78,6 +80,8 @@ class Hook:
             stack.callback(_clear_caches)
             for patch in self._patches():
                 stack.enter_context(patch)
+            if self._target.family == "GPU":
+                when_imported("jax_triton", lambda: stack.enter_context(self._triton_call()), stack)
             _clear_caches()
             yield
 
@@ -114,6 +118,11 @@ class Hook:
         yield _on_cpu(pallas_call.pallas_call_p, self._pallas_call)
         yield _on_cpu(mpmd.mpmd_map_p, self._mpmd_map)
 
+    def _triton_call(self) -> contextlib.AbstractContextManager[None]:
+        from tilesim._jax import triton_call
+
+        return _on_cpu(triton_call.PRIMITIVE, functools.partial(triton_call.lower, self._ptx_calls))
+
     def _pallas_call(self, ctx: Any, *operands: Any, **params: Any) -> Any:
         if params["interpret"]:
             return mlir._lowerings[pallas_call.pallas_call_p].rule(ctx, *operands, **params)
@@ -124,7 +133,7 @@ class Hook:
         elif _is_for_mosaic_gpu(params["compiler_params"]):
             rule = gpu_rules.pallas_call_lowering
         else:
-            raise unsupported("Pallas's Triton backend, which this call selects", call_site())
+            rule = functools.partial(pallas_triton.lower, self._ptx_calls)
         grid = params["grid_mapping"]
         sites = {
             f"transform_{index}": definition_site(block.index_map_jaxpr.jaxpr)
@@ -293,13 +302,8 @@ def _check_only(
     rule: Callable[..., Any], ctx: Any, operands: Sequence[Any], params: Mapping[str, Any]
 ) -> None:
     """Runs a lowering rule for the errors that it raises, and drops what it emits."""
-    scratch = ir.Module.create()
-    try:
-        with ir.InsertionPoint(scratch.body):
-            rule(ctx, *operands, **params)
-    finally:
-        for op in reversed(list(scratch.body)):
-            op.erase()
+    with emitted_by(rule, ctx, operands, params):
+        pass
 
 
 def _generic_text(module: Any) -> str:

@@ -163,8 +163,12 @@ impl PtxModule {
             bytes == Some(variable.bytes as u64)
         };
         let own = self.variables();
-        let cause = if !launch.inputs.is_empty() || !launch.mesh.is_empty() {
+        let is_xlas = !launch.inputs.is_empty() || !launch.mesh.is_empty();
+        let has_places = !call.addresses.is_empty() || !call.variables.is_empty();
+        let cause = if is_xlas && !call.fresh_outputs {
             "a PTX launch has neither `inputs` nor a mesh"
+        } else if call.fresh_outputs && (has_places || launch.communicates) {
+            "a launch with `fresh_outputs` has no `addresses` or `variables`, and does not communicate"
         } else if call.registers.is_some_and(|it| !(1..=255).contains(&it)) {
             "`registers` must be from 1 to 255"
         } else if ![0, outputs.len()].contains(&call.addresses.len()) {
