@@ -21,7 +21,14 @@ from tilesim._jax import callback, pallas_triton, precision
 from tilesim._jax.backends import Backends, clients
 from tilesim._jax.devices import device_patches
 from tilesim._jax.kernels import Kernels
-from tilesim._jax.lines import PACKAGE, call_site, definition_site, line_patches, lowering
+from tilesim._jax.lines import (
+    PACKAGE,
+    call_site,
+    definition_site,
+    excluding,
+    line_patches,
+    lowering,
+)
 from tilesim._jax.meetings import meeting_patches
 from tilesim._jax.multiples import multiple_patches
 from tilesim._jax.naming import naming_patches
@@ -81,7 +88,7 @@ class Hook:
             for patch in self._patches():
                 stack.enter_context(patch)
             if self._target.family == "GPU":
-                when_imported("jax_triton", lambda: stack.enter_context(self._triton_call()), stack)
+                when_imported("jax_triton", lambda: self._install_jax_triton(stack), stack)
             _clear_caches()
             yield
 
@@ -118,10 +125,13 @@ class Hook:
         yield _on_cpu(pallas_call.pallas_call_p, self._pallas_call)
         yield _on_cpu(mpmd.mpmd_map_p, self._mpmd_map)
 
-    def _triton_call(self) -> contextlib.AbstractContextManager[None]:
+    def _install_jax_triton(self, undo: contextlib.ExitStack) -> None:
         from tilesim._jax import triton_call
 
-        return _on_cpu(triton_call.PRIMITIVE, functools.partial(triton_call.lower, self._ptx_calls))
+        rule = functools.partial(triton_call.lower, self._ptx_calls)
+        undo.enter_context(_on_cpu(triton_call.PRIMITIVE, rule))
+        undo.enter_context(excluding(triton_call.PACKAGE))
+        _clear_caches()
 
     def _pallas_call(self, ctx: Any, *operands: Any, **params: Any) -> Any:
         if params["interpret"]:

@@ -63,7 +63,7 @@ _outside: contextvars.ContextVar[tuple[_Frame, ...]] = contextvars.ContextVar("o
 
 
 def line_patches() -> Iterator[contextlib.AbstractContextManager[Any]]:
-    yield _excluding_tilesim()
+    yield excluding(PACKAGE)
     yield mock.patch.object(sources, "user_context", _tracking_user_context)
     yield mock.patch.object(sources, "current", _current_source_info)
     yield mock.patch.object(tpu_lowering, "_is_cacheable_eqn", _keeps_its_lines, create=True)
@@ -72,13 +72,13 @@ def line_patches() -> Iterator[contextlib.AbstractContextManager[Any]]:
 
 
 @contextlib.contextmanager
-def _excluding_tilesim() -> Iterator[None]:
-    """Libraries that are imported meanwhile add entries of their own, which must stay."""
-    sources._exclude_paths.append(PACKAGE)
+def excluding(folder: str) -> Iterator[None]:
+    """Its lines are not the user's. Libraries that are imported meanwhile add folders that stay."""
+    sources._exclude_paths.append(folder)
     try:
         yield
     finally:
-        sources._exclude_paths.remove(PACKAGE)
+        sources._exclude_paths.remove(folder)
 
 
 def _build_gpu_module_with_lines(body: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

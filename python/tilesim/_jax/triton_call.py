@@ -8,6 +8,7 @@ import contextvars
 import ctypes
 import dataclasses
 import functools
+import os
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from tilesim._jax.lines import Source, current_source
 from tilesim._jax.private import hlo, mlir
 from tilesim._jax.ptx_calls import Kernel, PtxCalls, emitted_by, refusal
 
+PACKAGE = os.path.dirname(triton_lib.__file__) + os.sep
 PRIMITIVE = triton_lib.triton_kernel_call_p
 
 _SCALARS: dict[str, Any] = {

@@ -1,6 +1,5 @@
 """Pallas's Triton backend: JAX lowers, Triton's wheel compiles, and tilesim runs the PTX."""
 
-import contextlib
 import functools
 import inspect
 import sys
@@ -23,6 +22,7 @@ pytestmark = [
 
 X = np.arange(256, dtype=np.float32)
 HALF = pl.BlockSpec((128,), lambda i: (i,))
+FIRST = pl.BlockSpec((128,), lambda i: (0,))
 
 
 def call(kernel, out=X, warps=4, stages=None, **options):
@@ -70,7 +70,7 @@ def test_vmap_grad_and_shard_map():
     doubled.defvjp(lambda x: (doubled(x), None), lambda _, g: (halves()(g),))
     rows, spec = np.stack([X, -X]), jax.P("x")
     with tilesim.emulate("h100") as run:
-        mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[:2]), ("x",))
+        mesh = jax.sharding.Mesh(np.array(jax.devices()[:2]), ("x",))
         sharded = jax.shard_map(doubled, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
         np.testing.assert_array_equal(jax.vmap(doubled)(rows), 2 * rows)
         np.testing.assert_array_equal(jax.grad(lambda x: (doubled(x) * X).sum())(X), 2 * X)
@@ -121,7 +121,7 @@ def test_xla_fuses_no_product_and_keeps_subnormals():
 
 def test_cache_hints_and_prints(capfd):
     def kernel(x_ref, out_ref):
-        x = plt.load(x_ref, cache_modifier=".cg")
+        x = plt.load(x_ref, eviction_policy="evict_first")
         pl.debug_print("x is", x)
         plt.store(out_ref, x, eviction_policy="evict_last")
 
@@ -138,10 +138,10 @@ def accumulate(x_ref, _, total_ref, *, is_atomic):
 
 
 def total(is_atomic):
-    zeros, whole = np.zeros(128, np.int32), pl.BlockSpec((128,), lambda i: (0,))
+    zeros = 0 * X[:128]
     kernel = functools.partial(accumulate, is_atomic=is_atomic)
-    options = {"in_specs": [HALF, whole], "out_specs": whole, "input_output_aliases": {1: 0}}
-    return call(kernel, zeros, grid=(2,), **options)(X.astype(np.int32), zeros)
+    options = {"in_specs": [HALF, FIRST], "out_specs": FIRST, "input_output_aliases": {1: 0}}
+    return call(kernel, zeros, grid=(2,), **options)(X, zeros)
 
 
 def test_programs_that_share_a_block_race(tmp_path):
@@ -156,34 +156,44 @@ def test_programs_that_share_a_block_race(tmp_path):
 
 
 def test_atomics_do_not():
-    with tilesim.emulate("h100", require="deterministic"):
+    with tilesim.emulate("h100") as run:
         np.testing.assert_array_equal(total(is_atomic=True), X[:128] + X[128:])
+    (reason,) = run.launches[0].verdict.reasons
+    assert not run.findings and reason.line == line_of(accumulate, "atomic_add")
 
 
-@pytest.mark.parametrize("is_masked", [False, True])
-def test_a_last_block_needs_its_mask(is_masked):
-    def fetch(ref, mask):
-        return plt.load(ref, mask=mask if is_masked else None)
-
-    def kernel(x_ref, out_ref):
-        mask = 128 * pl.program_id(0) + jnp.arange(128) < 200
-        out_ref[...] = jnp.where(mask, fetch(x_ref, mask), 0)
-
-    with tilesim.emulate("h100", checks="warn") if is_masked else _caught() as run:
-        np.testing.assert_array_equal(halves(kernel)(X[:200]), np.where(X < 200, X, 0))
-    if is_masked:
-        assert not run.findings
-    else:
-        (finding,) = run.findings
-        assert (finding.kind, finding.buffer) == ("out-of-bounds", "x_ref")
-        assert finding.line == line_of(fetch, "plt.load")
-        assert [caller.line for caller in finding.callers] == [line_of(kernel, "fetch(")]
+def fetch(ref, mask):
+    return plt.load(ref, mask=mask)
 
 
-@contextlib.contextmanager
-def _caught():
-    with pytest.raises(tilesim.KernelError), tilesim.emulate("h100") as run:
-        yield run
+def pad(x_ref, out_ref, *, is_masked):
+    is_inside = jnp.arange(256) < 200
+    x = fetch(x_ref.at[jnp.arange(256)], is_inside if is_masked else None)
+    out_ref[...] = jnp.where(is_inside, x, 0)
+
+
+def test_a_load_past_the_end_is_found_in_its_helper():
+    with pytest.raises(tilesim.KernelError) as raised, tilesim.emulate("h100"):
+        call(functools.partial(pad, is_masked=False))(X[:200])
+    finding = raised.value.finding
+    assert (finding.kind, finding.buffer) == ("out-of-bounds", "x_ref")
+    assert finding.line == line_of(fetch, "plt.load")
+    assert [caller.line for caller in finding.callers] == [line_of(pad, "fetch(")]
+
+
+def test_a_masked_one_is_no_fault():
+    with tilesim.emulate("h100") as run:
+        padded = call(functools.partial(pad, is_masked=True))(X[:200])
+        np.testing.assert_array_equal(padded, np.where(X < 200, X, 0))
+    assert not run.findings
+
+
+def test_a_kernel_in_another_file_than_its_call_keeps_its_lines():
+    with pytest.warns(tilesim.KernelWarning), tilesim.emulate("h100", checks="warn") as run:
+        scope = {}
+        exec(compile("def copy(x, out):\n    out[...] = x[...]", "/elsewhere.py", "exec"), scope)
+        call(scope["copy"], grid=(2,), in_specs=[HALF], out_specs=FIRST, out=X[:128])(X)
+    assert [(one.kind, one.file, one.line) for one in run.findings] == [("race", "/elsewhere.py", 2)]
 
 
 def test_an_output_starts_unwritten():
