@@ -116,7 +116,7 @@ class Launch:
     scratch: tuple[Scratch, ...]
     """The names and places of a GPU kernel's scratch buffers, for findings."""
     ptx: Mapping[str, Any] | None = None
-    """If the module is PTX: its entry, grid, block and parameters. Its buffers are the outputs."""
+    """If the module is PTX: its entry, grid, block and parameters. Only JAX gives it inputs."""
     producer: Producer | None = None
     """Whose compiler made the module, if the launch says. Otherwise it is told from the module."""
     _kept: Kept | None = dataclasses.field(default=None, repr=False, compare=False)

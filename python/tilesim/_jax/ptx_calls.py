@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 
@@ -141,4 +141,5 @@ def emitted_by(
 
 def refusal(status: str, cause: str) -> Exception:
     """What XLA would raise on a GPU."""
-    return jax.errors.JaxRuntimeError(f"{status}: {cause}, for the kernel called at {call_site()}")
+    message = f"{status}: {cause}, for the kernel called at {call_site()}"
+    return cast(Exception, jax.errors.JaxRuntimeError(message))

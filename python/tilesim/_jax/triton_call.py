@@ -21,6 +21,7 @@ from tilesim._call import Param, tensor_map
 from tilesim._jax.lines import Source, current_source
 from tilesim._jax.private import hlo, mlir
 from tilesim._jax.ptx_calls import Kernel, PtxCalls, emitted_by, refusal
+from tilesim._launch import Producer
 
 PACKAGE = os.path.dirname(triton_lib.__file__) + os.sep
 PRIMITIVE = triton_lib.triton_kernel_call_p
@@ -140,7 +141,8 @@ def lower(calls: PtxCalls, ctx: Any, *operands: Any, **params: Any) -> Any:
     function = triton_lib.TritonFunction(params["fn"])
     token = current_source.set(_source(function, ctx, params["in_tree"], aliases))
     try:
-        emit = functools.partial(_emit, calls, ctx, operands, aliases, function.fn.is_gluon())
+        producer: Producer = "gluon" if function.fn.is_gluon() else "triton"
+        emit = functools.partial(_emit, calls, ctx, operands, aliases, producer)
         # An autotuner tries each config once. All are equally fast here, so the first is taken.
         for call in fitting[1:] if calls.device.autotune == "all" else ():
             emit(call, is_trial=True)
@@ -193,7 +195,7 @@ def _emit(
     ctx: Any,
     operands: Sequence[Any],
     aliases: Sequence[tuple[int, int]],
-    is_gluon: bool,
+    producer: Producer,
     call: _Call,
     *,
     is_trial: bool,
@@ -218,7 +220,7 @@ def _emit(
     def params(pointers: Sequence[Param]) -> list[Param]:
         return call.bound([*pointers[:count], *pointers[len(operands) :]])
 
-    grid, producer = (call.x, call.y, call.z), "gluon" if is_gluon else "triton"
+    grid = call.x, call.y, call.z
     launch = calls.describe(ctx, call.kernel, grid, aliases, params, producer)
     note = call.config and f"the autotuner's config is {call.config}"
     return calls.emit(ctx, operands, launch, note, runs_once=is_trial)

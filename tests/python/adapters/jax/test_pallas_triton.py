@@ -193,7 +193,9 @@ def test_a_kernel_in_another_file_than_its_call_keeps_its_lines():
         scope = {}
         exec(compile("def copy(x, out):\n    out[...] = x[...]", "/elsewhere.py", "exec"), scope)
         call(scope["copy"], grid=(2,), in_specs=[HALF], out_specs=FIRST, out=X[:128])(X)
-    assert [(one.kind, one.file, one.line) for one in run.findings] == [("race", "/elsewhere.py", 2)]
+    assert [(one.kind, one.file, one.line) for one in run.findings] == [
+        ("race", "/elsewhere.py", 2)
+    ]
 
 
 def test_an_output_starts_unwritten():
