@@ -143,6 +143,46 @@ def test_tmem_may_be_overwritten_with_what_is_computed_from_its_load(seed):
     np.testing.assert_array_equal(silent_result("b200", seed, kernel, SQUARE), SQUARE / 2)
 
 
+def slot_released_after_a_store(stored):
+    def body(x_ref, out_ref, slot, other, filled, released):
+        x = plgpu.load(x_ref, layout=plgpu.Layout.TCGEN05, optimized=False)
+
+        @pl.when(lax.axis_index("thread") == 0)
+        def producer():
+            plgpu.async_store_tmem(slot, x)
+            plgpu.commit_tmem()
+            plgpu.barrier_arrive(filled)
+            plgpu.barrier_wait(released)
+            plgpu.async_store_tmem(slot, -x)  # takes the slot back
+            plgpu.commit_tmem()
+
+        @pl.when(lax.axis_index("thread") == 1)
+        def consumer():
+            plgpu.barrier_wait(filled)
+            loaded = plgpu.async_load_tmem(slot)  # feeds a store
+            if stored == "too late":
+                plgpu.barrier_arrive(released)
+            plgpu.async_store_tmem(other, x if stored == "something else" else loaded * 2)
+            plgpu.commit_tmem()
+            if stored != "too late":
+                plgpu.barrier_arrive(released)
+            out_ref[...] = loaded + plgpu.async_load_tmem(other)
+            plgpu.wait_load_tmem()
+
+    tile, barrier = plgpu.TMEM(SQUARE.shape, jnp.float32), plgpu.Barrier(orders_tensor_core=True)
+    options = {"num_threads": 2, "thread_name": "thread", "out_type": like(SQUARE)}
+    return plgpu.kernel(body, scratch_types=[tile, tile, barrier, barrier], **options)(SQUARE)
+
+
+def test_tmem_load_is_over_for_those_who_follow_a_store_of_its_values(seed):
+    result = silent_result("b200", seed, slot_released_after_a_store, "in time")
+    np.testing.assert_array_equal(result, SQUARE * 3)
+    for stored in ("too late", "something else"):
+        found = finding("b200", seed, slot_released_after_a_store, stored)
+        assert found.kind == "missing-fence"
+        assert lines(found) == marked("takes the slot back", "feeds a store")
+
+
 def store_clipped(length):
     def body(context, x_ref, start_ref, out_ref, stage):
         mgpu.FragmentedArray.load_strided(x_ref).store_untiled(stage)

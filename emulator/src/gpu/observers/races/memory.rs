@@ -257,6 +257,12 @@ impl Races<'_> {
         };
         let parts = granules(lanes.start.into(), lanes.len()).flat_map(band);
         let new = self.record(access, effect, 0, 0);
+        let (warp, pc, time) = (access.actor, self.current.pc, new.record.by.issued);
+        match access.route {
+            Route::TmemLoad => self.consumed.load(warp, pc, time),
+            Route::TmemStore => self.consumed.store(self.rules.program, warp, pc, time),
+            _ => {}
+        }
         self.check(new, Space::Tensor(block), Pages(parts), place);
     }
 
@@ -394,11 +400,7 @@ impl Races<'_> {
             patterns: &self.patterns,
             causality: &mut self.causality,
             map_acquires,
-            handover: Handover {
-                taken_over: &state.taken_over,
-                dependences: &mut self.dependences,
-                pc: self.current.pc,
-            },
+            handover: Handover { taken_over: &state.taken_over, consumed: &self.consumed },
             doubts: &mut self.doubts,
             found: &self.found,
             is_unsure: false,

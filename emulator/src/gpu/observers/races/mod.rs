@@ -13,6 +13,7 @@ mod barriers;
 mod causality;
 mod coarse;
 mod conflict;
+mod consumed;
 mod copies;
 mod dataflow;
 mod dropped;
@@ -128,7 +129,7 @@ pub struct Races<'a> {
     map_acquires: fences::MapAcquires,
     /// Each block's latest allocation of tensor memory as one of a pair.
     paired_allocations: FxHashMap<usize, (Epoch, Side)>,
-    dependences: tensor_memory::Dependences,
+    consumed: consumed::ConsumedLoads,
     /// For each response on its way, what its lanes knew at the request.
     requests: VecDeque<Knowledge>,
     /// While one lands, the present state of its warp.
@@ -301,7 +302,7 @@ impl<'a> Races<'a> {
             mbarriers: FxHashMap::default(),
             map_acquires: FxHashMap::default(),
             paired_allocations: FxHashMap::default(),
-            dependences: FxHashMap::default(),
+            consumed: consumed::ConsumedLoads::default(),
             requests: VecDeque::new(),
             landing: None,
             outstanding: Default::default(),

@@ -3,29 +3,24 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-use tilesim_isa::gpu::Op;
-use tilesim_isa::gpu::tcgen05::{TMEM_LANES, Tcgen05Op};
+use tilesim_isa::gpu::tcgen05::TMEM_LANES;
 
+use super::consumed::ConsumedLoads;
 use super::judge::Judge;
 use super::knowledge::Knowledge;
 use super::lanes::ALL;
 use super::proof::Doubt;
 use super::record::{Manner, Record, execution_of};
 use super::timelines::{Own, Timeline};
-use super::{Hazard, Place, Races, dataflow};
+use super::{Hazard, Place, Races};
 use crate::check::Waiver;
 use crate::gpu::machine::{Access, Effect, Route, warpgroup};
-
-/// For the place of a `tcgen05.ld` in the program, those of the `tcgen05.st`s that its values go into.
-pub type Dependences = FxHashMap<usize, Vec<usize>>;
 
 /// What a [`Judge`] needs for tensor memory.
 pub struct Handover<'a> {
     /// What the warp knew at its last `tcgen05.fence::after_thread_sync`.
     pub taken_over: &'a Knowledge,
-    pub dependences: &'a mut Dependences,
-    pub pc: usize,
+    pub consumed: &'a ConsumedLoads,
 }
 
 impl Judge<'_> {
@@ -52,7 +47,7 @@ impl Judge<'_> {
                         return Some(Hazard::Unpipelined);
                     }
                 }
-                (Route::TmemLoad, Route::TmemStore) if self.depends_on(old) => {}
+                (Route::TmemLoad, _) if self.is_consumed(old) => {}
                 (Route::TmemLoad | Route::TmemStore, _) => return Some(Hazard::TmemWait),
                 _ => return Some(Hazard::Unordered),
             }
@@ -80,22 +75,12 @@ impl Judge<'_> {
         }
     }
 
-    /// Whether the new store's values are computed from those of a load, which must then be over.
-    fn depends_on(&mut self, old: &Record) -> bool {
+    /// Whether values computed from a load were stored before the new access, or by it.
+    fn is_consumed(&mut self, old: &Record) -> bool {
         let Manner::TmemLoad { pc: [low, middle, high] } = old.by.manner else { return false };
-        let (load, program) =
-            (u32::from_le_bytes([low, middle, high, 0]) as usize, self.rules.program);
-        let stores = self.handover.dependences.entry(load).or_insert_with(|| {
-            let mut stores = Vec::new();
-            dataflow::follow(program, load, ALL, |_| [ALL; 2], |pc, _| {
-                if matches!(&program.instructions[pc].op, Op::Tcgen05(op) if matches!(**op, Tcgen05Op::Store(_))) {
-                    stores.push(pc);
-                }
-                false
-            });
-            stores
-        });
-        old.by.warp == self.new.by.warp && stores.contains(&self.handover.pc)
+        let (warp, load) = (old.by.warp(), u32::from_le_bytes([low, middle, high, 0]) as usize);
+        let consumed = self.handover.consumed.consumed_at(warp, load, old.by.issued);
+        consumed.is_some_and(|at| self.warp.has_executed(Own::Issued.at(warp, at), self.causality))
     }
 }
 
@@ -126,6 +111,9 @@ impl Races<'_> {
         let timeline =
             if loads { Timeline::TmemLoads { warp } } else { Timeline::TmemStores { warp } };
         let awaited = self.timelines.close(timeline);
+        if loads {
+            self.consumed.wait(warp);
+        }
         self.warps[warp as usize].threads.learn(ALL, |known| known.clock.include(awaited));
     }
 
