@@ -6,6 +6,7 @@ pub mod check;
 #[warn(missing_docs)]
 mod finding;
 pub mod gpu;
+pub mod handover;
 mod host;
 mod printed;
 pub mod probe;

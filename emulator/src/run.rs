@@ -82,6 +82,8 @@ pub struct Options {
     pub progress: Progress,
     #[doc(hidden)]
     pub probe: Option<Arc<Probe>>,
+    #[doc(hidden)]
+    pub handover: Option<Arc<crate::handover::Handover>>,
 }
 
 impl Options {

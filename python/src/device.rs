@@ -135,6 +135,12 @@ impl Device {
         })
     }
 
+    /// What kernels have left on semaphores that no later one took, as the JSON of `run`.
+    fn end_program(&self) -> String {
+        let options = self.device.settings.options(Probe::default());
+        record(self.device.end_program(&options), options.seed).0
+    }
+
     /// Fills new memory, which is unwritten from now on.
     #[expect(unsafe_code, reason = "Python lends its arrays by address")]
     fn allocate(&self, address: usize, bytes: usize, file: &str, line: u32) {
@@ -176,13 +182,17 @@ impl Device {
             false => work(&options),
         };
         let outcome = interrupt.py().detach(|| guarded(None, shown)).map_err(failure)?;
-        let (Outcome { findings, printed, failure, verdict, kept }, seed) =
-            (outcome, Some(options.seed));
-        let mut files = SourceFiles::default();
-        let findings: Vec<_> =
-            findings.iter().map(|it| it.reported(seed, files.render(it, seed))).collect();
-        let failure = failure.map(|error| error_json(&error, seed));
-        let record = json!({ "findings": findings, "printed": printed, "failure": failure, "verdict": verdict });
-        Ok((record.to_string(), kept.map(Kept)))
+        Ok(record(outcome, options.seed))
     }
+}
+
+fn record(outcome: Outcome, seed: u64) -> (String, Option<Kept>) {
+    let (Outcome { findings, printed, failure, verdict, kept }, seed) = (outcome, Some(seed));
+    let mut files = SourceFiles::default();
+    let findings: Vec<_> =
+        findings.iter().map(|it| it.reported(seed, files.render(it, seed))).collect();
+    let failure = failure.map(|error| error_json(&error, seed));
+    let record =
+        json!({ "findings": findings, "printed": printed, "failure": failure, "verdict": verdict });
+    (record.to_string(), kept.map(Kept))
 }

@@ -99,15 +99,25 @@ class Device:
             sys.stdout.flush()
             with open(1, "wb", closefd=False) as stdout:
                 stdout.write(outcome["printed"].encode())
+        self._list_findings(outcome)
+        error = raised[0] if raised else outcome["failure"] and self.error_of(outcome["failure"])
+        if isinstance(error, KernelError):
+            error.launch = launch._having(kept)
+        return kept, error
+
+    def end_program(self) -> None:
+        """Reports the DMAs and signals that TPU kernels have left to later ones, in vain."""
+        outcome = json.loads(self.native.end_program())
+        self._list_findings(outcome)
+        if outcome["failure"]:
+            self.errors.owe(self.error_of(outcome["failure"]))
+
+    def _list_findings(self, outcome: Mapping[str, Any]) -> None:
         for finding in map(read_finding, outcome["findings"]):
             finding = with_note(finding, _note.get()())
             self.findings.append(finding)
             self.unannounced.append(finding)
             count(finding.severity)
-        error = raised[0] if raised else outcome["failure"] and self.error_of(outcome["failure"])
-        if isinstance(error, KernelError):
-            error.launch = launch._having(kept)
-        return kept, error
 
     def ask[T](self, native: Callable[..., T], *args: object) -> T:
         """Calls the runtime, and raises what that refuses as an error of its own class."""

@@ -199,6 +199,8 @@ class Run:
         self._report(raised)
 
     def _report(self, raised: BaseException | None) -> None:
+        if raised is None and self._device.target.family == "TPU":
+            self._device.end_program()
         findings, self._device.unannounced = self._device.unannounced, []
         try:
             for finding in [] if isinstance(raised, KeyboardInterrupt) else findings:

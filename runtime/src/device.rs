@@ -13,6 +13,7 @@ use crate::kept::{self, Contents, Kept};
 use crate::kernel::{Kernel, defined};
 use crate::marks::Marks;
 use crate::module::{HostArray, Module};
+use crate::semaphores::Semaphores;
 
 /// So much of the first launches' inputs is kept by default.
 const BUDGET_BYTES: usize = 64 << 20;
@@ -25,6 +26,7 @@ pub struct Device {
     /// new finding.
     keeps: Option<bool>,
     history: Mutex<History>,
+    semaphores: Semaphores,
 }
 
 type Line = (String, u32);
@@ -48,11 +50,36 @@ pub struct Outcome {
 
 impl Device {
     pub fn new(settings: Settings, keeps: Option<bool>) -> Device {
-        Device { settings, marks: Marks::default(), keeps, history: Mutex::default() }
+        Device {
+            settings,
+            marks: Marks::default(),
+            keeps,
+            history: Mutex::default(),
+            semaphores: Semaphores::default(),
+        }
     }
 
     /// Runs a kernel in place. `place` is that in a mesh whose devices each run it on their own.
     pub fn run(
+        &self,
+        kernel: &Kernel,
+        buffers: Buffers,
+        place: Option<usize>,
+        options: &Options,
+    ) -> Outcome {
+        let run =
+            |buffers: Buffers, options: &Options| self.run_alone(kernel, buffers, place, options);
+        self.semaphores.around(kernel, buffers, options, run)
+    }
+
+    /// Reports the DMAs and signals that kernels have left to later ones, which never came.
+    pub fn end_program(&self, options: &Options) -> Outcome {
+        let mut report = Report::default();
+        let result = self.semaphores.report_left(options, &mut report);
+        self.collect(&result, &report).0
+    }
+
+    fn run_alone(
         &self,
         kernel: &Kernel,
         mut buffers: Buffers,

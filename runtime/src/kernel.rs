@@ -87,6 +87,13 @@ impl Kernel {
         &self.launch
     }
 
+    pub(crate) fn tpu_program(&self) -> Option<&tilesim_isa::tpu::Program> {
+        match &self.program {
+            Program::Gpu(_) => None,
+            Program::Tpu(program, _) => Some(program),
+        }
+    }
+
     pub(crate) fn sites(&self) -> &tilesim_isa::Sites {
         match &self.program {
             Program::Gpu(programs) => &programs[0].sites,

@@ -17,6 +17,7 @@ mod module;
 mod rendezvous;
 mod report;
 mod schedules;
+mod semaphores;
 mod writes;
 
 pub use allocation::Allocation;

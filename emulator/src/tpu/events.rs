@@ -65,6 +65,11 @@ pub(super) enum Event<'e> {
         site: SiteId,
         view: &'e View,
     },
+    /// Another group of its `RefUnion` is about to be written.
+    Displaced {
+        site: SiteId,
+        view: &'e View,
+    },
     Loaded {
         site: SiteId,
         view: &'e View,
@@ -76,13 +81,15 @@ pub(super) enum Event<'e> {
         view: &'e View,
         result: Slot,
         is_inside: &'e [bool],
+        /// Whether the others are all in what `pad_ref` has added, and so merely undefined.
+        is_padding: bool,
     },
-    /// The mask comes as its slot and its lanes.
+    /// The mask comes as its lanes, and its slot if the kernel gave one.
     Stored {
         site: SiteId,
         view: &'e View,
         value: Slot,
-        mask: Option<(Slot, &'e [u32])>,
+        mask: Option<(Option<Slot>, &'e [u32])>,
     },
     /// Its views have no padding, and its target is still as it was.
     DmaStarted(&'e Transfer<'e>),
@@ -102,6 +109,11 @@ pub(super) enum Event<'e> {
         site: SiteId,
         semaphore: &'e View,
         count: i64,
+    },
+    /// These semaphores stand for an operand, and have been given its counts.
+    TakenOver {
+        semaphores: &'e View,
+        counts: &'e View,
     },
     /// A later kernel takes over these semaphores.
     HandedOver(&'e View),

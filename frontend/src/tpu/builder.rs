@@ -18,6 +18,7 @@ fn known_attributes(operation: &str) -> &'static [&'static str] {
         "arith.constant" => &["value"],
         "arith.cmpi" | "arith.cmpf" => &["predicate"],
         "cf.assert" => &["msg"],
+        "tpu.alloca_union" => &["group_sizes"],
         "tpu.annotate" => &["no_store", "no_bank_conflict", "no_hazard", "no_hazard_no_deps"],
         "tpu.assume_multiple" => &["multiple"],
         "tpu.concatenate" => &["dimension"],
@@ -34,6 +35,8 @@ fn known_attributes(operation: &str) -> &'static [&'static str] {
         ],
         "tpu.log" => &["tag", "formatted"],
         "tpu.log_buffer" => &["tag", "shape"],
+        "tpu.matmul_acc_lhs" => &["acc", "mxu_index", "load_staged_rhs"],
+        "tpu.matmul_pop" => &["acc", "mxu_index"],
         "tpu.matmul_lhs_fifo" => &["mxu_index", "load_staged_rhs"],
         "tpu.matmul_pop_fifo" => &["mxu_index"],
         "tpu.matmul_push_rhs" => &["mxu_index", "staging_register", "transpose"],
@@ -89,8 +92,8 @@ pub(super) struct Builder<'m, 't> {
     pub roots: Vec<Ref>,
     /// For each parameter, the memory that the caller has pinned its array to.
     pub pins: Vec<Option<Space>>,
-    /// The type of the right operands that the kernel has pushed to a matrix unit.
-    pub pushed_rhs: Option<TileType>,
+    /// For each buffer of a `RefUnion`, what comes before a write to it.
+    pub takeovers: Vec<(Ref, Op)>,
     tiles: FxHashMap<Value, Slot>,
     references: FxHashMap<Value, Ref>,
 }
@@ -111,7 +114,7 @@ pub(super) fn function(
         splats: FxHashMap::default(),
         roots: Vec::new(),
         pins,
-        pushed_rhs: None,
+        takeovers: Vec::new(),
         tiles: FxHashMap::default(),
         references: FxHashMap::default(),
     };

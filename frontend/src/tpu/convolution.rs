@@ -50,15 +50,14 @@ fn axis_orders(attribute: &Attribute) -> Option<[Vec<usize>; 3]> {
 impl Builder<'_, '_> {
     pub fn convolve(&mut self, op: &Operation) -> Lowered<Slot> {
         let [input, kernel, accumulator] = self.operands(op)?;
-        if op.attribute("batch_group_count").is_some_and(|count| count.integer() != Some(1)) {
-            return Err(self.unsupported("a convolution with groups of batches"));
-        }
-        let groups =
-            op.attribute("feature_group_count")
-                .map_or(Ok(1), |_| self.natural(op, "feature_group_count"))? as usize;
+        let count = |name| op.attribute(name).map_or(Ok(1), |_| self.natural(op, name));
+        let (groups, batch_groups) = (count("feature_group_count")?, count("batch_group_count")?);
+        self.require(op, groups.min(batch_groups) == 1)?;
+        let groups = groups.max(batch_groups) as usize;
         let [input_order, kernel_order, output_order] =
             self.attribute(op, "dimension_numbers", axis_orders)?;
         let input = self.permuted(op, &input, &input_order)?;
+        let input = self.batches_as_features(op, input, batch_groups as usize)?;
         // The kernel's output features come first, and a row of it is one window of one group.
         let kernel_order = [&[kernel_order[1], kernel_order[0]], &kernel_order[2..]].concat();
         let kernel = self.permuted(op, &kernel, &kernel_order)?;
@@ -99,6 +98,17 @@ impl Builder<'_, '_> {
         let product =
             self.transpose(op, &Tile { slot, ty: TileType { shape, ..output } }, &order)?;
         Ok(self.add(output.element, product, accumulator.slot))
+    }
+
+    /// Each group of batches meets its own output features, as a group of input features does.
+    fn batches_as_features(&mut self, op: &Operation, input: Tile, groups: usize) -> Lowered<Tile> {
+        let Tile { slot, mut ty } = input;
+        self.require(op, ty.shape[0].is_multiple_of(groups))?;
+        let shape = vec![groups, ty.shape[0] / groups, ty.dimension(0).stride];
+        let split = Tile { slot, ty: TileType { shape, element: ty.element } };
+        ty.shape[0] /= groups;
+        ty.shape[1] *= groups;
+        Ok(Tile { slot: self.transpose(op, &split, &[1, 0, 2])?, ty })
     }
 
     fn permuted(&mut self, op: &Operation, tile: &Tile, order: &[usize]) -> Lowered<Tile> {

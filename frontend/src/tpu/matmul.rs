@@ -124,7 +124,7 @@ impl Builder<'_, '_> {
             // A product with a vector skips the matrix unit: JAX's tests hold it to 1e-5 on a chip.
             None if matmul.n == 1 && matmul.rhs_transposed => Ok(multiply(self, a, b)),
             None | Some(Some("bf16")) => Ok(multiply(self, a_high, b_high)),
-            Some(Some("fp32")) => Ok(multiply(self, a, b)),
+            Some(Some("fp32" | "bf16x9")) => Ok(multiply(self, a, b)),
             Some(Some("bf16x3")) => {
                 let [a_low, b_low] = [(a, a_high), (b, b_high)].map(|(whole, high)| {
                     let rest = self.binary(Binary::Sub, whole, high);

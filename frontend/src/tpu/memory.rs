@@ -31,6 +31,7 @@ impl Builder<'_, '_> {
             | "tpu.memref_squeeze"
             | "tpu.memref_reshape"
             | "tpu.memref_bitcast"
+            | "tpu.memref_pad"
             | "tpu.annotate"
             | "memref.memory_space_cast" => self.view(op)?,
             "tpu.memref_memory_space_is" => {
@@ -42,22 +43,44 @@ impl Builder<'_, '_> {
                 let slot = self.compute(Compute::Splat(Element::BOOL.lane(holds.into())), &[], 1);
                 self.bind(self.result(op)?, slot)?;
             }
-            "memref.alloca" | "tpu.sem_alloc" => {
-                let value = self.result(op)?;
-                let name = self.module.name_of(value).and_then(|name| name.strip_prefix("ref "));
-                let buffer = types::buffer(
-                    self.module,
-                    value,
-                    name.unwrap_or("a scoped buffer"),
-                    self.site,
-                )?;
-                let result = self.new_reference(value);
-                self.allocations.push(result);
-                self.emit(Op::Allocate { result, buffer });
-            }
+            "memref.alloca" | "tpu.sem_alloc" => _ = self.allocate(self.result(op)?)?,
+            "tpu.alloca_union" => self.allocate_union(op)?,
             _ => return Ok(false),
         }
         Ok(true)
+    }
+
+    fn allocate(&mut self, value: Value) -> Lowered<Ref> {
+        let name = self.module.name_of(value).and_then(|name| name.strip_prefix("ref "));
+        let buffer =
+            types::buffer(self.module, value, name.unwrap_or("a scoped buffer"), self.site)?;
+        let result = self.new_reference(value);
+        self.allocations.push(result);
+        self.emit(Op::Allocate { result, buffer });
+        Ok(result)
+    }
+
+    /// A kernel may assume nothing of how the groups overlap, so each gets buffers of its own.
+    fn allocate_union(&mut self, op: &Operation) -> Lowered {
+        let all = op.results.iter().map(|&value| self.allocate(value));
+        let all = all.collect::<Lowered<Vec<_>>>()?;
+        let mut start = 0usize;
+        for size in self.attribute(op, "group_sizes", Attribute::integers)? {
+            let end = start.saturating_add(size as usize);
+            self.require(op, end <= all.len())?;
+            for &member in &all[start..end] {
+                let others = [&all[..start], &all[end..]].concat();
+                self.takeovers.push((member, Op::TakeOver { union: all[0], others }));
+            }
+            start = end;
+        }
+        self.require(op, start == all.len())
+    }
+
+    /// Comes before a write to `target`, and says whether that lies in a `RefUnion`.
+    pub fn take_over(&mut self, target: Ref) -> bool {
+        let found = self.takeovers.iter().find(|entry| entry.0 == self.roots[target.0]);
+        found.map(|entry| entry.1.clone()).map(|op| self.emit(op)).is_some()
     }
 
     fn pin(&self, reference: Ref) -> Option<Space> {
@@ -106,6 +129,7 @@ impl Builder<'_, '_> {
             value = self.add(tile.ty.element, old, value);
         }
         let value = self.unary(tile.ty.element.encoder(), value);
+        self.take_over(place.reference);
         self.emit(Op::Store { value, place, mask: mask.map(|mask| mask.slot) });
         Ok(())
     }
@@ -146,6 +170,13 @@ impl Builder<'_, '_> {
             "tpu.memref_reshape" => {
                 let dynamic = || self.unsupported("a reshape of a reference to a dynamic shape");
                 Transform::Reshape(to.static_shape().ok_or_else(dynamic)?)
+            }
+            "tpu.memref_pad" => {
+                let dynamic = || self.unsupported("`pad_ref` to a dynamic shape");
+                let shape = to.static_shape().ok_or_else(dynamic)?;
+                let grows = from.shape.iter().zip(&to.shape).all(|(from, to)| from <= to);
+                self.require(op, from.shape.len() == shape.len() && grows)?;
+                Transform::Pad(shape)
             }
             _ if same_width => {
                 self.require(op, from.shape == to.shape)?;

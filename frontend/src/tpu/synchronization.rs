@@ -65,6 +65,9 @@ impl Builder<'_, '_> {
         if sent.iter().any(|&sent| self.counts_bytes(sent) != dma.counts_bytes) {
             return Err(self.unsupported("a DMA with two kinds of semaphore"));
         }
+        if self.take_over(dma.target) && dma.peer.is_named() {
+            return Err(self.unsupported("a remote DMA into a `RefUnion`"));
+        }
         self.expose(dma.peer, &[dma.target, dma.semaphore]);
         self.emit(Op::DmaStart(Box::new(dma)));
         Ok(())

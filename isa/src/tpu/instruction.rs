@@ -1,6 +1,9 @@
 //! Flat code over two register files: tiles and references.
 
-use super::{Buffer, Compute};
+use std::ops::Range;
+
+use super::{Buffer, Compute, VREG_LANES};
+use crate::number::Dtype;
 use crate::{SiteId, StandIns};
 
 /// A register that holds a tile.
@@ -89,6 +92,12 @@ pub enum Op {
         buffer: Buffer,
     },
     Release(Ref),
+    /// Comes before a write to one group of a `RefUnion`, which destroys the buffers of the others.
+    TakeOver {
+        /// Its first buffer.
+        union: Ref,
+        others: Vec<Ref>,
+    },
     DmaStart(Box<Dma>),
     /// Takes as many bytes from the semaphore as `sized_by` holds.
     DmaWait {
@@ -119,10 +128,13 @@ pub enum Op {
     MxuPush {
         queue: MxuQueue,
         value: Slot,
+        /// How the unit holds it. It must be taken out as the same.
+        format: Dtype,
     },
     MxuPop {
         result: Slot,
         queue: MxuQueue,
+        format: Dtype,
     },
     /// Prints one line.
     Print(Vec<Printed>),
@@ -148,6 +160,23 @@ pub enum MxuQueue {
     Loaded { unit: u32 },
     /// Rows of results, oldest first.
     Results { unit: u32 },
+    /// Sums, from this vector register's worth on. They are zero until pushed, and once popped.
+    Accumulator { unit: u32, address: u32 },
+}
+
+impl MxuQueue {
+    /// The places that a tile fills, each with its lanes. Accumulators may overlap in part.
+    pub fn parts(self, lanes: usize) -> impl Iterator<Item = (MxuQueue, Range<usize>)> {
+        let is_split = matches!(self, MxuQueue::Accumulator { .. });
+        let size = if is_split { VREG_LANES } else { lanes.max(1) };
+        (0..lanes).step_by(size).zip(0..).map(move |(start, number)| {
+            let mut part = self;
+            if let MxuQueue::Accumulator { address, .. } = &mut part {
+                *address = address.saturating_add(number);
+            }
+            (part, start..lanes.min(start + size))
+        })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -216,6 +245,8 @@ pub enum Transform {
     Reshape(Vec<u64>),
     /// To elements of this many bits, by joining or splitting rows.
     Bitcast(u32),
+    /// To these sizes. What lies beyond the source's is undefined.
+    Pad(Vec<u64>),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -281,6 +312,7 @@ impl Op {
             | Op::View { .. }
             | Op::Allocate { .. }
             | Op::Release(_)
+            | Op::TakeOver { .. }
             | Op::DeviceId { .. }
             | Op::RandomBits { .. }
             | Op::MxuPop { .. }

@@ -20,3 +20,5 @@ pub use program::{Buffer, GridAxis, Indexing, Operand, Parameter, Program, Space
 pub const LANES: u64 = 128;
 /// Its rows, of 32-bit elements.
 pub const SUBLANES: u64 = 8;
+/// All its elements.
+pub const VREG_LANES: usize = (SUBLANES * LANES) as usize;

@@ -124,6 +124,16 @@ def test_convolutions_are_xlas(depth, options):
     np.testing.assert_array_equal(run(convolve, x, w), convolve(x, w))
 
 
+@newest_jax
+def test_a_convolution_with_groups_of_batches_is_xlas():
+    def convolve(x, w):
+        layouts = {"dimension_numbers": ("NHWC", "HWIO", "NHWC"), "batch_group_count": 2}
+        return lax.conv_general_dilated(x, w, (1, 1), "SAME", **layouts)
+
+    x, w = np.round(normal(0, 6, 4, 8, 8) * 2), np.round(normal(1, 3, 2, 8, 128) * 2)
+    np.testing.assert_array_equal(run(convolve, x, w), convolve(x, w))
+
+
 def test_prints(capfd):
     def kernel(x_ref, out_ref):
         pl.debug_print("step {} of $2: {}", pl.program_id(0) - 1, x_ref[0, 1] / 2)

@@ -1,5 +1,7 @@
 //! One TensorCore: its own buffers, its pipeline, and the body at the present step.
 
+use std::collections::BTreeMap;
+
 use tilesim_isa::SiteId;
 use tilesim_isa::tpu::{Buffer, Op, Operand, Parameter, Ref};
 
@@ -7,6 +9,7 @@ use super::Context;
 use super::handover::Handover;
 use super::interpreter::{Interpreter, Progress};
 use super::wait::{Until, Wait};
+use crate::handover::Semaphore;
 use crate::tpu::events::{Event, Observer};
 use crate::tpu::grid::Steps;
 use crate::tpu::memory::{Index, Memory, View};
@@ -170,7 +173,11 @@ impl<'p> Core<'p> {
     }
 
     /// Once all cores are done.
-    pub fn hand_over_semaphores(&self, bus: &mut Bus<impl Observer>) -> Result<(), Stop> {
+    pub fn hand_over_semaphores(
+        &self,
+        bus: &mut Bus<impl Observer>,
+        left: &mut BTreeMap<Semaphore, i64>,
+    ) -> Result<(), Stop> {
         let program = self.context.program;
         let stop = |fault: Fault| fault.at(&program.sites[program.call_site], Actor::Launch);
         if let Some(barrier) = self.barrier.as_ref().filter(|_| program.may_leave_signals)
@@ -178,7 +185,7 @@ impl<'p> Core<'p> {
         {
             return Err(stop(Fault::unsupported("signals left on a barrier semaphore")));
         }
-        self.handovers.iter().try_for_each(|one| one.pass_on(self.context, bus).map_err(stop))
+        self.handovers.iter().try_for_each(|one| one.pass_on(self.context, bus, left).map_err(stop))
     }
 
     /// The finding for a core that is waiting when no core can move.

@@ -1,9 +1,12 @@
 //! Semaphores that one kernel hands to the next, as inputs and outputs that hold their counts.
 
+use std::collections::BTreeMap;
+
 use tilesim_isa::tpu::{Buffer, Operand};
 
 use super::Context;
 use crate::Fault;
+use crate::handover::Semaphore;
 use crate::tpu::events::{Event, Observer};
 use crate::tpu::memory::{Memory, View};
 use crate::tpu::units::{Bus, dma};
@@ -44,26 +47,30 @@ impl Handover {
                 dma::signal(bus, site, &semaphore, (count as i32).into())?;
             }
         }
+        if is_first_core(context) {
+            bus.emit(Event::TakenOver { semaphores: &new.semaphores, counts: &new.counts });
+        }
         Ok(new)
     }
 
-    pub fn pass_on(&self, context: Context, bus: &mut Bus<impl Observer>) -> Result<(), Fault> {
+    /// Adds its counts to `left`, since even an input is the same semaphore in a later kernel.
+    pub fn pass_on(
+        &self,
+        context: Context,
+        bus: &mut Bus<impl Observer>,
+        left: &mut BTreeMap<Semaphore, i64>,
+    ) -> Result<(), Fault> {
         if !is_first_core(context) {
             return Ok(());
         }
-        let counts = self.each().map(|semaphore| Ok(bus.memory.count(&semaphore)? as u32));
-        let counts = counts.collect::<Result<Vec<_>, Fault>>()?;
+        let mut words = Vec::new();
+        for (element, semaphore) in self.each().enumerate() {
+            let count = bus.memory.count(&semaphore)?;
+            left.insert((self.counts.allocation.0, element), count);
+            words.push(count as u32);
+        }
         bus.emit(Event::HandedOver(&self.semaphores));
-        if self.is_output {
-            return bus.memory.write(&self.counts, &counts, None);
-        }
-        let mut pairs = counts.iter().zip(self.read(&bus.memory)?);
-        if pairs.any(|(&now, before)| now != 0 && now != before) {
-            return Err(Fault::unsupported(
-                "signals left on an input that no output is aliased to",
-            ));
-        }
-        Ok(())
+        if self.is_output { bus.memory.write(&self.counts, &words, None) } else { Ok(()) }
     }
 
     fn each(&self) -> impl Iterator<Item = View> + use<> {

@@ -1,5 +1,6 @@
 //! Interprets one function: the kernel's body or an index map.
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tilesim_isa::SiteId;
 use tilesim_isa::tpu::{
@@ -48,6 +49,8 @@ pub(super) struct Interpreter<'p> {
     polling: Polling,
     random: Random,
     pub matrix_units: MatrixUnits,
+    /// For each `RefUnion`, the buffers that nothing has written since another group was.
+    displaced: FxHashMap<usize, &'p [Ref]>,
 }
 
 impl<'p> Interpreter<'p> {
@@ -74,6 +77,7 @@ impl<'p> Interpreter<'p> {
             polling: Polling::default(),
             random: Random::seeded([context.core]),
             matrix_units: MatrixUnits::default(),
+            displaced: FxHashMap::default(),
         })
     }
 
@@ -153,7 +157,7 @@ impl<'p> Interpreter<'p> {
     fn execute(
         &mut self,
         at: usize,
-        &Instruction { ref op, site }: &Instruction,
+        &Instruction { ref op, site }: &'p Instruction,
         bus: &mut Bus<impl Observer>,
         step: &[u64],
     ) -> Result<Flow, Fault> {
@@ -173,7 +177,8 @@ impl<'p> Interpreter<'p> {
                 if let Err(fault) = bus.memory.read(view, lanes) {
                     let Overread { part, is_inside } = &bus.memory.overread(view, lanes, fault)?;
                     part.iter().for_each(|view| bus.emit(Event::Loaded { site, view, result }));
-                    bus.emit(Event::Overread { site, view, result, is_inside });
+                    let is_padding = view.reaches_padding(false);
+                    bus.emit(Event::Overread { site, view, result, is_inside, is_padding });
                 } else {
                     bus.emit(Event::Loaded { site, view, result });
                 }
@@ -181,8 +186,11 @@ impl<'p> Interpreter<'p> {
             Op::Store { value, place, mask } => {
                 let (view, enabled) =
                     (&self.locate(place), mask.map(|mask| &self.tiles[mask.0][..]));
+                let unpadded = view.reaches_padding(true).then(|| view.lanes_inside(enabled));
+                let enabled = unpadded.as_deref().or(enabled);
                 bus.memory.write(view, &self.tiles[value.0], enabled)?;
-                bus.emit(Event::Stored { site, view, value: *value, mask: mask.zip(enabled) });
+                let mask = enabled.map(|enabled| (*mask, enabled));
+                bus.emit(Event::Stored { site, view, value: *value, mask });
             }
             Op::View { result, source, transform } => {
                 self.references[result.0] = self.transform(*source, transform)?;
@@ -193,6 +201,11 @@ impl<'p> Interpreter<'p> {
                 }
             }
             Op::Release(reference) => bus.release(site, self.view(*reference)),
+            Op::TakeOver { union, others } => {
+                if self.displaced.insert(union.0, others) != Some(others) {
+                    others.iter().for_each(|&other| bus.displace(site, self.view(other)));
+                }
+            }
             Op::DmaStart(dma) => {
                 self.start_dma(bus, dma, site)?;
                 return Ok(self.after_signal());
@@ -230,11 +243,11 @@ impl<'p> Interpreter<'p> {
             Op::RandomBits { result } => {
                 self.tiles[result.0].fill_with(|| (self.random.next() >> 32) as u32);
             }
-            Op::MxuPush { queue, value } => {
-                self.matrix_units.push(*queue, site, &self.tiles[value.0])?
+            Op::MxuPush { queue, value, format } => {
+                self.matrix_units.push(*queue, *format, site, &self.tiles[value.0])?
             }
-            Op::MxuPop { result, queue } => {
-                self.matrix_units.pop(*queue, &mut self.tiles[result.0])?
+            Op::MxuPop { result, queue, format } => {
+                self.matrix_units.pop(*queue, *format, &mut self.tiles[result.0])?
             }
             Op::Print(parts) => printed::append(&mut bus.printed, &print::line(parts, &self.tiles)),
             Op::Assert { condition, message } if self.scalar(*condition) == 0 => {
@@ -295,6 +308,7 @@ impl<'p> Interpreter<'p> {
                 };
                 (self.scalar(start), size, 1)
             }))),
+            Transform::Pad(shape) => Ok(source.pad(shape)),
             Transform::Squeeze(dropped) => Ok(source.squeeze(dropped)),
             Transform::Reshape(shape) => source.reinterpreted(|view| view.reshape(shape)),
             Transform::Bitcast(bits) => source.reinterpreted(|view| view.bitcast(*bits)),

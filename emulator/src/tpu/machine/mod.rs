@@ -7,6 +7,8 @@ mod interpreter;
 mod scheduler;
 mod wait;
 
+use std::collections::BTreeMap;
+
 use tilesim_isa::tpu::{Parameter, Program};
 
 pub(super) use self::context::Context;
@@ -40,7 +42,11 @@ pub(super) fn run(
     }
     let is_seeded = takes_turns || EXPLORING_SEEDS.contains(&options.seed);
     scheduler::run(&mut cores, bus, if is_seeded { options.seed } else { 0 })?;
-    cores.iter().try_for_each(|core| core.hand_over_semaphores(bus))?;
+    let mut counts = BTreeMap::new();
+    cores.iter().try_for_each(|core| core.hand_over_semaphores(bus, &mut counts))?;
+    if let Some(handover) = &options.handover {
+        handover.counts.get_or_init(|| counts);
+    }
     bus.safepoint(Safepoint::End)
 }
 

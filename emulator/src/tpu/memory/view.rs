@@ -45,6 +45,8 @@ struct Axis {
     high: i64,
     /// How far the array's last tile reaches beyond `high`.
     padding: i64,
+    /// How far `pad_ref` has opened the view beyond `high`.
+    opened: i64,
     stride: i64,
     /// After a bitcast to a narrower type, this many rows share each stored row.
     sharing: i64,
@@ -60,6 +62,7 @@ impl Axis {
             low: 0,
             high: size,
             padding: 0,
+            opened: 0,
             stride,
             sharing: 1,
             squeezed: false,
@@ -72,6 +75,21 @@ impl Axis {
 
     fn holds(&self, index: i64) -> bool {
         (self.low..self.high).contains(&self.coordinate(index))
+    }
+
+    /// Where an access may end. A write beyond the last tile's padding would destroy other data.
+    fn open_end(&self, writes: bool) -> i64 {
+        self.high.saturating_add(if writes { self.opened.min(self.padding) } else { self.opened })
+    }
+
+    /// Makes the present region the bounds.
+    fn narrow(&mut self) {
+        self.low = self.low.max(self.start);
+        let end = self.start.saturating_add(self.size);
+        self.opened = self.opened.min(end.saturating_sub(self.high)).max(0);
+        if end < self.high {
+            (self.high, self.padding) = (end, 0);
+        }
     }
 
     /// Wraps for an index out of bounds, whose offset is never used.
@@ -106,15 +124,18 @@ impl View {
         view
     }
 
-    /// The part that holds data, if the view starts in the array and ends with its last tile.
-    pub fn without_padding(&self) -> Option<View> {
+    /// The part that holds data, if the view starts in the array and ends with its last tile, or
+    /// in what `pad_ref` has added.
+    pub fn without_padding(&self, writes: bool) -> Option<View> {
         let is_padded = |axis: &Axis| {
             let end = axis.coordinate(axis.size);
-            axis.padding > 0 && axis.holds(0) && end == axis.high + axis.padding
+            let is_allowed = end == axis.high + axis.padding || end <= axis.open_end(writes);
+            axis.holds(0) && end > axis.high && is_allowed
         };
         self.axes.iter().any(is_padded).then(|| {
             let mut view = self.clone();
-            view.axes.iter_mut().filter(|axis| is_padded(axis)).for_each(|a| a.size -= a.padding);
+            let padded = view.axes.iter_mut().filter(|axis| is_padded(axis));
+            padded.for_each(|axis| axis.size = axis.high - axis.start);
             view
         })
     }
@@ -146,14 +167,31 @@ impl View {
     pub fn slice(&self, ranges: impl IntoIterator<Item = (i64, i64, i64)>) -> View {
         let mut view = self.clone();
         for (axis, (start, size, step)) in view.visible().zip(ranges) {
-            axis.low = axis.low.max(axis.start);
-            let end = axis.start.saturating_add(axis.size);
-            if end < axis.high {
-                (axis.high, axis.padding) = (end, 0);
-            }
+            axis.narrow();
             (axis.start, axis.size, axis.step) = (axis.start.saturating_add(start), size, step);
         }
         view
+    }
+
+    /// `pad_ref`. Padding that follows a region out of bounds stays out of bounds.
+    pub fn pad(&self, shape: &[u64]) -> View {
+        let mut view = self.clone();
+        for (axis, &size) in view.visible().zip(shape) {
+            axis.narrow();
+            if axis.coordinate(axis.size) <= axis.open_end(false) {
+                axis.opened = axis.coordinate(size as i64).saturating_sub(axis.high).max(0);
+            }
+            axis.size = size as i64;
+        }
+        view
+    }
+
+    /// Whether it leaves its bounds, but only for what `pad_ref` has added.
+    pub fn reaches_padding(&self, writes: bool) -> bool {
+        let last = |axis: &Axis| axis.coordinate(axis.size.saturating_sub(1));
+        let fits = |it: &Axis| it.size > 0 && it.low <= it.start && last(it) < it.open_end(writes);
+        self.axes.iter().any(|axis| axis.opened > 0 && last(axis) >= axis.high)
+            && self.axes.iter().all(fits)
     }
 
     pub fn squeeze(&self, dropped: &[bool]) -> View {
@@ -194,6 +232,8 @@ impl View {
     ) -> Result<View, Fault> {
         if self.stray_element(None).is_none() {
             return change(self);
+        } else if self.reaches_padding(false) {
+            return Err(Fault::unsupported("a reshape or bitcast of what `pad_ref` has padded"));
         }
         let shape: Vec<u64> = self.shape().iter().map(|&size| size.max(0) as u64).collect();
         if self.elements() >> 48 != 0 {
@@ -293,6 +333,13 @@ impl View {
             axis.size = held.iter().filter(|&&it| it).count() as i64;
         }
         (part, lanes)
+    }
+
+    /// A mask of the lanes that are within the bounds, and that `mask` enables.
+    pub fn lanes_inside(&self, mask: Option<&[u32]>) -> Vec<u32> {
+        let enabled = |lane| mask.map_or(!0, |mask: &[u32]| mask[lane]);
+        let inside = self.clipped().1.into_iter().enumerate();
+        inside.map(|(lane, is_inside)| if is_inside { enabled(lane) } else { 0 }).collect()
     }
 
     /// Whether no element is within the bounds. It errs towards false for a negative size or a step.

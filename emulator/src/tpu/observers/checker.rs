@@ -1,6 +1,7 @@
 //! The checks of a run, as one observer.
 
 use super::definedness::Definedness;
+use super::outlasting::Outlasting;
 use super::promises::Promises;
 use super::races::Races;
 use super::reporter::Reporter;
@@ -17,6 +18,7 @@ pub(super) struct Checker<'a> {
     promises: Promises,
     revisits: Revisits,
     sharing: Sharing,
+    outlasting: Option<Box<Outlasting>>,
 }
 
 impl<'a> Checker<'a> {
@@ -27,6 +29,7 @@ impl<'a> Checker<'a> {
             promises: Promises::default(),
             revisits: Revisits::default(),
             sharing: Sharing::new(&reporter),
+            outlasting: Outlasting::new(&reporter),
             reporter,
         }
     }
@@ -41,6 +44,9 @@ impl Observer for Checker<'_> {
         self.promises.observe(event, &self.reporter);
         self.revisits.observe(event, &mut self.reporter);
         self.sharing.observe(event, &mut self.reporter);
+        if let Some(outlasting) = &mut self.outlasting {
+            outlasting.observe(event, &mut self.reporter);
+        }
     }
 
     #[inline(always)]
@@ -49,6 +55,9 @@ impl Observer for Checker<'_> {
         self.definedness.safepoint(point, &mut self.reporter);
         self.promises.safepoint(point, &mut self.reporter);
         self.sharing.safepoint(point, &mut self.reporter);
+        if let (Some(outlasting), Safepoint::End) = (&mut self.outlasting, point) {
+            outlasting.end(&mut self.reporter);
+        }
         self.reporter.safepoint(point)
     }
 

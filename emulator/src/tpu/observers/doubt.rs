@@ -17,6 +17,7 @@ pub(super) enum Doubt {
     MergedSignals,
     LeftSignals,
     HandedOver,
+    InheritedDma,
     LocalSend,
     OverlappingCopy,
     EqualWriteBacks,
@@ -51,7 +52,13 @@ impl Doubt {
             Doubt::LeftSignals => format!("nothing awaits the signal or DMA at {at}"),
             Doubt::HandedOver => {
                 format!(
-                    "the launch at {at} shares semaphores with others, whose DMAs it cannot see"
+                    "the launch at {at} shares semaphores with others, and what XLA does to the \
+                     arrays of their DMAs is not seen"
+                )
+            }
+            Doubt::InheritedDma => {
+                format!(
+                    "the launch at {at} has an array on which an earlier one's DMA is in flight"
                 )
             }
             Doubt::LocalSend => {

@@ -104,7 +104,7 @@ impl Observer for Isolation<'_> {
             }
             Event::Loaded { view, .. } => self.load(view),
             // Its warning depends on what the whole grid does with the value.
-            Event::Overread { .. } => self.is_alone = false,
+            Event::Overread { is_padding: false, .. } => self.is_alone = false,
             Event::Stored { view, mask, .. } => self.store(view, mask.map(|mask| mask.1)),
             Event::OutputBlockEntered { array, index, .. } => {
                 self.is_alone &= self.claims.claim(array.allocation, index);

@@ -6,6 +6,7 @@ mod checker;
 mod definedness;
 mod doubt;
 mod isolation;
+mod outlasting;
 mod probe;
 mod promises;
 mod races;

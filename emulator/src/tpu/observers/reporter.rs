@@ -85,7 +85,7 @@ pub(super) struct Reporter<'a> {
     steps: Vec<u64>,
     /// By device.
     pub grids: &'a [Grid],
-    options: &'a Options,
+    pub options: &'a Options,
     report: &'a mut Report,
     /// The first finding that ends the run.
     stop: Option<Stop>,

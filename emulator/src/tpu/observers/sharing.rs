@@ -2,8 +2,10 @@
 //!
 //! A value that a core's own buffer carries from index to index is a finding of `definedness`.
 
+use std::collections::BTreeMap;
+
 use tilesim_isa::SiteId;
-use tilesim_isa::tpu::{Indexing, Op, Operand, Parameter};
+use tilesim_isa::tpu::{Indexing, MxuQueue, Op, Operand, Parameter};
 
 use super::doubt::Doubt;
 use super::reporter::{ByAllocation, Reporter};
@@ -29,6 +31,9 @@ struct Core {
     pending: i64,
     last_signal: Option<SiteId>,
     is_seeded: bool,
+    /// The lanes that the present index has put into the matrix units, and not yet taken out.
+    pushed: BTreeMap<MxuQueue, usize>,
+    last_push: Option<SiteId>,
     /// The windows that have written back since the step began.
     written_back: Vec<usize>,
     /// By window and buffer, what was last fetched from a followed operand.
@@ -87,7 +92,25 @@ impl Sharing {
                 let doubt = match &frame.instruction.op {
                     Op::SeedRandom(_) => return core.is_seeded = true,
                     Op::RandomBits { .. } if !core.is_seeded => Doubt::CarriedState,
-                    Op::MxuPop { .. } => Doubt::CarriedState,
+                    &Op::MxuPush { queue, value, .. } => {
+                        for (queue, part) in queue.parts(frame.tiles[value.0].len()) {
+                            *core.pushed.entry(queue).or_default() += part.len();
+                        }
+                        return core.last_push = Some(frame.instruction.site);
+                    }
+                    Op::MxuPop { queue: queue @ MxuQueue::Loaded { .. }, .. } => {
+                        if core.pushed.contains_key(queue) {
+                            return;
+                        }
+                        Doubt::CarriedState
+                    }
+                    &Op::MxuPop { queue, result, .. } => {
+                        for (queue, part) in queue.parts(frame.tiles[result.0].len()) {
+                            let held = core.pushed.entry(queue).or_default();
+                            *held = held.saturating_sub(part.len());
+                        }
+                        return;
+                    }
                     Op::SemaphoreSignal { peer, .. } if peer.is_named() => Doubt::PeerOfAnyCore,
                     Op::DmaStart(dma) if dma.peer.is_named() => Doubt::PeerOfAnyCore,
                     _ => return,
@@ -142,6 +165,12 @@ impl Sharing {
         let grid = run.grid_of(run.core);
         if core.step.replace(step).is_some_and(|last| !grid.share_parallel_index(last, step)) {
             core.is_seeded = false;
+            let is_left = |(queue, lanes)| lanes > 0 && !matches!(queue, MxuQueue::Loaded { .. });
+            if std::mem::take(&mut core.pushed).into_iter().any(is_left)
+                && let Some(site) = core.last_push
+            {
+                run.doubt(site, Doubt::CarriedState);
+            }
             if let Some(site) = core.last_signal.filter(|_| core.pending != 0) {
                 run.doubt(site, Doubt::CarriedSignals);
             }

@@ -56,6 +56,12 @@ impl<'a, O: Observer> Bus<'a, O> {
         }
     }
 
+    /// Another buffer takes an allocation's memory.
+    pub fn displace(&mut self, site: SiteId, view: &View) {
+        self.emit(Event::Displaced { site, view });
+        self.poison(view);
+    }
+
     /// Makes a whole allocation unwritten again, unless another core may have written ahead.
     pub fn poison(&mut self, view: &View) {
         if !self.memory.is_exposed(view) {

@@ -19,7 +19,7 @@ pub(in crate::tpu) fn start(bus: &mut Bus<impl Observer>, transfer: Transfer) ->
         return Err(Fault::new(Kind::IllegalInstruction, message));
     }
     // A DMA may move an array's last tile whole, as `emit_pipeline` does.
-    let clipped = [source, target].map(View::without_padding);
+    let clipped = [source.without_padding(false), target.without_padding(true)];
     let source = clipped[0].as_ref().unwrap_or(source);
     let target = clipped[1].as_ref().unwrap_or(target);
     bus.memory.check_bounds(source, None, "a DMA's read")?;

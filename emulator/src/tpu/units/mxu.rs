@@ -1,8 +1,9 @@
-//! The staging registers and result FIFOs of the matrix units, for kernels that drive them.
+//! The staging registers, result FIFOs and accumulators of the matrix units, for kernels that drive them.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use tilesim_isa::SiteId;
+use tilesim_isa::number::Dtype;
 use tilesim_isa::tpu::MxuQueue;
 
 use crate::{Fault, Kind};
@@ -15,42 +16,68 @@ pub(in crate::tpu) struct MatrixUnits(BTreeMap<MxuQueue, Contents>);
 
 struct Contents {
     lanes: VecDeque<u32>,
+    format: Dtype,
     last_push: SiteId,
 }
 
-impl MatrixUnits {
-    pub fn push(&mut self, queue: MxuQueue, site: SiteId, lanes: &[u32]) -> Result<(), Fault> {
-        let contents =
-            self.0.entry(queue).or_insert(Contents { lanes: VecDeque::new(), last_push: site });
-        match queue {
-            MxuQueue::Loaded { .. } => contents.lanes.clear(),
-            MxuQueue::Staged { .. } if !contents.lanes.is_empty() => {
-                return Err(misuse(format!("{} already holds a right operand", name(queue))));
-            }
-            _ if contents.lanes.len() > MAX_LANES => {
-                return Err(misuse(format!("{} is full", name(queue))));
-            }
-            _ => {}
+impl Contents {
+    /// What a chip makes of the bits of another format is not published.
+    fn require(&self, format: Dtype, queue: MxuQueue) -> Result<(), Fault> {
+        if self.format == format {
+            return Ok(());
         }
-        contents.lanes.extend(lanes);
-        contents.last_push = site;
+        Err(Fault::unsupported(format!("{} in {} as {format}", self.format, name(queue))))
+    }
+}
+
+impl MatrixUnits {
+    pub fn push(
+        &mut self,
+        queue: MxuQueue,
+        format: Dtype,
+        site: SiteId,
+        lanes: &[u32],
+    ) -> Result<(), Fault> {
+        for (queue, part) in queue.parts(lanes.len()) {
+            let empty = Contents { lanes: VecDeque::new(), format, last_push: site };
+            let contents = self.0.entry(queue).or_insert(empty);
+            match queue {
+                _ if contents.lanes.is_empty() => {}
+                MxuQueue::Loaded { .. } | MxuQueue::Accumulator { .. } => contents.lanes.clear(),
+                MxuQueue::Staged { .. } => {
+                    let message = format!("{} already holds a right operand", name(queue));
+                    return Err(misuse(message)
+                        .with_help("first load that with `load_staged_rhs`, or use another"));
+                }
+                MxuQueue::Results { .. } if contents.lanes.len() > MAX_LANES => {
+                    return Err(misuse(format!("{} is full", name(queue))));
+                }
+                MxuQueue::Results { .. } => contents.require(format, queue)?,
+            }
+            contents.lanes.extend(&lanes[part]);
+            (contents.format, contents.last_push) = (format, site);
+        }
         Ok(())
     }
 
-    pub fn pop(&mut self, queue: MxuQueue, lanes: &mut [u32]) -> Result<(), Fault> {
-        let Some(contents) = self.0.get_mut(&queue).filter(|it| it.lanes.len() >= lanes.len())
-        else {
-            let fault = misuse(format!("{} does not hold what is taken from it", name(queue)));
-            return Err(match queue {
-                MxuQueue::Results { .. } => fault.with_note(
-                    "the TPU compiler says: Cannot schedule FIFO pop instruction when the FIFO is empty",
-                ),
-                _ => fault.with_help("call `pltpu.matmul_push_rhs` first, and pass `load_staged_rhs`"),
-            });
-        };
-        lanes.iter_mut().zip(&contents.lanes).for_each(|(lane, &value)| *lane = value);
-        if !matches!(queue, MxuQueue::Loaded { .. }) {
-            contents.lanes.drain(..lanes.len());
+    pub fn pop(&mut self, queue: MxuQueue, format: Dtype, lanes: &mut [u32]) -> Result<(), Fault> {
+        for (queue, part) in queue.parts(lanes.len()) {
+            let lanes = &mut lanes[part];
+            let Some(contents) = self.0.get_mut(&queue).filter(|it| !it.lanes.is_empty()) else {
+                match queue {
+                    MxuQueue::Accumulator { .. } => lanes.fill(0),
+                    _ => return Err(lack(queue)),
+                }
+                continue;
+            };
+            contents.require(format, queue)?;
+            if contents.lanes.len() < lanes.len() {
+                return Err(lack(queue));
+            }
+            lanes.iter_mut().zip(&contents.lanes).for_each(|(lane, &value)| *lane = value);
+            if !matches!(queue, MxuQueue::Loaded { .. }) {
+                contents.lanes.drain(..lanes.len());
+            }
         }
         Ok(())
     }
@@ -59,7 +86,23 @@ impl MatrixUnits {
     pub fn leftover(&self) -> Option<(Fault, SiteId)> {
         let mut queues = self.0.iter().filter(|entry| !matches!(entry.0, MxuQueue::Loaded { .. }));
         let (&queue, contents) = queues.find(|entry| !entry.1.lanes.is_empty())?;
-        Some((misuse(format!("the kernel ends with data in {}", name(queue))), contents.last_push))
+        let fault = misuse(format!("the kernel ends with data in {}", name(queue)))
+            .with_note("the next kernel expects it to be empty")
+            .with_help(match queue {
+                MxuQueue::Staged { .. } => "load every right operand with `load_staged_rhs`",
+                _ => "pop every result, on every path",
+            });
+        Some((fault, contents.last_push))
+    }
+}
+
+fn lack(queue: MxuQueue) -> Fault {
+    let fault = misuse(format!("{} does not hold what is taken from it", name(queue)));
+    match queue {
+        MxuQueue::Results { .. } => fault.with_note(
+            "the TPU compiler says: Cannot schedule FIFO pop instruction when the FIFO is empty",
+        ),
+        _ => fault.with_help("call `pltpu.matmul_push_rhs` first, and pass `load_staged_rhs`"),
     }
 }
 
@@ -72,5 +115,8 @@ fn name(queue: MxuQueue) -> String {
         MxuQueue::Staged { unit, register } => format!("staging register {register} of MXU {unit}"),
         MxuQueue::Loaded { unit } => format!("MXU {unit}"),
         MxuQueue::Results { unit } => format!("the result FIFO of MXU {unit}"),
+        MxuQueue::Accumulator { unit, address } => {
+            format!("the accumulator at address {address} of MXU {unit}")
+        }
     }
 }

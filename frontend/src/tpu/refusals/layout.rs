@@ -170,7 +170,7 @@ impl Compiler<'_, '_> {
                 }
                 Ok(())
             }
-            "tpu.annotate" => Ok(()),
+            "tpu.annotate" | "tpu.memref_pad" => Ok(()),
             _ => return,
         };
         layout.flaw = layout.flaw.and(verdict);

@@ -1,9 +1,11 @@
 //! What the TPU compiler would refuse to compile. docs/tpu-compiler.md lists the rules.
 //!
-//! Each rule comes from the compiler's recorded verdicts, and stays silent where they do not reach.
+//! But for those of `documented`, each rule comes from the compiler's recorded verdicts, and stays
+//! silent where they do not reach.
 
 mod access;
 mod capacity;
+mod documented;
 mod elements;
 mod indices;
 mod layout;
@@ -97,6 +99,7 @@ pub(super) fn find(module: &Module, program: &Program, chip: &Tpu) -> Vec<Refusa
     if !chip.has_recorded_refusals {
         verdicts.clear();
     }
+    verdicts.extend(code.iter().map(|live| (live.op.site, compiler.documented(live.op))));
     verdicts.extend(compiler.capacity(&code));
     let mut sites = FxHashSet::default();
     let placed = |(site, verdict): (SiteId, Verdict)| {

@@ -68,8 +68,8 @@ impl Definedness {
             Event::Bound { parameter: Parameter::Scalars { .. }, view }
             | Event::Released { view, .. } => self.define(view, run),
             Event::Loaded { site, view, result } => self.load(site, view, result, run),
-            Event::Overread { site, view, result, is_inside } => {
-                self.overread(site, view, result, is_inside, run);
+            Event::Overread { site, view, result, is_inside, is_padding } => {
+                self.overread(site, view, result, is_inside, is_padding, run);
             }
             Event::Stored { site, view, value, mask } => self.store(site, view, value, mask, run),
             Event::DmaStarted(transfer) if transfer.amount != 0 => self.copy(transfer, run),
@@ -157,16 +157,23 @@ impl Definedness {
         view: &View,
         result: Slot,
         is_inside: &[bool],
+        is_padding: bool,
         run: &mut Reporter,
     ) {
-        let outside = self.origins.overread(run.now(site), &run.arrays[view.allocation], view);
+        let (now, array) = (run.now(site), &run.arrays[view.allocation]);
+        let outside = if is_padding {
+            let unwritten = self.origins.unwritten(&array.name);
+            self.origins.after_read(unwritten, now, || view.stray_element(None).unwrap_or_default())
+        } else {
+            self.origins.overread(now, array, view)
+        };
         let marks = &mut self.registers[self.running].tiles[result.0];
         let mut inside = std::mem::take(marks).into_iter();
         marks.extend(is_inside.iter().map(|&is_inside| match is_inside {
             true => inside.next().unwrap_or(DEFINED),
             false => outside,
         }));
-        if run.is_strict() {
+        if run.is_strict() && !is_padding {
             self.report_overread(outside, Severity::Error, None, run);
         }
     }
@@ -176,12 +183,12 @@ impl Definedness {
         site: SiteId,
         view: &View,
         value: Slot,
-        mask: Option<(Slot, &[u32])>,
+        mask: Option<(Option<Slot>, &[u32])>,
         run: &mut Reporter,
     ) {
         let (now, tiles) = (run.now(site), &self.registers[self.running].tiles);
         let mut marks = std::borrow::Cow::from(&tiles[value.0]);
-        if let Some((mask, _)) = mask
+        if let Some((Some(mask), _)) = mask
             && let choice @ [_, ..] = &tiles[mask.0][..]
         {
             marks.to_mut().resize(choice.len(), DEFINED);

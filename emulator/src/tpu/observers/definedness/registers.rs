@@ -121,34 +121,46 @@ impl Registers {
                 return (self.scalar(*condition), "a branch");
             }
             Op::SeedRandom(seeds) => return (self.worst(seeds), "a seed"),
-            Op::MxuPush { queue, value } => self.push(*queue, *value, values[value.0].len()),
-            Op::MxuPop { result, queue } => self.pop(*queue, *result, values[result.0].len()),
-            Op::Allocate { .. } | Op::Release(_) | Op::Jump { .. } | Op::Print(_) => {}
+            Op::MxuPush { queue, value, .. } => self.push(*queue, *value, values[value.0].len()),
+            Op::MxuPop { result, queue, .. } => self.pop(*queue, *result, values[result.0].len()),
+            Op::Allocate { .. }
+            | Op::Release(_)
+            | Op::TakeOver { .. }
+            | Op::Jump { .. }
+            | Op::Print(_) => {}
         }
         (DEFINED, "")
     }
 
     fn push(&mut self, queue: MxuQueue, value: Slot, lanes: usize) {
-        let held = self.queues.entry(queue).or_default();
-        if let MxuQueue::Loaded { .. } = queue {
-            held.clear();
+        for (queue, part) in queue.parts(lanes) {
+            let held = self.queues.entry(queue).or_default();
+            if let MxuQueue::Loaded { .. } = queue {
+                held.clear();
+            }
+            match self.tiles[value.0].get(part.clone()) {
+                Some(marks) => held.extend(marks),
+                None => held.resize(held.len() + part.len(), DEFINED),
+            }
         }
-        let marks = self.tiles[value.0].iter().copied().chain(std::iter::repeat(DEFINED));
-        held.extend(marks.take(lanes));
     }
 
-    /// The unit itself refuses a queue that holds too little.
+    /// The unit itself refuses a queue that holds too little, unless it is an accumulator at zero.
     fn pop(&mut self, queue: MxuQueue, result: Slot, lanes: usize) {
-        let Some(held) = self.queues.get_mut(&queue).filter(|held| held.len() >= lanes) else {
-            return;
-        };
         let marks = &mut self.tiles[result.0];
         marks.clear();
-        if held.range(..lanes).any(|&mark| mark != DEFINED) {
-            marks.extend(held.range(..lanes));
-        }
-        if !matches!(queue, MxuQueue::Loaded { .. }) {
-            held.drain(..lanes);
+        for (queue, part) in queue.parts(lanes) {
+            let count = part.len();
+            let Some(held) = self.queues.get_mut(&queue).filter(|held| held.len() >= count) else {
+                continue;
+            };
+            if held.range(..count).any(|&mark| mark != DEFINED) {
+                marks.resize(lanes, DEFINED);
+                marks[part].iter_mut().zip(&*held).for_each(|(mark, &held)| *mark = held);
+            }
+            if !matches!(queue, MxuQueue::Loaded { .. }) {
+                held.drain(..count);
+            }
         }
     }
 }

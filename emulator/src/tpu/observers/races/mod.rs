@@ -126,6 +126,14 @@ impl Races {
             }
             Event::Exposed(view) => self.shadows[view.allocation].watched = Watched::Everything,
             Event::Released { site, view } => self.release(site, view, run),
+            Event::Displaced { site, view } => {
+                self.semaphores.matches.close(run);
+                if let Some(race) = self.find(AccessKind::Write, view, None, run.core, |_, _| false)
+                {
+                    let at = run.here(site, "writes another group of its `RefUnion`");
+                    self.report(at, view, &race, run);
+                }
+            }
             Event::Loaded { site, view, .. } => {
                 self.access(site, AccessKind::Read, view, None, run)
             }
