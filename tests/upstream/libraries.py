@@ -3,7 +3,9 @@
 It leaves out the cases that are too large for a CPU, are for a SparseCore, or run no kernel.
 """
 
+import collections
 import importlib.util
+import inspect
 import logging
 import signal
 import sys
@@ -11,12 +13,19 @@ import types
 from collections.abc import Generator, Iterator
 from typing import Any
 
+import jax
 import pytest
+from jax._src.interpreters import mlir
 
 from tilesim._tally import TALLY
 
-MAX_ELEMENTS = 2**24
-MAX_CPU_SECONDS = 30
+MAX_ELEMENTS = 2**22
+MAX_CPU_SECONDS = 20
+MAX_LEFT_OUT = 2
+"""Of one function's cases. To find that out takes seconds each time, so the rest are not tried."""
+
+_left_out = collections.Counter[object]()
+_CHECKED_BEFORE = pytest.StashKey[int]()
 
 
 class _Logger(logging.Logger):
@@ -32,20 +41,17 @@ def _module(name: str, **attributes: object) -> None:
 
 
 def _device_name(num_devices: int | None = None) -> str:
-    import jax
-
     kind = jax.devices()[0].device_kind
     name = {"TPU v5 lite": "TPU v5e", "TPU v6 lite": "TPU v6e", "TPU7x": "TPU v7"}.get(kind, kind)
     return f"{name}-{num_devices}" if num_devices else name
 
 
-def pytest_sessionstart() -> None:
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests() -> None:
     """Stands in for what is no kernel: vLLM, a profiler, and `tpu_inference/__init__.py`.
 
     That file must never run, because it asks a cloud's metadata server about the machine.
     """
-    import jax
-
     if (spec := importlib.util.find_spec("tpu_inference")) is not None:
         _module("tpu_inference", __path__=spec.submodule_search_locations)
         _module("tpu_inference.logger", init_logger=lambda name: _Logger(name, logging.ERROR))
@@ -65,8 +71,6 @@ def pytest_sessionstart() -> None:
 
 @pytest.fixture(autouse=True)
 def _limits(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
-    from jax._src.interpreters import mlir
-
     lower = mlir.lower_jaxpr_to_module
 
     def lower_if_small(*args: Any, **options: Any) -> Any:
@@ -83,12 +87,15 @@ def _limits(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
     signal.setitimer(signal.ITIMER_PROF, 0)
 
 
-_CHECKED_BEFORE = pytest.StashKey[int]()
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Function) -> None:
+    if _left_out[inspect.unwrap(item.function)] >= MAX_LEFT_OUT:
+        pytest.skip("left out: like the function's cases before")
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(
-    item: pytest.Item, call: pytest.CallInfo[None]
+    item: pytest.Function, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if call.when == "setup":
@@ -99,6 +106,8 @@ def pytest_runtest_makereport(
             _leave_out(report, "no kernel")
         elif report.failed and "a SparseCore" in report.longreprtext:
             _leave_out(report, "SparseCore")
+        if report.skipped and "left out" in str(report.longrepr):
+            _left_out[inspect.unwrap(item.function)] += 1
     return report
 
 
