@@ -1,10 +1,12 @@
 //! What goes into a run of either executor, and what comes out.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use tilesim_isa::gpu::Stretch;
 use tilesim_isa::{Producer, Site};
 
 use crate::probe::Probe;
@@ -84,6 +86,9 @@ pub struct Options {
     pub probe: Option<Arc<Probe>>,
     #[doc(hidden)]
     pub handover: Option<Arc<crate::handover::Handover>>,
+    /// What the buffers have of unwritten bytes at the start: all outputs, and then all inputs.
+    #[doc(hidden)]
+    pub unwritten: Arc<[Vec<Stretch>]>,
 }
 
 impl Options {
@@ -181,6 +186,9 @@ pub struct Report {
     pub printed: String,
     /// That of the latest run, if it reached its end.
     pub verdict: Option<Verdict>,
+    /// The bytes that the latest run has left unwritten, in order, each with its output's number.
+    #[doc(hidden)]
+    pub unwritten: Vec<(usize, Range<usize>)>,
     pub(crate) evidence: Evidence,
     index: Index,
 }
@@ -230,12 +238,28 @@ impl Report {
         Ok(())
     }
 
+    pub(crate) fn leave_unwritten(&mut self, parts: Vec<(usize, Range<usize>)>) {
+        self.unwritten.extend(parts);
+        self.unwritten.sort_by_key(|(buffer, bytes)| (*buffer, bytes.start));
+        self.unwritten.dedup_by(|next, last| {
+            let joins = next.0 == last.0 && next.1.start <= last.1.end;
+            if joins {
+                last.1.end = last.1.end.max(next.1.end);
+            }
+            joins
+        });
+    }
+
     /// Comes after each run of the kernel that is launched at `site`, however it has ended.
     pub(crate) fn conclude(&mut self, has_ended: bool, site: &Site, options: &Options) {
         if options.checks == Checks::Off {
             self.evidence.doubt(site, |at| format!("the launch at {at} has its checks off"));
         }
-        let evidence = std::mem::take(&mut self.evidence);
+        let mut evidence = std::mem::take(&mut self.evidence);
+        self.unwritten.clear();
+        if has_ended {
+            self.leave_unwritten(std::mem::take(&mut evidence.unwritten));
+        }
         self.verdict = has_ended.then(|| evidence.into_verdict());
     }
 }

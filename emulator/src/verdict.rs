@@ -90,6 +90,8 @@ impl fmt::Display for Verdict {
 pub struct Evidence {
     reasons: Vec<Reason>,
     waivers: Vec<&'static str>,
+    /// The bytes that it leaves unwritten, by the executor's number for their buffer.
+    pub(crate) unwritten: Vec<(usize, std::ops::Range<usize>)>,
 }
 
 impl Evidence {
@@ -113,6 +115,7 @@ impl Evidence {
     pub fn absorb(&mut self, part: Evidence) {
         part.reasons.into_iter().for_each(|reason| self.add(reason));
         self.rest_on(part.waivers);
+        self.unwritten.extend(part.unwritten);
     }
 
     pub fn into_verdict(self) -> Verdict {

@@ -149,6 +149,11 @@ impl Device {
         self.device.marks.allocate(memory, tilesim_isa::Site::new(file, line));
     }
 
+    /// The bytes to repeat over an array that this line leaves unwritten, if its type has any.
+    fn fill(&self, dtype: &str, file: &str, line: u32) -> Option<Vec<u8>> {
+        self.device.fills.for_line(dtype.parse().ok()?, &tilesim_isa::Site::new(file, line), None)
+    }
+
     /// The host has written a strided array. Offsets and strides are in bytes.
     fn define(&self, address: usize, offset: usize, width: usize, axes: Vec<(usize, usize)>) {
         self.device.marks.define(address, offset..offset + width, axes);

@@ -8,6 +8,7 @@ use tilesim_frontend::Launch;
 
 use crate::allocation::Allocation;
 use crate::error::Error;
+use crate::fills::{self, Fills};
 use crate::inspect::Settings;
 use crate::kept::{self, Contents, Kept};
 use crate::kernel::{Kernel, defined};
@@ -22,6 +23,7 @@ const BUDGET_BYTES: usize = 64 << 20;
 pub struct Device {
     pub settings: Settings,
     pub marks: Marks,
+    pub fills: Fills,
     /// Whether all launches keep their inputs, or none. By default, the first, and those with a
     /// new finding.
     keeps: Option<bool>,
@@ -53,6 +55,7 @@ impl Device {
         Device {
             settings,
             marks: Marks::default(),
+            fills: Fills::default(),
             keeps,
             history: Mutex::default(),
             semaphores: Semaphores::default(),
@@ -90,6 +93,10 @@ impl Device {
         let size = defined(launch, &buffers).iter().flatten().map(|it| it.len()).sum();
         let copy = |buffers: &Buffers| kept::copied(defined(launch, buffers));
         let mut copies = self.may_keep(size, false).then(|| copy(&buffers));
+        let (fills, mut options) = (self.fills.all(), options.clone());
+        options.unwritten = fills::find(&fills, launch, &buffers);
+        let has_fills = options.unwritten.iter().any(|it| !it.is_empty());
+        let (fills, options) = (if has_fills { fills } else { Vec::new() }, &options);
 
         let outputs = buffers.outputs.iter_mut().map(|bytes| &mut **bytes).collect();
         let (lent, mut report) =
@@ -98,14 +105,18 @@ impl Device {
             Some(place) => kernel.run_on(place, lent, options, &mut report),
             None => kernel.run(lent, options, &mut report),
         };
+        self.fills.leave(launch, &mut buffers.outputs, &report.unwritten);
         let (outcome, is_news) = self.collect(&result, &report);
         // The inputs are still there, unless the kernel has worked in place.
         let is_intact = !(0..launch.outputs.len()).any(|at| launch.starts_defined(at));
         if copies.is_none() && is_intact && is_news && self.may_keep(size, true) {
             copies = Some(copy(&buffers));
         }
-        let kept = copies
-            .map(|copies| Kept { device: place, ..self.kept(Arc::clone(launch), copies, &result) });
+        let kept = copies.map(|copies| Kept {
+            device: place,
+            fills,
+            ..self.kept(Arc::clone(launch), copies, &result)
+        });
         Outcome { kept, ..outcome }
     }
 
@@ -155,7 +166,7 @@ impl Device {
         {
             settings.seed = fault.seed.unwrap_or(settings.seed);
         }
-        Kept { launch, text: None, settings, device: None, buffers }
+        Kept { launch, text: None, settings, device: None, fills: Vec::new(), buffers }
     }
 
     /// Also says whether the launch has shown anything new.

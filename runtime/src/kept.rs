@@ -6,6 +6,7 @@ use tilesim_emulator::has_room;
 use tilesim_frontend::Launch;
 
 use crate::error::Error;
+use crate::fills::Fill;
 use crate::inspect::{Capture, Settings};
 use crate::module::Ended;
 
@@ -21,6 +22,7 @@ pub struct Kept {
     pub(crate) text: Option<Arc<str>>,
     pub(crate) settings: Settings,
     pub(crate) device: Option<usize>,
+    pub(crate) fills: Vec<Fill>,
     /// The inputs and the outputs.
     pub(crate) buffers: [Vec<Contents>; 2],
 }
@@ -42,7 +44,9 @@ impl Kept {
             bytes
         };
         let buffers = self.buffers.each_ref().map(|all| all.iter().map(whole).collect());
-        Ok(Capture::new(launch, self.settings.clone(), self.device, buffers, read))
+        let mut capture = Capture::new(launch, self.settings.clone(), self.device, buffers, read);
+        capture.fills.clone_from(&self.fills);
+        Ok(capture)
     }
 }
 

@@ -8,6 +8,7 @@ mod device;
 #[warn(missing_docs)]
 mod error;
 pub mod files;
+mod fills;
 pub mod inspect;
 mod kept;
 #[warn(missing_docs)]
@@ -23,6 +24,7 @@ mod writes;
 pub use allocation::Allocation;
 pub use device::{Device, Outcome};
 pub use error::Error;
+pub use fills::Fills;
 pub use kept::Kept;
 pub use kernel::Kernel;
 pub use marks::Marks;

@@ -33,7 +33,8 @@ impl Marks {
         [0..head, tail..size].into_iter().for_each(|part| memory.fill(part, Unwritten::FILL));
         let mut bytes = ByteSet::of(lead..lead + size);
         bytes.remove(lead + head..lead + tail);
-        self.entries().insert(memory.range().start, (memory, Unwritten { allocated_at, bytes }));
+        let unwritten = Unwritten { allocated_at, bytes, stretches: Vec::new() };
+        self.entries().insert(memory.range().start, (memory, unwritten));
     }
 
     /// The allocation has been freed, or has gone where its writes cannot be followed.

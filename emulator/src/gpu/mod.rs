@@ -16,7 +16,7 @@ mod units;
 
 use std::borrow::Cow;
 
-use tilesim_isa::gpu::Program;
+use tilesim_isa::gpu::{ByteSet, Program, Unwritten};
 
 use self::memory::Global;
 pub use self::memory::{Journal, Lent};
@@ -32,6 +32,8 @@ pub fn run(
     report: &mut Report,
 ) -> Result<(), Stop> {
     let (Buffers { inputs, mut outputs }, mut unwritten) = (buffers, Vec::new());
+    let counts = [inputs.len(), outputs.len()].map(|count| count / programs.len());
+    let programs = &*with_unwritten(programs, counts, options);
     let mut attempts = Attempts::default();
     let result = loop {
         let outputs = outputs.iter_mut().map(|bytes| &mut **bytes).collect();
@@ -42,7 +44,52 @@ pub fn run(
         }
     };
     options.probe.iter().for_each(|probe| probe.note_unwritten(&unwritten));
+    if result.is_ok() {
+        report_unwritten(&programs[0], counts, &unwritten, report);
+    }
     result
+}
+
+/// Tells the programs of [`Options::unwritten`]. A device has so many `inputs` and `outputs`.
+fn with_unwritten<'p>(
+    programs: &'p [Program],
+    [inputs, outputs]: [usize; 2],
+    options: &Options,
+) -> Cow<'p, [Program]> {
+    let (all_outputs, mut programs) = (programs.len() * outputs, Cow::from(programs));
+    for (at, stretches) in options.unwritten.iter().enumerate() {
+        let Some(unwritten) = Unwritten::of(stretches) else { continue };
+        let buffer = match at.checked_sub(all_outputs) {
+            Some(input) => input + input / inputs * outputs,
+            None => at + (at / outputs + 1) * inputs,
+        };
+        for program in programs.to_mut() {
+            program.global_buffers[buffer].unwritten = Some(unwritten.clone());
+        }
+    }
+    programs
+}
+
+/// Adds what was never stored to what the checker saw copied, and numbers both by output.
+fn report_unwritten(
+    program: &Program,
+    [inputs, outputs]: [usize; 2],
+    never_stored: &[ByteSet],
+    report: &mut Report,
+) {
+    let mut parts = std::mem::take(&mut report.unwritten);
+    for (buffer, bytes) in never_stored.iter().enumerate() {
+        if !program.global_buffers[buffer].starts_defined {
+            bytes.for_each_range(|bytes| parts.push((buffer, bytes)));
+        }
+    }
+    let parts = parts.into_iter().filter_map(|(buffer, bytes)| {
+        let device =
+            buffer.checked_div(inputs + outputs).filter(|&it| it < program.device.count)?;
+        let output = (buffer % (inputs + outputs)).checked_sub(inputs)?;
+        Some((device * outputs + output, bytes))
+    });
+    report.leave_unwritten(parts.collect());
 }
 
 /// Runs a program in place. The journal says how to take its writes back.

@@ -34,7 +34,7 @@ pub use program::{
 };
 pub use register::{Reg, Role};
 pub use swizzle::Swizzle;
-pub use unwritten::{ByteSet, Unwritten};
+pub use unwritten::{ByteSet, Stretch, Unwritten};
 pub use window::Window;
 
 /// The threads of a warp.

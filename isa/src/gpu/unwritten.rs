@@ -16,9 +16,34 @@ pub struct Unwritten {
     /// write that the host has not announced causes no false alarm.
     #[serde(skip)]
     pub bytes: ByteSet,
+    /// If there are any, they make up `bytes`, which is then exact, and each has its own origin.
+    #[serde(skip)]
+    pub stretches: Vec<Stretch>,
+}
+
+/// Bytes that were found unwritten just before a launch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stretch {
+    pub bytes: Range<usize>,
+    /// The predicate of a sentence about one of its elements: "was allocated at …".
+    pub origin: Arc<str>,
+}
+
+impl Stretch {
+    /// The one of `all`, which are in order, that has this byte.
+    pub fn at(all: &[Stretch], byte: usize) -> Option<&Stretch> {
+        all.get(all.partition_point(|it| it.bytes.end <= byte)).filter(|it| it.bytes.start <= byte)
+    }
 }
 
 impl Unwritten {
+    /// `None` if there are no `stretches`, which are in order.
+    pub fn of(stretches: &[Stretch]) -> Option<Unwritten> {
+        let mut bytes = ByteSet::of(stretches.first()?.bytes.start..stretches.last()?.bytes.end);
+        stretches.windows(2).for_each(|pair| bytes.remove(pair[0].bytes.end..pair[1].bytes.start));
+        Some(Unwritten { allocated_at: Site::default(), bytes, stretches: stretches.to_vec() })
+    }
+
     /// What new memory is filled with: a NaN in every float of 16 bits or more, and no common integer.
     pub const FILL: [u8; 2] = 0x7ffdu16.to_le_bytes();
 }
@@ -72,6 +97,11 @@ impl ByteSet {
 
     pub fn first(&self) -> Option<usize> {
         self.root.first(self.span)
+    }
+
+    /// Visits its members in order. Two ranges may touch.
+    pub fn for_each_range(&self, mut visit: impl FnMut(Range<usize>)) {
+        self.root.for_each_range(0, self.span, &mut visit);
     }
 
     #[inline]
@@ -155,6 +185,28 @@ impl Node {
             Node::Branch(children) => {
                 let (part, mut children) = (span / FANOUT, children.iter().enumerate());
                 children.find_map(|(at, child)| Some(at * part + child.first(part)?))
+            }
+        }
+    }
+
+    fn for_each_range(&self, start: usize, span: usize, visit: &mut impl FnMut(Range<usize>)) {
+        match self {
+            Node::Empty => {}
+            Node::Full => visit(start..start + span),
+            Node::Leaf(lines) => {
+                for (start, mut line) in (start..).step_by(ByteSet::LINE_BYTES).zip(**lines) {
+                    while line != 0 {
+                        let first = line.trailing_zeros() as usize;
+                        let end = first + (line >> first).trailing_ones() as usize;
+                        line &= !ByteSet::mask(&(first..end));
+                        visit(start + first..start + end);
+                    }
+                }
+            }
+            Node::Branch(children) => {
+                for (start, child) in (start..).step_by(span / FANOUT).zip(&**children) {
+                    child.for_each_range(start, span / FANOUT, visit);
+                }
             }
         }
     }
@@ -253,6 +305,9 @@ mod tests {
                 assert_eq!(before.count(), count);
                 assert_eq!(set.count(), flags.iter().filter(|&&it| it).count());
                 assert_eq!(set.first(), flags.iter().position(|&it| it));
+                let mut visited = vec![false; size];
+                set.for_each_range(|range| visited[range].fill(true));
+                assert_eq!(visited, flags);
                 let bitmap = set.to_bitmap(size);
                 assert!((0..size).all(|at| (bitmap[at / 8] >> (at % 8) & 1 != 0) == flags[at]));
                 assert_eq!(ByteSet::from_bitmap(&bitmap, size).to_bitmap(size), bitmap);

@@ -38,6 +38,7 @@ from tilesim._jax.private import (
     dispatch,
     gpu,
     gpu_rules,
+    lax,
     mlir,
     mpmd,
     pallas_call,
@@ -47,6 +48,7 @@ from tilesim._jax.private import (
 )
 from tilesim._jax.ptx_calls import PtxCalls, emitted_by
 from tilesim._jax.tensor_dots import lower_dot
+from tilesim._jax.unwritten import eager_empty, lower_empty
 
 _TPU_PARAMS = (
     "vmem_limit_bytes",
@@ -72,6 +74,7 @@ class Hook:
         # A chip would raise the other errors too, so a fallback may deal with them.
         self._prepare = device.errors.raised_at_once(Unsupported)(self._kernels.prepare)
         self._backends = Backends(device.target, device.gpus.asked)
+        self._lower_empty = functools.partial(lower_empty, device.native)
         self._tpu_modules: dict[bytes, str] = {}
         self._ptx_calls = PtxCalls(device, self._prepare, self._kernels.world)
 
@@ -120,6 +123,8 @@ class Hook:
         yield from line_patches()
         yield from naming_patches()
         yield from multiple_patches()
+        yield mock.patch.object(lax.empty_p, "impl", eager_empty())
+        yield _on_cpu(lax.empty_p, self._lower_empty)
         yield _on_cpu(gpu.mosaic_gpu_p, self._gpu_kernel)
         yield _on_cpu(tpu.tpu_custom_call_p, self._tpu_kernel)
         yield _on_cpu(pallas_call.pallas_call_p, self._pallas_call)

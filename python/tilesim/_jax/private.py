@@ -42,6 +42,7 @@ config = _private("jax._src.config", "include_full_tracebacks_in_locations")
 dispatch = _private("jax._src.dispatch", "runtime_tokens", "should_tuple_args")
 hlo = _private("jaxlib.mlir.dialects.stablehlo", "partition_id")
 ir = _private("jaxlib.mlir.ir", "loc_tracebacks", "NameLoc", "_globals")
+lax = _private("jax._src.lax.lax", "empty_p")
 libraries = _private("jax._src.lib", "cuda_versions")
 mesh_utils = _private("jax._src.mesh_utils", "_get_physical_tpu_mesh")
 meshes = _private(

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tilesim_emulator::probe::{Buffer, History, Probe};
 
 use super::sources::Sources;
+use crate::fills::{self, Fill};
 use crate::report::render_over;
 use crate::{Buffers, Checks, Error, Finding, Ignore, Kernel, Launch, Options, Report, Require};
 
@@ -54,6 +55,9 @@ pub struct Capture {
     /// The one of several devices that ran the launch on its own.
     pub(super) device: Option<usize>,
     pub(super) sources: Sources,
+    /// By these, the arrays show which of their elements were unwritten.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) fills: Vec<Fill>,
     /// As [`Buffers`] has them. An aliased input is empty, and so is an output that starts unwritten.
     #[serde(skip)]
     pub inputs: Vec<Vec<u8>>,
@@ -91,7 +95,16 @@ impl Capture {
         let sites = kernel.iter().flat_map(|kernel| kernel.sites().iter()).chain(refused);
         let read = |file: &str| launch.own_text(file).map(str::to_owned).or_else(|| read(file));
         let sources = Sources::around(sites.chain([&launch.call_site]), read);
-        Capture { version: Capture::VERSION, launch, settings, device, sources, inputs, outputs }
+        Capture {
+            version: Capture::VERSION,
+            launch,
+            settings,
+            device,
+            sources,
+            fills: Vec::new(),
+            inputs,
+            outputs,
+        }
     }
 
     /// `options` are those of [`Settings::options`].
@@ -155,6 +168,8 @@ impl Capture {
             outputs: outputs.iter_mut().map(Vec::as_mut_slice).collect(),
         };
         let kernel = Kernel::lower(self.launch.clone())?;
+        let options = &mut options.clone();
+        options.unwritten = fills::find(&self.fills, &self.launch, &buffers);
         match self.device {
             Some(device) => kernel.run_on(device, buffers, options, report),
             None => kernel.run(buffers, options, report),

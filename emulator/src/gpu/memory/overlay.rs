@@ -103,7 +103,8 @@ impl Overlay {
         bytes: Range,
     ) -> Option<Vec<bool>> {
         let published = Some(global.unwritten(buffer)).filter(|it| !it.is_empty())?;
-        let is_hosts = program.global_buffers[buffer].starts_defined;
+        let declared = program.global_buffers[buffer].unwritten.as_ref();
+        let is_hosts = declared.is_some_and(|it| it.stretches.is_empty());
         let lines = || {
             split::<{ ByteSet::LINE_BYTES }>(bytes.clone()).map(|(start, in_line, _)| {
                 let mut line = published.line(start) & ByteSet::mask(&in_line);

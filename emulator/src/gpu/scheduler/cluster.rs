@@ -150,6 +150,10 @@ impl<'a> Cluster<'a> {
             let mut findings = Vec::new();
             self.observers.report(&self.state.warps, &mut findings);
             self.observers.doubt(&mut outside.report.evidence);
+            if grid.synchronizes {
+                // Another cluster may yet write values over what this one has copied.
+                outside.report.evidence.unwritten.clear();
+            }
             findings.into_iter().try_for_each(|it| outside.report.add(it, grid.options))?;
             let moved = moved?;
             self.show(None);

@@ -4,6 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashSet;
 use tilesim_isa::SiteId;
+use tilesim_isa::gpu::Stretch;
 use tilesim_isa::tpu::Program;
 
 use super::doubt::Doubt;
@@ -158,6 +159,16 @@ impl<'a> Reporter<'a> {
 
     pub fn is_strict(&self) -> bool {
         self.options.strict
+    }
+
+    /// What an operand has of unwritten bytes at the start.
+    pub fn found_unwritten(&self, operand: AllocationId) -> &'a [Stretch] {
+        self.options.unwritten.get(operand.0).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn leave_unwritten(&mut self, output: AllocationId, bits: &std::ops::Range<u64>) {
+        let bytes = bits.start.div_ceil(8) as usize..(bits.end / 8) as usize;
+        self.report.evidence.unwritten.push((output.0, bytes));
     }
 
     /// Whether one core can signal another.

@@ -94,6 +94,13 @@ enum Source {
 }
 
 impl Source {
+    /// Where it was left unwritten, if an earlier part of a JAX program did that.
+    fn origin(self, program: &Program) -> Option<&str> {
+        let Source::Global { buffer, offset } = self else { return None };
+        let stretches = &program.global_buffers[buffer].unwritten.as_ref()?.stretches;
+        Some(&tilesim_isa::gpu::Stretch::at(stretches, offset)?.origin)
+    }
+
     fn is_same_buffer(self, other: Source) -> bool {
         match (self, other) {
             (Source::Shared(one), Source::Shared(other)) => one.origin == other.origin,
@@ -149,6 +156,8 @@ pub struct Definedness<'a> {
     readings: Readings,
     /// The undefined bytes stored in global memory, by buffer and offset. They may yet be overwritten.
     output: BTreeMap<(usize, usize), (Mark, Access)>,
+    /// Those of them that were only copied, once the cluster has exited.
+    copied: Vec<(usize, std::ops::Range<usize>)>,
     escapes: Vec<Escape>,
     seen: FxHashSet<(Mark, SiteId)>,
 }
@@ -174,7 +183,7 @@ impl Observer for Definedness<'_> {
             Event::TmemAllocated { block, ref columns, .. } => self.tensor[block].forget(columns),
             Event::ClusterExited => {
                 for ((buffer, offset), (mark, by)) in std::mem::take(&mut self.output) {
-                    self.escape(mark, by, Sink::Output { buffer, offset });
+                    self.leave(mark, by, buffer, offset);
                 }
             }
             _ => {}
@@ -187,6 +196,7 @@ impl Observer for Definedness<'_> {
     }
 
     fn doubt(&mut self, evidence: &mut Evidence) {
+        evidence.unwritten.append(&mut self.copied);
         if let Some(site) = self.readings.1.take() {
             let site = &self.program.sites[site];
             evidence.doubt(site, |at| {
@@ -228,6 +238,7 @@ impl<'a> Definedness<'a> {
             b: Default::default(),
             readings: Readings::default(),
             output: BTreeMap::new(),
+            copied: Vec::new(),
             escapes: Vec::new(),
             seen: FxHashSet::default(),
         }
@@ -387,6 +398,20 @@ impl<'a> Definedness<'a> {
                 }
             }
             Pointer::Local { .. } | Pointer::Parameters { .. } => {}
+        }
+    }
+
+    /// An undefined byte stays in global memory.
+    fn leave(&mut self, mark: Mark, by: Access, buffer: usize, offset: usize) {
+        if !mark.is_computed() && !self.program.is_ptx {
+            match self.copied.last_mut() {
+                Some(last) if (last.0, last.1.end) == (buffer, offset) => last.1.end += 1,
+                _ => self.copied.push((buffer, offset..offset + 1)),
+            }
+        }
+        // To pass on what came in unwritten is no fault: the next kernel finds it unwritten too.
+        if mark.is_computed() || self.readings.of(mark).from.origin(self.program).is_none() {
+            self.escape(mark, by, Sink::Output { buffer, offset });
         }
     }
 

@@ -61,7 +61,13 @@ impl Escape {
                 if let Some(Unwritten { allocated_at, .. }) = &buffer.unwritten {
                     let (name, first) =
                         (quoted(&buffer.name), global_element(buffer, offset as i64));
-                    notes.insert(0, format!("{name} was allocated at {allocated_at}, and nothing has written its element {first:?} since"));
+                    let note = match reading.from.origin(program) {
+                        Some(origin) => format!("element {first:?} of {name} {origin}"),
+                        None => format!(
+                            "{name} was allocated at {allocated_at}, and nothing has written its element {first:?} since"
+                        ),
+                    };
+                    notes.insert(0, note);
                     Advice::UnwrittenAllocation.for_producer(program.producer)
                 } else {
                     "an output does not start as zeros: write it first, or alias it to an input"

@@ -8,6 +8,7 @@ mod report;
 
 use rustc_hash::FxHashSet;
 use tilesim_isa::SiteId;
+use tilesim_isa::gpu::Stretch;
 use tilesim_isa::tpu::{Operand, Parameter, Slot, Space};
 
 use self::origins::{DEFINED, Mark, Origins};
@@ -40,6 +41,8 @@ pub(super) struct Definedness {
     shadows: ByAllocation<Shadow>,
     origins: Origins,
     outputs: Vec<Output>,
+    /// The arrays of the scalar prefetch, on a single device.
+    scalars: Vec<(Operand, AllocationId)>,
     /// The lines whose reads out of bounds have been reported.
     reported_overreads: FxHashSet<SiteId>,
     /// Those of each function on each core, and which are the running function's.
@@ -65,8 +68,13 @@ impl Definedness {
                 self.define(view, run)
             }
             Event::Allocated { view, .. } | Event::Poisoned(view) => self.forget(view, run),
-            Event::Bound { parameter: Parameter::Scalars { .. }, view }
-            | Event::Released { view, .. } => self.define(view, run),
+            Event::Bound { parameter: Parameter::Scalars { operand, .. }, view } => {
+                self.define(view, run);
+                if let Some(&(_, array)) = self.scalars.iter().find(|it| it.0 == *operand) {
+                    self.inherit(array, view, run);
+                }
+            }
+            Event::Released { view, .. } => self.define(view, run),
             Event::Loaded { site, view, result } => self.load(site, view, result, run),
             Event::Overread { site, view, result, is_inside, is_padding } => {
                 self.overread(site, view, result, is_inside, is_padding, run);
@@ -114,6 +122,12 @@ impl Definedness {
         run: &mut Reporter,
     ) {
         self.define(array, run);
+        self.inherit(array.allocation, array, run);
+        if let (Parameter::Scalars { .. }, 1) =
+            (&run.program.parameters[parameter], run.topology.devices)
+        {
+            self.scalars.push((operand, array.allocation));
+        }
         let (program, Operand::Output(number)) = (run.program, operand) else { return };
         if !self.trusts_outputs && !program.aliases.iter().any(|pair| pair.1 == number) {
             self.forget(array, run);
@@ -123,6 +137,15 @@ impl Definedness {
             _ => program.call_site,
         };
         self.outputs.push(Output { device, number, id: array.allocation, site });
+    }
+
+    /// Marks what `operand` came with of unwritten bytes in `view`, which is all of it or a copy.
+    fn inherit(&mut self, operand: AllocationId, view: &View, run: &mut Reporter) {
+        for Stretch { bytes, origin } in run.found_unwritten(operand) {
+            let mark = self.origins.inherited(&run.arrays[view.allocation].name, origin);
+            let bits = 8 * bytes.start as u64..8 * bytes.end as u64;
+            self.shadows[view.allocation].marks.set(bits, mark, &mut run.budget);
+        }
     }
 
     /// Makes a whole allocation unwritten.

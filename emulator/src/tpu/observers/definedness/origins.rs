@@ -1,6 +1,7 @@
 //! Where each undefined value came from.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tilesim_isa::SiteId;
@@ -22,6 +23,8 @@ pub(super) const USED: Mark = 1 << 31;
 #[derive(Clone, Default)]
 pub(super) struct Origin {
     pub buffer: String,
+    /// Where it was left unwritten, in words, if that was before the launch.
+    pub earlier: Option<Arc<str>>,
     /// The first read, and its element.
     pub read: Option<(Stamp, Vec<i64>)>,
     pub first_use: Option<Stamp>,
@@ -39,6 +42,7 @@ const MAX_DISTINCT: usize = 1 << 12;
 pub(super) struct Origins {
     all: Vec<Origin>,
     unwritten: FxHashMap<String, Mark>,
+    inherited: FxHashMap<(String, Arc<str>), Mark>,
     read: FxHashMap<(Mark, SiteId), Mark>,
     used: FxHashMap<(Mark, SiteId), Mark>,
     carried: FxHashMap<(SiteId, SiteId), Mark>,
@@ -65,6 +69,14 @@ impl Origins {
         let mark = push(&mut self.all, Origin { buffer: buffer.to_owned(), ..Origin::default() });
         self.unwritten.insert(buffer.to_owned(), mark);
         mark
+    }
+
+    /// For what an operand has of unwritten elements at the start.
+    pub fn inherited(&mut self, buffer: &str, earlier: &Arc<str>) -> Mark {
+        *self.inherited.entry((buffer.to_owned(), Arc::clone(earlier))).or_insert_with(|| {
+            let (buffer, earlier) = (buffer.to_owned(), Some(Arc::clone(earlier)));
+            push(&mut self.all, Origin { buffer, earlier, ..Origin::default() })
+        })
     }
 
     pub fn after_read(&mut self, mark: Mark, now: Stamp, index: impl FnOnce() -> Vec<i64>) -> Mark {

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use tilesim_isa::SiteId;
+use tilesim_isa::gpu::Stretch;
 use tilesim_isa::tpu::{Operand, Parameter};
 
 use super::origins::{DEFINED, Mark, Origin, USED};
@@ -71,7 +72,7 @@ impl Definedness {
 
     /// The fault of a value that reaches `destination`, and the line that is most to blame.
     fn blame(&self, mark: Mark, destination: &str) -> (Fault, Option<(Stamp, &'static str)>) {
-        let Origin { buffer, read, first_use, writer, .. } = self.origins.of(mark);
+        let Origin { buffer, read, first_use, writer, earlier, .. } = self.origins.of(mark);
         let index = read.as_ref().map(|read| read.1.clone());
         let place = element(buffer, index.as_deref().unwrap_or_default());
         let fault = match writer {
@@ -90,11 +91,15 @@ impl Definedness {
                 Kind::Uninitialized,
                 format!("{place} was never written, and its value reaches {destination}"),
             )
-            .with_help(
-                "write it first, as under `pl.when(pl.program_id(axis) == 0)`, or mask it with \
-                 `jnp.where` before this use: `0 * x` is NaN if `x` happens to be",
-            ),
+            .with_help(format!(
+                "{}, or mask it with `jnp.where` before this use: `0 * x` is NaN if `x` happens to be",
+                match earlier {
+                    Some(_) => "start the array from `jnp.zeros`",
+                    None => "write it first, as under `pl.when(pl.program_id(axis) == 0)`",
+                }
+            )),
         };
+        let fault = earlier.iter().fold(fault, |fault, it| fault.with_note(format!("it {it}")));
         let read = read.as_ref().map(|read| (read.0, "reads it"));
         (
             fault.in_buffer(buffer, index),
@@ -107,11 +112,22 @@ impl Definedness {
         for Output { device, number, id, site } in std::mem::take(&mut self.outputs) {
             // For each mark, its first bit and how many bits have it.
             let mut found = FxHashMap::<Mark, (u64, u64)>::default();
+            let (at_start, mut has_lost_values) = (run.found_unwritten(id), false);
             self.shadows[id].marks.for_each(&(0..run.arrays[id].bits()), |bits, &mark| {
-                if mark != DEFINED {
-                    let key = if mark & USED == 0 { DEFINED } else { mark };
-                    found.entry(key).or_insert((bits.start, 0)).1 += bits.end - bits.start;
+                if mark == DEFINED {
+                    return;
                 }
+                if mark & USED == 0 {
+                    run.leave_unwritten(id, &bits);
+                    // To pass on what came in unwritten is no fault: the next kernel finds it so too.
+                    if self.origins.of(mark).earlier.is_some() {
+                        return;
+                    }
+                    let before = Stretch::at(at_start, (bits.start / 8) as usize);
+                    has_lost_values |= before.is_none_or(|it| 8 * (it.bytes.end as u64) < bits.end);
+                }
+                let key = if mark & USED == 0 { DEFINED } else { mark };
+                found.entry(key).or_insert((bits.start, 0)).1 += bits.end - bits.start;
             });
             let mut found: Vec<_> = found.into_iter().collect();
             found.sort_by_key(|&(mark, _)| (mark == DEFINED, mark));
@@ -127,7 +143,7 @@ impl Definedness {
                     let message = format!("the kernel writes no value to {extent}");
                     let fault =
                         Fault::new(Kind::Uninitialized, message).in_buffer(name, Some(index));
-                    Self::report_unwritten_output(number, launch, fault, run);
+                    Self::report_unwritten_output(number, has_lost_values, launch, fault, run);
                 } else if self.origins.of(mark).overread.is_some() {
                     self.report_overread(mark, Severity::Error, Some((&extent, None)), run);
                 } else {
@@ -147,10 +163,17 @@ impl Definedness {
         run.error(fault, at, writer.map(|writer| run.party(writer, "writes it")).or(read));
     }
 
-    /// An aliased output started defined, so its window has destroyed the caller's data.
-    fn report_unwritten_output(output: usize, launch: Party, fault: Fault, run: &mut Reporter) {
+    /// Where an aliased output started defined, its window has destroyed the caller's data.
+    fn report_unwritten_output(
+        output: usize,
+        has_lost_values: bool,
+        launch: Party,
+        fault: Fault,
+        run: &mut Reporter,
+    ) {
         let is_its_window = |parameter: &Parameter| matches!(parameter, Parameter::Block { operand, .. } if *operand == Operand::Output(output));
-        if run.program.aliases.iter().any(|pair| pair.1 == output)
+        if has_lost_values
+            && run.program.aliases.iter().any(|pair| pair.1 == output)
             && run.program.parameters.iter().any(is_its_window)
         {
             let fault = fault
