@@ -141,7 +141,9 @@ def start(_: argparse.Namespace) -> Iterator[Row]:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (triton, pallas, growth, serial, scalar, lowering, start)}
+    tables = {
+        table.__name__: table for table in (triton, pallas, growth, serial, scalar, lowering, start)
+    }
     parser = argparse.ArgumentParser(prog="python benches/speed", description=__doc__)
     parser.add_argument("--table", action="append", choices=tables, help="print only this one")
     parser.add_argument("--workload", action="append", metavar="NAME", help="time only this one")

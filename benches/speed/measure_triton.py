@@ -61,7 +61,7 @@ def grown(name: str) -> tuple[float, float, int, int]:
 
 
 def serial_share(name: str) -> float:
-    """The share of the large case's CPU time that is the caller's. It sleeps while the others work."""
+    """The caller's share of the large case's CPU time. It sleeps while the others work."""
     target, build = CASES[name]
     case = build(10)
     with tilesim.emulate(target):

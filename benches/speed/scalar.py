@@ -1,7 +1,7 @@
 """Scalar code as in `curand_init`: each thread jumps a linear generator ahead by its own number.
 
-That takes a product with a matrix of bits for each bit of the number, and a branch for each bit of the
-state. `python scalar.py THREADS` prints the seconds, and the warp instructions in one.
+That takes a product with a matrix of bits for each bit of the number, and a branch for each bit of
+the state. `python scalar.py THREADS` prints the seconds, and the warp instructions in one.
 """
 
 import sys

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tilesim_emulator::{Buffers, Finding, Kind, Options, Report, Severity, Verdict, has_room};
+use tilesim_emulator::{Buffers, Finding, Kind, Options, Report, Severity, has_room};
 use tilesim_frontend::Launch;
 
 use crate::allocation::Allocation;
@@ -14,6 +14,7 @@ use crate::kept::{self, Contents, Kept};
 use crate::kernel::{Kernel, defined};
 use crate::marks::Marks;
 use crate::module::{HostArray, Module};
+use crate::outcome::Outcome;
 use crate::semaphores::Semaphores;
 
 /// So much of the first launches' inputs is kept by default.
@@ -38,16 +39,6 @@ struct History {
     kept_bytes: usize,
     /// Findings of one kind at one pair of lines are the same. Each says whether it ended a launch.
     seen: HashSet<(bool, Kind, Severity, [Vec<Line>; 2])>,
-}
-
-pub struct Outcome {
-    /// Those that did not end the launch, and that no earlier launch had.
-    pub findings: Vec<Finding>,
-    pub printed: String,
-    pub failure: Option<Error>,
-    /// Present if the kernel ran to its end.
-    pub verdict: Option<Verdict>,
-    pub kept: Option<Kept>,
 }
 
 impl Device {

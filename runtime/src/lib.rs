@@ -15,6 +15,7 @@ mod kept;
 mod kernel;
 mod marks;
 mod module;
+mod outcome;
 mod rendezvous;
 mod report;
 mod schedules;
@@ -22,13 +23,14 @@ mod semaphores;
 mod writes;
 
 pub use allocation::Allocation;
-pub use device::{Device, Outcome};
+pub use device::Device;
 pub use error::Error;
 pub use fills::Fills;
 pub use kept::Kept;
 pub use kernel::Kernel;
 pub use marks::Marks;
 pub use module::{HostArray, Module};
+pub use outcome::Outcome;
 pub use rendezvous::{Place, Rendezvous, Stuck};
 pub use report::{SourceFiles, read_source, render};
 pub use tilesim_emulator::{

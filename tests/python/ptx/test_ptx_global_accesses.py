@@ -58,6 +58,7 @@ def kernel(steps, threads, spares):
             *(f"mad.lo.u32 sum, sum, 31, r{i};" for i in range(4)),
             "bar.sync 0;" * it.has_barrier,
         ]
+    values = [f"mad.lo.u32 v{i}, id, 0x01010101, {0x04030201 + 0x04040404 * i};" for i in range(4)]
     names = [f"spare{i}" for i in range(spares)] + ["a", "b", "offsets", "sums"]
     return f""".version 8.7
         .target sm_90a
@@ -68,7 +69,7 @@ def kernel(steps, threads, spares):
             ld.param.u64 table, [offsets]; ld.param.u64 out, [sums];
             mov.u32 id, %ctaid.x; mov.u32 r0, %tid.x; mad.lo.u32 id, id, {BLOCK}, r0;
             mad.wide.u32 table, id, 8, table; mad.wide.u32 out, id, 4, out; mov.u32 sum, 0;
-            {"".join(f"mad.lo.u32 v{i}, id, 0x01010101, {0x04030201 + 0x04040404 * i};" for i in range(4))}
+            {"".join(values)}
             {chr(10).join(lines)}
             st.global.u32 [out], sum;
         }}"""
