@@ -43,6 +43,7 @@ pub struct InFlight {
     pub started: Party,
     pub writes: bool,
     pub is_remote: bool,
+    pub is_in_vmem: bool,
     /// Absent if the launch does not have it, and so cannot await the DMA.
     pub semaphore: Option<Semaphore>,
     /// A wait that leaves less than this on the semaphore proves that it is over.

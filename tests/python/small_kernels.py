@@ -12,6 +12,8 @@ from jax.experimental.pallas import tpu as pltpu
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
+import tilesim
+
 TILE = np.arange(8 * 128, dtype=np.float32).reshape(8, 128)
 
 
@@ -71,10 +73,15 @@ def gpu_deadlock(x):
     return plgpu.kernel(wait, out_type=like(x), scratch_types=[plgpu.Barrier()])(x)
 
 
-def triton_double(x):
-    from jax.experimental.pallas import triton
-
-    return tpu_double(x, compiler_params=triton.CompilerParams())
+def read_texture():
+    module = """.version 8.7
+    .target sm_90a
+    .address_size 64
+    .file 1 "texture.cu"
+    .entry k() { .reg .b32 r<4>; .reg .b64 d;
+        .loc 1 7 1
+        tex.1d.v4.u32.s32 {r0, r1, r2, r3}, [d, {r0}]; }"""
+    tilesim.run_ptx(module, "h100", grid=1, block=1, args=[])
 
 
 def spin(target, x, steps):

@@ -50,10 +50,11 @@ def _device_name(num_devices: int | None = None) -> str:
 def pytest_load_initial_conftests() -> None:
     """Stands in for what is no kernel: vLLM, a profiler, and `tpu_inference/__init__.py`.
 
-    That file must never run, because it asks a cloud's metadata server about the machine.
+    That file and `tpu_info.py` must never run: they query a cloud's metadata server.
     """
     if (spec := importlib.util.find_spec("tpu_inference")) is not None:
         _module("tpu_inference", __path__=spec.submodule_search_locations)
+        _module("tpu_inference.tpu_info")
         _module("tpu_inference.logger", init_logger=lambda name: _Logger(name, logging.ERROR))
         _module(
             "tpu_inference.utils",

@@ -145,10 +145,10 @@ def test_kernel_for_the_other_family(target, kernel, family):
 
 
 def test_unsupported_is_not_a_kernel_error():
-    with pytest.raises(tilesim.Unsupported, match="Triton") as caught, tilesim.emulate("h100"):
-        small_kernels.triton_double(TILE)
+    with pytest.raises(tilesim.Unsupported, match="tex") as caught, tilesim.emulate("h100"):
+        small_kernels.read_texture()
     assert not isinstance(caught.value, tilesim.KernelError)
-    assert (caught.value.file, caught.value.line) == (small_kernels.__file__, line_of("tpu call"))
+    assert (caught.value.file, caught.value.line) == ("texture.cu", 7)
 
 
 def test_unknown_element_type_is_unsupported():

@@ -144,7 +144,8 @@ PTX = '''.version 8.7
 .entry k(.param .u64 out, .param .u32 tries) { .reg .b32 r, n; .reg .b64 d; .reg .pred p;
   ld.param.u64 d, [out]; ld.param.u32 n, [tries]; mov.u32 r, %ctaid.x; mul.lo.u32 r, r, n;
   mad.wide.u32 d, r, 16, d;
-  again: st.global.u8 [d], n; add.u64 d, d, 16; membar.cta;
+  again: st.global.u8 [d], n; ld.global.u8 r, [d]; st.global.u8 [d+1], r;
+  add.u64 d, d, 16; membar.cta;
   sub.u32 n, n, 1; setp.ne.u32 p, n, 0; @p bra again; }'''
 
 def store(tries, **options):
@@ -163,7 +164,7 @@ except tilesim.Unsupported as refusal:
 
 
 def test_a_gpu_kernel_whose_records_outgrow_the_process_is_refused():
-    """Its array fits. A history for each of its 4 million stores does not."""
+    """Its array fits. A history for each of the 4 million words that it stores and loads does not."""
     command = [sys.executable, "-c", BYTE_BY_BYTE]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0 and "checks whose records take" in done.stdout, done.stderr[-500:]

@@ -73,7 +73,7 @@ def test_pytest_says_what_was_checked(tmp_path, workers, body, said):
     ("code", "status", "message"),
     [
         ("gpu_deadlock(TILE); raise SystemExit(0)", 1, f"small_kernels.py:{line_of('deadlock')}"),
-        ("triton_double(TILE)", 3, "tilesim does not support"),
+        ("read_texture()", 3, "tilesim does not support"),
         ("raise SystemExit(7)", 7, ""),
     ],
 )

@@ -135,12 +135,12 @@ def test_the_source_may_be_read_meanwhile():
     np.testing.assert_array_equal(result_of(in_between(read_source)), COPIED)
 
 
-def test_half_a_wait_orders_nothing():
+def test_half_a_wait_passes_only_after_the_dma_as_inside_one_kernel():
     def program(x):
         x, y, landed = start(x)
         return wait(*wait(x, y, landed, 8), landed, 8, before=read_target)[1]
 
-    assert fault_of(program) == ("race", at("read target"), at("start"))
+    np.testing.assert_array_equal(result_of(program), COPIED)
 
 
 def test_a_window_is_not_fetched_from_under_a_dma():

@@ -183,11 +183,14 @@ def test_a_kernel_on_a_mesh_of_cores_takes_an_operand_in_smem():
     np.testing.assert_array_equal(out, 3)
 
 
-def test_an_output_that_stays_in_vmem_is_not_written_back_under_a_dma():
+@pytest.mark.parametrize("reads_early", [False, True])
+def test_an_output_that_stays_in_vmem_is_its_own_window_under_a_dma(reads_early):
     def start(x_ref, kept_ref, semaphore):
         pltpu.async_copy(x_ref, kept_ref, semaphore)
 
     def finish(x_ref, kept_ref, semaphore, out_ref):
+        if reads_early:
+            out_ref[...] = kept_ref[...]
         pltpu.make_async_copy(x_ref, kept_ref, semaphore).wait()
         out_ref[...] = kept_ref[...]
 
@@ -198,6 +201,7 @@ def test_an_output_that_stays_in_vmem_is_not_written_back_under_a_dma():
         started = pl.pallas_call(start, kept, in_specs=specs[:1], out_specs=specs[1:])(x)
         return pl.pallas_call(finish, like(x), in_specs=specs)(x, *started)
 
-    with tilesim.emulate("tpu-v5e"):
+    with tilesim.emulate("tpu-v5e", checks="warn") as run:
         out = jax.jit(call)(TILE)
     np.testing.assert_array_equal(out, TILE)
+    assert [finding.kind for finding in run.findings] == ["race"] * reads_early

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use tilesim_isa::SiteId;
-use tilesim_isa::tpu::Parameter;
+use tilesim_isa::tpu::{Parameter, Space};
 
 use super::doubt::Doubt;
 use super::reporter::{Reporter, element};
@@ -25,6 +25,8 @@ pub(super) struct Outlasting {
     operands: FxHashMap<AllocationId, usize>,
     /// The others are the kernel's own.
     arrays: Vec<AllocationId>,
+    /// Those of them that the caller keeps in VMEM.
+    in_vmem: Vec<AllocationId>,
     /// With the signals that a schedule holds back. Until it is taken over, an allocation is unknown.
     counts: FxHashMap<(AllocationId, u64), i64>,
     uses: BTreeMap<Semaphore, Uses>,
@@ -54,8 +56,14 @@ impl Outlasting {
                 if self.inherited.iter().any(|old| old.buffers.contains(&array.allocation.0)) {
                     run.doubt(site, Doubt::InheritedDma);
                 }
-                if let Parameter::Scalars { .. } = run.program.parameters[parameter] {
-                    self.check(site, "prefetches it", false, array, None, run);
+                match &run.program.parameters[parameter] {
+                    Parameter::Scalars { .. } => {
+                        self.check(site, "prefetches it", false, array, None, run);
+                    }
+                    Parameter::Whole { buffer, .. } if buffer.space == Space::Vmem => {
+                        self.in_vmem.push(array.allocation);
+                    }
+                    _ => {}
                 }
             }
             Event::TakenOver { semaphores, counts } => {
@@ -67,7 +75,11 @@ impl Outlasting {
             Event::Stored { site, view, mask, .. } => {
                 self.check(site, "writes it", true, view, mask.map(|mask| mask.1), run);
             }
-            Event::DmaStarted(transfer) if transfer.amount != 0 => self.start_dma(transfer, run),
+            Event::DmaStarted(transfer) if transfer.amount != 0 => {
+                if !self.moves_into_window(transfer, run) {
+                    self.start_dma(transfer, run);
+                }
+            }
             Event::Signalled { site, semaphore, amount } => {
                 self.signal(site, semaphore, amount, false, run);
             }
@@ -133,6 +145,21 @@ impl Outlasting {
         (uses.signal, uses.by_dma) = (Some(run.here(site, "")), by_dma);
     }
 
+    /// On a chip, an array in VMEM is its own whole window, and nothing fetches it. So the DMAs in
+    /// flight on it go on in the window.
+    fn moves_into_window(&mut self, transfer: &Transfer, run: &Reporter) -> bool {
+        let [array, window] = [transfer.source, transfer.target].map(|view| view.allocation);
+        let mut has_moved = false;
+        if transfer.pipeline.is_some() && run.arrays[array].bits() == run.arrays[window].bits() {
+            let dmas = self.inherited.iter_mut();
+            for dma in dmas.filter(|it| it.is_in_vmem && it.buffers.contains(&array.0)) {
+                dma.buffers.push(window.0);
+                has_moved = true;
+            }
+        }
+        has_moved
+    }
+
     fn start_dma(&mut self, transfer: &Transfer, run: &mut Reporter) {
         let &Transfer { site, source, target, semaphore, send_semaphore, amount, .. } = transfer;
         let starter = if transfer.pipeline.is_some() { "has the pipeline start" } else { "starts" };
@@ -167,6 +194,7 @@ impl Outlasting {
                 started: run.here(site, &action),
                 writes,
                 is_remote,
+                is_in_vmem: self.in_vmem.contains(&view.allocation),
                 semaphore,
                 threshold: amount,
                 buffers: vec![view.allocation.0],

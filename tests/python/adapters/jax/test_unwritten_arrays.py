@@ -192,13 +192,13 @@ def test_xla_moves_keep_it_and_its_writes_and_arithmetic_end_it(dtype):
         jnp.nan_to_num,
         jnp.zeros_like,
     ]
+    use = jax.jit(lambda page: weigh(TPU, page))
     with tilesim.emulate(TPU):
-        use = jax.jit(lambda page: weigh(TPU, page))
         for change in ends:
             use(jax.jit(change, donate_argnums=0)(allocated(dtype))).block_until_ready()
-        for change in moves:
-            with pytest.raises((tilesim.KernelError, jax.errors.JaxRuntimeError), match="never"):
-                use(jax.jit(change)(allocated(dtype))).block_until_ready()
+    for change in moves:
+        with pytest.raises(tilesim.KernelError, match="never"), tilesim.emulate(TPU):
+            use(jax.jit(change)(allocated(dtype))).block_until_ready()
 
 
 @on_both
