@@ -164,7 +164,7 @@ except tilesim.Unsupported as refusal:
 
 
 def test_a_gpu_kernel_whose_records_outgrow_the_process_is_refused():
-    """Its array fits. A history for each of the 4 million words that it stores and loads does not."""
+    """Its array fits. A history for each of the 4 million words that it uses does not."""
     command = [sys.executable, "-c", BYTE_BY_BYTE]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0 and "checks whose records take" in done.stdout, done.stderr[-500:]

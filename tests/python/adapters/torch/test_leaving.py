@@ -38,7 +38,9 @@ def test_every_patch_is_undone():
         assert attributes().keys() - before.keys()
     after = attributes()
     assert after.keys() == before.keys()
-    assert [key[1] for key in before if after[key] is not before[key]] == []
+    changed = {key: one for key, one in after.items() if one is not before[key]}
+    # Inductor empties a cache by replacing it.
+    assert {key: one for key, one in changed.items() if type(one) is not dict or one} == {}
     assert torch._C._len_torch_function_stack() == torch._C._len_torch_dispatch_stack() == 0
     assert not torch._C._dispatch_has_kernel_for_dispatch_key("aten::mm", "AutocastIPU")
     assert len(torch.UntypedStorage(4)) == 4
