@@ -31,7 +31,7 @@ def dot_general(ctx: Any, *operands: Any, **params: Any) -> Any:
 
 
 def has_a_vector(avals: Any, params: dict[str, Any]) -> bool:
-    """XLA makes a product with a vector into multiplications and a sum, in full precision."""
+    """XLA multiplies and sums a product with a vector in full precision (jax#16349)."""
     return 1 in (
         math.prod(size for axis, size in enumerate(aval.shape) if axis not in (*summed, *batch))
         for aval, summed, batch in zip(avals, *params["dimension_numbers"], strict=True)

@@ -42,6 +42,15 @@ def test_every_recorded_verdict(file, part):
     assert different == {at: it for at, it in DISAGREEMENTS[file].items() if at % PARTS == part}
 
 
+def test_single_rows_that_are_viewed_128_wide_take_a_stride():
+    def kernel(x_ref, o_ref):
+        o_ref[...] = x_ref.reshape(-1, 128)[1::2]
+
+    with tilesim.emulate("tpu-v6e"):
+        out = pl.pallas_call(kernel, jax.ShapeDtypeStruct((32, 128), X.dtype))(X[:, None])
+    np.testing.assert_array_equal(out, X[:, 128:])
+
+
 def rows_from(start, promise=lambda index: index):
     def kernel(start_ref, x_ref, o_ref):
         o_ref[...] = x_ref[pl.ds(promise(start_ref[0]), 8)]

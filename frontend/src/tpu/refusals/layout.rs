@@ -243,7 +243,7 @@ impl Compiler<'_, '_> {
         let help = "load the value and reshape that, or reshape the array outside the kernel";
         let is_linear = tile == 1 && [columns, new_columns].iter().all(|n| n.is_multiple_of(LANES));
         if is_linear {
-            layout.is_wide |= new_columns > LANES;
+            layout.is_wide = new_columns > LANES;
         } else if columns != new_columns {
             let message = format!(
                 "a reshape of the reference {name} changes its last size, \
