@@ -3,6 +3,7 @@
 //! It follows the "Target ISA Notes" of the PTX manual.
 
 use self::Feature::*;
+use self::Suffix::{Family, Plain, Specific};
 
 /// Instructions that come and go together from one architecture to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,23 +41,33 @@ pub enum Feature {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Features(u64);
 
-const SM_80: Features = Features(0).with(&[CpAsync, Mbarrier, Redux]);
+pub const SM_80: Features = Features(0).with(&[CpAsync, Mbarrier, Redux]);
 const SM_90: Features =
     SM_80.with(&[Tma, Clusters, Elect, GridDependencies, Multimem, StoreMatrix]);
 pub const SM_90A: Features = SM_90.with(&[TensorMapReplace, SetMaxRegisters, Wgmma]);
 const SM_100: Features = SM_90.with(&[ClusterLaunchControl, TmaGather, BulkStore, ExtendedFloat]);
-pub const SM_100A: Features = SM_100
-    .with(&[TensorMapReplace, SetMaxRegisters, Tcgen05, TmaScatter])
-    .with(&[ByteMatrices, FloatRedux, NarrowConversions]);
+/// What the families of both the data centre's and the desktop's Blackwell add.
+const BLACKWELL: Features =
+    SM_100.with(&[TensorMapReplace, SetMaxRegisters, ByteMatrices, NarrowConversions]);
+const SM_100F: Features = BLACKWELL.with(&[Tcgen05, TmaScatter, FloatRedux]);
+pub const SM_100A: Features = SM_100F;
+const SM_103F: Features = SM_100F.with(&[TmemReduction]);
+pub const SM_103A: Features = SM_103F;
+const SM_120F: Features = BLACKWELL;
+pub const SM_120A: Features = SM_120F;
 
-/// Oldest first, each with its family.
-const ARCHITECTURES: [(Architecture, &str, Features); 6] = [
-    (Architecture { number: 80, is_specific: false }, "Ampere", SM_80),
-    (Architecture { number: 90, is_specific: false }, "Hopper", SM_90),
-    (Architecture { number: 90, is_specific: true }, "Hopper", SM_90A),
-    (Architecture { number: 100, is_specific: false }, "Blackwell", SM_100),
-    (Architecture { number: 100, is_specific: true }, "Blackwell", SM_100A),
-    (Architecture { number: 103, is_specific: true }, "Blackwell", SM_100A.with(&[TmemReduction])),
+/// Oldest first, each with its generation.
+const ARCHITECTURES: &[(Architecture, &str, Features)] = &[
+    (Architecture { number: 80, suffix: Plain }, "Ampere", SM_80),
+    (Architecture { number: 90, suffix: Plain }, "Hopper", SM_90),
+    (Architecture { number: 90, suffix: Specific }, "Hopper", SM_90A),
+    (Architecture { number: 100, suffix: Plain }, "Blackwell", SM_100),
+    (Architecture { number: 100, suffix: Specific }, "Blackwell", SM_100A),
+    (Architecture { number: 100, suffix: Family }, "Blackwell", SM_100F),
+    (Architecture { number: 103, suffix: Specific }, "Blackwell", SM_103A),
+    (Architecture { number: 103, suffix: Family }, "Blackwell", SM_103F),
+    (Architecture { number: 120, suffix: Specific }, "Blackwell", SM_120A),
+    (Architecture { number: 120, suffix: Family }, "Blackwell", SM_120F),
 ];
 
 /// A mnemonic with some of its modifiers, and what that form requires. The first row that fits holds.
@@ -151,20 +162,45 @@ impl Feature {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Architecture {
     pub number: u32,
-    /// Whether a letter follows, so that it has features which later chips may lack.
-    pub is_specific: bool,
+    pub suffix: Suffix,
+}
+
+/// The letter after an architecture's number, which trades later chips for more features.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Suffix {
+    /// Runs on every later chip.
+    Plain,
+    /// `f`: runs on the later chips of the same major version.
+    Family,
+    /// `a`: runs on that chip alone.
+    Specific,
+}
+
+impl std::fmt::Display for Architecture {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "sm_{}{}", self.number, ["", "f", "a"][self.suffix as usize])
+    }
 }
 
 impl Architecture {
     pub fn named(name: &str) -> Option<Architecture> {
         let name = name.strip_prefix("sm_")?;
-        let number = name.strip_suffix(['a', 'f']).unwrap_or(name);
-        Some(Architecture { number: number.parse().ok()?, is_specific: number != name })
+        let (number, suffix) = match (name.strip_suffix('a'), name.strip_suffix('f')) {
+            (Some(number), _) => (number, Specific),
+            (_, Some(number)) => (number, Family),
+            _ => (name, Plain),
+        };
+        Some(Architecture { number: number.parse().ok()?, suffix })
     }
 
-    /// Whether a module for this runs on that chip.
-    pub fn runs_on(self, chip: Architecture) -> bool {
-        if self.is_specific { self == chip } else { self.number <= chip.number }
+    /// Whether a module for this runs wherever one for `other` does.
+    pub fn runs_on(self, other: Architecture) -> bool {
+        self.number <= other.number
+            && match self.suffix {
+                Plain => true,
+                Family => other.suffix != Plain && self.number / 10 == other.number / 10,
+                Specific => self == other,
+            }
     }
 
     pub fn has(self, feature: Feature) -> bool {
@@ -193,5 +229,17 @@ mod tests {
                 && has("sm_89", "cp.async")
         );
         assert!(has("sm_75", "st.global.b8") && !has("sm_90a", "stmatrix.sync.b8"));
+    }
+
+    #[test]
+    fn a_suffix_decides_which_later_chips_run_a_module() {
+        let chips = |module| {
+            let named = |name| Architecture::named(name).unwrap();
+            ["sm_90a", "sm_100a", "sm_103a", "sm_120a"].map(|it| named(module).runs_on(named(it)))
+        };
+        assert_eq!(chips("sm_100"), [false, true, true, true]);
+        assert_eq!(chips("sm_100f"), [false, true, true, false]);
+        assert_eq!(chips("sm_100a"), [false, true, false, false]);
+        assert_eq!(chips("sm_103f"), [false, false, true, false]);
     }
 }

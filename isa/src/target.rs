@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::feature::{Features, SM_90A, SM_100A};
+use crate::feature::{Architecture, Features, SM_80, SM_90A, SM_100A, SM_103A, SM_120A, Suffix};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -64,6 +64,15 @@ pub struct Gpu {
     pub features: Features,
 }
 
+impl Gpu {
+    /// The `.target` that has all of its features. Before Hopper, none has a suffix.
+    pub fn architecture(&self) -> Architecture {
+        let (major, minor) = self.compute_capability;
+        let suffix = if major < 9 { Suffix::Plain } else { Suffix::Specific };
+        Architecture { number: 10 * major + minor, suffix }
+    }
+}
+
 /// The limits and features of a TPU.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Tpu {
@@ -113,6 +122,20 @@ pub const H100: Gpu = Gpu {
     features: SM_90A,
 };
 
+/// The SXM model with 80 GB.
+const A100: Gpu = Gpu {
+    compute_capability: (8, 0),
+    multiprocessors: 108,
+    smem_bytes_per_block: 163 * KIB as u32,
+    smem_bytes_per_multiprocessor: 164 * KIB as u32,
+    blocks_per_cluster: 1,
+    l2_bytes: 40 * MIB,
+    clock_khz: 1_410_000,
+    memory_clock_khz: 1_593_000,
+    features: SM_80,
+    ..H100
+};
+
 const B200: Gpu = Gpu {
     compute_capability: (10, 0),
     multiprocessors: 148,
@@ -122,6 +145,32 @@ const B200: Gpu = Gpu {
     memory_clock_khz: 3_996_000,
     memory_bus_bits: 7680,
     features: SM_100A,
+    ..H100
+};
+
+/// The SXM model.
+const B300: Gpu = Gpu {
+    compute_capability: (10, 3),
+    memory_bytes: 270 * GIB,
+    clock_khz: 2_032_000,
+    features: SM_103A,
+    ..B200
+};
+
+const RTX_5090: Gpu = Gpu {
+    compute_capability: (12, 0),
+    multiprocessors: 170,
+    smem_bytes_per_block: 99 * KIB as u32,
+    smem_bytes_per_multiprocessor: 100 * KIB as u32,
+    threads_per_multiprocessor: 1536,
+    blocks_per_multiprocessor: 24,
+    blocks_per_cluster: 8,
+    memory_bytes: 32 * GIB,
+    l2_bytes: 96 * MIB,
+    clock_khz: 2_407_000,
+    memory_clock_khz: 14_001_000,
+    memory_bus_bits: 512,
+    features: SM_120A,
     ..H100
 };
 
@@ -174,6 +223,9 @@ impl Target {
     pub const ALL: &'static [Target] = &[
         row("h100", "NVIDIA H100 80GB HBM3", Chip::Gpu(&H100)),
         row("b200", "NVIDIA B200", Chip::Gpu(&B200)),
+        row("a100", "NVIDIA A100-SXM4-80GB", Chip::Gpu(&A100)),
+        row("b300", "NVIDIA B300 SXM6 AC", Chip::Gpu(&B300)),
+        row("rtx5090", "NVIDIA GeForce RTX 5090", Chip::Gpu(&RTX_5090)),
         row("tpu-v4", "TPU v4", Chip::Tpu(&V4)),
         row("tpu-v5e", "TPU v5 lite", Chip::Tpu(&V5E)),
         row("tpu-v5p", "TPU v5", Chip::Tpu(&V5P)),
@@ -234,7 +286,7 @@ mod tests {
 
     #[test]
     fn an_unknown_name_lists_the_known_ones() {
-        let message = "a100".parse::<Target>().unwrap_err().to_string();
-        assert!(message.contains("\"a100\"") && message.contains("h100, b200"), "{message}");
+        let message = "v100".parse::<Target>().unwrap_err().to_string();
+        assert!(message.contains("\"v100\"") && message.contains("h100, b200"), "{message}");
     }
 }

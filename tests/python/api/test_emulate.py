@@ -20,7 +20,7 @@ import tilesim
 @pytest.mark.parametrize(
     ("target", "options", "error", "message"),
     [
-        ("a100", {}, ValueError, 'unknown target "a100"; the targets are h100, b200'),
+        ("v100", {}, ValueError, 'unknown target "v100"; the targets are h100, b200'),
         (None, {}, TypeError, "target must be a name"),
         ("h100", {"checks": True}, ValueError, "checks must be 'raise', 'warn' or 'off'"),
         ("h100", {"seed": -1}, ValueError, "seed must be from 0"),

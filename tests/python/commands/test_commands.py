@@ -88,7 +88,7 @@ def test_exit_status(tmp_path, code, status, message):
     ("arguments", "message"),
     [
         (["script.py"], "--target"),
-        (["--target", "a100", "script.py"], "unknown target"),
+        (["--target", "v100", "script.py"], "unknown target"),
         (["--target", "h100", "missing.py"], "cannot read missing.py"),
     ],
 )
@@ -177,7 +177,7 @@ MARKED = """
     def test_faulty():
         tpu_block(TILE, 3)
 
-    @pytest.mark.emulate("a100")
+    @pytest.mark.emulate("v100")
     def test_misspelt():
         pass
 
@@ -212,7 +212,7 @@ def test_a_script_on_standard_input_gives_json():
 
 
 def test_pytest_refuses_an_unknown_target(tmp_path):
-    status, _, error = run_pytest(tmp_path, "", "--emulate=a100")
+    status, _, error = run_pytest(tmp_path, "", "--emulate=v100")
     assert status == pytest.ExitCode.USAGE_ERROR
     assert "unknown target" in error
 

@@ -1,7 +1,7 @@
 //! What the assembler refuses in any function of a module, whether or not it runs.
 
 use tilesim_isa::Unsupported;
-use tilesim_isa::feature::{Architecture, Feature};
+use tilesim_isa::feature::{Architecture, Feature, Suffix};
 use tilesim_isa::target::Gpu;
 
 use super::for_each_statement;
@@ -24,8 +24,8 @@ pub(super) fn check(module: &Module, chip: &Gpu, locations: &mut Locations) -> R
     let Some(architecture) = Architecture::named(target) else {
         return Err(locations.malformed(at, format!("`{target}` is no target")));
     };
-    let own = 10 * chip.compute_capability.0 + chip.compute_capability.1;
-    if !architecture.runs_on(Architecture { number: own, is_specific: true }) {
+    let own = chip.architecture().number;
+    if !architecture.runs_on(chip.architecture()) {
         let cause = format!("a module for `{target}` cannot run on this chip, which is `sm_{own}`");
         return Err(Error::Refused { cause, by: "the driver", site: locations.in_module(at) });
     }
@@ -56,8 +56,10 @@ pub(super) fn check(module: &Module, chip: &Gpu, locations: &mut Locations) -> R
                     return;
                 };
                 let needed = match feature.introduced_in().0 {
-                    Architecture { number, is_specific: true } => format!("`sm_{number}a`"),
-                    Architecture { number, .. } => format!("`sm_{number}` or later"),
+                    first @ Architecture { suffix: Suffix::Plain, .. } => {
+                        format!("`{first}` or later")
+                    }
+                    first => format!("`{first}`"),
                 };
                 let site = source.map_or_else(
                     || locations.in_module(instruction.at),

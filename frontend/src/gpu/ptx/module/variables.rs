@@ -1,7 +1,7 @@
 //! Gives each variable that the kernel can reach its place in memory.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tilesim_isa::feature::Architecture;
+use tilesim_isa::feature::{Architecture, Suffix};
 use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
 use tilesim_isa::gpu::{LocalArray, SharedBuffer, SharedId};
 
@@ -109,7 +109,7 @@ impl<'p> Lowering<'_, 'p> {
             self.linkage().layout.places.insert(key(variable), place);
         }
         if shared_bytes > MAX_STATIC_SHARED_BYTES
-            && Architecture::named(&module.target.0).is_some_and(|it| !it.is_specific)
+            && Architecture::named(&module.target.0).is_some_and(|it| it.suffix == Suffix::Plain)
         {
             let cause = format!(
                 "`{}` has {shared_bytes} bytes of static shared memory, but may have {MAX_STATIC_SHARED_BYTES}",
