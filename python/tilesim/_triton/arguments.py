@@ -47,7 +47,10 @@ def _add(
     elif kind[0] in "iu":
         params.append(_integer(name, kind, value))
     elif kind.startswith("tensordesc"):
-        params.extend(_descriptor(call, name, value, next(maps, None)))
+        if (layout := next(maps, None)) is None:
+            params.extend(_decomposed(call, name, value))
+        else:
+            params.extend(_descriptor(call, name, value, layout))
     elif kind == "nvTmaDesc":
         raise unsupported(f"`{name}`, a tensor map that is already encoded", call_site())
     elif kind != "constexpr":
@@ -117,8 +120,6 @@ def _float(kind: str, value: Any) -> bytes:
 
 def _descriptor(call: Call, name: str, descriptor: Any, layout: Any) -> Iterator[Param]:
     """The map, then the tensor's shape and strides."""
-    if layout is None:
-        raise unsupported(f"`{name}`, a descriptor that is no tensor map", call_site())
     for key, kind in {"fp4_padded": "padded 4-bit elements", "is_im2col": "im2col boxes"}.items():
         if layout.get(key):
             raise unsupported(f"`{name}`, a tensor map of {kind}", call_site())
@@ -138,6 +139,17 @@ def _descriptor(call: Call, name: str, descriptor: Any, layout: Any) -> Iterator
         if rounds
         else _DRIVER_TYPES.get(layout["elem_type"], layout["elem_type"]),
     )
+    yield from (_integer(name, "i32", size) for size in descriptor.shape)
+    yield from (_integer(name, "i64", stride) for stride in descriptor.strides)
+
+
+def _decomposed(call: Call, name: str, descriptor: Any) -> Iterator[Param]:
+    """For a chip without TMA, the compiler takes a pointer and the map's fields in its place."""
+    yield pointer(call, name, descriptor.base)
+    yield from (_integer(name, "i64", one) for one in (*descriptor.shape, *descriptor.strides))
+    yield _integer(name, "u1", descriptor.padding == "nan")
+    if hasattr(descriptor, "round_f32_to_tf32"):
+        yield _integer(name, "u1", descriptor.round_f32_to_tf32)
     yield from (_integer(name, "i32", size) for size in descriptor.shape)
     yield from (_integer(name, "i64", stride) for stride in descriptor.strides)
 
