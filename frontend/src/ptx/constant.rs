@@ -51,7 +51,12 @@ impl Constant {
             Some(("0b" | "0B", binary)) => (binary, 2),
             _ => (text, if text.starts_with('0') { 8 } else { 10 }),
         };
-        let bits = u64::from_str_radix(digits.trim_end_matches('U'), radix).ok()?;
+        // `ptxas` keeps the low 64 bits of a longer number.
+        let figures =
+            Some(digits.strip_suffix('U').unwrap_or(digits)).filter(|it| !it.is_empty())?;
+        let bits = figures.chars().try_fold(0u64, |bits, figure| {
+            Some(bits.wrapping_mul(radix.into()).wrapping_add(figure.to_digit(radix)?.into()))
+        })?;
         Some(integer(bits, !digits.ends_with('U') && bits >> 63 == 0))
     }
 
@@ -95,7 +100,8 @@ impl Constant {
         }
         let (a, b) = integers(self, right)?;
         let is_signed = self.is_signed() && right.is_signed();
-        let shift = u32::try_from(b).unwrap_or(u32::MAX);
+        // The manual leaves a shift by 64 or more open, and `ptxas` takes the count's low bits.
+        let shift = b % 64;
         Ok(match operator {
             "/" | "%" if b == 0 => return Err("a constant expression divides by zero".into()),
             "+" => integer(a.wrapping_add(b), is_signed),
@@ -103,10 +109,11 @@ impl Constant {
             "*" => integer(a.wrapping_mul(b), is_signed),
             "/" if is_signed => Signed((a as i64).wrapping_div(b as i64)),
             "/" => Unsigned(a / b),
-            "%" => Signed((a % b) as i64),
-            "<<" => integer(a.unbounded_shl(shift), self.is_signed()),
-            ">>" if self.is_signed() => Signed((a as i64).unbounded_shr(shift)),
-            ">>" => Unsigned(a.unbounded_shr(shift)),
+            // So it is in `ptxas`, though the manual's table has it signed.
+            "%" => Unsigned(a % b),
+            "<<" => integer(a << shift, self.is_signed()),
+            ">>" if self.is_signed() => Signed(a as i64 >> shift),
+            ">>" => Unsigned(a >> shift),
             "&" => integer(a & b, is_signed),
             "|" => integer(a | b, is_signed),
             "^" => integer(a ^ b, is_signed),

@@ -76,7 +76,7 @@ impl Operand {
         match self {
             Operand::Name(name) => visit(name),
             Operand::Not(inner) | Operand::Negated(inner) => inner.for_each_name(visit),
-            Operand::Sum(a, b) | Operand::Pair(a, b) => {
+            Operand::Sum(a, b) | Operand::Pair(a, b) | Operand::Element(a, b) => {
                 [a, b].iter().for_each(|it| it.for_each_name(visit))
             }
             Operand::Vector(all) | Operand::Address(all) => {
@@ -107,6 +107,8 @@ pub enum Operand {
     Negated(Box<Operand>),
     /// `a+4`
     Sum(Box<Operand>, Box<Operand>),
+    /// `array[index]`: an address in `ld` and `st`, and that address as a value elsewhere (6.4.2)
+    Element(Box<Operand>, Box<Operand>),
     /// `d|p`
     Pair(Box<Operand>, Box<Operand>),
     /// `{a, b}`, or the `(a, b)` of a call

@@ -19,6 +19,8 @@ pub struct Module {
     pub files: BTreeMap<u32, String>,
     pub variables: Vec<Variable>,
     pub functions: Vec<Function>,
+    /// `.alias`: a function that is only declared, and the one that it stands for.
+    pub aliases: Vec<[String; 2]>,
     /// The global and constant variables that functions declare.
     pub statics: Vec<Variable>,
     /// Each opcode, with the place of the first function that has it.
@@ -54,8 +56,16 @@ pub struct Variable {
     pub vector_shift: u32,
     /// The elements under one index of a dimension whose size is left out.
     pub row: u64,
+    pub dimensions: u32,
     pub is_extern: bool,
     pub at: Position,
+}
+
+impl Variable {
+    /// Whether it is a texture, a sampler or a surface (5.3).
+    pub fn is_opaque(&self) -> bool {
+        matches!(&*self.ty, "texref" | "samplerref" | "surfref")
+    }
 }
 
 impl Function {
@@ -107,7 +117,7 @@ impl Parser<'_> {
                 Some(Token::Mark(mark)) => {
                     depth = depth + u64::from(mark == open) - u64::from(mark == close)
                 }
-                _ => {}
+                _ => self.skip_embedded_source(),
             }
             self.advance()?;
         }
@@ -125,13 +135,21 @@ impl Parser<'_> {
             return Err(self.expected("a directive"));
         };
         match name {
-            ".global" | ".const" | ".shared" => module.variables.extend(self.variables(is_extern)?),
+            ".global" | ".const" | ".shared" | ".align" => {
+                module.variables.extend(self.variables(is_extern)?)
+            }
             ".entry" | ".func" => {
                 let function = self.function(name == ".entry", module)?;
                 module.functions.push(function)
             }
-            ".section" => self.skip_group(b'{', b'}')?,
-            ".pragma" | ".alias" => self.skip_group(0, b';')?,
+            ".section" | ".nv_intermediate_source_section" => self.skip_group(b'{', b'}')?,
+            ".pragma" => self.skip_group(0, b';')?,
+            ".alias" => {
+                let alias = self.advance().and_then(|()| self.word("a function's name"))?;
+                let meant = self.expect(b',').and_then(|()| self.word("a function's name"))?;
+                module.aliases.push([alias, meant].map(str::to_owned));
+                self.expect(b';')?
+            }
             ".address_size" => {
                 module.address_bits = self.advance().and_then(|()| self.number("32 or 64"))?
             }
@@ -171,8 +189,14 @@ impl Parser<'_> {
             }
             self.advance()?;
             let mut numbers = Vec::new();
-            while matches!(self.token, Some(Token::Number(_))) || self.eat(b',')? {
-                numbers.push(self.number("a count")?);
+            while matches!(self.token, Some(Token::Number(_) | Token::String(_)))
+                || self.token == Some(Token::Word("WARP_SZ"))
+                || self.eat(b',')?
+            {
+                match self.token {
+                    Some(Token::String(_)) if directive == ".language" => self.advance()?,
+                    _ => numbers.push(self.number("a count")?),
+                }
             }
             directives.insert(directive.to_owned(), numbers);
         }
@@ -209,7 +233,9 @@ impl Parser<'_> {
         let (kind, mut variables) = (Variable { is_extern, ..self.kind()? }, Vec::new());
         loop {
             let mut variable = self.named(kind.clone())?;
-            if self.eat(b'=')? {
+            if kind.is_opaque() && self.eat(b'=')? {
+                self.skip_group(b'{', b'}')?;
+            } else if self.eat(b'=')? {
                 let parts = if self.eat(b'{')? {
                     self.list(b'}', Self::initializer)?
                 } else {
@@ -220,7 +246,13 @@ impl Parser<'_> {
                 let rows = (variable.values.len() as u64).div_ceil(variable.row.max(1)).max(rows);
                 variable.count = variable.count.or(Some(rows.saturating_mul(variable.row)));
             }
-            variables.push(variable);
+            if self.token == Some(Token::Mark(b'<')) && variable.values.is_empty() {
+                let names = self.numbered(&variable.name)?;
+                variables
+                    .extend(names.into_iter().map(|name| Variable { name, ..variable.clone() }));
+            } else {
+                variables.push(variable);
+            }
             if !self.eat(b',')? {
                 return self.expect(b';').map(|()| variables);
             }
@@ -233,7 +265,7 @@ impl Parser<'_> {
         while let Some(Token::Directive(name)) = self.token {
             self.advance()?;
             match &name[1..] {
-                space if kind.space.is_empty() => kind.space = space.to_owned(),
+                space if kind.space.is_empty() && space != "align" => kind.space = space.to_owned(),
                 "attribute" => self.skip_group(b'(', b')')?,
                 "ptr" => kind.is_pointer = true,
                 // After `.ptr`, these are about what it points to.
@@ -250,8 +282,9 @@ impl Parser<'_> {
 
     fn named(&mut self, kind: Variable) -> Parsed<Variable> {
         let (at, name) = (self.at, self.word("a variable's name")?.to_owned());
-        let (mut row, mut is_open) = (kind.count.unwrap_or(1), false);
+        let (mut row, mut is_open, mut dimensions) = (kind.count.unwrap_or(1), false, 0u32);
         while self.eat(b'[')? {
+            dimensions = dimensions.saturating_add(1);
             if self.eat(b']')? {
                 is_open = true;
             } else {
@@ -259,7 +292,7 @@ impl Parser<'_> {
                 self.expect(b']')?;
             }
         }
-        Ok(Variable { name, count: (!is_open).then_some(row), row, at, ..kind })
+        Ok(Variable { name, count: (!is_open).then_some(row), row, dimensions, at, ..kind })
     }
 
     /// The values, and whether that is one without braces. `ptxas` does not pad a short row.
@@ -281,9 +314,13 @@ impl Parser<'_> {
         if self.token != Some(Token::Word("generic")) {
             return self.operand();
         }
-        self.advance().and_then(|()| self.expect(b'('))?;
-        let name = Operand::Name(self.word("a variable")?.to_owned());
-        self.expect(b')')?;
+        // It is no keyword, so a variable may have that name.
+        let mut name = self.word("`generic`")?;
+        if self.eat(b'(')? {
+            name = self.word("a variable")?;
+            self.expect(b')')?;
+        }
+        let name = Operand::Name(name.to_owned());
         Ok(if self.eat(b'+')? { Operand::Sum(name.into(), self.operand()?.into()) } else { name })
     }
 }

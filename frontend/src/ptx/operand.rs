@@ -94,12 +94,25 @@ impl Parser<'_> {
                 let value = Constant::literal(text).ok_or_else(|| self.expected("an operand"))?;
                 self.advance().map(|()| Term::Constant(value))
             }
-            Some(Token::Word(_)) => self.with_modifiers("an operand").map(named),
+            Some(Token::Word(_)) => {
+                let name = self.with_modifiers("an operand").map(named)?;
+                if !self.eat(b'[')? {
+                    return Ok(name);
+                }
+                let index = self.nested(Self::operand)?;
+                self.expect(b']')?;
+                Ok(Term::Other(Operand::Element(Operand::from(name).into(), index.into())))
+            }
             _ if self.eat(b'{')? => {
                 self.list(b'}', Self::operand).map(Operand::Vector).map(Term::Other)
             }
             _ if self.eat(b'[')? => {
-                self.list(b']', Self::operand).map(Operand::Address).map(Term::Other)
+                let parts = self.list(b']', Self::operand)?;
+                // Such a variable has one address on the host and all devices, as every one has here.
+                if self.token == Some(Token::Directive(".unified")) {
+                    self.advance()?;
+                }
+                Ok(Term::Other(Operand::Address(parts)))
             }
             _ if self.eat(b'(')? => {
                 if let Some(Token::Directive(cast @ (".s64" | ".u64"))) = self.token {

@@ -9,6 +9,8 @@ use super::{Instruction, Location, Operand, Position, Statement, SyntaxError};
 use crate::HasRoom;
 
 const MAX_NESTING: u32 = 32;
+/// For the variables and labels that `name<count>` stands for.
+const MAX_SPELT_OUT_BYTES: u64 = 32 << 20;
 /// LLVM's comments around an inline assembly end so.
 const ASSEMBLY: &str = " inline asm";
 
@@ -34,6 +36,7 @@ pub(super) struct Parser<'t> {
     depth: u32,
     /// Whether the token is between the comments that LLVM puts around an inline assembly.
     is_in_assembly: bool,
+    spelt_out: u64,
     pub room: Room,
 }
 
@@ -54,8 +57,9 @@ impl<'t> Parser<'t> {
     pub fn new(text: &'t str, start: Bookmark, has_room: HasRoom) -> Parsed<Self> {
         let (Bookmark { offset, at, is_in_assembly }, mut lexer) = (start, Token::lexer(text));
         lexer.bump(offset);
-        let room = Room::new(offset, has_room);
-        let mut parser = Parser { lexer, token: None, at, offset, depth: 0, is_in_assembly, room };
+        let (room, depth, spelt_out) = (Room::new(offset, has_room), 0, 0);
+        let mut parser =
+            Parser { lexer, token: None, at, offset, depth, is_in_assembly, spelt_out, room };
         parser.advance().map(|()| parser)
     }
 
@@ -172,6 +176,7 @@ impl<'t> Parser<'t> {
     pub fn number<T: TryFrom<u64>>(&mut self, what: &str) -> Parsed<T> {
         let number = match self.token {
             Some(Token::Number(text)) => Constant::literal(text).and_then(Constant::bits),
+            Some(Token::Word("WARP_SZ")) => Some(32),
             _ => None,
         };
         let Some(number) = number else { return Err(self.expected(what)) };
@@ -198,12 +203,37 @@ impl<'t> Parser<'t> {
                 return Ok(Some(Statement::Label(opcode)));
             }
             self.advance()?;
-            let labels = self.list(b';', |parser| parser.word("a label").map(str::to_owned))?;
+            let labels = self.list(b';', |parser| {
+                parser.word("a label").and_then(|stem| parser.numbered(stem))
+            })?;
+            let labels = labels.concat();
             return Ok(Some(Statement::BranchTargets(opcode, labels)));
         }
         let is_call = opcode.split('.').next() == Some("call");
         let operands = self.list(b';', if is_call { Self::call_operand } else { Self::operand })?;
         Ok(Some(Statement::Instruction(Instruction { guard, opcode, operands, at })))
+    }
+
+    /// `stem` alone, or if `<count>` follows, `stem0` and so on (5.4.6).
+    pub fn numbered(&mut self, stem: &str) -> Parsed<Vec<String>> {
+        if !self.eat(b'<')? {
+            return Ok(vec![stem.to_owned()]);
+        }
+        let count: u32 = self.number("a count")?;
+        self.spelt_out += u64::from(count) * (stem.len() as u64 + 256);
+        if self.spelt_out > MAX_SPELT_OUT_BYTES {
+            return Err(self.error(NO_ROOM.into()));
+        }
+        self.expect(b'>')?;
+        Ok((0..count).map(|number| format!("{stem}{number}")).collect())
+    }
+
+    /// Passes over the text of another language, which need not be made of PTX's tokens (11.5.6).
+    pub fn skip_embedded_source(&mut self) {
+        if self.token == Some(Token::Directive(".source_begin")) {
+            let rest = self.lexer.remainder();
+            self.lexer.bump(rest.find(".source_end").unwrap_or(rest.len()));
+        }
     }
 
     fn call_operand(&mut self) -> Parsed<Operand> {
@@ -244,7 +274,7 @@ impl<'t> Parser<'t> {
     }
 
     fn directive(&mut self, name: &str) -> Parsed<Statement> {
-        if matches!(name, ".shared" | ".local" | ".param" | ".global" | ".const") {
+        if matches!(name, ".shared" | ".local" | ".param" | ".global" | ".const" | ".align") {
             return self.variables(false).map(Statement::Variables);
         }
         // LLVM counts the lines of an inline assembly as if they followed in the source.
@@ -254,6 +284,9 @@ impl<'t> Parser<'t> {
             let location = self.location()?;
             return Ok(if is_made_up { Statement::Directive(name.to_owned()) } else { location });
         }
+        if name == ".loc_intermediate" {
+            return self.location().map(|_| Statement::Directive(name.to_owned()));
+        }
         if name != ".reg" {
             while self.token.is_some() && !self.eat(b';')? {
                 self.advance()?;
@@ -262,8 +295,11 @@ impl<'t> Parser<'t> {
         }
         let mut ty = String::new();
         while let Some(Token::Directive(part)) = self.token {
-            ty.push_str(part);
             self.advance()?;
+            match part {
+                ".align" => _ = self.number::<u32>("an alignment")?,
+                _ => ty.push_str(part),
+            }
         }
         if ty.is_empty() {
             return Err(self.expected("a type"));
