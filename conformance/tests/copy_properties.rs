@@ -101,7 +101,7 @@ proptest! {
     fn any_config_is_checked_and_its_suggestion_passes(
         copy in generate::async_copy(any_size()),
         store in generate::splat_store(any_size()),
-        target in prop::sample::select(&Target::ALL[..3]),
+        target in prop::sample::select(&Target::ALL[..6]),
     ) {
         for config in [suggestion(copy, target), suggestion(store, target)].into_iter().flatten() {
             prop_assert!(config.check().is_ok() && !target.name.starts_with("tpu"));

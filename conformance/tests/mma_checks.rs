@@ -22,12 +22,12 @@ fn target(name: &str) -> Target {
     name.parse().unwrap()
 }
 
-fn passes_only_on<C: Check>(config: &C, home: &str) {
+fn passes_only_on<C: Check>(config: &C, homes: &[&str]) {
     for &target in Target::ALL {
         match config.check(target) {
-            Ok(()) => assert_eq!(target.name, home),
+            Ok(()) => assert!(homes.contains(&target.name), "{target}"),
             Err(error) => {
-                assert_ne!(target.name, home, "{error}");
+                assert!(!homes.contains(&target.name), "{error}");
                 assert_eq!(error.class(), Class::ValueError);
                 assert!(error.to_string().starts_with(&format!("{target} has no")), "{error}");
             }
@@ -62,9 +62,9 @@ proptest! {
     fn legal_configs_pass_only_on_their_own_chip(
         hopper in legal_wgmma(), blackwell in legal_tcgen05_mma(), tmem in legal_tmem_ref(),
     ) {
-        passes_only_on(&hopper, "h100");
-        passes_only_on(&blackwell, "b200");
-        passes_only_on(&tmem, "b200");
+        passes_only_on(&hopper, &["h100"]);
+        passes_only_on(&blackwell, &["b200", "b300"]);
+        passes_only_on(&tmem, &["b200", "b300"]);
     }
 
     #[test]

@@ -152,6 +152,12 @@ impl Feature {
             ClusterLaunchControl => "cluster launch control, which needs Blackwell",
             TmaGather | TmaScatter => "TMA gathers and scatters, which need Blackwell",
             ByteMatrices => "`ldmatrix` and `stmatrix` of bytes, which need Blackwell",
+            Tma => "TMA, with its proxy fence and its waits, which need Hopper or later",
+            Clusters => "clusters, which need Hopper or later",
+            Elect => "`elect`, which needs Hopper or later",
+            StoreMatrix => "`stmatrix`, which needs Hopper or later",
+            SetMaxRegisters => "`setmaxnreg`, which needs Hopper or later",
+            FloatRedux => "`redux.sync.f32`, which needs sm_100a or sm_103a",
             _ => &format!("an instruction that needs {}", self.introduced_in().1),
         };
         format!("the target lacks {what}")

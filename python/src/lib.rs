@@ -32,6 +32,7 @@ fn describe_target(name: &str) -> PyResult<String> {
                 "shared_memory_per_multiprocessor": gpu.smem_bytes_per_multiprocessor,
                 "max_threads_per_block": gpu.threads_per_block,
                 "max_threads_per_multiprocessor": gpu.threads_per_multiprocessor,
+                "max_blocks_per_cluster": gpu.blocks_per_cluster,
                 "memory_bytes": gpu.memory_bytes,
                 "l2_bytes": gpu.l2_bytes,
                 "clock_khz": gpu.clock_khz,

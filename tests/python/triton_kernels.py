@@ -32,6 +32,7 @@ def allocate(size, alignment, stream):
 class _Dtype(types.SimpleNamespace):
     def __init__(self, dtype):
         super().__init__(name=dtype.name, itemsize=dtype.itemsize)
+        self.is_floating_point = "float" in dtype.name
 
     def __str__(self):
         return self.name

@@ -34,7 +34,8 @@ pub struct Scope {
 /// The targets that have an operation.
 pub fn targets_of(op: &str) -> Vec<Target> {
     let has = |target: &Target| match (op, target.chip) {
-        ("async_copy" | "splat_store", chip) => matches!(chip, Chip::Gpu(_)),
+        ("splat_store", chip) => matches!(chip, Chip::Gpu(_)),
+        ("async_copy", Chip::Gpu(gpu)) => gpu.features.has(Feature::Tma),
         ("wgmma", Chip::Gpu(gpu)) => gpu.features.has(Feature::Wgmma),
         ("tcgen05_mma" | "tmem_ref", Chip::Gpu(gpu)) => gpu.features.has(Feature::Tcgen05),
         (_, chip) => matches!((op, chip), ("block_spec" | "tpu_pipeline", Chip::Tpu(_))),

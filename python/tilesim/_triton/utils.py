@@ -19,7 +19,6 @@ _WARP = 32
 _REGISTERS = 1 << 16
 """Of a multiprocessor. A warp takes its own from one of four parts, in multiples of 256."""
 _RESERVED_SHARED_BYTES = 1024
-_BLOCKS_PER_CLUSTER = 16
 _WITHOUT_A_KERNEL = ("fill_tma_descriptor", "launch", "build_signature_metadata")
 """How the names start of the functions that only Triton's own launcher needs."""
 
@@ -105,7 +104,8 @@ class Utils:
             self._chip["max_threads_per_multiprocessor"] // (4 * _WARP),
             _functions[function].resident_warps // 4,
         )
-        return int(blocks * self._chip["core_count"] // cluster) * (cluster <= _BLOCKS_PER_CLUSTER)
+        fits = cluster <= self._chip["max_blocks_per_cluster"]
+        return int(blocks * self._chip["core_count"] // cluster) if fits else 0
 
     def get_default_stream(self, device: int) -> int:
         return 0

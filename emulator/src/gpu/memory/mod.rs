@@ -20,6 +20,7 @@ mod window;
 
 use std::ops::Range;
 
+use tilesim_isa::Producer;
 use tilesim_isa::gpu::address::{RANK_SHIFT, Region};
 use tilesim_isa::gpu::{Address, LANES, Program, Reg, SharedId, Space};
 
@@ -294,6 +295,25 @@ impl<'a> Memory<'a> {
                 (self.global.bytes(buffer).len() as i64).saturating_sub(offset).max(0) as u64
             }
             _ => 0,
+        }
+    }
+
+    /// How many bytes of a strong access count. Before Hopper, Triton adds a bf16 atomically with a
+    /// loop on the word that holds it, and the word of an array's last element may end beyond it.
+    pub fn counted_bytes(&self, at: Pointer, size: usize) -> usize {
+        let Program { chip, producer, global_buffers, .. } = self.program;
+        let is_last_half = |buffer: usize| {
+            matches!(producer, Producer::Triton | Producer::Gluon)
+                && global_buffers[buffer].element_bits == 16
+                && self.bytes_after(at) == 2
+        };
+        match at {
+            Pointer::Global { buffer, .. }
+                if size == 4 && chip.compute_capability < (9, 0) && is_last_half(buffer) =>
+            {
+                2
+            }
+            _ => size,
         }
     }
 

@@ -1,5 +1,6 @@
 //! `atom` and `red`.
 
+use tilesim_isa::gpu::alu::{AluOp, IntOp};
 use tilesim_isa::gpu::memory::MemoryOp;
 
 use super::Port;
@@ -28,7 +29,7 @@ pub fn execute(
         }
     }
     for lane in warp.lanes() {
-        let update = Update {
+        let mut update = Update {
             op,
             lane,
             at: port.pointer(warp, address, lane)?.aligned(alignment.into(), "a load or store")?,
@@ -37,7 +38,11 @@ pub fn execute(
             operands: [&operands[..1], &operands[1..]],
             dst: Some(dst),
         };
-        let old = update_in_place(port, by.by_run(lane, size), &update)?;
+        let is_swap = matches!(op, AluOp::Int(IntOp::CompareAndSwap, _));
+        if is_swap && update.values.iter().all(|&value| value as u32 >> 16 == 0) {
+            update.size = port.counted_bytes(update.at, size);
+        }
+        let old = update_in_place(port, by.by_run(lane, update.size), &update)?;
         warp.registers.set(dst, lane, old);
     }
     Ok(())

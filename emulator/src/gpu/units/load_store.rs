@@ -74,7 +74,6 @@ fn load(
     port: &mut Port<impl Observer>,
 ) -> Result<(), Fault> {
     let (mask, size) = (warp.mask, usize::from(from.transfer.bytes));
-    let loaded = |lanes, from| Move::Load { dst, lanes, from, bytes: size };
     let is_shared_by_all = warp.registers.is_uniform_in(from.address.base, mask.lanes)
         && !matches!(port.pointer(warp, from.address, warp.first_lane())?, Pointer::Local { .. });
     if !is_shared_by_all && let Some(rows) = &from.rows(port, warp) {
@@ -92,12 +91,13 @@ fn load(
     }
     for lane in warp.lanes() {
         let (pointer, mut bytes) = (from.of_lane(port, warp, lane)?, [0; Transfer::MAX_BYTES]);
+        let size = if by.atomic { port.counted_bytes(pointer, size) } else { size };
         let (lanes, by) = match is_shared_by_all {
             true => (mask.lanes, by.by_lanes(mask.lanes)),
             false => (1 << lane, by.by_run(lane, size)),
         };
         port.read(by, pointer, &mut bytes[..size])?;
-        port.moved(by, loaded(lanes, Places::Same(pointer)));
+        port.moved(by, Move::Load { dst, lanes, from: Places::Same(pointer), bytes: size });
         let words = dst
             .iter()
             .zip(bytes.as_chunks().0)

@@ -1,12 +1,13 @@
 //! The `nvvm` dialect and NVVM intrinsics, each spelt as the PTX that LLVM would print for it.
 
+use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::mbarrier::{Mbarrier, MbarrierOp};
 use tilesim_isa::gpu::{Address, Op, Space};
 
 use super::memory::Pointer;
 use super::{
-    Lowered, Lowering, Scalar, attribute, exactly, flag, invalid, operands, segments, unknown,
-    unsupported,
+    Lowered, Lowering, Refusal, Scalar, attribute, exactly, flag, invalid, operands, segments,
+    unknown, unsupported,
 };
 use crate::gpu::ptx::Argument;
 use crate::mlir::{Attribute, Operation, Type, Value};
@@ -21,6 +22,10 @@ struct Spelling<'m, 't> {
 
 impl Lowering<'_, '_> {
     pub(super) fn nvvm(&mut self, name: &str, op: &Operation) -> Lowered<Vec<Scalar>> {
+        let chip = self.builder.chip;
+        if let Some(feature) = required_by(name, op).filter(|&it| !chip.features.has(it)) {
+            return Err(Refusal::Lacks(feature));
+        }
         if name == "mbarrier.try_wait.parity" {
             let &[mbarrier, phase, _ticks] = operands(op)?;
             let Pointer { space, address: Scalar { reg, origin, .. } } = self.pointer(mbarrier)?;
@@ -72,6 +77,24 @@ impl Lowering<'_, '_> {
             outputs.chain(self.scalars(&op.operands)?.into_iter().map(Argument::Input)).collect();
         self.assemble(&format!("{text};"), &arguments)
     }
+}
+
+/// What LLVM needs to select an instruction for it, where [`Op::requires`] cannot tell afterwards.
+fn required_by(name: &str, op: &Operation) -> Option<Feature> {
+    let kind = op.attribute("kind").and_then(Attribute::case).unwrap_or_default();
+    Some(match name {
+        "elect.sync" => Feature::Elect,
+        "mapa" | "fence.mbarrier.init" => Feature::Clusters,
+        _ if name.starts_with("cluster.") => Feature::Clusters,
+        "mbarrier.try_wait.parity" | "mbarrier.arrive.expect_tx" | "prefetch.tensormap" => {
+            Feature::Tma
+        }
+        "fence.proxy" if kind.starts_with("async") => Feature::Tma,
+        "stmatrix" => Feature::StoreMatrix,
+        "setmaxregister" => Feature::SetMaxRegisters,
+        "redux.sync" if matches!(kind, "fmin" | "fmax") => Feature::FloatRedux,
+        _ => return None,
+    })
 }
 
 impl Spelling<'_, '_> {

@@ -12,6 +12,9 @@ pub enum AsyncCopyError {
     /// The target, named here, is not a GPU.
     #[error("Async copies need a GPU, but the target is {0}")]
     Target(&'static str),
+    /// The target, named here, is a GPU from before Hopper.
+    #[error("{0} has no TMA. It needs a Hopper GPU or a later one, such as h100.")]
+    NoTma(&'static str),
     /// The fields do not describe one slice of one array.
     #[error("`{field}` {requirement}")]
     #[expect(missing_docs, reason = "the message explains the fields")]
@@ -117,6 +120,7 @@ impl Rule for AsyncCopyError {
     fn name(&self) -> &'static str {
         match self {
             Self::Target(_) => "copy-target",
+            Self::NoTma(_) => "copy-needs-tma",
             Self::Malformed { .. } => "copy-malformed",
             Self::NegativeStart(_) => "negative-start",
             Self::SmemLimit { .. } => "copy-smem-limit",
@@ -142,6 +146,7 @@ impl Rule for AsyncCopyError {
     fn reason(&self) -> &'static str {
         match self {
             Self::Target(_) => "The TMA unit, which makes the copy, is part of NVIDIA's GPUs.",
+            Self::NoTma(_) => "Before Hopper, a block's threads make such a copy with cp.async.",
             Self::Malformed { .. } => "The fields must describe one slice of one array.",
             Self::NegativeStart(_) => {
                 "JAX takes a constant negative start for a slip. One that is computed at run time pads a load with zeros."
@@ -184,7 +189,9 @@ impl Rule for AsyncCopyError {
             }
             Self::ReducingLoad => "TMA reduces a tensor's elements only into global memory.",
             Self::SwizzleSize(_) => "A tensor map has no other swizzle modes.",
-            Self::ClusterSize { .. } => "A multicast names its blocks in a mask of 16 bits.",
+            Self::ClusterSize { .. } => {
+                "A multicast stays within one cluster, whose size the chip limits."
+            }
         }
     }
 }

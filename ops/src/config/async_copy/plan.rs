@@ -2,6 +2,7 @@
 
 use super::{AsyncCopy, AsyncCopyError as Error, Direction, ReductionOp};
 use tilesim_isa::Target;
+use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::Swizzle;
 use tilesim_isa::gpu::tma::{MAX_BOX_SIZE, MAX_RANK, Reduction, TensorMap, TmaType};
 use tilesim_isa::number::{Dtype, Float};
@@ -76,6 +77,9 @@ impl AsyncCopy {
     #[doc(hidden)]
     pub fn plan(&self, target: Target) -> Result<Plan, Error> {
         let Chip::Gpu(chip) = target.chip else { return Err(Error::Target(target.name)) };
+        if !chip.features.has(Feature::Tma) {
+            return Err(Error::NoTma(target.name));
+        }
         self.check_form()?;
         let (dtype, bits) = (self.dtype, u64::from(self.dtype.bits()));
         let transformed = self.transformed_shape();

@@ -14,7 +14,7 @@ impl AsyncCopy {
         let untransposed = self.with(|c| c.transpose = None);
         let alone = self.with(|c| c.collective_size = 1);
         match *error {
-            Error::Target(_) => Vec::new(),
+            Error::Target(_) | Error::NoTma(_) => Vec::new(),
             Error::Malformed { field, .. } => vec![self.well_formed(field)],
             Error::NegativeStart(_) => {
                 let starts = self.slice_start.iter().flatten().zip(&self.slice_shape);

@@ -82,7 +82,7 @@ rule_table! {
     // `wgmma`
     WgmmaTarget { target: &'static str } => "wgmma-target", ValueError,
         "{target} has no wgmma. It needs a Hopper GPU, such as h100.",
-        "Only Hopper has wgmma. Blackwell replaced it with tcgen05_mma.";
+        "Only Hopper has wgmma. The data centre's Blackwell has tcgen05_mma, and the other GPUs only mma.sync.";
     WgmmaLhsSpace => "wgmma-lhs-space", ValueError,
         "The lhs of a wgmma must be in SMEM or in registers.", "Hopper has no tensor memory.";
     WgmmaShapes { lhs: Sizes, rhs: Sizes, acc: Sizes } => "wgmma-shapes", ValueError,
@@ -150,8 +150,8 @@ rule_table! {
 
     // `tcgen05_mma`
     Tcgen05Target { target: &'static str } => "tcgen05-target", ValueError,
-        "{target} has no tcgen05_mma. It needs a Blackwell GPU, such as b200.",
-        "Only Blackwell has tcgen05 instructions. Hopper has wgmma.";
+        "{target} has no tcgen05_mma. It needs a Blackwell GPU for data centres, such as b200.",
+        "Only the data centre's Blackwell has tcgen05 instructions. Hopper has wgmma, and the other GPUs only mma.sync.";
     Tcgen05LhsSpace => "tcgen05-lhs-space", ValueError,
         "LHS must be a TMEM/SMEM Ref.",
         "One thread issues the MMA, and the tensor core cannot read the other threads' registers.";

@@ -19,7 +19,7 @@ rule_table! {
     TmemRefError;
 
     Target { target: &'static str } => "tmem-target", ValueError,
-        "{target} has no tensor memory (TMEM). It needs a Blackwell GPU, such as b200.",
+        "{target} has no tensor memory (TMEM). It needs a Blackwell GPU for data centres, such as b200.",
         "Tensor memory came with Blackwell's tensor core.";
     ElementWidth { dtype: Dtype } => "tmem-element-width", ValueError,
         "TMEM cannot hold {dtype}: the width of its elements must divide 32 bits, and only numbers are packed.",

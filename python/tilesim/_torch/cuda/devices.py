@@ -14,7 +14,8 @@ from tilesim._launch import Target
 from tilesim._torch.cuda.answers import Patches, always, answering, nothing, own
 
 _CUDA_VERSION = "12.8"
-"""What a CPU build claims: the first release that knows every target."""
+"""What a CPU build claims, unless only a later release knows the architecture."""
+_LATER_CUDA_VERSIONS = {"103": "12.9"}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -112,7 +113,7 @@ def patches(target: Target, gpus: Gpus) -> Patches:
         return own(torch.cuda, "get_device_properties")(index)
 
     architecture = target.device["compute_capability"].replace(".", "")
-    cuda_version = torch.version.cuda or _CUDA_VERSION
+    cuda_version = torch.version.cuda or _LATER_CUDA_VERSIONS.get(architecture, _CUDA_VERSION)
     major, minor = map(int, cuda_version.split(".")[:2])
     types = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
     yield _forgetting()

@@ -109,7 +109,7 @@ impl<'p> Lowering<'_, 'p> {
             self.linkage().layout.places.insert(key(variable), place);
         }
         if shared_bytes > MAX_STATIC_SHARED_BYTES
-            && Architecture::named(&module.target.0).is_some_and(|it| it.suffix == Suffix::Plain)
+            && Architecture::named(&module.target.0).is_some_and(|it| it.suffix != Suffix::Specific)
         {
             let cause = format!(
                 "`{}` has {shared_bytes} bytes of static shared memory, but may have {MAX_STATIC_SHARED_BYTES}",
