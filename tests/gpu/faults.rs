@@ -83,7 +83,7 @@ fn the_target_must_have_the_instruction_and_the_room() {
 
 #[test]
 fn an_unknown_instruction_or_modifier_is_unsupported() {
-    for opcode in ["vadd.u32.u32.u32", "mul.rz.f64", "add.rna.f32"] {
+    for opcode in ["vadd.u32.u32.u16", "mul.rs.f64", "add.rna.f32"] {
         let Err(Error::Unsupported(error)) =
             Ptx::new(&["", &format!("{opcode} %r0, %r1, %r2;")]).run()
         else {

@@ -75,7 +75,9 @@ impl Operand {
     pub fn for_each_name<'o>(&'o self, visit: &mut impl FnMut(&'o str)) {
         match self {
             Operand::Name(name) => visit(name),
-            Operand::Not(inner) | Operand::Negated(inner) => inner.for_each_name(visit),
+            Operand::Not(inner) | Operand::Negated(inner) | Operand::Selected(inner, _) => {
+                inner.for_each_name(visit)
+            }
             Operand::Sum(a, b) | Operand::Pair(a, b) | Operand::Element(a, b) => {
                 [a, b].iter().for_each(|it| it.for_each_name(visit))
             }
@@ -105,6 +107,8 @@ pub enum Operand {
     Not(Box<Operand>),
     /// `-a`, which only `vmad` takes
     Negated(Box<Operand>),
+    /// `a.b3` or `a.h10`, which only the video instructions take. The selector has no dot.
+    Selected(Box<Operand>, Box<str>),
     /// `a+4`
     Sum(Box<Operand>, Box<Operand>),
     /// `array[index]`: an address in `ld` and `st`, and that address as a value elsewhere (6.4.2)

@@ -95,7 +95,7 @@ impl Parser<'_> {
                 self.advance().map(|()| Term::Constant(value))
             }
             Some(Token::Word(_)) => {
-                let name = self.with_modifiers("an operand").map(named)?;
+                let name = self.with_modifiers("an operand").map(selected)?;
                 if !self.eat(b'[')? {
                     return Ok(name);
                 }
@@ -128,15 +128,34 @@ impl Parser<'_> {
                     ("!", Term::Other(predicate)) => {
                         Ok(Term::Other(Operand::Not(predicate.into())))
                     }
-                    ("-", Term::Other(register @ (Operand::Name(_) | Operand::Argument(_)))) => {
-                        Ok(Term::Other(Operand::Negated(register.into())))
-                    }
+                    (
+                        "-",
+                        Term::Other(
+                            register @ (Operand::Name(_)
+                            | Operand::Argument(_)
+                            | Operand::Selected(..)),
+                        ),
+                    ) => Ok(Term::Other(Operand::Negated(register.into()))),
                     ("+", other) => Ok(other),
                     _ => Err(at.error(format!("`{operator}` takes a constant"))),
                 }
             }
             _ => Err(self.expected("an operand")),
         }
+    }
+}
+
+/// A name, which a video instruction's selector may follow.
+fn selected(mut word: String) -> Term {
+    let selector = word.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    let stem = selector.strip_suffix(".b").or_else(|| selector.strip_suffix(".h"));
+    match stem.filter(|_| selector.len() < word.len()).map(str::len) {
+        Some(length) => {
+            let selector = word[length + 1..].into();
+            word.truncate(length);
+            Term::Other(Operand::Selected(Box::new(named(word).into()), selector))
+        }
+        None => named(word),
     }
 }
 

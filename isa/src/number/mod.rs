@@ -8,6 +8,9 @@ pub use dtype::{Dtype, UnknownDtype};
 pub(crate) use float::power_of_two;
 pub use float::{Float, Overflow, Rounding};
 
+/// In each 16-bit half of an element that is out of bounds, if a tensor map asks for NaN.
+pub const OOB_NAN: u16 = 0x7ff7;
+
 /// The low `bits` bits set, for `bits` up to 64.
 #[inline(always)]
 pub const fn low_mask(bits: u32) -> u64 {

@@ -86,7 +86,7 @@ pub struct Builder {
     /// Where each label is bound.
     labels: Vec<u32>,
     contractions: contract::Contractions,
-    stand_ins: tilesim_isa::StandIns,
+    pub stand_ins: tilesim_isa::StandIns,
 }
 
 /// What the builder leaves for a program.

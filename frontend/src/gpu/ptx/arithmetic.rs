@@ -2,7 +2,7 @@
 
 use tilesim_isa::gpu::alu::{AluOp, Comparison, IntOp, Number};
 
-use super::operands::elements;
+use super::operands::{elements, pair};
 use super::{
     Builder, Lowered, Lowering, Modifiers, PtxType, Scalar, invalid, operands_of, unknown_form,
 };
@@ -27,8 +27,20 @@ impl Lowering<'_, '_> {
             (_, Number::Float(format)) => self.float(name, m, ty, format, sources)?,
             _ if ty.bits() > 64 => return unknown_form(),
             ("add" | "sub" | "min" | "max", _) => self.packable(name, m, ty, sources)?,
+            ("neg", _) => self.each_element(ty, counted(sources, 1)?, |builder, values| {
+                let inverted = builder.not(values[0]);
+                builder.int_with(IntOp::Add, inverted, 1)
+            })?,
             _ if ty.count != 1 => return unknown_form(),
             ("mul" | "mad" | "mul24" | "mad24", _) => self.multiply(name, m, ty, sources)?,
+            ("clmad", _) => {
+                let [factors @ .., addend] = operands_of::<3>(sources)?;
+                let op =
+                    m.require(&[("lo", IntOp::CarrylessMul), ("hi", IntOp::CarrylessMulHigh)])?;
+                let product = self.apply(op, ty.bits(), factors)?;
+                let addend = self.read(addend, ty.bits())?;
+                self.builder.int(IntOp::Xor, product, addend)
+            }
             ("dp2a" | "dp4a", _) => self.dot_product(name == "dp2a", m, ty, sources)?,
             ("prmt" | "bfe" | "bfi" | "bfind" | "bmsk" | "szext" | "shf", _) => {
                 self.bit_field(name, m, ty, sources)?
@@ -65,10 +77,6 @@ impl Lowering<'_, '_> {
                 let addend = self.read(addend, bits)?;
                 return Ok(self.builder.int(IntOp::Add, distance, addend));
             }
-            ("lop3", [rest @ .., table]) if rest.len() == 3 => {
-                let op = IntOp::Lop3(self.immediate(table)? as u8);
-                return self.apply(op, bits, rest);
-            }
             ("shl" | "shr", [value, amount]) => {
                 let right = by_sign(IntOp::ShiftRightSigned, IntOp::ShiftRightUnsigned);
                 let (value, amount) = (self.read(value, bits)?, self.read(amount, 32)?);
@@ -78,17 +86,32 @@ impl Lowering<'_, '_> {
                     amount,
                 ));
             }
-            ("not" | "neg", [value]) => {
+            ("not", [value]) => {
                 let value = self.read(value, bits)?;
-                let inverted = self.builder.not(value);
-                return Ok(self.builder.int_with(IntOp::Add, inverted, (name == "neg").into()));
+                return Ok(self.builder.not(value));
             }
             _ => return unknown_form(),
         };
         self.apply(op, bits, counted(sources, count)?)
     }
 
-    /// The instructions that also come in pairs of 16 bits.
+    /// With `.or` or `.and`, it also combines a predicate with whether the result has a bit set.
+    pub(super) fn lop3(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+        m.require(&[("b32", ())])?;
+        let combine = m.choose(&[("and", IntOp::And), ("or", IntOp::Or)]);
+        let operands = counted(operands, 5 + usize::from(combine.is_some()))?;
+        let table = self.immediate(&operands[4])? as u8;
+        let result = self.apply(IntOp::Lop3(table), 32, &operands[1..4])?;
+        let Some(op) = combine else { return self.write(&operands[0], result) };
+        let other = self.read(&operands[5], 1)?;
+        let is_set = self.builder.compare_with(Comparison::NotEqual, result, 0);
+        let holds = self.builder.int(op, is_set, other);
+        let (word, predicate) = pair(&operands[0]);
+        self.write(word, result)?;
+        self.write(predicate, holds)
+    }
+
+    /// The instructions that also come in pairs of 16 bits and in fours of 8.
     fn packable(
         &mut self,
         name: &str,
@@ -104,10 +127,10 @@ impl Lowering<'_, '_> {
             (_, true) => IntOp::MaxSigned,
             (_, false) => IntOp::MaxUnsigned,
         };
-        let saturates = ty.number == Number::Signed(32) && m.take("sat");
+        let limits = (ty.bits() == 32 && m.take("sat")).then_some(ty.number);
         let rectifies = matches!(op, IntOp::MinSigned | IntOp::MaxSigned) && m.take("relu");
         self.each_element(ty, counted(sources, 2)?, |builder, values| {
-            let result = builder.int_or_saturating(op, saturates, values[0], values[1]);
+            let result = builder.int_or_saturating(op, limits, values[0], values[1]);
             if rectifies { builder.int_with(IntOp::MaxSigned, result, 0) } else { result }
         })
     }
@@ -196,8 +219,9 @@ impl Lowering<'_, '_> {
         };
         let Some(addend) = sources.get(2) else { return Ok(product) };
         let addend = self.read(addend, product.bits)?;
-        let saturates = product.bits == 32 && ty.is_signed() && m.take("sat");
-        Ok(self.builder.int_or_saturating(IntOp::Add, saturates, product, addend))
+        let limits =
+            (product.bits == 32 && ty.is_signed() && m.take("sat")).then_some(Number::Signed(32));
+        Ok(self.builder.int_or_saturating(IntOp::Add, limits, product, addend))
     }
 
     /// Besides copying, `mov` packs a vector into a register and unpacks one (9.7.9.4).
@@ -221,13 +245,18 @@ pub(super) fn counted(operands: &[Operand], count: usize) -> Lowered<&[Operand]>
 }
 
 impl Builder {
-    /// What saturates is signed, and has 32 bits.
-    fn int_or_saturating(&mut self, op: IntOp, saturates: bool, a: Scalar, b: Scalar) -> Scalar {
-        if !saturates {
-            return self.int(op, a, b);
-        }
-        let (a, b) = (self.resize_signed(a, 64), self.resize_signed(b, 64));
+    /// Saturates to the type `limits` if there is one, which has at most 32 bits.
+    fn int_or_saturating(
+        &mut self,
+        op: IntOp,
+        limits: Option<Number>,
+        a: Scalar,
+        b: Scalar,
+    ) -> Scalar {
+        let Some(number) = limits else { return self.int(op, a, b) };
+        let wide = Number::Signed(2 * number.bits() as u8);
+        let [a, b] = [a, b].map(|term| self.convert(term, number, wide));
         let exact = self.int(op, a, b);
-        self.convert_saturating(exact, Number::Signed(64), Number::Signed(32))
+        self.convert_saturating(exact, wide, number)
     }
 }

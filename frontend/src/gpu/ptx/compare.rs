@@ -8,6 +8,15 @@ use super::operands::pair;
 use super::{Builder, Lowered, Lowering, Modifiers, PtxType, Scalar, operands_of, unknown_form};
 use crate::ptx::Operand;
 
+impl<'p> Modifiers<'p> {
+    /// A comparison's name, such as `ge`, wherever it stands. It is empty if there is none.
+    pub(super) fn relation(&mut self) -> &'p str {
+        let is_one =
+            |part| matches!(part, "lo" | "ls" | "hi" | "hs") || Relations::named(part).is_some();
+        self.take_with(|part| is_one(part).then_some(part)).unwrap_or_default()
+    }
+}
+
 impl Lowering<'_, '_> {
     /// `setp` gives predicates, and `set` numbers.
     pub(super) fn set_from_comparison(
@@ -16,7 +25,7 @@ impl Lowering<'_, '_> {
         m: &mut Modifiers,
         operands: &[Operand],
     ) -> Lowered {
-        let relation = m.verb();
+        let relation = m.relation();
         let combine = m.choose(&[("and", IntOp::And), ("or", IntOp::Or), ("xor", IntOp::Xor)]);
         let result_type = if gives_predicates { None } else { Some(m.ty()?) };
         let (ty, flushes) = (m.ty()?, m.take("ftz"));
@@ -79,7 +88,7 @@ impl Lowering<'_, '_> {
     }
 
     pub(super) fn testp(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
-        let (class, ty) = (m.verb(), m.ty()?);
+        let (ty, class) = (m.ty()?, m.verb());
         let Number::Float(format @ (Float::F32 | Float::F64)) = ty.number else {
             return unknown_form();
         };

@@ -1,10 +1,11 @@
-//! `cvt` and `cvt.pack` (9.7.9.21 and 9.7.9.22).
+//! `cvt` (9.7.9.21).
 
 use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::alu::{AluOp, Comparison, Conversion, FloatOp, IntOp, Number};
 use tilesim_isa::number::{Float, Overflow, Rounding, low_mask};
 
 use super::arithmetic::counted;
+use super::convert_packed::SCALED;
 use super::float::Clamp;
 use super::{Builder, Lowered, Lowering, Modifiers, PtxType, Scalar, unknown_form};
 use crate::ptx::Operand;
@@ -16,14 +17,19 @@ pub(super) const ROUNDINGS: [(&str, Rounding); 4] = [
     ("rp", Rounding::Up),
 ];
 
-const BLACKWELL_PAIRS: [(&str, Float); 4] = [
-    ("e2m1x2", Float::E2m1),
-    ("e2m3x2", Float::E2m3),
-    ("e3m2x2", Float::E3m2),
-    ("ue8m0x2", Float::E8m0),
+const BLACKWELL_TYPES: [(&str, Float, u32); 9] = [
+    ("e2m1x2", Float::E2m1, 2),
+    ("e2m3x2", Float::E2m3, 2),
+    ("e3m2x2", Float::E3m2, 2),
+    ("ue8m0x2", Float::E8m0, 2),
+    ("e2m1x4", Float::E2m1, 4),
+    ("e2m3x4", Float::E2m3, 4),
+    ("e3m2x4", Float::E3m2, 4),
+    ("e4m3x4", Float::E4m3, 4),
+    ("e5m2x4", Float::E5m2, 4),
 ];
 
-const SINGLE: Number = Number::Float(Float::F32);
+pub(super) const SINGLE: Number = Number::Float(Float::F32);
 
 /// What `cvt` does to each element.
 #[derive(Clone, Copy)]
@@ -35,13 +41,22 @@ struct Rule {
     clamp: Clamp,
 }
 
+impl Modifiers<'_> {
+    pub(super) fn overflow(&mut self) -> Overflow {
+        if self.take("satfinite") { Overflow::Saturate } else { Overflow::Ieee }
+    }
+}
+
 impl Lowering<'_, '_> {
     pub(super) fn cvt(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
         if m.take("pack") {
             return self.cvt_pack(m, operands);
         }
-        if m.take("s2f6x2") {
-            return self.cvt_fixed_point(m, operands);
+        if m.take("rs") {
+            return self.cvt_stochastic(m, operands);
+        }
+        if m.has("s2f6x2") || m.has(SCALED) {
+            return self.cvt_scaled(m, operands);
         }
         let to_tf32 = m.take("tf32");
         let to = if to_tf32 { PtxType { number: SINGLE, count: 1 } } else { self.cvt_type(m)? };
@@ -53,7 +68,7 @@ impl Lowering<'_, '_> {
             None if to_tf32 && m.take("rna") => Rounding::NearestAway,
             None => m.choose(&ROUNDINGS).unwrap_or(Rounding::NearestEven),
         };
-        let overflow = if m.take("satfinite") { Overflow::Saturate } else { Overflow::Ieee };
+        let overflow = m.overflow();
         let rule = Rule {
             conversion: Conversion { from: from.number, to: to.number, rounding, overflow },
             to_integral: integral.is_some(),
@@ -62,16 +77,11 @@ impl Lowering<'_, '_> {
             clamp: m.clamp(),
         };
         let rounds_twice = rule.to_integral && matches!(to.number, Number::Float(_)) && from != to;
-        if to.count < from.count || to.bits() > 64 || rounds_twice {
+        if to.count < from.count || to.count > 2 || to.bits() > 64 || rounds_twice {
             return unknown_form();
         }
         let operands = counted(operands, 1 + (to.count / from.count) as usize)?;
-        // Of two sources, the first makes the upper half.
-        let sources =
-            operands[1..].iter().rev().map(|source| self.read_typed(source, stored(from)));
-        let sources: Vec<Scalar> = sources.collect::<Lowered<_>>()?;
-        let widths = (0..to.count).map(|_| stored(from).number.bits());
-        let sources = self.builder.regroup(&sources, widths);
+        let sources = self.cvt_sources(&operands[1..], from)?;
         let convert = |source| {
             let result = self.builder.apply_conversion(rule, source);
             self.builder.resize(result, stored(to).number.bits())
@@ -80,9 +90,23 @@ impl Lowering<'_, '_> {
         self.write_parts(&operands[0], &results, stored(to))
     }
 
-    fn cvt_type(&self, m: &mut Modifiers) -> Lowered<PtxType> {
-        let named = |name| match BLACKWELL_PAIRS.iter().find(|row| row.0 == name) {
-            Some(row) => Some((PtxType { number: Number::Float(row.1), count: 2 }, true)),
+    /// The elements of all the sources, from the lowest up. The first source has the highest.
+    pub(super) fn cvt_sources(&mut self, sources: &[Operand], ty: PtxType) -> Lowered<Vec<Scalar>> {
+        let ty = stored(ty);
+        let widths = (0..sources.len() as u32 * ty.count).map(|_| ty.number.bits());
+        let values = sources.iter().rev().map(|source| self.read_typed(source, ty));
+        let values: Vec<Scalar> = values.collect::<Lowered<_>>()?;
+        Ok(self.builder.regroup(&values, widths))
+    }
+
+    pub(super) fn cvt_type(&self, m: &mut Modifiers) -> Lowered<PtxType> {
+        let named = |name| match BLACKWELL_TYPES.iter().find(|row| row.0 == name) {
+            Some(&(_, format, count)) => {
+                Some((PtxType { number: Number::Float(format), count }, true))
+            }
+            None if name == "s2f6x2" => {
+                Some((PtxType { number: Number::Signed(8), count: 2 }, true))
+            }
             None => Some((PtxType::named(name)?, false)),
         };
         let Some((ty, is_new)) = m.take_with(named) else { return unknown_form() };
@@ -91,50 +115,10 @@ impl Lowering<'_, '_> {
         }
         Ok(ty)
     }
-
-    fn cvt_pack(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
-        m.allow(&["sat", "s32", "b32"]);
-        let to = match m.verb().split_at_checked(1).map(|(sign, bits)| (sign, bits.parse())) {
-            Some(("s", Ok(bits @ (2 | 4 | 8 | 16)))) => Number::Signed(bits),
-            Some(("u", Ok(bits @ (2 | 4 | 8 | 16)))) => Number::Unsigned(bits),
-            _ => return unknown_form(),
-        };
-        let operands = counted(operands, if to.bits() == 16 { 3 } else { 4 })?;
-        let mut parts = Vec::new();
-        for source in operands[1..3].iter().rev() {
-            let value = self.read(source, 32)?;
-            parts.push(self.builder.convert_saturating(value, Number::Signed(32), to));
-        }
-        parts.extend(operands.get(3).map(|rest| self.read(rest, 32)).transpose()?);
-        let packed = self.builder.regroup(&parts, [32])[0];
-        self.write(&operands[0], packed)
-    }
-
-    /// From `s2f6x2`, which counts in 64ths, to `bf16x2`. Each element can have a scale.
-    fn cvt_fixed_point(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
-        self.require(Feature::NarrowConversions, m)?;
-        if !m.take("rn") || !m.take("bf16x2") || m.take("satfinite") {
-            return unknown_form();
-        }
-        let operands = counted(operands, 2 + usize::from(m.take("scaled::n2::ue8m0")))?;
-        let pair = self.read(&operands[1], 16)?;
-        let scales = self.read(operands.get(2).unwrap_or(&Operand::Integer(0x7f7f)), 16)?;
-        let builder = &mut *self.builder;
-        let [low, high] = [0, 8].map(|offset| {
-            let [count, scale] = [pair, scales].map(|both| builder.extract(both, offset, 8));
-            let (bf16, step) = (Number::Float(Float::Bf16), builder.constant(0x3c80, 16));
-            let count = builder.convert(count, Number::Signed(8), bf16);
-            let scale = builder.convert(scale, Number::Float(Float::E8m0), bf16);
-            let value = builder.float(FloatOp::Mul, Float::Bf16, &[count, step]);
-            builder.float(FloatOp::Mul, Float::Bf16, &[value, scale])
-        });
-        let result = builder.concat(low, high);
-        self.write(&operands[0], result)
-    }
 }
 
 /// A 6-bit float takes up a byte.
-fn stored(ty: PtxType) -> PtxType {
+pub(super) fn stored(ty: PtxType) -> PtxType {
     if ty.number.bits() == 6 { PtxType { number: Number::Unsigned(8), ..ty } } else { ty }
 }
 
@@ -159,7 +143,7 @@ impl Builder {
             && matches!(rule.clamp, Clamp::None);
         let op = match (from, to) {
             // `ptxas` makes a move of this, which keeps a NaN's bits.
-            (SINGLE, SINGLE) if is_plain => return value,
+            (Number::Float(Float::F32 | Float::F64), _) if is_plain && from == to => return value,
             _ if rule.to_tf32 => AluOp::ToTf32(rounding, overflow),
             (_, Number::Float(format)) if rule.to_integral => {
                 AluOp::Float(FloatOp::ToIntegral(rounding), format)

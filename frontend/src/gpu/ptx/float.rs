@@ -1,8 +1,8 @@
 //! Floating-point arithmetic (9.7.3 and 9.7.4).
 
 use tilesim_isa::feature::Feature;
-use tilesim_isa::gpu::alu::{AluOp, Conversion, FloatOp, Function, IntOp, Number};
-use tilesim_isa::number::{Float, Rounding};
+use tilesim_isa::gpu::alu::{AluOp, Comparison, Conversion, FloatOp, Function, IntOp, Number};
+use tilesim_isa::number::{Float, OOB_NAN, Rounding};
 
 use super::arithmetic::counted;
 use super::convert::ROUNDINGS;
@@ -57,6 +57,10 @@ impl Lowering<'_, '_> {
             return self.mixed_precision(name, m, narrow, sources);
         }
         let flushes = (format != Float::F64 || m.has("approx")) && m.take("ftz");
+        if name == "rcp" {
+            // `ptxas` takes it on a rounded f64 too, and makes the same code as without.
+            m.allow(&["ftz"]);
+        }
         if let Some(kind) = m.take_any(&["approx", "full"]) {
             return self.approximation(name, kind == "full", flushes, ty, format, sources);
         }
@@ -80,12 +84,7 @@ impl Lowering<'_, '_> {
         let (stated, clamp) = (m.choose(&ROUNDINGS), m.clamp());
         let rounding = stated.unwrap_or(Rounding::NearestEven);
         let is_plain = rounding == Rounding::NearestEven && !flushes;
-        if format == Float::F64
-            && !is_plain
-            && (flushes || !matches!(op, FloatOp::Add | FloatOp::Sub))
-        {
-            return unknown_form();
-        }
+        let drops_fill = op == FloatOp::Fma && format.bits() == 16 && m.take("oob");
         self.each_element(ty, counted(sources, count)?, |builder, values| {
             let mut xs: Vec<Scalar> =
                 values.iter().map(|&x| builder.flush_if(flushes, format, x)).collect();
@@ -106,7 +105,8 @@ impl Lowering<'_, '_> {
                 }
                 _ => builder.float(op, format, &xs),
             };
-            builder.clamp(clamp, format, result)
+            let result = builder.clamp(clamp, format, result);
+            if drops_fill { builder.zero_if_filled([values[0], values[1]], result) } else { result }
         })
     }
 
@@ -223,6 +223,16 @@ impl Builder {
                 self.float(FloatOp::Max { keeps_nan: true }, format, &[value, zero])
             }
         }
+    }
+
+    /// `fma.oob`: a factor that is the NaN with which TMA fills, of either sign, gives +0.
+    fn zero_if_filled(&mut self, factors: [Scalar; 2], result: Scalar) -> Scalar {
+        let [a, b] = factors.map(|factor| {
+            let size = self.extract(factor, 0, 15);
+            self.compare_with(Comparison::Equal, size, OOB_NAN.into())
+        });
+        let (is_filled, zero) = (self.int(IntOp::Or, a, b), self.constant(0, result.bits));
+        self.select(is_filled, zero, result)
     }
 
     pub fn copy_sign(&mut self, magnitude: Scalar, sign: Scalar) -> Scalar {

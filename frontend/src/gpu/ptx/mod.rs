@@ -6,6 +6,7 @@ mod bit_fields;
 mod carry;
 mod compare;
 mod convert;
+mod convert_packed;
 mod exchange;
 mod float;
 mod mbarrier;
@@ -21,6 +22,7 @@ mod tcgen05;
 mod tensor_map;
 mod thread_async;
 mod tma;
+mod video;
 mod wgmma;
 mod windows;
 
@@ -113,6 +115,8 @@ struct Lowering<'b, 'p> {
     held: Vec<usize>,
     /// The flag that `add.cc` has set in this basic block.
     carry: Option<Scalar>,
+    /// Where a function keeps that flag between its blocks.
+    carry_home: Option<Variable>,
     /// The predicate of the instruction being lowered.
     guard: Option<Scalar>,
     /// The registers that `wgmma`s have written since the last wait, in the order of the text.
@@ -121,7 +125,12 @@ struct Lowering<'b, 'p> {
 
 impl<'b, 'p> Lowering<'b, 'p> {
     fn new(builder: &'b mut Builder, linkage: Option<&'b mut Linkage<'p>>) -> Self {
+        let carry_home = linkage.is_some().then(|| {
+            let clear = builder.constant(0, 1);
+            builder.initialized_variable(clear)
+        });
         Lowering {
+            carry_home,
             builder,
             registers: Vec::new(),
             arguments: 0,
@@ -275,6 +284,7 @@ impl<'b, 'p> Lowering<'b, 'p> {
             "cvt" => self.cvt(m, operands),
             "st" | "red" if m.take("async") => self.async_store(name == "red", m, operands),
             "setp" | "set" => self.set_from_comparison(name == "setp", m, operands),
+            "lop3" => self.lop3(m, operands),
             "slct" => self.slct(m, operands),
             "testp" => self.testp(m, operands),
             "redux" => self.redux(m, operands),
@@ -341,6 +351,7 @@ impl<'b, 'p> Lowering<'b, 'p> {
                 m.take_all();
                 Ok(())
             }
+            _ if name.starts_with('v') => self.video(name, m, operands),
             _ => self.arithmetic(name, m, operands),
         }
     }

@@ -133,7 +133,10 @@ pub(super) struct PtxType {
 
 impl PtxType {
     pub fn named(name: &str) -> Option<PtxType> {
-        let (name, count) = name.strip_suffix("x2").map_or((name, 1), |single| (single, 2));
+        let (name, count) = match name {
+            "u8x4" | "s8x4" => (&name[..2], 4),
+            _ => name.strip_suffix("x2").map_or((name, 1), |single| (single, 2)),
+        };
         let number = match name {
             "pred" => Number::Unsigned(1),
             "b128" => Number::Unsigned(128),

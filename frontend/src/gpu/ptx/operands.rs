@@ -72,7 +72,9 @@ impl Lowering<'_, '_> {
                 self.registers[index] = Register::Carried { home, value: None, is_changed: false };
             }
         }
-        self.carry = None;
+        if let Some((carry, home)) = self.carry.take().zip(self.carry_home) {
+            self.builder.assign(None, home, carry);
+        }
     }
 
     /// The address of a variable in its own state space, or a special register.

@@ -1,6 +1,6 @@
 //! `cvt` with a float on at least one side (9.7.9.21), and the corners that an H100 shows.
 
-use crate::number::{Float, Overflow, Rounding, low_mask, sign_extend};
+use crate::number::{Float, Overflow, Rounding, low_mask, power_of_two, sign_extend};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Number {
@@ -107,4 +107,17 @@ pub(super) fn to_tf32(source: u64, rounding: Rounding, overflow: Overflow) -> u6
         && !Float::F32.decode(rounded).is_finite()
         && (rounding == Rounding::NearestAway || !value.is_nan());
     rounded - u64::from(steps_back) * LAST_PLACE
+}
+
+/// The random bits are a fraction of the result's last place. They add to the magnitude, which is
+/// then truncated.
+#[inline(always)]
+pub(super) fn stochastic(source: u64, random: u64, to: Float, overflow: Overflow) -> u64 {
+    let value = Float::F32.decode(source);
+    let exponent = (source >> 23 & 0xff) as i32 - Float::F32.bias();
+    let last_place = exponent.max(1 - to.bias()) - to.fields().1 as i32;
+    // The sum is inexact only if the value is far too small to cause a carry.
+    let places = value.abs() * power_of_two(-last_place) + f64::from(random as u16) / 65536.0;
+    let rounded = (places.floor() * power_of_two(last_place)).copysign(value);
+    to.round(rounded, Rounding::NearestEven, overflow)
 }

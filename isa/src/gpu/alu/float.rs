@@ -1,5 +1,6 @@
 //! Floating-point arithmetic that rounds once (9.7.3, 9.7.4).
 
+use super::directed;
 use crate::number::{Float, Overflow, Rounding, power_of_two};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,25 +53,6 @@ impl FloatOp {
         given.map_or(f64::NEG_INFINITY.to_bits(), |&bits| bits) | QUIET
     }
 
-    /// A sum or a difference of f64, which has no wider format to be rounded from.
-    fn directed_wide_sum(self, rounding: Rounding, operands: [u64; 3]) -> u64 {
-        let [a, b, _] = operands.map(f64::from_bits);
-        let b = if self == FloatOp::Sub { -b } else { b };
-        // Terms that cancel give -0 when rounding down.
-        let sum = if rounding == Rounding::Down { -(-a - b) } else { a + b };
-        let overflows = sum.is_infinite() && a.is_finite() && b.is_finite();
-        let (larger, smaller) = if a.abs() >= b.abs() { (a, b) } else { (b, a) };
-        let error = if overflows { -sum } else { smaller - (sum - larger) };
-        let goes_down =
-            rounding == Rounding::Down || (rounding == Rounding::TowardZero && sum > 0.0);
-        match error {
-            _ if sum.is_nan() => self.wide_nan(operands),
-            _ if error < 0.0 && goes_down => sum.next_down().to_bits(),
-            _ if error > 0.0 && !goes_down => sum.next_up().to_bits(),
-            _ => sum.to_bits(),
-        }
-    }
-
     pub(super) fn eval_rounded(
         self,
         format: Float,
@@ -79,7 +61,8 @@ impl FloatOp {
         operands: [u64; 3],
     ) -> u64 {
         if format == Float::F64 {
-            return self.directed_wide_sum(rounding, operands);
+            let value = directed::eval(self, rounding, operands.map(f64::from_bits));
+            return if value.is_nan() { self.wide_nan(operands) } else { value.to_bits() };
         }
         let [a, b, c] = operands.map(|operand| format.decode(operand));
         // Terms that cancel give -0 when rounding down, and +0 otherwise.
@@ -100,7 +83,7 @@ impl FloatOp {
     }
 
     #[inline(always)]
-    fn in_f64(self, format: Float, a: f64, b: f64, c: f64) -> f64 {
+    pub(super) fn in_f64(self, format: Float, a: f64, b: f64, c: f64) -> f64 {
         match self {
             FloatOp::Add => a + b,
             FloatOp::Sub => a - b,

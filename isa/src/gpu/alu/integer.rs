@@ -9,6 +9,9 @@ pub enum IntOp {
     Mul,
     MulHighSigned,
     MulHighUnsigned,
+    /// The halves of `clmad`'s product, whose partial products are added without carries.
+    CarrylessMul,
+    CarrylessMulHigh,
     DivSigned,
     DivUnsigned,
     RemSigned,
@@ -57,6 +60,8 @@ impl IntOp {
             IntOp::Mul => a.wrapping_mul(b),
             IntOp::MulHighSigned => ((i128::from(signed_a) * i128::from(signed_b)) >> bits) as u64,
             IntOp::MulHighUnsigned => ((u128::from(a) * u128::from(b)) >> bits) as u64,
+            IntOp::CarrylessMul => carryless_product(a, b) as u64,
+            IntOp::CarrylessMulHigh => (carryless_product(a, b) >> bits) as u64,
             IntOp::DivSigned | IntOp::DivUnsigned | IntOp::RemSigned | IntOp::RemUnsigned
                 if b == 0 =>
             {
@@ -109,6 +114,10 @@ impl IntOp {
             }
         }
     }
+}
+
+fn carryless_product(a: u64, b: u64) -> u128 {
+    (0..64).fold(0, |sum, bit| sum ^ u128::from(a * (b >> bit & 1)) << bit)
 }
 
 /// 9.7.1.17, which leaves a `base` over 31 undefined.

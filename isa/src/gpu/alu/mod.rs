@@ -1,6 +1,7 @@
 //! What one lane computes. The same formulas serve constant folding and execution.
 
 mod convert;
+mod directed;
 mod float;
 mod integer;
 mod routine;
@@ -33,7 +34,7 @@ pub enum AluOp {
     Int(IntOp, u8),
     Compare(Comparison, u8),
     Float(FloatOp, Float),
-    /// With a rounding of its own, below f64. If it `flushes`, a subnormal result becomes zero.
+    /// With a rounding of its own. If it `flushes`, which f64 never does, a subnormal result becomes zero.
     Rounded {
         op: FloatOp,
         format: Float,
@@ -52,6 +53,8 @@ pub enum AluOp {
     Convert(Conversion),
     /// Rounds an f32 to 10 fraction bits.
     ToTf32(Rounding, Overflow),
+    /// `cvt.rs`: narrows the f32 `a`, with the 16 random bits `b`.
+    Stochastic(Float, Overflow),
 }
 
 impl AluOp {
@@ -88,6 +91,7 @@ impl AluOp {
             }
             AluOp::Convert(conversion) => conversion.eval(a),
             AluOp::ToTf32(rounding, overflow) => convert::to_tf32(a, rounding, overflow),
+            AluOp::Stochastic(format, overflow) => convert::stochastic(a, b, format, overflow),
         }
     }
 }

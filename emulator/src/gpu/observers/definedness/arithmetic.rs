@@ -51,6 +51,8 @@ pub(super) fn propagate(op: AluOp, values: [u64; 3], taints: [Taint; 3]) -> Tain
         | AluOp::Approximate { format, .. } => computed(low_mask(format.bits())),
         AluOp::Routine(_) => computed(low_mask(32)),
         AluOp::ToTf32(..) => Taint::new(low_mask(32), mark),
+        AluOp::Stochastic(format, _) if taints[1].bits != 0 => computed(low_mask(format.bits())),
+        AluOp::Stochastic(format, _) => Taint::new(low_mask(format.bits()), mark),
         AluOp::Convert(conversion) => Taint::new(low_mask(conversion.to.bits()), mark),
     }
 }

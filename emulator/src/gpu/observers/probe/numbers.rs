@@ -18,6 +18,7 @@ pub(super) fn made_by_alu(op: &Op, registers: &Registers, lanes: u32) -> Option<
         | AluOp::Rounded { format, .. }
         | AluOp::Approximate { format, .. } => (Number::Float(format), format),
         AluOp::Routine(_) | AluOp::ToTf32(..) => (Number::Float(Float::F32), Float::F32),
+        AluOp::Stochastic(to, _) => (Number::Float(Float::F32), to),
         AluOp::Convert(Conversion { from, to: Number::Float(to), .. }) => (from, to),
         _ => return None,
     };
@@ -27,7 +28,10 @@ pub(super) fn made_by_alu(op: &Op, registers: &Registers, lanes: u32) -> Option<
         Number::Unsigned(_) => bits as f64,
     };
     // Sources that are not used repeat the first.
-    let count = src.iter().rposition(|&reg| reg != src[0]).map_or(1, |last| last + 1);
+    let count = match op {
+        AluOp::Stochastic(..) => 1,
+        _ => src.iter().rposition(|&reg| reg != src[0]).map_or(1, |last| last + 1),
+    };
     members(lanes).find_map(|lane| {
         let bits @ [a, b, c] = src.map(|reg| registers.get(reg, lane));
         let (value, inputs) = (to.decode(op.eval(a, b, c)), bits.map(decode));
