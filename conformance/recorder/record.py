@@ -18,14 +18,14 @@ import snippets
 
 FAMILIES = {
     "h100/scalar_f64": scalars.doubles,
+    "h100/scalar_f64_directed": scalars.directed,
     "h100/scalar_packed": scalars.packed,
+    "h100/scalar_video": scalars.video,
     "h100/ptx_sweep_f64": scalars.sweeps,
     "h100/ptx_reduce": copies.reductions,
     "h100/ptx_collective_exit": exits.collectives,
     "h100/ptx_mbarrier_end": mbarriers.lifetimes,
     "h100/ptx_barrier_exit": exits.barriers,
-    "h100-unsupported/scalar_f64_directed": scalars.directed,
-    "h100-unsupported/scalar_video": scalars.video,
     "h100-unsupported/ptx_wmma": matrices.wmma,
     "h100-unsupported/ptx_mma": matrices.mma,
     "h100-unsupported/ptx_mma_sp": matrices.mma_sparse,

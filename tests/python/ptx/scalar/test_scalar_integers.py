@@ -127,10 +127,10 @@ def with_carry(words, a, b, c, flag):
 @pytest.mark.parametrize("bits", [16, 32, 64])
 def test_carries(bits):
     types, forms = f"u{bits} s{bits}", {}
-    kinds = [("addc subc", types)]
+    kinds = [("addc subc madc.lo madc.hi", types)]
     if bits > 16:
         kinds += [("add addc sub subc mad.lo mad.hi madc.lo madc.hi", "cc", types)]
-        kinds += [("madc", "lo hi", types)] + [("addc subc madc.hi", "sat.s32")] * (bits == 32)
+        kinds += [("addc subc madc.hi", "sat.s32")] * (bits == 32)
     set_flag = "and.b32 %r5, %r4, 1; add.cc.u32 %r5, %r5, -1;"
     for opcode, words in (it for parts in kinds for it in spellings(*parts)):
         text = set_flag + instruction(opcode, *[bits] * (3 + opcode.startswith("mad")))

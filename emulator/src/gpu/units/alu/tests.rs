@@ -32,6 +32,7 @@ fn integer_cases(bits: u8) -> Vec<Case> {
         Add, Sub, Mul, MulHighSigned, MulHighUnsigned, DivSigned, DivUnsigned, RemSigned, RemUnsigned,
         MinSigned, MinUnsigned, MaxSigned, MaxUnsigned, Abs, And, Or, Xor, ShiftLeft, ShiftRightSigned,
         ShiftRightUnsigned, SignExtend(bits.div_ceil(2)), SignExtend(1), PopCount, Lop3(0xe8), Permute,
+        CarrylessMul, CarrylessMulHigh,
     ];
     let comparisons = [Equal, NotEqual, LessSigned, LessUnsigned, AtMostSigned, AtMostUnsigned];
     let width = u32::from(bits);
@@ -56,6 +57,10 @@ fn float_cases(format: Float) -> Vec<Case> {
     let mut cases = Vec::from_iter(ops.iter().map(|&op| (AluOp::Float(op, format), bits, bits)));
     for name in ["eq", "ne", "lt", "le", "gt", "ge", "neu", "leu", "num", "nan"] {
         cases.push((AluOp::FloatCompare(Relations::named(name).unwrap(), format), bits, 1));
+    }
+    if format == Float::F64 {
+        let rounded = |op| AluOp::Rounded { op, format, rounding: Rounding::Up, flushes: false };
+        cases.extend([Add, Sub, Mul, Div, Fma, Sqrt].map(|op| (rounded(op), bits, bits)));
     }
     let integers = [8, 16, 32, 64].map(|bits| [Number::Signed(bits), Number::Unsigned(bits)]);
     let floats = FORMATS.into_iter().chain([Float::E4m3, Float::E5m2]).map(Number::Float);
@@ -86,6 +91,9 @@ fn single_cases() -> Vec<Case> {
         }
     }
     let mut cases = Vec::from_iter(ops.into_iter().map(|op| (op, 32, 32)));
+    for to in [Float::F16, Float::Bf16, Float::E4m3] {
+        cases.push((AluOp::Stochastic(to, Overflow::Saturate), 32, to.bits()));
+    }
     for (format, flushes) in [(Float::F16, false), (Float::Bf16, false), (Float::Bf16, true)] {
         let case = |function| (AluOp::Approximate { function, format, flushes }, 16, 16);
         cases.extend([Exp2, Tanh].map(case));
