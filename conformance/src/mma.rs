@@ -1,7 +1,7 @@
 //! Replays the `mma_D_A_B` families: one step of a tensor core, in each form of the instruction.
 
 use serde::Deserialize;
-use tilesim_isa::mma::{Accumulator, Arithmetic, Unit};
+use tilesim_isa::mma::{Accumulator, Arithmetic, Unit, WarpCore};
 
 use crate::case::compare;
 use crate::family::Record;
@@ -49,7 +49,7 @@ pub(crate) fn replay(record: &Record) -> Outcome {
                 run_recorded(arithmetic, instruction == "wgmma_rs", a.bytes(&[]), b.bytes(&[]), &c)?
             }
             "mma_sync" => {
-                let arithmetic = Arithmetic { unit: Unit::MmaSync, ..arithmetic };
+                let arithmetic = Arithmetic { unit: Unit::MmaSync(WarpCore::Hopper), ..arithmetic };
                 crate::mma_sync::run_recorded(arithmetic, a.bytes(&[]), b.bytes(&[]), &c)?
             }
             _ => return Err(Miss::CannotRun(format!("tilesim has no form `{form}`"))),

@@ -43,7 +43,15 @@ pub(crate) fn run_recorded(
     let (a, b) = (script.load_words("a", &a_words), script.load_words("b", &b_words));
     let (c, d) = (script.load_words("c", &c_words), script.words(4 / packing));
     let product = Product::Step(arithmetic);
-    script.emit(Op::MmaSync(Box::new(MmaSync { product, d: d.clone(), a, b, c })));
+    script.emit(Op::MmaSync(Box::new(MmaSync {
+        product,
+        d: d.clone(),
+        a,
+        b,
+        c,
+        sparsity: None,
+        scales: None,
+    })));
     script.store_words("d", &d);
     let stored = script.run()?.pop().unwrap_or_default();
 

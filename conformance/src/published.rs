@@ -6,7 +6,7 @@ use std::path::Path;
 use tilesim_emulator::tensor_core::{
     Operand, Scaled, Side, mma_sync, multiply_accumulate, multiply_accumulate_scaled,
 };
-use tilesim_isa::mma::{Arithmetic, DEPTH_BYTES, Element, Scaling, Unit};
+use tilesim_isa::mma::{Arithmetic, DEPTH_BYTES, Element, Scaling, Unit, WarpCore};
 
 use crate::case::compare;
 use crate::mma_types::{accumulator, element};
@@ -33,8 +33,7 @@ pub(crate) fn replay(path: &Path, report: &mut dyn FnMut(Case)) {
     for index in 0..rows.map_or(1, |&rows| rows.max(1)) {
         let row = Row { table: &table, index };
         let outcome = match family::name(path).split_once('_') {
-            Some(("wmma", types)) => dot_product(&row, Unit::Tcgen05, types),
-            Some(("mmasync", types)) => dot_product(&row, Unit::MmaSync, types),
+            Some(("wmma" | "mmasync", types)) => dot_product(&row, types),
             _ => tcgen05(&row),
         };
         report(index + 1, row.text("name").ok(), outcome);
@@ -106,9 +105,9 @@ fn operand(side: Side, element: Element, packed: bool, bits: &[u32]) -> Result<O
     Ok(operand)
 }
 
-/// A row passes if it does with every accumulator that its types allow. WMMA stands in for the
-/// `tcgen05.mma` kinds with the same types.
-fn dot_product(row: &Row, unit: Unit, types: &str) -> Outcome {
+/// A row passes if it does with every accumulator that its types allow.
+fn dot_product(row: &Row, types: &str) -> Outcome {
+    let unit = Unit::MmaSync(WarpCore::Hopper);
     let ab = element(types).ok_or_else(|| Miss::CannotRun(format!("the type `{types}`")))?;
     let (a, b) = (row.words("a")?, row.words("b")?);
     for (name, d) in ["f32", "f16"].into_iter().filter_map(|name| Some((name, accumulator(name)?)))
@@ -117,20 +116,10 @@ fn dot_product(row: &Row, unit: Unit, types: &str) -> Outcome {
             Err(_) if name == "f16" => continue,
             other => other?,
         };
-        let mut result = [row.word(&format!("c_{name}"))?];
-        if unit == Unit::MmaSync {
-            let (mut d, mut space) = ([[result[0]; _]; _], <[Operand; 2]>::default());
-            mma_sync(
-                arithmetic,
-                (&[line(ab, &a)?; _], &[line(ab, &b)?; _]),
-                &mut d,
-                space.each_mut(),
-            );
-            result[0] = d[0][0];
-        } else {
-            let (a, b) = (operand(Side::A, ab, false, &a)?, operand(Side::B, ab, false, &b)?);
-            multiply_accumulate(arithmetic, &a, &b, &mut result, 1);
-        }
+        let mut tile = [[row.word(&format!("c_{name}"))?; _]; 1];
+        let lines = (&[line(ab, &a)?], &[line(ab, &b)?; _]);
+        mma_sync(arithmetic, lines, &mut tile, <[Operand; 2]>::default().each_mut());
+        let result = [tile[0][0]];
         let name = format!("d_{name}");
         compare(&name, &[1], &[row.word(&name)?], &result)?;
     }

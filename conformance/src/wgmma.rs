@@ -52,6 +52,7 @@ impl Instruction<'_> {
         let Instruction { arithmetic, negate, transpose, .. } = *self;
         let mma = Wgmma {
             chain: Default::default(),
+            variant: Default::default(),
             arithmetic,
             n: self.n as u32,
             d: d.clone(),

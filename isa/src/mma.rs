@@ -1,6 +1,8 @@
 //! The number types of `mma.sync`, `wgmma` and `tcgen05.mma`, and how each combination is summed.
 
+use crate::feature::Feature;
 use crate::number::Float;
+use crate::target::Gpu;
 
 /// The bytes of K that one instruction takes from a row of A or a column of B.
 pub const DEPTH_BYTES: usize = 32;
@@ -25,9 +27,33 @@ pub enum Accumulator {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unit {
-    MmaSync,
+    MmaSync(WarpCore),
     Wgmma,
     Tcgen05,
+}
+
+/// The kinds of tensor core that run `mma.sync`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum WarpCore {
+    /// Rounds after every 16 bytes of K, keeps one bit less, and has no fp8.
+    Ampere,
+    /// Also that of the data centre's Blackwell. The compiler builds fp8 from f16.
+    Hopper,
+    /// That of the desktop's Blackwell, with fp8, fp6, fp4 and block scales.
+    Rtx,
+}
+
+impl Unit {
+    /// The one that a chip's libraries multiply with.
+    pub fn fastest_of(chip: &Gpu) -> Unit {
+        if chip.features.has(Feature::Tcgen05) {
+            Unit::Tcgen05
+        } else if chip.features.has(Feature::Wgmma) {
+            Unit::Wgmma
+        } else {
+            Unit::MmaSync(chip.warp_core)
+        }
+    }
 }
 
 /// Everything that decides the bits of one step `D = A * B + D`.
@@ -41,7 +67,7 @@ pub struct Arithmetic {
     pub saturate: bool,
 }
 
-/// The block-scaled kinds of `tcgen05.mma`, by their scales. D is always f32.
+/// The block-scaled kinds of `tcgen05.mma` and `mma.sync`, by their scales. D is always f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scaling {
     /// `kind::mxf8f6f4`: one ue8m0 scale for all 32 elements.
@@ -101,23 +127,30 @@ impl Arithmetic {
             (Element::Float(Float::Bf16) | Element::Tf32, _) => {
                 self.a == self.b && self.d == Accumulator::F32
             }
-            (_, Unit::MmaSync | Unit::Wgmma) => both(Element::is_fp8),
-            (_, Unit::Tcgen05) => both(Element::is_f8f6f4),
+            (_, Unit::MmaSync(WarpCore::Ampere)) => false,
+            (_, Unit::MmaSync(WarpCore::Hopper) | Unit::Wgmma) => both(Element::is_fp8),
+            (_, Unit::MmaSync(WarpCore::Rtx) | Unit::Tcgen05) => both(Element::is_f8f6f4),
         };
         types_fit && !self.saturate
     }
 
     /// Whether the compiler turns the instruction into two f16 steps and an addition.
     pub fn is_expanded(&self) -> bool {
-        self.unit == Unit::MmaSync && self.a.is_fp8()
+        self.unit == Unit::MmaSync(WarpCore::Hopper) && self.a.is_fp8()
+    }
+
+    /// Whether each half of K is a step of its own, the lower one first.
+    pub fn is_halved(&self) -> bool {
+        self.unit == Unit::MmaSync(WarpCore::Ampere) && self.d != Accumulator::S32
     }
 
     /// Meaningless for integers, whose sums are exact.
     pub fn alignment(&self) -> Alignment {
         let short = self.unit == Unit::Wgmma && self.a.is_fp8();
+        let lost = i32::from(self.unit == Unit::MmaSync(WarpCore::Ampere));
         Alignment {
-            term_bits: if short { 13 } else { 25 },
-            exponent_floor: if self.d == Accumulator::F16 { -21 } else { -133 },
+            term_bits: if short { 13 } else { 25 - lost },
+            exponent_floor: lost + if self.d == Accumulator::F16 { -21 } else { -133 },
             result_bits: if short { 13 } else { 23 },
         }
     }

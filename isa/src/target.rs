@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::feature::{Architecture, Features, SM_80, SM_90A, SM_100A, SM_103A, SM_120A, Suffix};
+use crate::mma::WarpCore;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -62,6 +63,8 @@ pub struct Gpu {
     pub memory_bus_bits: u32,
     /// Which instructions it has.
     pub features: Features,
+    /// How its `mma.sync` rounds.
+    pub warp_core: WarpCore,
 }
 
 impl Gpu {
@@ -120,6 +123,7 @@ pub const H100: Gpu = Gpu {
     memory_clock_khz: 2_619_000,
     memory_bus_bits: 5120,
     features: SM_90A,
+    warp_core: WarpCore::Hopper,
 };
 
 /// The SXM model with 80 GB.
@@ -133,6 +137,7 @@ const A100: Gpu = Gpu {
     clock_khz: 1_410_000,
     memory_clock_khz: 1_593_000,
     features: SM_80,
+    warp_core: WarpCore::Ampere,
     ..H100
 };
 
@@ -171,6 +176,7 @@ const RTX_5090: Gpu = Gpu {
     memory_clock_khz: 14_001_000,
     memory_bus_bits: 512,
     features: SM_120A,
+    warp_core: WarpCore::Rtx,
     ..H100
 };
 

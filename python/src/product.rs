@@ -6,13 +6,14 @@ use pyo3::prelude::*;
 use tilesim::{Buffers, Dtype};
 use tilesim_emulator::tensor_core;
 use tilesim_isa::mma::{Accumulator, Arithmetic, DEPTH_BYTES, Element, Unit};
+use tilesim_isa::target::{Chip, Target};
 
 use crate::{Interrupt, buffers, value_error};
 
 /// Sets the f32 `out` to `a` times the transpose of `b`, whose rows have `row_bytes`.
 #[pyfunction]
 pub fn product(
-    is_blackwell: bool,
+    target: &str,
     dtype: &str,
     operands: [PyBuffer<u8>; 2],
     row_bytes: usize,
@@ -22,10 +23,15 @@ pub fn product(
     let Dtype::Float(format) = dtype.parse().map_err(value_error)? else {
         return Err(value_error("the operands must be floats"));
     };
-    let (unit, element) =
-        (if is_blackwell { Unit::Tcgen05 } else { Unit::Wgmma }, Element::Float(format));
+    let Target { chip: Chip::Gpu(chip), .. } = target.parse().map_err(value_error)? else {
+        return Err(value_error("the target must be a GPU"));
+    };
+    let (unit, element) = (Unit::fastest_of(chip), Element::Float(format));
     let arithmetic =
         Arithmetic { unit, a: element, b: element, d: Accumulator::F32, saturate: false };
+    if !arithmetic.is_legal() {
+        return Err(value_error(format!("the tensor core of {target} does not multiply {dtype}")));
+    }
     let flag = &interrupt.get().0;
     let multiply = |Buffers { inputs, mut outputs }: Buffers| {
         let (rows, mut sums) =

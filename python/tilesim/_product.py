@@ -16,8 +16,7 @@ def product(target: Target, dtype: str, a: np.ndarray, b: np.ndarray) -> np.ndar
     if lack := -a.shape[1] % _STEP_BYTES:
         a, b = (np.pad(side, ((0, 0), (0, lack))) for side in (a, b))
     sums = np.empty((len(a), len(b)), np.float32)
-    is_blackwell = float(target.device["compute_capability"]) >= 10
     operands, out = [a.ravel(), b.ravel()], sums.view(np.uint8).ravel()
     with keeping_subnormals():
-        _native.product(is_blackwell, dtype, operands, a.shape[1], out, CTRL_C.interrupt)
+        _native.product(target.name, dtype, operands, a.shape[1], out, CTRL_C.interrupt)
     return sums

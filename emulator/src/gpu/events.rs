@@ -8,7 +8,7 @@ use std::ops::Range;
 use tilesim_isa::gpu::alu::AluOp;
 use tilesim_isa::gpu::barrier::Fence;
 use tilesim_isa::gpu::memory::MatrixLayout;
-use tilesim_isa::gpu::mma_sync::MmaSync;
+use tilesim_isa::gpu::mma_sync::{MmaSync, ROWS, ScaleFields};
 use tilesim_isa::gpu::tcgen05::{Band, TmemAddress, TmemTransfer};
 use tilesim_isa::gpu::wgmma::Wgmma;
 use tilesim_isa::gpu::{Instruction, Reg};
@@ -40,6 +40,11 @@ pub trait Observer {
     /// Whether a field is known to hold a value that nobody wrote. No such value is illegal: it is
     /// reported where it starts to matter.
     fn knows_undefined(&self, _block: usize, _field: Field) -> bool {
+        false
+    }
+
+    /// Likewise, for any bit of a lane's register.
+    fn knows_undefined_register(&self, _warp: u32, _reg: Reg, _lane: usize) -> bool {
         false
     }
 
@@ -185,8 +190,9 @@ pub enum Move<'a> {
     SharedOperand { slot: Slot, source: &'a Source, footprint: &'a Footprint },
     /// The rows of A.
     TmemOperand { block: usize, lanes: Range<u32>, columns: Range<u32> },
-    MmaSync(&'a MmaSync),
-    Wgmma { mma: &'a Wgmma, accumulates: bool },
+    /// A sparse one has the `indices` of each row.
+    MmaSync { mma: &'a MmaSync, indices: Option<&'a [u64; ROWS]>, scales: Option<&'a [ScaleFields; 2]> },
+    Wgmma { mma: &'a Wgmma, accumulates: bool, indices: Option<&'a [u64; ROWS]> },
     /// One band of it. `metadata` has a value for each row if it is sparse.
     TensorMma { mma: &'a TensorMma, block: usize, band: &'a Band, metadata: &'a [u64] },
 }

@@ -1,6 +1,6 @@
-//! `mma.sync`, whose fp8 forms the compiler builds from f16 steps.
+//! `mma.sync`, which is two steps on Ampere, and whose fp8 forms Hopper's compiler builds from f16.
 
-use tilesim_isa::gpu::mma_sync::{COLUMNS, ROWS};
+use tilesim_isa::gpu::mma_sync::COLUMNS;
 use tilesim_isa::mma::{Accumulator, Arithmetic, DEPTH_BYTES, Element};
 use tilesim_isa::number::Float;
 
@@ -8,12 +8,12 @@ use super::{Operand, Side, multiply_accumulate};
 
 type Line = [u8; DEPTH_BYTES];
 
-/// One step: `d` takes in A's `rows` times B's `columns`. `space` is only decoded into.
+/// One instruction: `d` takes in A's `rows` times B's `columns`. `space` is only decoded into.
 ///
 /// # Panics
 ///
 /// If `arithmetic` is illegal.
-pub fn mma_sync(
+pub fn mma_sync<const ROWS: usize>(
     arithmetic: Arithmetic,
     (rows, columns): (&[Line; ROWS], &[Line; COLUMNS]),
     d: &mut [[u32; COLUMNS]; ROWS],
@@ -22,11 +22,20 @@ pub fn mma_sync(
     let [a, b] = space;
     if !arithmetic.is_expanded() {
         // Sixteen columns fill a vector, so the transposed product is half the work.
-        a.decode(Side::A, arithmetic.b, false, columns);
-        b.decode(Side::B, arithmetic.a, false, rows);
         let mut sums = transposed(d);
         let swapped = Arithmetic { a: arithmetic.b, b: arithmetic.a, ..arithmetic };
-        multiply_accumulate(swapped, a, b, sums.as_flattened_mut(), ROWS);
+        let mut step = |rows: &[Line], columns: &[Line]| {
+            a.decode(Side::A, arithmetic.b, false, columns);
+            b.decode(Side::B, arithmetic.a, false, rows);
+            multiply_accumulate(swapped, a, b, sums.as_flattened_mut(), ROWS);
+        };
+        if arithmetic.is_halved() {
+            for half in 0..2 {
+                step(&rows.map(|it| half_of(it, half)), &columns.map(|it| half_of(it, half)));
+            }
+        } else {
+            step(rows, columns);
+        }
         *d = transposed(&sums);
         return;
     }
@@ -45,6 +54,12 @@ pub fn mma_sync(
     for (c, product) in d.as_flattened_mut().iter_mut().zip(products.into_iter().flatten()) {
         *c = format.encode(format.decode(product.into()) + format.decode((*c).into())) as u32;
     }
+}
+
+/// The lower or the upper 16 bytes, with zeros in place of the others.
+pub(super) fn half_of(mut line: Line, half: usize) -> Line {
+    line.as_chunks_mut::<{ DEPTH_BYTES / 2 }>().0[1 - half].fill(0);
+    line
 }
 
 fn transposed<const M: usize, const N: usize>(cells: &[[u32; N]; M]) -> [[u32; M]; N] {

@@ -12,6 +12,7 @@ mod moderate;
 mod operand;
 mod product;
 mod reference;
+mod sub_byte;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use tilesim_isa::mma::{Accumulator, Arithmetic, Scaling};
 pub use mma_sync::mma_sync;
 pub use operand::{Operand, Side};
 pub use product::product;
+pub use sub_byte::{add_bit_count, add_nibble_products};
 
 use sweep::Sweep;
 
@@ -34,6 +36,7 @@ pub struct Scaled<'a> {
 }
 
 /// One instruction's step: `d[i * row_stride + j]` takes in row `i` of A times column `j` of B.
+/// If the arithmetic is halved, the caller gives each half in turn, with zeros for the other.
 ///
 /// # Panics
 ///

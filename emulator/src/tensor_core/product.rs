@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use tilesim_isa::mma::{Arithmetic, DEPTH_BYTES};
 
+use super::mma_sync::half_of;
 use super::{Operand, Side, multiply_accumulate};
 use crate::{Interrupt, Stop};
 
@@ -23,6 +24,7 @@ pub fn product(
 ) -> Result<(), Stop> {
     let columns = b.len() / steps;
     assert_eq!(d.len(), a.len() / steps * columns);
+    let halves = if arithmetic.is_halved() { &[Some(0), Some(1)][..] } else { &[None] };
     let bands = d.par_chunks_mut(TILE * columns).zip(a.par_chunks(TILE * steps));
     bands.try_for_each(|(d, a)| {
         let ([mut lhs, mut rhs], mut lines) = (<[Operand; 2]>::default(), Vec::new());
@@ -32,12 +34,16 @@ pub fn product(
             interrupt.poll()?;
             let width = b.len() / steps;
             tile.fill(0);
-            for step in 0..steps {
+            for (step, half) in (0..steps).flat_map(|step| halves.iter().map(move |it| (step, it)))
+            {
                 let sides =
                     [(&mut lhs, Side::A, arithmetic.a, a), (&mut rhs, Side::B, arithmetic.b, b)];
                 for (operand, side, element, rows) in sides {
                     lines.clear();
                     lines.extend(rows.chunks(steps).map(|row| row[step]));
+                    if let &Some(half) = half {
+                        lines.iter_mut().for_each(|line| *line = half_of(*line, half));
+                    }
                     operand.decode(side, element, false, &lines);
                 }
                 multiply_accumulate(arithmetic, &lhs, &rhs, &mut tile, TILE);

@@ -4,7 +4,7 @@ use fearless_simd::Level;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestRng};
-use tilesim_isa::mma::{Element, Unit};
+use tilesim_isa::mma::{Element, Unit, WarpCore};
 use tilesim_isa::number::Float::{self, Bf16, E2m1, E2m3, E3m2, E4m3, E5m2, F16, F32};
 
 use super::reference::Line;
@@ -23,7 +23,7 @@ fn legal_arithmetics() -> Vec<Arithmetic> {
     let mut all = Vec::new();
     for (a, b) in elements().into_iter().flat_map(|a| elements().into_iter().map(move |b| (a, b))) {
         for d in [Accumulator::F32, Accumulator::F16, Accumulator::S32] {
-            for unit in [Unit::Wgmma, Unit::Tcgen05] {
+            for unit in [Unit::Wgmma, Unit::Tcgen05, Unit::MmaSync(WarpCore::Ampere)] {
                 all.extend([false, true].map(|saturate| Arithmetic { unit, a, b, d, saturate }));
             }
         }

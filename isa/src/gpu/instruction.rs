@@ -5,7 +5,7 @@ use super::alu::AluOp;
 use super::barrier::{BarrierOp, Fence};
 use super::mbarrier::Mbarrier;
 use super::memory::MemoryOp;
-use super::mma_sync::MmaSync;
+use super::mma_sync::{MmaSync, WmmaAccess};
 use super::register::{Reg, Role, Visitor};
 use super::tcgen05::Tcgen05Op;
 use super::thread_async::ThreadAsyncOp;
@@ -80,6 +80,7 @@ pub enum Op {
     ThreadAsync(Box<ThreadAsyncOp>),
     Tma(Box<TmaOp>),
     MmaSync(Box<MmaSync>),
+    WmmaAccess(WmmaAccess),
     Wgmma(WgmmaOp),
     Tcgen05(Box<Tcgen05Op>),
     /// `clusterlaunchcontrol.try_cancel` (9.7.13.17). The opaque response is four words here: the
@@ -159,6 +160,7 @@ impl Instruction {
             Op::ThreadAsync(op) => op.visit(v),
             Op::Tma(op) => op.visit(v),
             Op::MmaSync(op) => op.visit(v),
+            Op::WmmaAccess(op) => v.reads([&mut op.address, &mut op.stride]),
             Op::Wgmma(op) => op.visit(v),
             Op::Tcgen05(op) => op.visit(v),
             Op::TryCancel { response, mbarrier, .. } => {

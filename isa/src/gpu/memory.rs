@@ -32,8 +32,10 @@ pub enum MemoryOp {
 pub enum MatrixLayout {
     M8n8,
     M8n8Transposed,
-    /// Blackwell's transposing load of bytes.
-    M16n16Transposed,
+    /// Blackwell's load of elements of so many bits, which each get a byte.
+    M8n16(u8),
+    /// Its transposing load of such elements, or of bytes.
+    M16n16Transposed(u8),
     /// Blackwell's transposing store of bytes.
     M16n8Transposed,
 }
@@ -44,11 +46,13 @@ impl MatrixLayout {
     #[inline(always)]
     pub const fn holder(self, row: usize, byte: usize) -> (usize, usize, usize) {
         match self {
-            MatrixLayout::M8n8 => (row / 8, 4 * (row % 8) + byte / 4, byte % 4),
+            MatrixLayout::M8n8 | MatrixLayout::M8n16(_) => {
+                (row / 8, 4 * (row % 8) + byte / 4, byte % 4)
+            }
             MatrixLayout::M8n8Transposed => {
                 (row / 8, 4 * (byte / 2) + row % 8 / 2, 2 * (row % 2) + byte % 2)
             }
-            MatrixLayout::M16n16Transposed => {
+            MatrixLayout::M16n16Transposed(_) => {
                 (2 * (row / 16) + byte / 8, 4 * (byte % 8) + row % 16 / 4, row % 4)
             }
             MatrixLayout::M16n8Transposed => {
@@ -58,7 +62,17 @@ impl MatrixLayout {
     }
 
     pub const fn is_of_bytes(self) -> bool {
-        matches!(self, MatrixLayout::M16n16Transposed | MatrixLayout::M16n8Transposed)
+        !matches!(self, MatrixLayout::M8n8 | MatrixLayout::M8n8Transposed)
+    }
+
+    /// If a row is 16 narrow elements and then padding, their width.
+    pub const fn packed_bits(self) -> Option<u32> {
+        match self {
+            MatrixLayout::M8n16(bits) | MatrixLayout::M16n16Transposed(bits) if bits < 8 => {
+                Some(bits as u32)
+            }
+            _ => None,
+        }
     }
 }
 

@@ -16,6 +16,7 @@ pub mod mma_sync;
 mod program;
 mod register;
 pub mod semantics;
+pub mod sparsity;
 mod swizzle;
 pub mod tcgen05;
 pub mod thread_async;

@@ -1,6 +1,7 @@
 //! Hopper's warpgroup matrix multiply (9.7.15).
 
 use super::register::Visitor;
+use super::sparsity::Sparsity;
 use super::{Reg, SharedId};
 use crate::mma::Arithmetic;
 
@@ -35,6 +36,17 @@ pub struct Wgmma {
     pub negate: [bool; 2],
     pub transpose: [bool; 2],
     pub chain: Chain,
+    pub variant: Variant,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Variant {
+    #[default]
+    Dense,
+    /// B has 64 bytes of K.
+    Sparse(Sparsity),
+    /// b1, which counts as u8 in the arithmetic: it adds up the bits that A and B both have set.
+    Bits,
 }
 
 /// Where an accumulator may stay in the tensor core, as nothing else sees it or runs meanwhile.
@@ -76,6 +88,9 @@ impl WgmmaOp {
             WgmmaOp::Overwrite(result) => return v.reads([result]),
             _ => return v,
         };
+        if let Variant::Sparse(sparsity) = &mut mma.variant {
+            v.reads([&mut sparsity.metadata]);
+        }
         match &mut mma.a {
             Lhs::Registers(regs) => v.reads(regs),
             Lhs::Shared(descriptor) => v.reads([&mut descriptor.bits]),

@@ -77,6 +77,10 @@ impl Observer for Observers<'_> {
         follows
     }
 
+    fn knows_undefined_register(&self, warp: u32, reg: Reg, lane: usize) -> bool {
+        self.definedness.as_ref().is_some_and(|it| it.knows_undefined_register(warp, reg, lane))
+    }
+
     fn knows_undefined(&self, block: usize, field: Field) -> bool {
         self.definedness.as_ref().is_some_and(|it| it.knows_undefined(block, field))
     }

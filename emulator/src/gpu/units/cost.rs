@@ -2,6 +2,7 @@
 //! the same time whatever a loop does. A step takes up to about 100 ns.
 
 use tilesim_isa::gpu::Op;
+use tilesim_isa::gpu::wgmma::{Variant, WgmmaOp};
 
 use crate::gpu::events::Extent;
 use crate::gpu::machine::{Access, Route};
@@ -30,7 +31,10 @@ pub fn of_access(by: Access, extent: &Extent) -> u64 {
 #[inline]
 pub fn of_instruction(op: &Op, lanes: u32) -> u64 {
     match op {
+        // A sparse one is a step for each row.
+        Op::MmaSync(mma) if mma.sparsity.is_some() => 256,
         Op::MmaSync(_) => 32,
+        Op::Wgmma(WgmmaOp::Mma(mma)) if mma.variant != Variant::Dense => 16 * u64::from(mma.n),
         Op::Print { .. } | Op::PrintFromMemory(_) => 4 * u64::from(lanes.count_ones()),
         _ => 0,
     }

@@ -4,6 +4,7 @@ use tilesim_isa::gpu::memory::{MatrixLayout, Transfer};
 use tilesim_isa::gpu::{Address, LANES, Reg};
 
 use super::Port;
+use super::operand::spread;
 use crate::Fault;
 use crate::gpu::events::{Move, Observer};
 use crate::gpu::machine::{Flow, Issue, Lanes, Pointer, Route};
@@ -86,6 +87,9 @@ pub fn load_matrices(
             port.read(access, pointer, bytes)?;
             port.moved(access, Move::LoadRow { dst, row, layout, from: pointer });
         }
+    }
+    if let Some(bits) = layout.packed_bits() {
+        rows.iter_mut().for_each(|row| spread(row, bits));
     }
     for_each_run(layout, dst.len(), (&mut rows, &mut words), |run, held| held.copy_from_slice(run));
     for (&reg, words) in dst.iter().zip(words) {

@@ -18,11 +18,13 @@ mod port;
 mod print;
 mod register_pool;
 mod signal;
+mod sparse;
 mod special;
 mod tcgen05;
 mod thread_async;
 mod tma;
 mod wgmma;
+mod wmma;
 
 use tilesim_isa::gpu::barrier::Fence;
 use tilesim_isa::gpu::{Op, Program};
@@ -121,6 +123,7 @@ impl Units {
             Op::ThreadAsync(op) => thread_async::execute(op, warp, port)?,
             Op::Tma(op) => tma::execute(op, warp, port, staging)?,
             Op::MmaSync(op) => return mma_sync::execute(op, warp, port, operands),
+            Op::WmmaAccess(op) => return wmma::begin_access(op, warp),
             Op::Wgmma(op) => return warpgroups.execute(op, warp, port, operands),
             Op::Tcgen05(op) => return tcgen05::execute(op, warp, port, operands, staging),
             Op::TryCancel { response, mbarrier, multicast } => {

@@ -121,12 +121,12 @@ pub fn accumulate(
 
 /// The rows of A or the columns of B that are in `regs`. Four lanes have adjacent words of a line.
 #[inline(always)]
-pub fn lines<const LINES: usize>(
+pub fn lines<const LINES: usize, const BYTES: usize>(
     registers: &Registers,
     regs: &[Reg],
     position: impl Fn(usize, usize) -> (usize, usize),
-) -> [[u8; DEPTH_BYTES]; LINES] {
-    let mut lines = [[0; DEPTH_BYTES]; LINES];
+) -> [[u8; BYTES]; LINES] {
+    let mut lines = [[0; BYTES]; LINES];
     for (index, &reg) in regs.iter().enumerate() {
         for (quad, words) in registers.words(reg).as_chunks::<4>().0.iter().enumerate() {
             let (line, place) = position(4 * quad, index);

@@ -3,19 +3,20 @@
 use fearless_simd::{Level, dispatch, prelude::*, u32x8, u32x16};
 use tilesim_isa::gpu::LANES;
 use tilesim_isa::gpu::descriptor::MatrixDescriptor;
+use tilesim_isa::gpu::sparsity::partners;
 use tilesim_isa::gpu::wgmma::{
-    Descriptor, Lhs, ROWS_PER_WARP, Wgmma, WgmmaOp, accumulator_position, lhs_position,
+    Descriptor, Lhs, ROWS_PER_WARP, Variant, Wgmma, WgmmaOp, accumulator_position, lhs_position,
 };
-use tilesim_isa::mma::Accumulator;
+use tilesim_isa::mma::{Accumulator, DEPTH_BYTES};
 
-use super::Port;
 use super::operand::{Fetched, Operands, accumulate, lines};
+use super::{Port, sparse};
 use crate::Fault;
 use crate::gpu::events::{Event, Move, Observer, Queue, Slot};
 use crate::gpu::machine::{
     Flow, Issue, Registers, Route, Source, Wait, WriteMask, illegal, warpgroup, warps_per_block,
 };
-use crate::tensor_core::Side;
+use crate::tensor_core::{Side, add_bit_count};
 
 const WARPGROUP_THREADS: u32 = 128;
 
@@ -86,9 +87,34 @@ fn multiply(
     } else if !mma.chain.from_previous {
         gather_accumulator(warp.registers, mma, tile);
     }
-    let factors = [&operands.a.operand, &operands.kept_b.fetch(port, by, &b)?.operand];
-    accumulate(port.observer, mma.arithmetic, factors, tile, mma.n as usize);
-    port.moved(by, Move::Wgmma { mma, accumulates });
+    let Operands { a, b: [picked, _], kept_b, .. } = operands;
+    let (b, n, mut indices) = (kept_b.fetch(port, by, &b)?, mma.n as usize, None);
+    match mma.variant {
+        Variant::Dense => {
+            accumulate(port.observer, mma.arithmetic, [&a.operand, &b.operand], tile, n)
+        }
+        Variant::Bits => {
+            let (rows, columns) = (a.k_major_bytes(), b.k_major_bytes());
+            for (row, cells) in rows.as_chunks().0.iter().zip(tile.chunks_mut(n)) {
+                for (column, cell) in columns.as_chunks().0.iter().zip(cells) {
+                    *cell = add_bit_count(false, row, column, *cell);
+                }
+            }
+        }
+        Variant::Sparse(sparsity) => {
+            let (rows, columns) = (a.k_major_bytes(), b.k_major_bytes());
+            let (rows, columns) = (rows.as_chunks().0, columns.chunks(2 * DEPTH_BYTES));
+            let all = indices.insert(sparse::read_indices(sparsity, rows, warp, &*port.observer)?);
+            for ((&row, &indices), cells) in rows.iter().zip(&*all).zip(tile.chunks_mut(n)) {
+                let places = partners(sparsity.element_bytes, indices);
+                let lines: Vec<_> = columns.clone().map(|it| places.map(|at| it[at])).collect();
+                a.operand.decode(Side::A, mma.arithmetic.a, mma.negate[0], &[row]);
+                picked.operand.decode(Side::B, mma.arithmetic.b, mma.negate[1], &lines);
+                accumulate(port.observer, mma.arithmetic, [&a.operand, &picked.operand], cells, n);
+            }
+        }
+    }
+    port.moved(by, Move::Wgmma { mma, accumulates, indices: indices.as_ref() });
     if !mma.chain.to_next {
         scatter_accumulator(warp.registers, mma, tile);
     }
@@ -102,19 +128,23 @@ fn source(mma: &Wgmma, descriptor: &Descriptor, side: Side, warp: &Issue) -> Res
         }
         Side::B => (1, mma.arithmetic.b, 0, mma.n),
     };
+    let Descriptor { bits, origin } = *descriptor;
+    let descriptor = MatrixDescriptor::of_wgmma(warp.agreed(bits, "a matrix descriptor")?);
+    let doubled = side == Side::B && matches!(mma.variant, Variant::Sparse(_));
+    if doubled && !mma.transpose[index] {
+        descriptor.check_k_major(2 * DEPTH_BYTES as u32)?;
+    }
     Ok(Source {
         block: warp.block,
-        descriptor: MatrixDescriptor::of_wgmma(
-            warp.agreed(descriptor.bits, "a matrix descriptor")?,
-        ),
-        origin: descriptor.origin,
+        descriptor,
+        origin,
         element,
         first,
         count,
         transposed: mma.transpose[index],
         negated: mma.negate[index],
         packed: false,
-        doubled: false,
+        doubled,
     })
 }
 
@@ -131,8 +161,12 @@ fn fetch_lhs(
             a.decode(Side::A, &source);
         }
         Lhs::Registers(registers) => {
-            let rows: [_; ROWS_PER_WARP] = lines(warp.registers, registers, lhs_position);
-            a.operand.decode(Side::A, mma.arithmetic.a, mma.negate[0], &rows);
+            let rows: [[u8; DEPTH_BYTES]; ROWS_PER_WARP] =
+                lines(warp.registers, registers, lhs_position);
+            match mma.variant {
+                Variant::Dense => a.operand.decode(Side::A, mma.arithmetic.a, mma.negate[0], &rows),
+                _ => a.set_lines(rows.into_iter().flatten()),
+            }
         }
     }
     Ok(())

@@ -148,6 +148,11 @@ impl Builder {
         self.instructions[first..].iter_mut().map(|instruction| &mut instruction.op)
     }
 
+    /// Says that the instruction being lowered may not have a chip's bits.
+    pub fn mark_stand_in(&mut self, name: &str) {
+        self.stand_ins.mark(name, self.site);
+    }
+
     pub fn emit(&mut self, op: Op) {
         self.emit_if(None, op);
     }

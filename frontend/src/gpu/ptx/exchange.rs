@@ -87,28 +87,27 @@ impl Lowering<'_, '_> {
     pub(super) fn movmatrix(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
         m.allow(&["sync", "aligned", "m8n8", "trans", "b16"]);
         let [dst, value] = operands_of(operands)?;
-        let (value, own) = (self.reg(value, 32)?, self.read(&Operand::Name("%laneid".into()), 32)?);
-        let [bounds, members] = [31, u64::MAX].map(|word| self.builder.constant(word, 32).reg);
+        let (value, own) =
+            (self.read(value, 32)?, self.read(&Operand::Name("%laneid".into()), 32)?);
         let [column_pair, is_odd_row, row_pair] =
             [(0, 2), (2, 1), (3, 2)].map(|(offset, bits)| self.builder.extract(own, offset, bits));
         let mut halves = Vec::new();
         for half in 0..2 {
             let half = self.builder.constant(half, 1);
-            let lane = self.builder.regroup(&[row_pair, half, column_pair], [32])[0].reg;
-            let (mode, in_range) = (ShuffleMode::Index, self.builder.fresh(1).reg);
-            let word = self.exchange(|dst| WarpOp::Shuffle {
-                mode,
-                dst,
-                in_range,
-                value,
-                lane,
-                bounds,
-                members,
-            })?;
+            let lane = self.builder.regroup(&[row_pair, half, column_pair], [32])[0];
+            let word = self.word_of_lane(value, lane)?;
             let [low, high] = [0, 16].map(|offset| self.builder.extract(word, offset, 16));
             halves.push(self.builder.select(is_odd_row, high, low));
         }
         let result = self.builder.concat(halves[0], halves[1]);
         self.write(dst, result)
+    }
+
+    /// A shuffle of the whole warp.
+    pub(super) fn word_of_lane(&mut self, value: Scalar, lane: Scalar) -> Lowered<Scalar> {
+        let [bounds, members] = [31, u64::MAX].map(|word| self.builder.constant(word, 32).reg);
+        let (mode, in_range) = (ShuffleMode::Index, self.builder.fresh(1).reg);
+        let (value, lane) = (value.reg, lane.reg);
+        self.exchange(|dst| WarpOp::Shuffle { mode, dst, in_range, value, lane, bounds, members })
     }
 }

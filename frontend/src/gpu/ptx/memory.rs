@@ -58,12 +58,18 @@ impl Lowering<'_, '_> {
     ) -> Lowered {
         m.allow(&["sync", "aligned"]);
         let space = m.space();
-        let shape = m.take_any(&["m8n8", "m16n16", "m16n8"]);
-        let (layout, registers) = match (shape, m.take_any(&["b16", "b8"]), m.take("trans")) {
-            (Some("m8n8"), Some("b16"), false) => (MatrixLayout::M8n8, 1),
-            (Some("m8n8"), Some("b16"), true) => (MatrixLayout::M8n8Transposed, 1),
-            (Some("m16n16"), Some("b8"), true) if loads => (MatrixLayout::M16n16Transposed, 2),
-            (Some("m16n8"), Some("b8"), true) if !loads => (MatrixLayout::M16n8Transposed, 1),
+        let shape = m.take_any(&["m8n8", "m8n16", "m16n16", "m16n8"]).unwrap_or_default();
+        let bits = if m.take("b8x16") {
+            m.require(&[("b6x16_p32", 6), ("b4x16_p64", 4)])?
+        } else {
+            m.require(&[("b16", 16), ("b8", 8)])?
+        };
+        let (layout, registers) = match (shape, bits, m.take("trans")) {
+            ("m8n8", 16, false) => (MatrixLayout::M8n8, 1),
+            ("m8n8", 16, true) => (MatrixLayout::M8n8Transposed, 1),
+            ("m8n16", ..8, false) if loads => (MatrixLayout::M8n16(bits), 1),
+            ("m16n16", ..=8, true) if loads => (MatrixLayout::M16n16Transposed(bits), 2),
+            ("m16n8", 8, true) if !loads => (MatrixLayout::M16n8Transposed, 1),
             _ => return unknown_form(),
         };
         let count = registers * m.require(&[("x1", 1), ("x2", 2), ("x4", 4)])?;

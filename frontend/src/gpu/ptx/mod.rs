@@ -16,6 +16,7 @@ mod modifiers;
 mod module;
 mod multimem;
 mod operands;
+mod quad_pairs;
 mod scopes;
 mod sync;
 mod tcgen05;
@@ -25,6 +26,7 @@ mod tma;
 mod video;
 mod wgmma;
 mod windows;
+mod wmma;
 
 use rustc_hash::FxHashSet;
 use tilesim_isa::feature::Feature;
@@ -323,7 +325,7 @@ impl<'b, 'p> Lowering<'b, 'p> {
             "cp" if m.take("bulk") => self.bulk_copy(m, operands),
             "cp" => self.cp_async(m, operands),
             "mma" => self.mma_sync(m, operands),
-            "wmma" => unknown_form(),
+            "wmma" => self.wmma(m, operands),
             "wgmma" => self.wgmma(m, operands),
             "tcgen05" => self.tcgen05(m, operands),
             "bra" => {

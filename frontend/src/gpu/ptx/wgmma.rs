@@ -1,10 +1,12 @@
-//! `wgmma` (9.7.15.5.2 and 9.7.15.7).
+//! `wgmma` (9.7.15.5.2, 9.7.15.6.3 and 9.7.15.7).
 
 use tilesim_isa::gpu::Op;
-use tilesim_isa::gpu::wgmma::{Lhs, Wgmma, WgmmaOp};
-use tilesim_isa::mma::{Accumulator, Arithmetic, Element, Unit};
+use tilesim_isa::gpu::mma_sync::Product;
+use tilesim_isa::gpu::wgmma::{Lhs, Variant, Wgmma, WgmmaOp};
+use tilesim_isa::mma::{Accumulator, Arithmetic, DEPTH_BYTES, Element, Unit};
 use tilesim_isa::number::Float;
 
+use super::mma_sync::shape;
 use super::operands::vector_of;
 use super::{Lowered, Lowering, Modifiers, invalid, operands_of, unknown_form};
 use crate::ptx::Operand;
@@ -17,6 +19,9 @@ pub(super) const ELEMENTS: &[(&str, Element)] = &[
     ("bf16", Element::Float(Float::Bf16)),
     ("e4m3", Element::Float(Float::E4m3)),
     ("e5m2", Element::Float(Float::E5m2)),
+    ("e3m2", Element::Float(Float::E3m2)),
+    ("e2m3", Element::Float(Float::E2m3)),
+    ("e2m1", Element::Float(Float::E2m1)),
     ("tf32", Element::Tf32),
     ("s8", Element::S8),
     ("u8", Element::U8),
@@ -40,9 +45,25 @@ impl Lowering<'_, '_> {
     }
 
     fn mma_async(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
-        let (arithmetic, n) = types_and_width(m)?;
-        let [d, a, b, accumulate, immediates @ ..] = operands else {
-            return invalid("too few operands");
+        let (is_sparse, counts_bits) = (m.take("sp"), m.has("and") && m.take("popc"));
+        if counts_bits {
+            m.take("and");
+        }
+        let (arithmetic, n) = types_and_width(m, is_sparse, counts_bits)?;
+        let [d, a, b, rest @ ..] = operands else { return invalid("too few operands") };
+        let (metadata, rest) = rest.split_at(rest.len().min(2 * usize::from(is_sparse)));
+        let [accumulate, immediates @ ..] = rest else { return invalid("too few operands") };
+        let variant = if is_sparse {
+            Variant::Sparse(self.sparsity(
+                Product::Step(arithmetic),
+                DEPTH_BYTES,
+                false,
+                metadata,
+            )?)
+        } else if counts_bits {
+            Variant::Bits
+        } else {
+            Variant::Dense
         };
         let a = match a {
             Operand::Vector(_) => {
@@ -91,6 +112,7 @@ impl Lowering<'_, '_> {
                 accumulate,
                 negate,
                 transpose,
+                variant,
             })))
         })?;
         self.accumulators.extend(results);
@@ -98,18 +120,21 @@ impl Lowering<'_, '_> {
     }
 }
 
-fn types_and_width(m: &mut Modifiers) -> Lowered<(Arithmetic, u32)> {
-    let shape = m.take_with(|part| {
-        let (n, k) = part.strip_prefix("m64n")?.split_once('k')?;
-        Some((n.parse::<u32>().ok()?, k.parse::<usize>().ok()?))
-    });
-    let d = m.require(ACCUMULATORS)?;
-    let (a, b) = (m.require(ELEMENTS)?, m.require(ELEMENTS)?);
-    let arithmetic = Arithmetic { unit: Unit::Wgmma, a, b, d, saturate: m.take("satfinite") };
-    let Some((n, k)) = shape else { return unknown_form() };
+fn types_and_width(
+    m: &mut Modifiers,
+    is_sparse: bool,
+    counts_bits: bool,
+) -> Lowered<(Arithmetic, u32)> {
+    let ([rows, n, k], d) = (shape(m)?, m.require(ACCUMULATORS)?);
+    let elements: &[_] = if counts_bits { &[("b1", Element::U8)] } else { ELEMENTS };
+    let (a, b) = (m.require(elements)?, m.require(elements)?);
+    let saturate = !counts_bits && m.take("satfinite");
+    let arithmetic = Arithmetic { unit: Unit::Wgmma, a, b, d, saturate };
+    let depth = a.depth() * if counts_bits { 8 } else { 1 + usize::from(is_sparse) };
     let n_step = if d == Accumulator::S32 && n > 32 { 16 } else { 8 };
-    if !arithmetic.is_legal() || k != a.depth() || !(8..=256).contains(&n) || n % n_step != 0 {
+    let fits = (rows, k) == (64, depth) && (8..=256).contains(&n) && n % n_step == 0;
+    if !arithmetic.is_legal() || !fits || (is_sparse && counts_bits) {
         return invalid("the tensor core lacks this shape or these types");
     }
-    Ok((arithmetic, n))
+    Ok((arithmetic, n as u32))
 }

@@ -92,6 +92,7 @@ fn multiply(
         let mma = wgmma::Wgmma {
             arithmetic,
             chain: Default::default(),
+            variant: Default::default(),
             n: n as u32,
             d: registers.clone(),
             c: registers.clone(),

@@ -1,7 +1,12 @@
 //! An MMA's result is undefined in the rows of A and the columns of B that have an undefined element.
 
-use tilesim_isa::gpu::mma_sync::{COLUMNS, MmaSync, rhs_position};
-use tilesim_isa::gpu::wgmma::{Lhs, ROWS_PER_WARP, Wgmma, accumulator_position, lhs_position};
+use std::ops::Range;
+
+use tilesim_isa::gpu::mma_sync::{COLUMNS, MmaSync, ScaleFields, rhs_position};
+use tilesim_isa::gpu::sparsity::{Sparsity, partners};
+use tilesim_isa::gpu::wgmma::{
+    Lhs, ROWS_PER_WARP, Variant, Wgmma, accumulator_position, lhs_position,
+};
 use tilesim_isa::gpu::{LANES, Reg};
 use tilesim_isa::mma::{DEPTH_BYTES, Element};
 
@@ -95,8 +100,8 @@ impl Taints {
         Lines(lines)
     }
 
-    /// `d` becomes `a * b + c`, of 16 rows and `columns` columns.
-    fn multiply(&mut self, d: &[Reg], [a, b]: [&Lines; 2], c: Option<&[Reg]>, columns: usize) {
+    /// `d` becomes `a * b + c`, of 16 rows and `columns` columns. `b` is one for all rows, or each row's.
+    fn multiply(&mut self, d: &[Reg], a: &Lines, b: &[Lines], c: Option<&[Reg]>, columns: usize) {
         let elements = ROWS_PER_WARP * columns / LANES;
         // The register that has an element, and the element's bits in it.
         let place = |regs: &[Reg], element: usize| match elements / regs.len() {
@@ -111,7 +116,7 @@ impl Taints {
                     let taint = self.get(reg, lane);
                     Taint::new(taint.bits & bits, taint.mark).mark
                 });
-                let mark = old.or(a.get(row)).or(b.get(column)).computed();
+                let mark = old.or(a.get(row)).or(b[row % b.len()].get(column)).computed();
                 let (new, result) = (
                     Taint::new(place(d, element).1, mark),
                     &mut results[element * d.len() / elements],
@@ -122,22 +127,89 @@ impl Taints {
         }
     }
 
-    pub fn wgmma(&mut self, mma: &Wgmma, [shared_a, b]: [&Lines; 2], accumulates: bool) {
+    fn of_field(&self, reg: Reg, lane: usize, bytes: Range<usize>) -> Mark {
+        let Taint { bits, mark } = self.get(reg, lane);
+        Taint::new((bits >> (8 * bytes.start)) & ((1 << (8 * bytes.len())) - 1), mark).mark
+    }
+
+    /// Makes the rows of A depend on their metadata, and returns the columns of B for each.
+    fn pick(&self, sparsity: Sparsity, indices: &[u64], a: &mut Lines, b: &Lines) -> Vec<Lines> {
+        let field = |(lane, bytes)| self.of_field(sparsity.metadata, lane, bytes);
+        let row = |row| Mark::of_any(sparsity.fields(row).map(field));
+        a.include(0, &Lines::of((0..ROWS_PER_WARP).map(row).collect()));
+        indices.iter().map(|&row| b.picked(&partners(sparsity.element_bytes, row))).collect()
+    }
+
+    /// A mark for each byte of each column of a sparse B.
+    fn bytes_of_columns(&self, b: &[Reg]) -> Lines {
+        let mut marks = vec![Mark::DEFINED; COLUMNS * 2 * DEPTH_BYTES];
+        for (index, &reg) in b.iter().enumerate() {
+            for lane in 0..LANES {
+                let (column, word) = rhs_position(lane, index);
+                for (byte, mark) in
+                    marks[column * 2 * DEPTH_BYTES + 4 * word..][..4].iter_mut().enumerate()
+                {
+                    *mark = self.of_field(reg, lane, byte..byte + 1);
+                }
+            }
+        }
+        Lines::of(marks)
+    }
+
+    #[inline]
+    pub fn wgmma(
+        &mut self,
+        mma: &Wgmma,
+        [shared_a, b]: [&Lines; 2],
+        accumulates: bool,
+        indices: Option<&[u64; ROWS_PER_WARP]>,
+    ) {
         let a = match &mma.a {
             Lhs::Shared(_) => shared_a,
             Lhs::Registers(a) if self.has_any(a) => &self.lines(a, ROWS_PER_WARP, lhs_position),
             Lhs::Registers(_) => &Lines::default(),
         };
-        if !a.is_defined() || !b.is_defined() || self.has_any(&mma.c) || self.has_any(&mma.d) {
-            self.multiply(&mma.d, [a, b], accumulates.then_some(&mma.c), mma.n as usize);
+        let (c, columns) = (accumulates.then_some(&mma.c[..]), mma.n as usize);
+        let is_tainted =
+            !a.is_defined() || !b.is_defined() || self.has_any(&mma.c) || self.has_any(&mma.d);
+        if let (Variant::Sparse(sparsity), Some(indices)) = (mma.variant, indices) {
+            if is_tainted || self.has_any(&[sparsity.metadata]) {
+                let mut a = a.clone();
+                let b = self.pick(sparsity, indices, &mut a, b);
+                self.multiply(&mma.d, &a, &b, c, columns);
+            }
+        } else if is_tainted {
+            self.multiply(&mma.d, a, std::slice::from_ref(b), c, columns);
         }
     }
 
-    pub fn mma_sync(&mut self, mma: &MmaSync) {
-        if !self.is_empty() {
-            let a = self.lines(&mma.a, ROWS_PER_WARP, lhs_position);
-            let b = self.lines(&mma.b, COLUMNS, rhs_position);
-            self.multiply(&mma.d, [&a, &b], Some(&mma.c), COLUMNS);
+    pub fn mma_sync(
+        &mut self,
+        mma: &MmaSync,
+        indices: Option<&[u64; ROWS_PER_WARP]>,
+        scales: Option<&[ScaleFields; 2]>,
+    ) {
+        if self.is_empty() {
+            return;
         }
+        let mut a = self.lines(&mma.a, ROWS_PER_WARP, lhs_position);
+        let mut b = match mma.sparsity.zip(indices) {
+            Some((sparsity, all)) => {
+                self.pick(sparsity, all, &mut a, &self.bytes_of_columns(&mma.b))
+            }
+            None => vec![self.lines(&mma.b, COLUMNS, rhs_position)],
+        };
+        if let Some((fields, selectors)) = scales.zip(mma.scales) {
+            let [of_a, of_b] = [(0, ROWS_PER_WARP), (1, COLUMNS)].map(|(side, count)| {
+                let (it, by) = (fields[side], selectors[side]);
+                let chosen = self.get(by.byte_id, 0).mark.or(self.get(by.thread_id, 0).mark);
+                let bytes = it.first_byte..it.first_byte + it.count;
+                let line = |line| self.of_field(it.data, it.lane(line), bytes.clone()).or(chosen);
+                Lines::of((0..count).map(line).collect())
+            });
+            a.include(0, &of_a);
+            b.iter_mut().for_each(|columns| columns.include(0, &of_b));
+        }
+        self.multiply(&mma.d, &a, &b, Some(&mma.c), COLUMNS);
     }
 }

@@ -15,8 +15,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 use tilesim_isa::SiteId;
-use tilesim_isa::gpu::Program;
 use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
+use tilesim_isa::gpu::{Program, Reg};
 
 use self::matrices::Lines;
 use self::registers::{Taint, Taints};
@@ -209,6 +209,10 @@ impl Observer for Definedness<'_> {
         self.defined_bytes(block, lane, column)[bytes].contains(&false)
     }
 
+    fn knows_undefined_register(&self, warp: u32, reg: Reg, lane: usize) -> bool {
+        self.taints[warp as usize].get(reg, lane).bits != 0
+    }
+
     fn record_bytes(&self) -> usize {
         let shared = self.shared.len() * self.program.shape.shared_bytes as usize;
         let output = 2 * self.output.len() * size_of::<((usize, usize), (Mark, Access))>();
@@ -303,9 +307,11 @@ impl<'a> Definedness<'a> {
             Move::TmemOperand { block, ref lanes, ref columns } => {
                 self.a = self.tmem_rows(by, block, lanes, columns)
             }
-            Move::MmaSync(mma) => self.taints[warp].mma_sync(mma),
-            Move::Wgmma { mma, accumulates } => {
-                self.taints[warp].wgmma(mma, [&self.a, &self.b[0]], accumulates)
+            Move::MmaSync { mma, indices, scales } => {
+                self.taints[warp].mma_sync(mma, indices, scales)
+            }
+            Move::Wgmma { mma, accumulates, indices } => {
+                self.taints[warp].wgmma(mma, [&self.a, &self.b[0]], accumulates, indices)
             }
             Move::TensorMma { mma, block, band, metadata } => {
                 self.follow_tensor_mma(mma, block, band, metadata)

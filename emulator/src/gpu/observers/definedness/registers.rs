@@ -211,6 +211,7 @@ impl Definedness<'_> {
             }
             Op::Warp(_)
             | Op::MmaSync(_)
+            | Op::WmmaAccess(_)
             | Op::Wgmma(_)
             | Op::Branch { .. }
             | Op::Exit

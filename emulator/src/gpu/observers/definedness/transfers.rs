@@ -213,7 +213,9 @@ impl Definedness<'_> {
     ) {
         let Some(marks) = self.load(by, from, 16) else { return };
         let taints = &mut self.taints[by.actor as usize];
-        for (index, mark) in marks.into_iter().enumerate() {
+        let bits = layout.packed_bits().unwrap_or(8) as usize;
+        for index in 0..marks.len() {
+            let mark = marks[index * bits / 8].or(marks[(index * bits + bits - 1) / 8]);
             let (register, lane, byte) = layout.holder(row, index);
             let mut word = taints.get(dst[register], lane).bytes::<4>();
             word[byte] = mark;

@@ -2,7 +2,7 @@
 
 use tilesim_isa::SiteId;
 use tilesim_isa::gpu::alu::AluOp;
-use tilesim_isa::gpu::wgmma::{Lhs, WgmmaOp};
+use tilesim_isa::gpu::wgmma::{Lhs, Variant, WgmmaOp};
 use tilesim_isa::gpu::{Instruction, Op, Program, Reg, Uses};
 
 use super::timelines::Timeline;
@@ -61,6 +61,7 @@ impl Races<'_> {
             (Side { writes, ..self.own_side(warp, instruction) }, &self.rules.waivers);
         let WarpState { threads, accumulators, .. } = &mut self.warps[warp as usize];
         let clock = &threads.common().clock;
+        let mut metadata = None;
         let (reads, issued) = match &instruction.op {
             // A chain of `wgmma`s may pass its accumulator on without waiting.
             Op::Wgmma(WgmmaOp::Mma(mma)) => {
@@ -73,8 +74,11 @@ impl Races<'_> {
                     let (hazard, place) = (Hazard::WgmmaFence, Place::Accumulator);
                     self.found.add(Conflict { hazard, place, at, other: None });
                 }
+                if let Variant::Sparse(sparsity) = &mma.variant {
+                    metadata = Some(&sparsity.metadata);
+                }
                 // Only the next `wgmma` reads what stays in the tensor core.
-                if mma.chain.to_next && reads.is_empty() {
+                if mma.chain.to_next && reads.is_empty() && metadata.is_none() {
                     return;
                 }
                 (reads, Some(Delivery(group.time, instruction.site)))
@@ -83,7 +87,8 @@ impl Races<'_> {
         };
         let awaited = accumulators.newest.map_or(0, |group| clock.get(group.timeline as usize));
         let delivery = |reg: &Reg| accumulators.slots.get(reg.slot()).copied();
-        let pending = reads.iter().filter_map(delivery).find(|delivery| delivery.0 > awaited);
+        let pending =
+            reads.iter().chain(metadata).filter_map(delivery).find(|delivery| delivery.0 > awaited);
         // These only rename registers on a chip.
         let is_copy = matches!(
             instruction.op,

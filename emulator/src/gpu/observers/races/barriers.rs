@@ -60,7 +60,7 @@ impl Races<'_> {
             Op::Memory(op) => {
                 matches!(op, MemoryOp::LoadMatrix { .. } | MemoryOp::StoreMatrix { .. })
             }
-            Op::MmaSync(_) => true,
+            Op::MmaSync(_) | Op::WmmaAccess(_) => true,
             Op::Wgmma(op) => !matches!(op, WgmmaOp::Overwrite(_)),
             Op::Tcgen05(op) => {
                 !matches!(**op, Tcgen05Op::Mma(_) | Tcgen05Op::Copy(_) | Tcgen05Op::Commit { .. })
