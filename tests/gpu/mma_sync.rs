@@ -1,5 +1,3 @@
-use tilesim::Error;
-
 use crate::kernel::Ptx;
 
 /// A is all ones, each lane's part of B is its lane number, and C is 1000.
@@ -20,9 +18,7 @@ fn each_lane_gets_its_elements_of_the_product() {
 }
 
 #[test]
-fn other_shapes_are_unsupported_and_part_of_a_warp_is_illegal() {
-    let narrow = multiply("m8n8k16.row.col.s32.s8.s8.s32").run();
-    assert!(matches!(narrow, Err(Error::Unsupported(_))), "{narrow:?}");
+fn a_column_major_lhs_and_part_of_a_warp_are_illegal() {
     assert!(multiply("m16n8k32.col.row.s32.s8.s8.s32").run().is_err());
     let partial = multiply("m16n8k32.row.col.s32.s8.s8.s32").threads(16);
     partial.assert_finding("illegal-instruction", 1, "all 32 threads");

@@ -103,3 +103,43 @@ pair(
 """
     + FINISH,
 )
+
+# With K = 64, every row picks the first two of each four bytes of B. Column 0 ends at `tile+2447`.
+SPARSE = MMA.replace("mma_async", "mma_async.sp").replace("k32", "k64")
+SPARSE = "mov.u32 w, 0x44444444;" + SPARSE.replace("x, y,", "x, y, w, 0,")
+
+pair(
+    "sparse_second_half_of_b_written_in_flight",
+    "9.7.15.6.3, 8.9.1.1",
+    UNFENCED,
+    **GROUP,
+    body=FENCED
+    + SPARSE
+    + """
+        <<|wgmma.wait_group.sync.aligned 0;>>
+        bar.sync 0;
+        @t0 st.shared.u32 [tile+2432], 0;
+"""
+    + FINISH,
+)
+
+pair(
+    "sparse_wait_missing",
+    "9.7.15.6.3",
+    IN_FLIGHT,
+    **GROUP,
+    body=FENCED
+    + SPARSE
+    + """
+        <<|wgmma.wait_group.sync.aligned 0;>>
+        st.global.u32 [out_t], d0;
+""",
+)
+
+pair(
+    "sparse_second_half_of_b_unwritten",
+    "9.7.15.6.3",
+    {"uninitialized"},
+    **GROUP,
+    body=FENCED + "add.u64 y, y, <<112|96>>;" + SPARSE + FINISH,
+)
