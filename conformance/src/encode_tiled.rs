@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use tilesim_isa::gpu::tma::{MAX_RANK, TensorMap, TmaType};
+use tilesim_isa::target::H100;
 
 use crate::family::Record;
 use crate::{Miss, Outcome};
@@ -33,7 +34,10 @@ pub(crate) fn replay(record: &Record) -> Outcome {
         ..TensorMap::new(TmaType::U8, call.rank, call.address)
     };
     let enumerations = [call.dtype, call.interleave, call.swizzle, call.l2, call.oob];
-    match (call.result, map.with_enumerations(enumerations).and_then(|map| map.encode())) {
+    match (
+        call.result,
+        map.with_enumerations(enumerations).and_then(|map| map.encode(H100.features)),
+    ) {
         (0, Ok(_)) | (1, Err(_)) => Ok(()),
         (0, Err(error)) => Err(Miss::Differs(format!("expected acceptance, but {error}"))),
         (1, Ok(_)) => Err(Miss::Differs("expected a refusal, but the map is accepted".into())),

@@ -34,8 +34,17 @@ struct Map {
     strides: Vec<u64>,
     elem_strides: Vec<u64>,
     r#box: Option<Vec<u64>>,
+    im2col: Option<Pixels>,
     interleave: u64,
     swizzle: u64,
+}
+
+#[derive(Deserialize)]
+struct Pixels {
+    channels: u64,
+    pixels: u64,
+    lower: Vec<i16>,
+    upper: Vec<i16>,
 }
 
 pub(crate) fn replay(record: &Record) -> Outcome {
@@ -73,7 +82,7 @@ impl Snippet {
             json!({"buffer": name, "dtype": "uint8", "shape": [bytes]})
         };
         let map = match &self.map {
-            Some(map) => map.param(pointer(&map.buffer))?,
+            Some(map) => map.param(pointer(&map.buffer)),
             None => json!({"bytes": vec![0; 128]}),
         };
         let call = json!({
@@ -87,20 +96,23 @@ impl Snippet {
 }
 
 impl Map {
-    fn param(&self, base: Value) -> Result<Value, Miss> {
-        let is_plain = self.interleave == 0 && self.elem_strides.iter().all(|&step| step == 1);
-        let sizes = self.r#box.as_ref().filter(|_| is_plain).ok_or_else(|| {
-            let what = "an interleaved, strided or im2col tensor map as a launch's parameter";
-            Miss::CannotRun(format!("tilesim does not support {what}"))
-        })?;
-        let outermost_first = |list: &[u64]| list.iter().rev().copied().collect::<Vec<_>>();
-        Ok(json!({"tensor_map": {
+    fn param(&self, base: Value) -> Value {
+        fn outermost_first<T: Copy>(list: &[T]) -> Vec<T> {
+            list.iter().rev().copied().collect()
+        }
+        let im2col = self.im2col.as_ref();
+        let pixels = im2col.map(|it| vec![it.pixels, it.channels]);
+        json!({"tensor_map": {
             "base": base,
-            "box": outermost_first(sizes),
+            "box": pixels.or(self.r#box.as_deref().map(outermost_first)),
             "shape": outermost_first(&self.dims),
             "strides": outermost_first(&self.strides),
+            "element_strides": outermost_first(&self.elem_strides),
             "swizzle": self.swizzle,
+            "interleave": self.interleave,
             "element_type": self.element_type,
-        }}))
+            "lower_corner": im2col.map(|it| outermost_first(&it.lower)),
+            "upper_corner": im2col.map(|it| outermost_first(&it.upper)),
+        }})
     }
 }

@@ -169,7 +169,7 @@ impl Transfer {
             sizes: list("dims", &self.dims, 0..rank)?,
             strides: list("strides", &self.strides, 1..rank)?,
             element_strides: list("elem_strides", &self.elem_strides, 0..rank)?,
-            swizzle: swizzle.ok_or_else(|| unknown("swizzle", &self.swizzle.to_string()))?,
+            swizzle: swizzle.ok_or_else(|| unknown("swizzle", &self.swizzle.to_string()))?.into(),
             fills_nan: self.oob_nan,
             ..TensorMap::new(dtype, rank, buffer + u64::from(self.base))
         };
@@ -184,6 +184,7 @@ impl Transfer {
             pixels: *pixels,
             lower: corner("lower", lower)?,
             upper: corner("upper", upper)?,
+            is_wide: false,
         });
         Ok(map)
     }

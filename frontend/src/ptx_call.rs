@@ -4,6 +4,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use tilesim_isa::Producer;
 use tilesim_isa::number::Dtype;
 
+use crate::TensorMapParam;
+
 /// A call of a PTX entry, as the CUDA driver would get it. [`Launch::of_ptx`](crate::Launch::of_ptx) adds the module.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -109,33 +111,6 @@ pub struct Pointer {
     pub offset: u64,
 }
 
-/// A tiled `CUtensorMap`, passed by value. Its lists have the outermost dimension first.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct TensorMapParam {
-    /// Where the tensor starts.
-    pub base: Pointer,
-    /// The elements that one copy moves along each dimension. In JSON it is `box`.
-    #[serde(rename = "box")]
-    pub box_shape: Vec<u64>,
-    /// By default, that of `base`.
-    #[serde(default)]
-    pub shape: Option<Vec<u64>>,
-    /// In bytes, for all but the last dimension. By default the tensor is dense.
-    #[serde(default)]
-    pub strides: Option<Vec<u64>>,
-    /// In bytes. Both 0 and 16 are none.
-    #[serde(default)]
-    pub swizzle: u64,
-    /// Whether a load fills what lies outside the tensor with NaN, in place of zeros.
-    #[serde(default)]
-    pub fill_nan: bool,
-    /// A `CUtensorMapDataType`. By default it follows from the type of `base`.
-    #[serde(default)]
-    pub element_type: Option<u32>,
-}
-
 impl Serialize for Param {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
@@ -182,35 +157,6 @@ impl Pointer {
     /// Points to the array's start.
     pub fn new(buffer: &str, dtype: Dtype, shape: &[u64]) -> Pointer {
         Pointer { buffer: buffer.to_owned(), dtype, shape: shape.to_vec(), offset: 0 }
-    }
-}
-
-impl TensorMapParam {
-    /// A map of all of `base`: dense, unswizzled, and filled with zeros beyond its edges.
-    ///
-    /// ```
-    /// use tilesim_frontend::{Param, Pointer, PtxCall, TensorMapParam};
-    ///
-    /// // Boxes of 64 x 64 from a matrix of 256 x 512. A box's row is one swizzle wide.
-    /// let matrix = Pointer::new("x", "bfloat16".parse()?, &[256, 512]);
-    /// let mut map = TensorMapParam::new(matrix, &[64, 64]);
-    /// map.swizzle = 128;
-    ///
-    /// let call = PtxCall::new("scale", &[8, 4], &[128], vec![Param::TensorMap(map)]);
-    /// assert!(matches!(&call.params[0], Param::TensorMap(map) if map.base.buffer == "x"));
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn new(base: Pointer, box_shape: &[u64]) -> TensorMapParam {
-        let box_shape = box_shape.to_vec();
-        TensorMapParam {
-            base,
-            box_shape,
-            shape: None,
-            strides: None,
-            swizzle: 0,
-            fill_nan: false,
-            element_type: None,
-        }
     }
 }
 

@@ -29,6 +29,12 @@ pub enum Feature {
     ExtendedFloat,
     Tcgen05,
     TmaScatter,
+    /// Tensor maps with 4-bit or 6-bit elements, with swizzle atoms, or with a wide im2col box.
+    TmaSubBytes,
+    /// Loads of those elements and with those atoms that say `.shared::cluster`.
+    TmaSubBytesToCluster,
+    /// The 96-byte swizzle, and stores of half a row of 6-bit elements.
+    TmaRows96,
     /// `ldmatrix` and `stmatrix` of 8-bit elements.
     ByteMatrices,
     FloatRedux,
@@ -45,14 +51,15 @@ pub const SM_80: Features = Features(0).with(&[CpAsync, Mbarrier, Redux]);
 const SM_90: Features =
     SM_80.with(&[Tma, Clusters, Elect, GridDependencies, Multimem, StoreMatrix]);
 pub const SM_90A: Features = SM_90.with(&[TensorMapReplace, SetMaxRegisters, Wgmma]);
-const SM_100: Features = SM_90.with(&[ClusterLaunchControl, TmaGather, BulkStore, ExtendedFloat]);
+const SM_100: Features =
+    SM_90.with(&[ClusterLaunchControl, TmaGather, TmaSubBytes, BulkStore, ExtendedFloat]);
 /// What the families of both the data centre's and the desktop's Blackwell add.
 const BLACKWELL: Features =
     SM_100.with(&[TensorMapReplace, SetMaxRegisters, ByteMatrices, NarrowConversions]);
-const SM_100F: Features = BLACKWELL.with(&[Tcgen05, TmaScatter, FloatRedux]);
+const SM_100F: Features = BLACKWELL.with(&[Tcgen05, TmaScatter, TmaSubBytesToCluster, FloatRedux]);
 pub const SM_100A: Features = SM_100F;
 const SM_103F: Features = SM_100F.with(&[TmemReduction]);
-pub const SM_103A: Features = SM_103F;
+pub const SM_103A: Features = SM_103F.with(&[TmaRows96]);
 const SM_120F: Features = BLACKWELL;
 pub const SM_120A: Features = SM_120F;
 

@@ -2,7 +2,6 @@
 
 import collections
 import ctypes
-import dataclasses
 import os
 import pathlib
 import types
@@ -15,29 +14,12 @@ import numpy as np
 
 from tilesim import _native
 from tilesim._arguments import whole_number
-from tilesim._call import Call, Param, View, any_float, any_integer, load, tensor_map
+from tilesim._call import Call, Param, View, any_float, any_integer, load
 from tilesim._launch import Producer
 from tilesim._run import Run, emulate
+from tilesim._tensor_map import TensorMap
 
 _NAMED_SCALARS = {"int32": "s32", "uint32": "u32", "int64": "s64", "uint64": "u64"}
-_TMA_TYPES = {"int32": 3, "int64": 5, "float16": 6, "float32": 7, "float64": 8, "bfloat16": 9}
-"""As `CUtensorMapDataType` numbers them."""
-_TMA_BITS = {1: 0, 2: 1, 4: 2, 8: 4}
-"""Any other type goes as the unsigned one of so many bytes."""
-
-
-@dataclasses.dataclass(frozen=True)
-class TensorMap:
-    """A tiled `CUtensorMap` of an array, which may be a strided view. It is passed by value."""
-
-    array: np.ndarray
-    """Its last axis must be contiguous, and no stride negative. Stores change it in place."""
-    box: Sequence[int]
-    """The elements that one copy moves along each axis, in the order of the array's axes."""
-    swizzle: int = 0
-    """In bytes: 32, 64 or 128. Both 0 and 16 are none."""
-    fill_nan: bool = False
-    """Whether a load fills what lies outside the array with NaN, in place of zeros."""
 
 
 class Module:
@@ -177,14 +159,8 @@ def _param(call: Call, name: str, value: object) -> Param:
     match value:
         case np.ndarray():
             return call.pointer(name, _view(name, value))
-        case TensorMap(array, box, swizzle, fill_nan):
-            if array.ndim == 0 or array.strides[-1] != array.itemsize or min(array.strides) < 0:
-                raise ValueError(f"the tensor map {name} needs contiguous rows in ascending order")
-            base = call.pointer(name, _view(name, array))
-            if (element := _TMA_TYPES.get(array.dtype.name, _TMA_BITS.get(array.itemsize))) is None:
-                raise ValueError(f"the tensor map {name} cannot have elements of {array.dtype}")
-            options = {"swizzle": swizzle, "fill_nan": fill_nan, "element_type": element}
-            return tensor_map(base, array.shape, array.strides[:-1], box, **options)
+        case TensorMap():
+            return value._param(name, call.pointer(name, _view(name, value.array)))
         case np.integer() if value.dtype.name in _NAMED_SCALARS:
             return {_NAMED_SCALARS[value.dtype.name]: int(value)}
         case tuple():

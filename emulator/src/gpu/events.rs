@@ -178,6 +178,10 @@ pub enum Move<'a> {
     StageNothing,
     /// These of the staged bytes have been read from memory, or have been combined with it.
     StagePart { bytes: Range<usize>, from: Pointer },
+    /// There are now `count` staged bytes, each made of its `sources` among those before.
+    Restage { count: usize, sources: &'a dyn Fn(usize) -> Range<usize> },
+    /// These of every `period` of the `count` staged bytes have no value that the manual gives.
+    StageIndeterminate { bytes: Range<usize>, period: usize, count: usize },
     /// These of the staged bytes have been written.
     Unstage { bytes: Range<usize>, to: Pointer },
     /// All have, to a footprint in its order.

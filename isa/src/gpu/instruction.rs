@@ -9,7 +9,7 @@ use super::mma_sync::{MmaSync, WmmaAccess};
 use super::register::{Reg, Role, Visitor};
 use super::tcgen05::Tcgen05Op;
 use super::thread_async::ThreadAsyncOp;
-use super::tma::{Mode, Tile, TmaOp};
+use super::tma::TmaOp;
 use super::warp::WarpOp;
 use super::wgmma::WgmmaOp;
 use crate::SiteId;
@@ -177,15 +177,7 @@ impl Op {
             Op::Wgmma(_) => Feature::Wgmma,
             Op::Tcgen05(_) => Feature::Tcgen05,
             Op::TryCancel { .. } => Feature::ClusterLaunchControl,
-            Op::Tma(op) => match **op {
-                TmaOp::TensorLoad { src: Tile { mode: Mode::FourRows(_), .. }, .. } => {
-                    Feature::TmaGather
-                }
-                TmaOp::TensorStore { dst: Tile { mode: Mode::FourRows(_), .. }, .. } => {
-                    Feature::TmaScatter
-                }
-                _ => Feature::Tma,
-            },
+            Op::Tma(op) => op.requires(),
             Op::Memory(
                 MemoryOp::LoadMatrix { layout, .. } | MemoryOp::StoreMatrix { layout, .. },
             ) if layout.is_of_bytes() => Feature::ByteMatrices,

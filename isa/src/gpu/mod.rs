@@ -34,7 +34,7 @@ pub use program::{
     GlobalBuffer, LocalArray, Program, RegisterBounds, Residency, Shape, SharedBuffer, TmemBuffer,
 };
 pub use register::{Reg, Role};
-pub use swizzle::Swizzle;
+pub use swizzle::{Swizzle, TmaSwizzle};
 pub use unwritten::{ByteSet, Stretch, Unwritten};
 pub use window::Window;
 

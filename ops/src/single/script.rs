@@ -5,7 +5,7 @@ use tilesim_isa::gpu::alu::{AluOp, Comparison, IntOp};
 use tilesim_isa::gpu::barrier::{BarrierOp, Fence};
 use tilesim_isa::gpu::mbarrier::{Mbarrier, MbarrierOp};
 use tilesim_isa::gpu::memory::{MemoryOp, Transfer};
-use tilesim_isa::gpu::tma::{Completion, TmaOp};
+use tilesim_isa::gpu::tma::{BulkCopy, Completion, TmaOp};
 use tilesim_isa::gpu::{
     Address, GlobalBuffer, Guard, Instruction, Op, Program, Reg, Shape, Space, Special,
 };
@@ -79,6 +79,10 @@ impl Script {
         options.checks = Checks::Off;
         tilesim_emulator::gpu::run(&[self.program], buffers, &options, &mut Report::default())?;
         Ok(self.buffers)
+    }
+
+    pub fn chip(&self) -> &'static Gpu {
+        self.program.chip
     }
 
     /// Adds a global buffer, and returns its address.
@@ -231,7 +235,7 @@ impl Script {
         let completion =
             Some(Completion { mbarrier: self.mbarrier(), multicast: None, paired: false });
         self.in_first_thread(|script| {
-            script.emit(Op::Tma(Box::new(TmaOp::Copy { dst, src, bytes, completion })))
+            script.emit(Op::Tma(Box::new(TmaOp::Copy(BulkCopy::new(dst, src, bytes, completion)))))
         });
         self.wait();
     }
@@ -246,7 +250,7 @@ impl Script {
         let (dst, src, bytes) =
             (self.per_block(address, bytes.into()), self.shared(0), self.constant(bytes.into()));
         self.in_first_thread(|script| {
-            script.emit(Op::Tma(Box::new(TmaOp::Copy { dst, src, bytes, completion: None })))
+            script.emit(Op::Tma(Box::new(TmaOp::Copy(BulkCopy::new(dst, src, bytes, None)))))
         });
     }
 

@@ -10,7 +10,8 @@ use tilesim_emulator::{Actor, Fault, Kind, Stop};
 impl Script {
     /// Passes `map` to the program. A map that the driver would refuse is a finding.
     pub fn tile(&mut self, map: &TensorMap, coordinates: Box<[Reg]>) -> Result<Tile, Stop> {
-        let encoded = map.encode().map_err(|error| illegal_launch(error.to_string()))?;
+        let encoded =
+            map.encode(self.chip().features).map_err(|error| illegal_launch(error.to_string()))?;
         Ok(Tile { tensor_map: self.parameter(&encoded), coordinates, mode: Mode::Tiled })
     }
 

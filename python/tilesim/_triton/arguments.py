@@ -120,17 +120,23 @@ def _float(kind: str, value: Any) -> bytes:
 
 def _descriptor(call: Call, name: str, descriptor: Any, layout: Any) -> Iterator[Param]:
     """The map, then the tensor's shape and strides."""
-    for key, kind in {"fp4_padded": "padded 4-bit elements", "is_im2col": "im2col boxes"}.items():
-        if layout.get(key):
-            raise unsupported(f"`{name}`, a tensor map of {kind}", call_site())
     if descriptor.strides[-1] != 1:
         raise AssertionError(f"the last stride of `{name}` must be 1")
     if not _has_extent(base := _unwrapped(descriptor.base)):
         raise TypeError(f"`{name}` must be a tensor, not {base!r}")
     rounds = getattr(descriptor, "round_f32_to_tf32", False)
+    *outer, last = descriptor.shape
+    lists = {}
+    if layout.get("is_im2col"):
+        lists = {
+            "element_strides": descriptor.element_strides,
+            "lower_corner": descriptor.pixel_box_lower_corner,
+            "upper_corner": descriptor.pixel_box_upper_corner,
+        }
     yield tensor_map(
         call.pointer(name, _view(name, base)),
-        descriptor.shape,
+        # The descriptor counts bytes, and the map its 4-bit elements.
+        [*outer, 2 * last if layout.get("fp4_padded") else last],
         [stride * layout["elem_size"] for stride in descriptor.strides[:-1]],
         layout["block_size"],
         swizzle=16 << layout["swizzle"],
@@ -138,6 +144,7 @@ def _descriptor(call: Call, name: str, descriptor: Any, layout: Any) -> Iterator
         element_type=_TF32
         if rounds
         else _DRIVER_TYPES.get(layout["elem_type"], layout["elem_type"]),
+        **{key: [int(one) for one in values] for key, values in lists.items() if values is not None},
     )
     yield from (_integer(name, "i32", size) for size in descriptor.shape)
     yield from (_integer(name, "i64", stride) for stride in descriptor.strides)

@@ -28,6 +28,17 @@ impl From<SharedPointer> for Pointer {
 }
 
 impl Pointer {
+    /// So many bytes further on, in the same memory.
+    pub fn displaced(mut self, bytes: i64) -> Pointer {
+        match &mut self {
+            Pointer::Global { offset, .. } | Pointer::Parameters { offset } => *offset += bytes,
+            Pointer::Shared(SharedPointer { offset, .. }) | Pointer::Local { offset, .. } => {
+                *offset = offset.wrapping_add(bytes as u32)
+            }
+        }
+        self
+    }
+
     /// `alignment` is a power of two. Every buffer starts on a larger one.
     #[inline]
     pub fn aligned(self, alignment: u32, what: &str) -> Result<Pointer, Fault> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tilesim_isa::gpu::Swizzle;
+use tilesim_isa::gpu::TmaSwizzle;
 use tilesim_isa::gpu::descriptor::MatrixDescriptor;
 
 use crate::check::shadow::PAGE;
@@ -18,7 +18,7 @@ const OVERHEAD: usize = 64;
 /// How an operation walks shared memory. Sizes are in bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(in crate::gpu) enum Walk {
-    Rows { start: u32, rows: u32, pitch: u32, bytes: u32, swizzle: Swizzle },
+    Rows { start: u32, rows: u32, pitch: u32, bytes: u32, swizzle: TmaSwizzle },
     KMajor { descriptor: MatrixDescriptor, first_row: u32, rows: u32, bytes: u32 },
     MnMajor { descriptor: MatrixDescriptor, first_byte: u32, bytes: u32, depth: u32 },
 }
@@ -45,7 +45,8 @@ impl Walk {
         match self {
             Walk::Rows { start, rows, pitch, bytes, swizzle } => {
                 Footprint::of_lines(rows, bytes, |row, byte| {
-                    swizzle.apply(start.wrapping_add(row * pitch + byte), 0)
+                    // A flip stays within its chunk.
+                    swizzle.apply(start.wrapping_add(row * pitch + byte)) & !15
                 })
             }
             Walk::KMajor { descriptor, first_row, rows, bytes } => {

@@ -129,7 +129,7 @@ impl<'m, 't> Lowering<'m, 't> {
             map.box_sizes[0] /= per_element;
             map
         };
-        let encoded = map.encode().map_err(Refusal::TensorMap)?;
+        let encoded = map.encode(self.builder.chip.features).map_err(Refusal::TensorMap)?;
         self.host.bytes(arguments[0], TensorMap::BYTES)?.copy_from_slice(&encoded);
         Ok(Vec::new())
     }
@@ -151,7 +151,7 @@ impl<'m, 't> Lowering<'m, 't> {
             map.element_strides[d] = window_strides[d - 1] as u64;
         }
         map.box_sizes[0] = channels;
-        Ok(TensorMap { im2col: Some(Im2col { pixels, lower, upper }), ..map })
+        Ok(TensorMap { im2col: Some(Im2col { pixels, lower, upper, is_wide: false }), ..map })
     }
 
     /// What Mosaic's runtime hands to the driver, less the box. It moves types narrower than a byte
@@ -176,7 +176,7 @@ impl<'m, 't> Lowering<'m, 't> {
         if !(1..=MAX_RANK).contains(&rank) {
             return Err(Refusal::TensorMap(TensorMapError::Rank(rank)));
         }
-        let Some(swizzle) = Swizzle::from_span(swizzle) else {
+        let Some(swizzle) = Swizzle::from_span(swizzle).map(Into::into) else {
             return invalid(format!("no swizzle has {swizzle} bytes"));
         };
         let [mut sizes, strides] =
@@ -188,8 +188,7 @@ impl<'m, 't> Lowering<'m, 't> {
             ));
         }
         sizes[0] /= per_element;
-        let strides =
-            strides.map(|stride| (stride / per_element).saturating_mul(dtype.bytes().into()));
+        let strides = strides.map(|stride| (stride / per_element).saturating_mul(dtype.bits() / 8));
         Ok((
             TensorMap { sizes, strides, swizzle, ..TensorMap::new(dtype, rank, mappable(address)) },
             per_element,

@@ -312,6 +312,7 @@ impl<'b, 'p> Lowering<'b, 'p> {
             }
             "atom" | "red" => self.atomic(name == "atom", m, operands),
             "ldmatrix" | "stmatrix" => self.matrix_transfer(name == "ldmatrix", m, operands),
+            "multimem" if m.has("bulk") => self.multimem_copy(m, operands),
             "multimem" => self.multimem(m, operands),
             "cvta" => self.cvta(m, operands),
             "mapa" => self.mapa(m, operands),

@@ -10,15 +10,16 @@ use tilesim_isa::gpu::{Address, Op, Space};
 use tilesim_isa::number::low_mask;
 
 use super::operands::inside_brackets;
-use super::{
-    Lowered, Lowering, Modifiers, Scalar, invalid, operands_of, unknown_form, unsupported,
-};
+use super::{Lowered, Lowering, Modifiers, Scalar, invalid, operands_of, unknown_form};
 use crate::ptx::Operand;
 
 /// In the order of `.elemtype`, which is not the driver's.
-const TYPES: [TmaType; 13] = {
+const TYPES: [TmaType; 16] = {
     use TmaType::*;
-    [U8, U16, U32, S32, U64, S64, F16, F32, F32Ftz, F64, Bf16, Tf32, Tf32Ftz]
+    [
+        U8, U16, U32, S32, U64, S64, F16, F32, F32Ftz, F64, Bf16, Tf32, Tf32Ftz, Packed4, Padded4,
+        Padded6,
+    ]
 };
 
 impl Lowering<'_, '_> {
@@ -66,12 +67,12 @@ impl Lowering<'_, '_> {
             }
             "elemtype" => {
                 let Some(&dtype) = TYPES.get(self.small_immediate::<usize>(value)?) else {
-                    return unsupported("tensor maps of packed 4-bit or 6-bit elements");
+                    return invalid("a tensor map's element types are 0 to 15");
                 };
                 new = self.builder.constant(dtype as u64, 32);
                 Field::Type
             }
-            "swizzle_atomicity" if self.immediate(value)? == 0 => return Ok(()),
+            "swizzle_atomicity" => Field::Atomicity,
             "global_stride" if dimension + 1 == MAX_RANK => return Ok(()),
             "global_stride" => Field::Stride(dimension + 1),
             "global_dim" => Field::Size(dimension),

@@ -4,7 +4,7 @@ use tilesim_isa::gpu::mbarrier::MbarrierOp;
 use tilesim_isa::gpu::memory::MemoryOp;
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
 use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
-use tilesim_isa::gpu::tma::TmaOp;
+use tilesim_isa::gpu::tma::{BulkCopy, TmaOp};
 use tilesim_isa::gpu::{Op, Window};
 
 /// The window of the parameters lies within the global one (6.4.1.1).
@@ -72,10 +72,12 @@ pub(super) fn confine(op: &mut Op, opcode: &str) {
                 (dst.tensor_map.window, src.window) = (Window::TENSOR_MAP, Window::OWN_SHARED)
             }
             // From shared memory to shared memory, a copy must go to another block (9.7.9.25.4.1).
-            TmaOp::Copy { dst, src, .. } if stated().all(|it| Window::CLUSTER.contains(it)) => {
+            TmaOp::Copy(BulkCopy { dst, src, reducer: None, .. })
+                if stated().all(|it| Window::CLUSTER.contains(it)) =>
+            {
                 (dst.window, src.window) = (Window::PEER_SHARED, Window::OWN_SHARED)
             }
-            TmaOp::Copy { dst, src, .. } | TmaOp::Reduce { dst, src, .. } => {
+            TmaOp::Copy(BulkCopy { dst, src, .. }) => {
                 (dst.window, src.window) = (target(Window::ANY), source(Window::ANY))
             }
             _ => {}

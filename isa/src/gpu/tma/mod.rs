@@ -1,15 +1,23 @@
 //! Bulk asynchronous copies (9.7.9.25.4 and 9.7.9.25.5).
 
+mod description;
+mod driver;
+mod element;
 mod reduction;
+mod request;
 mod tensor_map;
 
+pub use description::{Description, DescriptionError};
+pub use driver::{MAX_BOX_SIZE, TensorMapError};
+pub use element::TmaType;
 pub use reduction::{Reducer, Reduction};
-pub use tensor_map::{
-    Field, Im2col, Interleave, MAX_BOX_SIZE, MAX_RANK, TensorMap, TensorMapError, TmaType,
-};
+pub use request::{Direction, Request, RequestError, Traversal};
+pub use tensor_map::{Field, Im2col, Interleave, MAX_RANK, TensorMap};
 
 use super::register::Visitor;
+use super::semantics::Scope;
 use super::{Address, Reg};
+use crate::feature::Feature;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum TmaOp {
@@ -25,25 +33,46 @@ pub enum TmaOp {
         src: Address,
         reduction: Option<Reduction>,
     },
-    /// `cp.async.bulk`. With no completion, the copy joins the thread's bulk group.
-    Copy {
-        dst: Address,
-        src: Address,
-        bytes: Reg,
-        completion: Option<Completion>,
-    },
-    /// `cp.reduce.async.bulk`: a [`TmaOp::Copy`] that combines with what it finds.
-    Reduce {
-        dst: Address,
-        src: Address,
-        bytes: Reg,
-        completion: Option<Completion>,
-        reducer: Reducer,
-    },
+    Copy(BulkCopy),
     CommitGroup,
     WaitGroup {
         newest_pending: u32,
         reads_only: bool,
+    },
+}
+
+/// `cp.async.bulk` and `cp.reduce.async.bulk`, with or without `multimem`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BulkCopy {
+    pub dst: Address,
+    pub src: Address,
+    pub bytes: Reg,
+    pub part: Part,
+    /// Without one, the copy joins the thread's bulk group.
+    pub completion: Option<Completion>,
+    /// Combines the data with what it finds.
+    pub reducer: Option<Reducer>,
+    /// Of a reduction's updates, or of all that a `.relaxed` copy does. A weak copy has none.
+    pub scope: Option<Scope>,
+}
+
+impl BulkCopy {
+    /// A weak copy of every byte.
+    pub fn new(dst: Address, src: Address, bytes: Reg, completion: Option<Completion>) -> Self {
+        BulkCopy { dst, src, bytes, part: Part::Whole, completion, reducer: None, scope: None }
+    }
+}
+
+/// Which of its bytes a bulk copy takes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    Whole,
+    /// `.cp_mask`: a bit for each byte of every 16. The others are not written.
+    Masked(Reg),
+    /// `.ignore_oob`: all but so many at each end. Those are written, with indeterminate values.
+    Inner {
+        left: Reg,
+        right: Reg,
     },
 }
 
@@ -59,8 +88,14 @@ pub struct Tile {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Mode {
     Tiled,
-    /// With an offset for each spatial dimension.
+    /// With an offset for each spatial dimension, or for a store none.
     Im2col(Box<[Reg]>),
+    /// `.im2col::w` and `.im2col::w::128` (5.5.5).
+    Wide {
+        halo: Reg,
+        offset: Reg,
+        in_quarters: bool,
+    },
     /// `.tile::gather4` and `.tile::scatter4` (5.5.3.4), with the three rows after the corner's.
     FourRows([Reg; 3]),
 }
@@ -78,19 +113,40 @@ pub struct Completion {
 impl TmaOp {
     /// Whether several blocks may update the same global memory through this instruction.
     pub fn may_communicate(&self) -> bool {
-        matches!(
-            self,
-            TmaOp::TensorStore { reduction: Some(_), .. } | TmaOp::Reduce { completion: None, .. }
-        )
+        match self {
+            TmaOp::TensorStore { reduction, .. } => reduction.is_some(),
+            TmaOp::Copy(copy) if copy.reducer.is_some() => copy.completion.is_none(),
+            TmaOp::Copy(copy) => copy.scope.is_some(),
+            _ => false,
+        }
+    }
+
+    pub(super) fn requires(&self) -> Feature {
+        match self {
+            TmaOp::TensorLoad { src, .. } => match src.mode {
+                Mode::FourRows(_) => Feature::TmaGather,
+                Mode::Wide { .. } => Feature::TmaSubBytes,
+                Mode::Tiled | Mode::Im2col(_) => Feature::Tma,
+            },
+            TmaOp::TensorStore { dst: Tile { mode: Mode::FourRows(_), .. }, .. } => {
+                Feature::TmaScatter
+            }
+            TmaOp::Copy(BulkCopy { part: Part::Masked(_), .. }) => Feature::BulkStore,
+            _ => Feature::Tma,
+        }
     }
 
     pub(super) fn visit<'a, 'v>(&mut self, v: &'a mut Visitor<'v>) -> &'a mut Visitor<'v> {
         let (address, tile, completion) = match self {
             TmaOp::TensorLoad { dst, src, completion } => (dst, Some(src), Some(completion)),
             TmaOp::TensorStore { dst, src, .. } => (src, Some(dst), None),
-            TmaOp::Copy { dst, src, bytes, completion }
-            | TmaOp::Reduce { dst, src, bytes, completion, .. } => {
+            TmaOp::Copy(BulkCopy { dst, src, bytes, part, completion, .. }) => {
                 v.reads([&mut src.base, bytes]);
+                match part {
+                    Part::Whole => &mut *v,
+                    Part::Masked(mask) => v.reads([mask]),
+                    Part::Inner { left, right } => v.reads([left, right]),
+                };
                 (dst, None, completion.as_mut())
             }
             TmaOp::CommitGroup | TmaOp::WaitGroup { .. } => return v,
@@ -100,6 +156,7 @@ impl TmaOp {
             match mode {
                 Mode::Tiled => &mut *v,
                 Mode::Im2col(offsets) => v.reads(offsets),
+                Mode::Wide { halo, offset, .. } => v.reads([halo, offset]),
                 Mode::FourRows(rows) => v.reads(rows),
             };
         }

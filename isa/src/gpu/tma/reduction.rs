@@ -39,7 +39,7 @@ impl Reduction {
     /// `None` if the manual has no such pair.
     pub fn on(self, dtype: TmaType) -> Option<Reducer> {
         use {Reduction::*, TmaType::*};
-        let integer = |op| AluOp::Int(op, 8 * dtype.bytes() as u8);
+        let integer = |op| AluOp::Int(op, dtype.bits() as u8);
         let half = |op| AluOp::Float(op, if dtype == F16 { Float::F16 } else { Float::Bf16 });
         let op = match (self, dtype) {
             (Add, U32 | S32 | U64) => integer(IntOp::Add),
@@ -66,7 +66,7 @@ impl Reduction {
 impl Reducer {
     /// Combines each element of `new` into that of `old`.
     pub fn apply(self, old: &mut [u8], new: &[u8]) {
-        let width = self.dtype.bytes() as usize;
+        let width = self.dtype.bits() as usize / 8;
         let flush = |bits: u64| match self.dtype {
             TmaType::F32Ftz if f32::from_bits(bits as u32).is_subnormal() => bits & (1 << 31),
             _ => bits,

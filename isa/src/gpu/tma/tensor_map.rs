@@ -1,53 +1,15 @@
-//! Tensor maps, and what the driver accepts: `cuTensorMapEncodeTiled` as measured on an H100, and
-//! `cuTensorMapEncodeIm2col` as documented.
+//! Tensor maps: their fields, the geometry of their boxes, and their bytes.
 
-use crate::gpu::Swizzle;
+use std::ops::Range;
+
+use super::{TensorMapError, TmaType};
+use crate::feature::Features;
+use crate::gpu::TmaSwizzle;
 
 pub const MAX_RANK: usize = 5;
-/// Along one dimension, in elements.
-pub const MAX_BOX_SIZE: u64 = 256;
-const MAX_PIXELS: u64 = 1024;
 
-/// `CUtensorMapDataType`
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TmaType {
-    U8,
-    U16,
-    U32,
-    S32,
-    U64,
-    S64,
-    F16,
-    F32,
-    F64,
-    Bf16,
-    F32Ftz,
-    Tf32,
-    Tf32Ftz,
-}
-
-impl TmaType {
-    /// In the order of the driver's enumeration.
-    pub const ALL: [TmaType; 13] = {
-        use TmaType::*;
-        [U8, U16, U32, S32, U64, S64, F16, F32, F64, Bf16, F32Ftz, Tf32, Tf32Ftz]
-    };
-
-    pub const fn bytes(self) -> u32 {
-        match self {
-            TmaType::U8 => 1,
-            TmaType::U16 | TmaType::F16 | TmaType::Bf16 => 2,
-            TmaType::U64 | TmaType::S64 | TmaType::F64 => 8,
-            _ => 4,
-        }
-    }
-
-    pub const fn is_float(self) -> bool {
-        self as u8 >= TmaType::F16 as u8
-    }
-}
-
-/// `CUtensorMapInterleave`
+/// `CUtensorMapInterleave`. The dimensions of an interleaved tensor are W, H and D as far as it has
+/// them, the slice of channels, and N. The first counts slices of so many bytes, not elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interleave {
     None,
@@ -56,11 +18,15 @@ pub enum Interleave {
 }
 
 impl Interleave {
-    const ALL: [Interleave; 3] = [Interleave::None, Interleave::Bytes16, Interleave::Bytes32];
+    pub const ALL: [Interleave; 3] = [Interleave::None, Interleave::Bytes16, Interleave::Bytes32];
+
+    pub const fn bytes(self) -> u64 {
+        16 * self as u64
+    }
 }
 
 /// What an im2col map has in place of a box's outer sizes. Its rows are pixels, and `box_sizes[0]`
-/// counts their channels. The spatial dimensions are those between the first and the last.
+/// counts their channels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Im2col {
     pub pixels: u64,
@@ -68,6 +34,8 @@ pub struct Im2col {
     pub lower: [i16; MAX_RANK - 2],
     /// Where it ends, counted from the dimension's size.
     pub upper: [i16; MAX_RANK - 2],
+    /// Whether it is of `cuTensorMapEncodeIm2colWide`, and so walks along W alone (5.5.5).
+    pub is_wide: bool,
 }
 
 /// Lists put the innermost dimension first, and only their first `rank` entries count.
@@ -81,49 +49,11 @@ pub struct TensorMap {
     pub strides: [u64; MAX_RANK],
     pub box_sizes: [u64; MAX_RANK],
     pub element_strides: [u64; MAX_RANK],
-    pub swizzle: Swizzle,
+    pub swizzle: TmaSwizzle,
     /// Whether a load fills what is out of bounds with NaN rather than zero.
     pub fills_nan: bool,
     pub interleave: Interleave,
     pub im2col: Option<Im2col>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum TensorMapError {
-    #[error("a tensor map's rank must be 1 to 5, but it is {0}")]
-    Rank(usize),
-    #[error(
-        "a tensor map's address must be a multiple of {alignment} below 2^57, but it is {address:#x}"
-    )]
-    Address { address: u64, alignment: u64 },
-    #[error("an interleaved or im2col tensor map must have rank 3 to 5, but it has {0}")]
-    SpatialRank(usize),
-    #[error("{value} is not one of a tensor map's {what}")]
-    Enumeration { what: &'static str, value: u32 },
-    #[error(
-        "an im2col map's corners must fit {bits} bits and enclose a pixel, but those of dimension {dimension} do not"
-    )]
-    Corners { dimension: usize, bits: usize },
-    #[error(
-        "a tensor map's {what} must be 1 to {limit}, but it is {value} in dimension {dimension}"
-    )]
-    Range { what: &'static str, dimension: usize, value: u64, limit: u64 },
-    #[error(
-        "a tensor map's strides must be multiples of {alignment} bytes below 2^40, but that of dimension {dimension} is {bytes}"
-    )]
-    Stride { dimension: usize, bytes: u64, alignment: u64 },
-    #[error("a row of a tensor map's box must be a multiple of 16 bytes, but it has {0}")]
-    RowAlignment(u64),
-    #[error(
-        "a row of a tensor map's box has {bytes} bytes, which is more than its swizzle of {span}"
-    )]
-    RowBeyondSwizzle { bytes: u64, span: u32 },
-    #[error("a tensor map's box has {0} bytes, which is more than the {MAX_BOX_BYTES} allowed")]
-    BoxBytes(u64),
-    #[error("only a tensor map of floats can fill with NaN")]
-    NanFill,
-    #[error("the bytes are not a tensor map")]
-    NotATensorMap,
 }
 
 /// A part of a map that `tensormap.replace` sets (9.7.9.26). Some have a dimension.
@@ -135,6 +65,7 @@ pub enum Field {
     Swizzle,
     Fill,
     Interleave,
+    Atomicity,
     Size(usize),
     BoxSize(usize),
     ElementStride(usize),
@@ -142,7 +73,7 @@ pub enum Field {
 }
 
 impl Field {
-    /// Its first byte in [`TensorMap::encode`], and its length. Enumerations are the driver's.
+    /// Its first byte in [`TensorMap::encode`], and its length. Types have the driver's numbers.
     pub const fn place(self) -> (usize, u8) {
         match self {
             Field::Address => (8, 8),
@@ -151,6 +82,7 @@ impl Field {
             Field::Swizzle => (18, 1),
             Field::Fill => (19, 1),
             Field::Interleave => (20, 1),
+            Field::Atomicity => (21, 1),
             Field::Size(d) => (8 * (3 + d), 5),
             Field::BoxSize(d) => (8 * (3 + d) + 5, 2),
             Field::ElementStride(d) => (8 * (3 + d) + 7, 1),
@@ -159,7 +91,6 @@ impl Field {
     }
 }
 
-const MAX_BOX_BYTES: u64 = 228 << 10;
 /// After three words of header, and two for each dimension.
 const IM2COL_WORD: usize = 3 + 2 * MAX_RANK;
 
@@ -180,7 +111,7 @@ impl TensorMap {
             strides: [0; MAX_RANK],
             box_sizes: [1; MAX_RANK],
             element_strides: [1; MAX_RANK],
-            swizzle: Swizzle::None,
+            swizzle: TmaSwizzle::NONE,
             fills_nan: false,
             interleave: Interleave::None,
             im2col: None,
@@ -200,118 +131,71 @@ impl TensorMap {
         Ok(TensorMap {
             dtype: pick("element types", &TmaType::ALL, dtype)?,
             interleave: pick("interleaves", &Interleave::ALL, interleave)?,
-            swizzle: pick("swizzles", &Swizzle::ALL, swizzle)?,
+            swizzle: pick("swizzles", &TmaSwizzle::ALL[..7], swizzle)?,
             fills_nan: pick("fill modes", &[false, true], fill)?,
             ..self
         })
     }
 
-    /// Of the address and the strides.
-    fn alignment(&self) -> u64 {
-        if self.interleave == Interleave::Bytes32 { 32 } else { 16 }
+    pub fn is_interleaved(&self) -> bool {
+        self.interleave != Interleave::None
     }
 
+    /// Of what the innermost dimension counts, in global memory.
+    pub fn unit_bits(&self) -> u64 {
+        if self.is_interleaved() { 8 * self.interleave.bytes() } else { self.dtype.bits() }
+    }
+
+    /// The dimensions along which a copy goes from row to row. A row is contiguous in both
+    /// memories: the box's innermost dimension, or one slice of an interleaved tensor.
+    pub fn walked(&self) -> Range<usize> {
+        usize::from(!self.is_interleaved())..self.rank
+    }
+
+    /// The dimensions that an im2col map has corners for.
+    pub fn spatial(&self) -> Range<usize> {
+        let first = self.walked().start;
+        first..first + if self.im2col.is_some_and(|it| it.is_wide) { 1 } else { self.rank - 2 }
+    }
+
+    /// In global memory.
     pub fn row_bytes(&self) -> u64 {
-        self.box_sizes[0] * u64::from(self.dtype.bytes())
+        let units = if self.is_interleaved() { 1 } else { self.box_sizes[0] };
+        units * self.unit_bits() / 8
     }
 
-    /// How many indices of an outer dimension a copy visits.
-    pub fn steps(&self, dimension: usize) -> u64 {
-        self.box_sizes[dimension].div_ceil(self.element_strides[dimension])
+    pub fn shared_row_bytes(&self) -> u64 {
+        if self.dtype.is_padded() { self.box_sizes[0] } else { self.row_bytes() }
+    }
+
+    /// How far a tiled box reaches along a dimension. It has only one slice of channels.
+    pub fn extent(&self, dimension: usize) -> u64 {
+        let is_of_slices = self.is_interleaved() && dimension + 2 == self.rank;
+        if is_of_slices { 1 } else { self.box_sizes[dimension] }
     }
 
     pub fn rows(&self) -> u64 {
-        match self.im2col {
-            Some(im2col) => im2col.pixels,
-            None => (1..self.rank).map(|dimension| self.steps(dimension)).product(),
-        }
+        let steps = |d: usize| self.extent(d).div_ceil(self.element_strides[d]);
+        self.im2col.map_or_else(|| self.walked().map(steps).product(), |im2col| im2col.pixels)
     }
 
     /// The distance between rows in shared memory. A narrow row still takes up a whole swizzle.
     pub fn pitch(&self) -> u64 {
-        self.row_bytes().max(self.swizzle.span().into())
+        self.shared_row_bytes().max(self.swizzle.span().into())
     }
 
-    pub fn check(&self) -> Result<(), TensorMapError> {
-        if !(1..=MAX_RANK).contains(&self.rank) {
-            return Err(TensorMapError::Rank(self.rank));
-        }
-        let interleaved = self.interleave != Interleave::None;
-        if (interleaved || self.im2col.is_some()) && self.rank < 3 {
-            return Err(TensorMapError::SpatialRank(self.rank));
-        }
-        let (address, alignment) = (self.address, self.alignment());
-        if !address.is_multiple_of(alignment) || address >> 57 != 0 {
-            return Err(TensorMapError::Address { address, alignment });
-        }
-        if self.fills_nan && !self.dtype.is_float() {
-            return Err(TensorMapError::NanFill);
-        }
-        (0..self.rank).try_for_each(|dimension| self.check_dimension(dimension))?;
-        let (bytes, span) = (self.row_bytes(), self.swizzle.span());
-        if bytes % 16 != 0 {
-            return Err(TensorMapError::RowAlignment(bytes));
-        }
-        if !interleaved && self.swizzle != Swizzle::None && bytes > span.into() {
-            return Err(TensorMapError::RowBeyondSwizzle { bytes, span });
-        }
-        if let Some(im2col) = self.im2col {
-            return self.check_im2col(im2col);
-        }
-        // The driver rounds these quotients down, although a copy rounds them up.
-        let elements: u64 =
-            (0..self.rank).map(|d| self.box_sizes[d] / self.element_strides[d]).product();
-        match elements * u64::from(self.dtype.bytes()) {
-            ..=MAX_BOX_BYTES => Ok(()),
-            bytes => Err(TensorMapError::BoxBytes(bytes)),
-        }
-    }
-
-    fn check_im2col(&self, Im2col { pixels, lower, upper }: Im2col) -> Result<(), TensorMapError> {
-        if !(1..=MAX_PIXELS).contains(&pixels) {
-            let (what, limit) = ("pixel count", MAX_PIXELS);
-            return Err(TensorMapError::Range { what, dimension: 1, value: pixels, limit });
-        }
-        let bits = 16 / (self.rank - 2);
-        let allowed = -(1 << (bits - 1))..1 << (bits - 1);
-        for dimension in 1..self.rank - 1 {
-            let [lower, upper] = [lower, upper].map(|corner| i64::from(corner[dimension - 1]));
-            let end = self.sizes[dimension] as i64 + upper;
-            if !allowed.contains(&lower) || !allowed.contains(&upper) || end <= lower {
-                return Err(TensorMapError::Corners { dimension, bits });
-            }
-        }
-        Ok(())
-    }
-
-    fn check_dimension(&self, dimension: usize) -> Result<(), TensorMapError> {
-        for (what, values, limit) in [
-            ("size", &self.sizes, 1 << 32),
-            ("box size", &self.box_sizes, MAX_BOX_SIZE),
-            ("element stride", &self.element_strides, 8),
-        ] {
-            let value = values[dimension];
-            if !(1..=limit).contains(&value) {
-                return Err(TensorMapError::Range { what, dimension, value, limit });
-            }
-        }
-        let (bytes, alignment) = (self.strides[dimension], self.alignment());
-        if dimension > 0 && (!bytes.is_multiple_of(alignment) || bytes >> 40 != 0) {
-            return Err(TensorMapError::Stride { dimension, bytes, alignment });
-        }
-        Ok(())
-    }
-
-    pub fn encode(&self) -> Result<[u8; Self::BYTES], TensorMapError> {
-        self.check()?;
+    /// As the driver does it, for a chip with these `features`.
+    pub fn encode(&self, features: Features) -> Result<[u8; Self::BYTES], TensorMapError> {
+        self.check(features)?;
+        let [swizzle, atomicity] = self.swizzle.fields();
         let flags = [
             self.dtype as u8,
             self.rank as u8,
-            self.swizzle as u8,
+            swizzle,
             self.fills_nan.into(),
             self.interleave as u8,
-            0,
-            0,
+            atomicity,
+            self.im2col.is_some_and(|it| it.is_wide).into(),
             0,
         ];
         let mut words = [0; Self::BYTES / 8];
@@ -321,7 +205,7 @@ impl TensorMap {
                 self.sizes[d] | (self.box_sizes[d] << 40) | (self.element_strides[d] << 56);
             words[3 + MAX_RANK + d] = self.strides[d];
         }
-        if let Some(Im2col { pixels, lower, upper }) = self.im2col {
+        if let Some(Im2col { pixels, lower, upper, .. }) = self.im2col {
             let pack = |corner: [i16; 3]| {
                 corner.iter().rfold(0, |word, &value| (word << 16) | u64::from(value as u16))
             };
@@ -330,17 +214,20 @@ impl TensorMap {
         Ok(std::array::from_fn(|at| words[at / 8].to_le_bytes()[at % 8]))
     }
 
+    /// The fields, which a kernel may have set to anything: [`Request::check`](super::Request::check)
+    /// holds them to the rules.
     pub fn decode(bytes: &[u8; Self::BYTES]) -> Result<TensorMap, TensorMapError> {
         let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
         if word(0) != Self::MAGIC {
             return Err(TensorMapError::NotATensorMap);
         }
-        let [dtype, rank, swizzle, fill, interleave, ..] = word(2).to_le_bytes().map(u32::from);
+        let [dtype, rank, mode, fill, interleave, atomicity, wide, _] = word(2).to_le_bytes();
         let corner = |index| std::array::from_fn(|d| (word(index) >> (16 * d)) as i16);
         let im2col = (word(IM2COL_WORD) != 0).then(|| Im2col {
             pixels: word(IM2COL_WORD),
             lower: corner(IM2COL_WORD + 1),
             upper: corner(IM2COL_WORD + 2),
+            is_wide: wide != 0,
         });
         let map = TensorMap {
             sizes: std::array::from_fn(|d| word(3 + d) & ((1 << 40) - 1)),
@@ -349,9 +236,13 @@ impl TensorMap {
             element_strides: std::array::from_fn(|d| word(3 + d) >> 56),
             im2col,
             // The chip keeps one less than the rank, so a field that was left zero means rank 1.
-            ..TensorMap::new(TmaType::U8, rank.max(1) as usize, word(1))
+            ..TensorMap::new(TmaType::U8, rank.max(1).into(), word(1))
         }
-        .with_enumerations([dtype, interleave, swizzle, 0, fill])?;
-        map.check().map(|()| map)
+        .with_enumerations([dtype, interleave, 0, 0, fill].map(u32::from))?;
+        let swizzle = TmaSwizzle::of_fields([mode, atomicity]);
+        Ok(TensorMap {
+            swizzle: swizzle.ok_or(TensorMapError::SwizzleFields { mode, atomicity })?,
+            ..map
+        })
     }
 }

@@ -41,7 +41,7 @@ impl Plan {
     /// For the array at `address`. Types narrower than a byte move as bytes.
     pub fn tensor_map(&self, address: u64) -> TensorMap {
         let mut map = TensorMap::new(self.dtype, self.dimensions.len(), address);
-        map.swizzle = self.swizzle;
+        map.swizzle = self.swizzle.into();
         for (d, dimension) in self.dimensions.iter().rev().enumerate() {
             let packing = self.packing(d);
             map.sizes[d] = dimension.size.div_ceil(packing);

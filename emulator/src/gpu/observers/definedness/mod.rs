@@ -281,6 +281,12 @@ impl<'a> Definedness<'a> {
             Move::StageBytes { from, count } => self.staged = self.marks(by, from, count, memory),
             Move::StageNothing => self.staged = None,
             Move::StagePart { ref bytes, from } => self.stage_part(by, bytes, from, memory),
+            Move::Restage { count, sources } => self.restage(count, sources),
+            Move::StageIndeterminate { ref bytes, period, count } => {
+                let staged = self.staged.get_or_insert_default();
+                staged.resize(count, Mark::DEFINED);
+                staged.chunks_mut(period).for_each(|it| it[bytes.clone()].fill(Mark::UNWRITTEN));
+            }
             Move::StageChunks { from, footprint } => {
                 self.staged = self.load_chunks(by, from, footprint)
             }

@@ -53,6 +53,12 @@ impl Definedness<'_> {
         staged[bytes.clone()].iter_mut().zip(marks).for_each(|(old, new)| *old = old.or(new));
     }
 
+    pub(super) fn restage(&mut self, count: usize, sources: &dyn Fn(usize) -> Range<usize>) {
+        let Some(old) = &self.staged else { return };
+        let mark = |at| Mark::of_any(sources(at).filter_map(|source| old.get(source).copied()));
+        self.staged = Some((0..count).map(mark).collect());
+    }
+
     #[inline]
     pub(super) fn unstage_chunks(&mut self, by: Access, block: usize, footprint: &Footprint) {
         let Some(marks) = self.staged.take() else { return };

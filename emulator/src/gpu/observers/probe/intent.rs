@@ -5,7 +5,7 @@ use tilesim_isa::gpu::mbarrier::MbarrierOp;
 use tilesim_isa::gpu::memory::MemoryOp;
 use tilesim_isa::gpu::tcgen05::{Tcgen05Op, TmemAddress};
 use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
-use tilesim_isa::gpu::tma::{Tile, TmaOp};
+use tilesim_isa::gpu::tma::{BulkCopy, Tile, TmaOp};
 use tilesim_isa::gpu::wgmma::WgmmaOp;
 use tilesim_isa::gpu::{Address, Op, Reg};
 
@@ -89,8 +89,7 @@ impl Operands<'_> {
                 TmaOp::TensorStore { src, .. } => {
                     (Copy, format!("copies out of {}", place(src)?), joins(Unit::BulkCopy))
                 }
-                TmaOp::Copy { dst, src, completion, .. }
-                | TmaOp::Reduce { dst, src, completion, .. } => {
+                TmaOp::Copy(BulkCopy { dst, src, completion, .. }) => {
                     let role =
                         if completion.is_some() { Role::None } else { joins(Unit::BulkCopy) };
                     (Copy, format!("copies {} into {}", place(src)?, place(dst)?), role)

@@ -193,7 +193,13 @@ impl Judge<'_> {
         }
         let mut cause = None;
         if let (Manner::Strong(first), Manner::Strong(second)) = (earlier.manner, later.manner) {
-            cause = Some(self.flaw(old, first, second)?);
+            cause = self.flaw(old, first, second);
+            // A copy that is meant to follow the other access needs the proxy fence all the same.
+            if cause.is_none()
+                && !(later.is_ordered_copy() && self.unordered(old, old.end, cells) == 0)
+            {
+                return None;
+            }
         }
         let unordered = self.unordered(old, old.end, cells);
         if unordered != 0 && !self.is_finished_read(old) {

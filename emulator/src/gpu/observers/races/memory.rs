@@ -10,7 +10,7 @@ use super::judge::{Judge, Objection};
 use super::lanes::{ALL, LaneMap};
 use super::proof::Doubt;
 use super::proof_words::{Lead, Role};
-use super::record::{Author, Manner, Record, Strong, side_of};
+use super::record::{Author, Manner, Operation, Record, Strong, side_of};
 use super::tensor_memory::Handover;
 use super::timelines::{Own, Timeline};
 use super::{Conflict, Hazard, Place, Races, Side};
@@ -317,6 +317,9 @@ impl Races<'_> {
         }
         let manner = match self.current.manner {
             Manner::Strong(_) if !access.atomic => Manner::Weak,
+            Manner::Strong(strong) if strong.operation == Operation::Store && !effect.writes() => {
+                Manner::Strong(Strong { operation: Operation::Load, role: Role::Used, ..strong })
+            }
             Manner::Strong(strong) if self.current.is_poll => {
                 let has_failed = self.current.failed != 0
                     && self.lanes_in(access, count) & !self.current.failed == 0;

@@ -6,6 +6,7 @@ use tilesim_isa::gpu::memory::MemoryOp;
 use tilesim_isa::gpu::semantics::{Ordering, Scope, Semantics};
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
 use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
+use tilesim_isa::gpu::tma::{BulkCopy, TmaOp};
 
 use super::lanes::LaneMap;
 use super::proof_words::{Lead, Role};
@@ -99,7 +100,15 @@ impl Manner {
         match op {
             Op::Memory(op) => Manner::of_memory(op, warp, rules),
             Op::Mbarrier(_) => Manner::Mbarrier,
-            Op::Tma(_) => Manner::reduction(Scope::Device),
+            Op::Tma(op) => match **op {
+                // Its reads are told from its writes as they are recorded.
+                TmaOp::Copy(BulkCopy { scope: Some(scope), reducer: None, .. }) => {
+                    let (operation, role) = (Operation::Store, Role::Replaces);
+                    Manner::Strong(Strong { operation, scope, element: 16, role })
+                }
+                TmaOp::Copy(BulkCopy { scope: Some(scope), .. }) => Manner::reduction(scope),
+                _ => Manner::reduction(Scope::Device),
+            },
             Op::ThreadAsync(op) if matches!(**op, ThreadAsyncOp::Store { .. }) => {
                 Manner::reduction(Scope::Cluster)
             }
@@ -177,6 +186,13 @@ impl Author {
     #[inline]
     pub fn is_immediate(&self) -> bool {
         matches!(self.route, Route::Generic | Route::TensorMap | Route::TmemRelease)
+    }
+
+    /// Whether it is of a `.relaxed` bulk copy that is no reduction.
+    #[inline]
+    pub fn is_ordered_copy(&self) -> bool {
+        !self.route.is_in_generic_proxy()
+            && self.manner.strong().is_some_and(|strong| !strong.operation.updates())
     }
 
     /// The epoch in which its instruction was executed.

@@ -18,7 +18,7 @@ use super::causality::{Causality, Node};
 use super::knowledge::Passage;
 use super::lanes::ALL;
 use super::memory::Space;
-use super::record::{Record, Strong};
+use super::record::{Operation, Record, Strong};
 use crate::check::Waiver;
 use crate::gpu::machine::Route;
 
@@ -142,7 +142,9 @@ impl Races<'_> {
                     }
                 }
             }
-            None if record.writes() && !self.words_of(space).is_empty() => {
+            None | Some(Strong { operation: Operation::Store, .. })
+                if record.writes() && !self.words_of(space).is_empty() =>
+            {
                 self.words_of(space).end(space, bytes)
             }
             _ => {}

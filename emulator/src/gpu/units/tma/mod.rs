@@ -1,21 +1,21 @@
 //! The bulk copy instructions. A copy moves its data, and signals its mbarrier, when it is issued.
 
+mod bulk;
+mod formats;
+mod rows;
 mod tile;
 
 use tilesim_isa::gpu::tma::{
-    Completion, Interleave, MAX_RANK, Mode, Reducer, TensorMap, Tile, TmaOp,
+    Completion, Direction, MAX_RANK, Mode, Reducer, Request, TensorMap, Tile, TmaOp, Traversal,
 };
-use tilesim_isa::gpu::{Address, Reg, Swizzle};
+use tilesim_isa::gpu::{Address, Reg, Window as Reach};
 
-use self::tile::{Window, reduce};
+use self::tile::Window;
 use super::{Port, mbarrier};
 use crate::Fault;
 use crate::gpu::events::{Event, Move, Observer, Queue};
 use crate::gpu::machine::{Access, Issue, Pointer, Route, SharedPointer, illegal, members};
-use crate::gpu::memory::{Footprint, Walk};
-
-/// No shared memory is larger, so this only keeps a wild size from being allocated.
-const MAX_COPY_BYTES: u32 = 1 << 20;
+use crate::gpu::memory::Footprint;
 
 pub fn execute(
     op: &TmaOp,
@@ -52,13 +52,16 @@ impl<O: Observer> Transfer<'_, '_, O> {
     fn run(&mut self, op: &TmaOp) -> Result<(), Fault> {
         match op {
             TmaOp::TensorLoad { dst, src, completion } => {
-                let (window, dst) = (self.window(src)?, self.shared_pointer(dst)?);
+                let to_cluster = dst.window == Reach::CLUSTER;
+                let window = self.window(src, Direction::Load { to_cluster })?;
+                let dst = self.shared_pointer(dst)?;
                 let (footprint, access) = (window.footprint(dst)?, self.access(Some(completion))?);
-                window.read(self.port, access, self.staging)?;
-                self.deliver(access, dst, &footprint, completion)
+                window.read(self.port, access, self.staging, &footprint)?;
+                self.deliver([access; 2], dst, &footprint, completion, window.bytes())
             }
             TmaOp::TensorStore { dst, src, reduction } => {
-                let (window, from) = (self.window(dst)?, self.shared_pointer(src)?);
+                let window = self.window(dst, Direction::Store(*reduction))?;
+                let from = self.shared_pointer(src)?;
                 let (footprint, access) = (&window.footprint(from)?, self.access(None)?);
                 window.replicas(self.port.program.device).try_for_each(|window| {
                     let shared =
@@ -69,12 +72,7 @@ impl<O: Observer> Transfer<'_, '_, O> {
                     window.write(self.port, access, self.staging, *reduction)
                 })
             }
-            TmaOp::Copy { dst, src, bytes, completion } => {
-                self.bulk_copy(dst, src, *bytes, completion.as_ref(), None)
-            }
-            TmaOp::Reduce { dst, src, bytes, completion, reducer } => {
-                self.bulk_copy(dst, src, *bytes, completion.as_ref(), Some(*reducer))
-            }
+            TmaOp::Copy(copy) => self.bulk_copy(copy),
             TmaOp::CommitGroup | TmaOp::WaitGroup { .. } => Ok(()),
         }
     }
@@ -99,108 +97,44 @@ impl<O: Observer> Transfer<'_, '_, O> {
         Ok(self.warp.access(route).by_lanes(1 << self.lane))
     }
 
-    fn window(&mut self, tile: &Tile) -> Result<Window, Fault> {
+    fn window(&mut self, tile: &Tile, direction: Direction) -> Result<Window, Fault> {
         let pointer =
             self.pointer(&tile.tensor_map)?.aligned(TensorMap::ALIGNMENT as u32, "a tensor map")?;
         let access = self.warp.access(Route::TensorMap).by_lanes(1 << self.lane);
         let mut bytes = [0; TensorMap::BYTES];
         self.port.read(access, pointer, &mut bytes)?;
         let map = TensorMap::decode(&bytes).map_err(|error| illegal(error.to_string()))?;
-        if tile.coordinates.len() != map.rank {
-            let count = tile.coordinates.len();
-            return Err(illegal(format!(
-                "the copy has {count} coordinates, but its tensor map has rank {}",
-                map.rank
-            )));
-        }
-        if map.interleave != Interleave::None {
-            return Err(Fault::unsupported("TMA copies of interleaved tensors"));
-        }
-        if map.im2col.is_some() != matches!(tile.mode, Mode::Im2col(_)) {
-            return Err(illegal("a copy and its tensor map must both be tiled, or both im2col"));
-        }
         let mut corner = [0; MAX_RANK];
         for (coordinate, &reg) in corner.iter_mut().zip(&tile.coordinates) {
             *coordinate = self.word(reg) as i32;
         }
-        let (mut offsets, mut picked_rows) = ([0; MAX_RANK], None);
-        match &tile.mode {
-            Mode::Tiled => {}
-            Mode::Im2col(registers) => {
-                for (offset, &reg) in offsets[1..].iter_mut().zip(registers) {
-                    *offset = self.word(reg) as u16;
-                }
+        let half = |reg: Reg| self.word(reg) as u16;
+        let traversal = match tile.mode {
+            Mode::Tiled => Traversal::Tiled,
+            Mode::Im2col(ref offsets) => {
+                Traversal::Im2col(std::array::from_fn(|d| offsets.get(d).copied().map_or(0, half)))
+            }
+            Mode::Wide { halo, offset, in_quarters } => {
+                Traversal::Wide { halo: half(halo), offset: half(offset), in_quarters }
             }
             Mode::FourRows(rows) => {
                 let [second, third, fourth] = rows.map(|reg| self.word(reg) as i32);
-                picked_rows = Some([corner[1], second, third, fourth]);
+                Traversal::FourRows([corner[1], second, third, fourth])
             }
-        }
-        Window::new(map, corner, offsets, picked_rows)
+        };
+        let request = Request { rank: tile.coordinates.len(), corner, traversal, direction };
+        Window::new(map, request, self.port.program.chip.features)
     }
 
-    fn bulk_copy(
-        &mut self,
-        dst: &Address,
-        src: &Address,
-        bytes: Reg,
-        completion: Option<&Completion>,
-        reducer: Option<Reducer>,
-    ) -> Result<(), Fault> {
-        for address in
-            self.port.program.device.destinations(self.warp.registers.get(dst.base, self.lane))
-        {
-            let ends =
-                [self.port.confined(self.warp, dst, address, self.lane)?, self.pointer(src)?];
-            self.bulk_copy_between(ends, bytes, completion, reducer)?;
-        }
-        Ok(())
-    }
-
-    /// The destination comes first.
-    fn bulk_copy_between(
-        &mut self,
-        ends: [Pointer; 2],
-        bytes: Reg,
-        completion: Option<&Completion>,
-        reducer: Option<Reducer>,
-    ) -> Result<(), Fault> {
-        let [dst, src] = ends.map(|end| end.aligned(16, "a bulk copy"));
-        let (dst, src, bytes, access) = (dst?, src?, self.word(bytes), self.access(completion)?);
-        if bytes % 16 != 0 || bytes > MAX_COPY_BYTES {
-            return Err(illegal(format!(
-                "a bulk copy moves a multiple of 16 bytes that fits shared memory, not {bytes}"
-            )));
-        }
-        if bytes == 0 {
-            return Ok(());
-        }
-        self.staging.resize(bytes as usize, 0);
-        self.port.read(access, src, self.staging)?;
-        self.port.moved(access, Move::StageBytes { from: src, count: bytes as usize });
-        let access = Access { atomic: reducer.is_some(), ..access };
-        if let Some(reducer) = reducer {
-            reduce(self.port, access, dst, self.staging, reducer)?;
-            self.port.moved(access, Move::StagePart { bytes: 0..bytes as usize, from: dst });
-        }
-        if let (Pointer::Shared(dst), Some(completion)) = (dst, completion) {
-            let swizzle = Swizzle::None;
-            let walk = Walk::Rows { start: dst.offset, rows: 1, pitch: 0, bytes, swizzle };
-            self.deliver(access, dst, &walk.footprint(), completion)?;
-        } else {
-            self.port.write(access, dst, self.staging)?;
-            self.port.moved(access, Move::Unstage { bytes: 0..bytes as usize, to: dst });
-        }
-        Ok(())
-    }
-
-    /// Puts the staged bytes into the shared memory of each block that the copy goes to.
+    /// Puts the staged bytes into the shared memory of each block that the copy goes to, and counts
+    /// `bytes` on its mbarrier. The first access is for the write, the second for its data's flow.
     fn deliver(
         &mut self,
-        access: Access,
+        [access, moves]: [Access; 2],
         dst: SharedPointer,
         footprint: &Footprint,
         completion: &Completion,
+        bytes: u32,
     ) -> Result<(), Fault> {
         let mbarrier = self.shared_pointer(&completion.mbarrier)?;
         let blocks = completion.multicast.map_or(Ok(1 << dst.block), |mask| {
@@ -226,10 +160,25 @@ impl<O: Observer> Transfer<'_, '_, O> {
                 self.staging,
                 self.port.write_shared(access, block, dst.origin, footprint)?,
             );
-            self.port.moved(access, Move::UnstageChunks { block, footprint });
-            let bytes = self.staging.len() as u32;
+            let moves = Access { route: access.route, ..moves };
+            self.port.moved(moves, Move::UnstageChunks { block, footprint });
             mbarrier::complete_bytes(self.port, access, mbarrier, bytes)?;
         }
         Ok(())
     }
+}
+
+/// Turns `data` into what a reduction leaves at `dst`.
+fn reduce(
+    port: &mut Port<impl Observer>,
+    access: Access,
+    dst: Pointer,
+    data: &mut [u8],
+    reducer: Reducer,
+) -> Result<(), Fault> {
+    let mut old = vec![0; data.len()];
+    port.read(access, dst, &mut old)?;
+    reducer.apply(&mut old, data);
+    data.copy_from_slice(&old);
+    Ok(())
 }

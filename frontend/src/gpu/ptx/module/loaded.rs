@@ -101,7 +101,12 @@ impl PtxModule {
         let site = site.unwrap_or_else(|| locations.in_module(entry.at));
         let mut buffers = global_buffers(launch);
         let pack = |bases: &[u64]| {
-            let memory = parameters::Memory::new(&buffers, bases, self.variables().len());
+            let memory = parameters::Memory::new(
+                &buffers,
+                bases,
+                self.variables().len(),
+                self.chip.features,
+            );
             parameters::pack(entry, call, memory, &locations, &site)
         };
         let mut packed = pack(&(0..buffers.len()).map(global_base).collect::<Vec<_>>())?;

@@ -1,10 +1,11 @@
 //! Holds a call to its entry: the shape of the launch, and the bytes of its parameters.
 
 use rustc_hash::FxHashMap;
+use tilesim_isa::feature::Features;
 use tilesim_isa::gpu::address::static_base;
-use tilesim_isa::gpu::tma::{Field, MAX_RANK, TensorMap, TensorMapError, TmaType};
-use tilesim_isa::gpu::{GlobalBuffer, Shape, Swizzle};
-use tilesim_isa::number::{Dtype, Float};
+use tilesim_isa::gpu::tma::{DescriptionError, Field};
+use tilesim_isa::gpu::{GlobalBuffer, Shape};
+use tilesim_isa::number::Float;
 use tilesim_isa::{Site, Unsupported};
 
 use super::globals::MAX_STATIC_BYTES;
@@ -12,7 +13,7 @@ use super::sites::Locations;
 use super::variables::extent;
 use crate::gpu::{Lowered, Refusal, invalid, unsupported};
 use crate::ptx::{Function, Variable};
-use crate::{Error, Param, Pointer, PtxCall, TensorMapParam};
+use crate::{Error, Param, Pointer, PtxCall};
 
 /// From CUDA 12.1 on.
 const MAX_PARAMETER_BYTES: u64 = 32764;
@@ -59,13 +60,20 @@ pub(super) struct Memory<'m> {
     buffers: FxHashMap<&'m str, (&'m GlobalBuffer, u64)>,
     /// Scratch memory comes after so many variables.
     variables: usize,
+    /// Of the chip, which decide what maps of them there can be.
+    features: Features,
 }
 
 impl<'m> Memory<'m> {
-    pub fn new(buffers: &'m [GlobalBuffer], bases: &[u64], variables: usize) -> Self {
+    pub fn new(
+        buffers: &'m [GlobalBuffer],
+        bases: &[u64],
+        variables: usize,
+        features: Features,
+    ) -> Self {
         // A variable may have the name of an argument, and comes after it.
         let buffers = buffers.iter().zip(bases).rev().map(|(it, &base)| (&*it.name, (it, base)));
-        Memory { buffers: buffers.collect(), variables }
+        Memory { buffers: buffers.collect(), variables, features }
     }
 
     fn address(&self, Pointer { buffer, dtype, shape, offset }: &Pointer) -> Lowered<u64> {
@@ -91,6 +99,8 @@ pub(super) struct Packed {
     pub pointers: Vec<u32>,
     /// The size of each scratch memory.
     pub scratch: Vec<u64>,
+    /// The array of a tensor map that is refused, and the driver's function that refuses it.
+    refused: Option<(String, &'static str)>,
 }
 
 pub(super) fn pack(
@@ -127,9 +137,9 @@ pub(super) fn pack(
             let (which, site) = (which(), site.clone());
             match refusal {
                 Refusal::TensorMap(cause) => {
-                    let map = param.pointers().first().map_or("", |base| &base.buffer);
+                    let (map, by) = packed.refused.take().unwrap_or_default();
                     let cause = format!("the tensor map of `{map}`, {which}: {cause}");
-                    Error::Refused { cause, by: "`cuTensorMapEncodeTiled`", site }
+                    Error::Refused { cause, by, site }
                 }
                 Refusal::Invalid(cause) | Refusal::Assembler(cause) => {
                     Error::Call(format!("{which}: {cause}"))
@@ -229,7 +239,14 @@ impl Packed {
             }
             Param::TensorMap(map) => {
                 self.pointers.push(start + Field::Address.place().0 as u32);
-                self.bytes.extend(tensor_map(map, memory.address(&map.base)?)?);
+                let encoded = map.encode(memory.address(&map.base)?, memory.features);
+                self.bytes.extend(encoded.map_err(|error| match error {
+                    DescriptionError::Driver(cause) => {
+                        self.refused = Some((map.base.buffer.clone(), map.encoder()));
+                        Refusal::TensorMap(cause)
+                    }
+                    other => Refusal::Invalid(other.to_string()),
+                })?);
             }
             Param::Struct(members) => {
                 for member in members {
@@ -254,55 +271,4 @@ fn alignment(member: &Param, outer: usize) -> usize {
         Param::Struct(members) => members.iter().map(|it| alignment(it, outer)).max().unwrap_or(1),
         _ => 8,
     })
-}
-
-fn tensor_map(param: &TensorMapParam, address: u64) -> Result<Vec<u8>, Refusal> {
-    let dtype = match param.base.dtype {
-        Dtype::Float(Float::F16) => TmaType::F16,
-        Dtype::Float(Float::Bf16) => TmaType::Bf16,
-        Dtype::Float(Float::F32) => TmaType::F32,
-        Dtype::Float(Float::F64) => TmaType::F64,
-        Dtype::Int(32) => TmaType::S32,
-        Dtype::Int(64) => TmaType::S64,
-        Dtype::Uint(32) => TmaType::U32,
-        Dtype::Uint(64) => TmaType::U64,
-        other if other.bits() == 16 => TmaType::U16,
-        _ => TmaType::U8,
-    };
-    let shape = param.shape.as_ref().unwrap_or(&param.base.shape);
-    let rank = shape.len();
-    if !(1..=MAX_RANK).contains(&rank) {
-        return Err(Refusal::TensorMap(TensorMapError::Rank(rank)));
-    }
-    if param.box_shape.len() != rank
-        || param.strides.as_ref().is_some_and(|it| it.len() != rank - 1)
-    {
-        return Err(Refusal::Invalid(format!(
-            "a tensor map of rank {rank} needs {rank} box sizes and {} strides",
-            rank - 1
-        )));
-    }
-    let Some(swizzle) = Swizzle::from_span(if param.swizzle == 0 { 16 } else { param.swizzle })
-    else {
-        return Err(Refusal::Invalid(format!(
-            "a swizzle has 32, 64 or 128 bytes, not {}",
-            param.swizzle
-        )));
-    };
-    if matches!(param.element_type, Some(13..=15)) {
-        return Err(Refusal::Unsupported("a tensor map of packed 4-bit or 6-bit elements".into()));
-    }
-    let enumerations =
-        [param.element_type.unwrap_or(dtype as u32), 0, swizzle as u32, 0, param.fill_nan.into()];
-    let mut map = TensorMap::new(dtype, rank, address)
-        .with_enumerations(enumerations)
-        .map_err(Refusal::TensorMap)?;
-    let mut dense = u64::from(map.dtype.bytes());
-    for (inner, outer) in (0..rank).zip((0..rank).rev()) {
-        (map.sizes[inner], map.box_sizes[inner]) = (shape[outer], param.box_shape[outer]);
-        map.strides[inner] =
-            param.strides.as_ref().and_then(|it| it.get(outer).copied()).unwrap_or(dense);
-        dense = dense.saturating_mul(shape[outer]);
-    }
-    map.encode().map(Vec::from).map_err(Refusal::TensorMap)
 }
