@@ -4,7 +4,8 @@ use std::fs;
 use std::process::{Command, Stdio};
 
 use divan::{Bencher, black_box, black_box_drop};
-use tilesim::config::{Config, ConfigFile, Operation, Verdict};
+use tilesim::config::{Config, ConfigFile, Verdict};
+use tilesim_conformance::operations_with_verdicts;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const ALL: &str = "all, shuffled";
@@ -14,11 +15,11 @@ fn main() {
 }
 
 fn selections() -> impl Iterator<Item = &'static str> {
-    Operation::NAMES.iter().copied().chain([ALL])
+    operations_with_verdicts().chain([ALL])
 }
 
 fn text(selection: &str) -> Vec<u8> {
-    let names = Operation::NAMES.iter().filter(|&&name| selection == ALL || selection == name);
+    let names = operations_with_verdicts().filter(|&name| selection == ALL || selection == name);
     let read = |name| fs::read(format!("{ROOT}/conformance/golden/verdicts/{name}.jsonl")).unwrap();
     names.flat_map(read).collect()
 }

@@ -73,7 +73,7 @@ pub use {half, ndarray};
 pub mod config {
     pub use tilesim_ops::config::{
         Change, Check, Class, Config, Explanation, Operation, Refusal, Rule, Semantics, Verdict,
-        async_copy, block_spec, mma, splat_store, tmem_ref, tpu_pipeline,
+        async_copy, block_spec, mma, splat_store, tensor_copy, tmem_ref, tpu_pipeline,
     };
     pub use tilesim_ops::read::{ConfigFile, ReadError, Record, Syntax};
 }
@@ -98,10 +98,11 @@ pub mod single {
     pub use tilesim_emulator::Stop;
     pub use tilesim_ops::single::{
         AsyncCopyResult, BlockPipeline, BlockSpecResult, Blocks, Element, Event, Failure,
-        MmaInputs, PipelineResult, SplatStoreResult, Tensor, TmemResult, Window, async_copy,
-        async_copy_inputs, block_spec, block_spec_inputs, splat_store, splat_store_inputs,
-        tcgen05_mma, tcgen05_mma_inputs, tcgen05_mma_unchecked, tmem_ref, tmem_ref_inputs,
-        tpu_pipeline, tpu_pipeline_inputs, wgmma, wgmma_inputs,
+        MmaInputs, PipelineResult, SplatStoreResult, Tensor, TensorCopyResult, TmemResult, Window,
+        async_copy, async_copy_inputs, block_spec, block_spec_inputs, splat_store,
+        splat_store_inputs, tcgen05_mma, tcgen05_mma_inputs, tcgen05_mma_unchecked, tensor_copy,
+        tensor_copy_inputs, tmem_ref, tmem_ref_inputs, tpu_pipeline, tpu_pipeline_inputs, wgmma,
+        wgmma_inputs,
     };
 }
 

@@ -3,7 +3,7 @@
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use tilesim::config::{ConfigFile, Operation};
-use tilesim::{Dtype, single};
+use tilesim::{Dtype, Target, single};
 use tilesim_fuzz::{command, mutate_text};
 
 /// Larger ones are legal, and slow.
@@ -27,6 +27,9 @@ fn is_quick(operation: &Operation) -> bool {
     match operation {
         Operation::AsyncCopy(it) => is_tiny_or_refused(single::async_copy_inputs(it)),
         Operation::SplatStore(it) => is_tiny_or_refused(single::splat_store_inputs(it)),
+        Operation::TensorCopy(it) => {
+            Target::ALL.iter().all(|&target| is_tiny_or_refused(single::tensor_copy_inputs(it, target)))
+        }
         Operation::Wgmma(it) => is_tiny_or_refused(single::wgmma_inputs(it)),
         Operation::Tcgen05Mma(it) => is_tiny_or_refused(single::tcgen05_mma_inputs(it)),
         Operation::TmemRef(it) => is_tiny_or_refused(single::tmem_ref_inputs(it)),

@@ -30,8 +30,8 @@ FAMILIES = {
     "h100-unsupported/ptx_mma": matrices.mma,
     "h100-unsupported/ptx_mma_sp": matrices.mma_sparse,
     "h100-unsupported/ptx_wgmma_sp": matrices.wgmma_sparse,
-    "h100-unsupported/ptx_tma_interleaved": copies.interleaved,
-    "h100-unsupported/ptx_tma_im2col_store": copies.im2col_stores,
+    "h100/ptx_tma_interleaved": copies.interleaved,
+    "h100/ptx_tma_im2col_store": copies.im2col_stores,
 }
 LAUNCHES = {"h100/litmus": launches.litmus, "h100-ptx/double_functions": launches.double_functions}
 

@@ -28,3 +28,8 @@ pub use case::{Case, Miss, Outcome};
 pub use npy::npy_header;
 pub use records::{ReadError, read_json_lines};
 pub use runner::{golden_folder, run, run_verdicts};
+
+/// The operations that a compiler checks, and so `golden/verdicts/` has a file for.
+pub fn operations_with_verdicts() -> impl Iterator<Item = &'static str> {
+    tilesim_ops::config::Operation::NAMES.iter().copied().filter(|&op| op != "tensor_copy")
+}

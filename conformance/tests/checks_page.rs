@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use tilesim_conformance::golden_folder;
+use tilesim_conformance::{golden_folder, operations_with_verdicts};
 use tilesim_ops::config::{Change, Config, Operation, Rule};
 
 const INTRODUCTION: &str = "\
@@ -85,7 +85,8 @@ fn every_rule_that_a_verdict_reaches_has_an_example() {
     let all = Operation::NAMES.iter().flat_map(|op| examples(op));
     let shown: BTreeSet<_> = all.filter_map(|(_, config)| config.id).collect();
     let verdicts = |op| configs(&golden_folder().join(format!("verdicts/{op}.jsonl")));
-    let refusals = Operation::NAMES.iter().flat_map(verdicts).filter_map(|(_, c)| c.check().err());
+    let refusals =
+        operations_with_verdicts().flat_map(verdicts).filter_map(|(_, c)| c.check().err());
     let reached: BTreeSet<_> = refusals.map(|refusal| refusal.name().to_owned()).collect();
     let missing: Vec<_> = reached.difference(&shown).collect();
     assert!(!reached.is_empty() && missing.is_empty(), "no example of {missing:?}");

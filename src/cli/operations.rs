@@ -51,6 +51,15 @@ pub fn run(config: &Config, inputs: &mut Inputs) -> Result<Results, Stop> {
                 Some(_) => [("out", result.gmem), ("smem_raw", result.smem_raw)].into(),
             }
         }
+        Operation::TensorCopy(copy) => {
+            let given = inputs.take(single::tensor_copy_inputs(copy, target))?;
+            let result = single::tensor_copy(copy, target, &given[0], given.get(1))?;
+            let notes = vec![format!("bytes moved: {}", result.bytes)];
+            match given.get(1) {
+                None => Results { notes, ..[("smem_raw", result.smem_raw)].into() },
+                Some(_) => Results { notes, ..[("out", result.gmem)].into() },
+            }
+        }
         Operation::SplatStore(store) => {
             let given = inputs.take(single::splat_store_inputs(store))?;
             let result = single::splat_store(store, target, &given[0])?;

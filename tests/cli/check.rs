@@ -2,7 +2,6 @@ use std::fs;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
-use tilesim::config::Operation;
 
 use crate::{Folder, SPLAT};
 
@@ -10,7 +9,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 #[test]
 fn every_verdict_of_jax_is_given() {
-    for name in Operation::NAMES {
+    for name in tilesim_conformance::operations_with_verdicts() {
         let text = fs::read_to_string(format!("{ROOT}/conformance/golden/verdicts/{name}.jsonl"));
         let text = text.unwrap();
         let outcome = Folder::new().piping(&text, "check --json -");

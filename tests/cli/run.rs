@@ -159,7 +159,7 @@ fn an_accumulator_is_added_if_it_is_given() {
 
 #[test]
 fn the_first_accepted_record_of_each_operation_runs() {
-    for name in tilesim::config::Operation::NAMES {
+    for name in tilesim_conformance::operations_with_verdicts() {
         let path = tilesim_conformance::golden_folder().join(format!("verdicts/{name}.jsonl"));
         let text = fs::read_to_string(path).unwrap();
         let record = text.lines().find(|line| line.contains(r#""ok": true"#)).unwrap();

@@ -16,6 +16,16 @@ FAULTS = {
         "Swizzle::from_span(span)",
         "Swizzle::from_span(if span == 32 { 16 } else { span })",
     ),
+    "the swizzle with 64-byte atoms follows the wrong line": (
+        "isa/src/gpu/swizzle.rs",
+        "(line & 1) << 6",
+        "(line & 2) << 5",
+    ),
+    "the halos of `.im2col::w::128` do not take turns": (
+        "emulator/src/gpu/units/tma/rows.rs",
+        "(at % 4 + 1)",
+        "(at / halo + 1)",
+    ),
     "a signed minimum is unsigned": (
         "isa/src/gpu/tma/reduction.rs",
         "integer(IntOp::MinSigned)",

@@ -11,7 +11,7 @@ use tilesim_isa::feature::Feature;
 use tilesim_isa::target::Chip;
 use tilesim_ops::config::{Check, Config, Operation};
 
-use crate::generate::{copy, mma, tmem_ref, tpu};
+use crate::generate::{copy, mma, tensor_copy, tmem_ref, tpu};
 use crate::reference::elements;
 
 /// One case in this many may be [`LARGER`] times as large as is usual.
@@ -35,7 +35,7 @@ pub struct Scope {
 pub fn targets_of(op: &str) -> Vec<Target> {
     let has = |target: &Target| match (op, target.chip) {
         ("splat_store", chip) => matches!(chip, Chip::Gpu(_)),
-        ("async_copy", Chip::Gpu(gpu)) => gpu.features.has(Feature::Tma),
+        ("async_copy" | "tensor_copy", Chip::Gpu(gpu)) => gpu.features.has(Feature::Tma),
         ("wgmma", Chip::Gpu(gpu)) => gpu.features.has(Feature::Wgmma),
         ("tcgen05_mma" | "tmem_ref", Chip::Gpu(gpu)) => gpu.features.has(Feature::Tcgen05),
         (_, chip) => matches!((op, chip), ("block_spec" | "tpu_pipeline", Chip::Tpu(_))),
@@ -108,6 +108,11 @@ fn family(op: &str, targets: &[Target]) -> Family {
         "splat_store" => {
             (any(copy::splat_store(tpu::small_size())), any(copy::splat_store(sizes())), 4096)
         }
+        "tensor_copy" => (
+            any(tensor_copy::legal_tensor_copy()),
+            any(tensor_copy::near_tensor_copy(sizes())),
+            8000,
+        ),
         "wgmma" => (any(mma::legal_wgmma()), any(mma::near_wgmma(2)), 8000),
         "tcgen05_mma" => (any(mma::legal_tcgen05_mma()), any(mma::near_tcgen05_mma(2)), 24000),
         "tmem_ref" => (any(tmem_ref::legal_tmem_ref()), any(tmem_ref::near_tmem_ref(3)), 6200),

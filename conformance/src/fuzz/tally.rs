@@ -64,7 +64,14 @@ impl Tally {
 
 /// The settings of a config that take few values, and its ranks.
 fn features(fields: &Value) -> BTreeSet<String> {
-    const CHOICES: [&str; 3] = ["swizzle", "collective_size", "buffer_count"];
+    const CHOICES: [&str; 6] = [
+        "swizzle",
+        "swizzle_atom",
+        "interleave",
+        "element_type",
+        "collective_size",
+        "buffer_count",
+    ];
     let mut all = BTreeSet::new();
     for (name, value) in fields.as_object().into_iter().flatten().filter(|field| field.0 != "op") {
         match value {
@@ -90,6 +97,7 @@ pub fn known_rules(op: &str) -> impl Iterator<Item = String> {
         "block_spec" => include_str!("../../rules/block_spec.jsonl"),
         "splat_store" => include_str!("../../rules/splat_store.jsonl"),
         "tcgen05_mma" => include_str!("../../rules/tcgen05_mma.jsonl"),
+        "tensor_copy" => include_str!("../../rules/tensor_copy.jsonl"),
         "tmem_ref" => include_str!("../../rules/tmem_ref.jsonl"),
         "tpu_pipeline" => include_str!("../../rules/tpu_pipeline.jsonl"),
         _ => include_str!("../../rules/wgmma.jsonl"),

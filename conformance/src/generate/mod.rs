@@ -2,5 +2,6 @@
 
 pub mod copy;
 pub mod mma;
+pub mod tensor_copy;
 pub mod tmem_ref;
 pub mod tpu;

@@ -153,7 +153,7 @@ fn swizzled(copy: &AsyncCopy, bytes: &[u8]) -> Vec<u8> {
     (0..chunks.len()).flat_map(|at| chunks[at ^ (at / 8 % span)]).collect()
 }
 
-fn reduce(op: ReductionOp, dtype: Dtype, old: u64, new: u64) -> u64 {
+pub(super) fn reduce(op: ReductionOp, dtype: Dtype, old: u64, new: u64) -> u64 {
     use ReductionOp::*;
     if let Dtype::Float(format) = dtype {
         let (old, new) = (format.decode(old), format.decode(new));

@@ -4,6 +4,7 @@
 pub mod copy;
 pub mod mma;
 mod pipeline;
+pub mod tensor_copy;
 mod tmem;
 
 use ndarray::{ArrayD, IxDyn};
@@ -46,6 +47,7 @@ pub fn compare(config: &Config, seed: u64) -> Compared {
         Operation::Tcgen05Mma(op) => {
             mma::compare(op, random, |inputs| single::tcgen05_mma(op, target, inputs))
         }
+        Operation::TensorCopy(op) => tensor_copy::compare(op, target, random),
         Operation::TmemRef(op) => tmem::compare(op, target, random),
         Operation::BlockSpec(op) => pipeline::compare_blocks(op, target, random),
         Operation::TpuPipeline(op) => pipeline::compare(op, target, random),
@@ -72,6 +74,12 @@ pub fn elements(operation: &Operation) -> u64 {
             buffers.saturating_add(count(op.gmem_shape.iter().copied()))
         }
         Operation::SplatStore(op) => count(op.shape.iter().copied()),
+        Operation::TensorCopy(op) => {
+            let strides = op.strides.iter().flatten().zip(&op.shape);
+            let reach = strides.map(|(stride, size)| stride.saturating_mul(*size) / 8);
+            let sizes = [&op.shape, &op.box_shape].map(|it| count(it.iter().copied()));
+            reach.chain(sizes).fold(0, u64::saturating_add)
+        }
         Operation::Wgmma(op) => total(single::wgmma_inputs(op)),
         Operation::Tcgen05Mma(op) => total(single::tcgen05_mma_inputs(op)),
         Operation::TmemRef(op) => total(single::tmem_ref_inputs(op)),

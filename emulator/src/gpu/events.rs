@@ -172,7 +172,6 @@ pub enum Move<'a> {
     /// Each lane's result is computed from the values of its whole group.
     Combine { dst: Reg, value: Reg, lanes: u32, groups: &'a Lanes },
 
-    StageBytes { from: Pointer, count: usize },
     StageChunks { from: SharedPointer, footprint: &'a Footprint },
     /// What is staged from here on is gathered from parts, and from constants between them.
     StageNothing,

@@ -13,6 +13,7 @@ mod rule_table;
 mod spelling;
 pub mod splat_store;
 mod suggestion;
+pub mod tensor_copy;
 pub mod tmem_ref;
 pub mod tpu_pipeline;
 mod verdict;

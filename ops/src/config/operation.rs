@@ -7,6 +7,7 @@ use super::block_spec::{BlockSpec, BlockSpecError};
 use super::mma::{MmaError, Tcgen05Mma, Wgmma};
 use super::splat_store::{SplatStore, SplatStoreError};
 use super::suggestion::{Change, differences};
+use super::tensor_copy::{TensorCopy, TensorCopyError};
 use super::tmem_ref::{TmemRef, TmemRefError};
 use super::tpu_pipeline::{TpuPipeline, TpuPipelineError};
 use super::{Check, Class, Rule};
@@ -132,6 +133,7 @@ operations! {
     BlockSpec "block_spec" BlockSpec;
     SplatStore "splat_store" SplatStore;
     Tcgen05Mma "tcgen05_mma" Mma;
+    TensorCopy "tensor_copy" TensorCopy;
     TmemRef "tmem_ref" TmemRef;
     TpuPipeline "tpu_pipeline" TpuPipeline;
     Wgmma "wgmma" Mma;
@@ -153,6 +155,9 @@ pub enum Refusal {
     /// Of a `splat_store`.
     #[error(transparent)]
     SplatStore(#[from] SplatStoreError),
+    /// Of a `tensor_copy`.
+    #[error(transparent)]
+    TensorCopy(#[from] TensorCopyError),
     /// Of a `tmem_ref`.
     #[error(transparent)]
     TmemRef(#[from] TmemRefError),
@@ -168,6 +173,7 @@ impl Refusal {
             Refusal::BlockSpec(rule) => rule,
             Refusal::Mma(rule) => rule,
             Refusal::SplatStore(rule) => rule,
+            Refusal::TensorCopy(rule) => rule,
             Refusal::TmemRef(rule) => rule,
             Refusal::TpuPipeline(rule) => rule,
         }

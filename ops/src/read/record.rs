@@ -82,6 +82,7 @@ impl Parts {
             "block_spec" => Operation::BlockSpec(decode(own, "")?),
             "splat_store" => Operation::SplatStore(decode(own, "")?),
             "tcgen05_mma" => Operation::Tcgen05Mma(decode(own, "")?),
+            "tensor_copy" => Operation::TensorCopy(decode(own, "")?),
             "tmem_ref" => Operation::TmemRef(decode(own, "")?),
             "tpu_pipeline" => Operation::TpuPipeline(decode(own, "")?),
             "wgmma" => Operation::Wgmma(decode(own, "")?),

@@ -7,7 +7,7 @@ use tilesim_isa::gpu::{Address, Swizzle};
 use tilesim_isa::host_shape;
 use tilesim_isa::number::Dtype;
 
-use super::tensor_copy::illegal_launch;
+use super::script_tma::illegal_launch;
 use super::{Failure, Script, Tensor};
 use tilesim_emulator::Stop;
 

@@ -7,6 +7,7 @@ mod async_copy;
 mod mma;
 mod pipeline;
 mod script;
+mod script_tma;
 mod script_tmem;
 mod splat_store;
 mod tensor_copy;
@@ -24,6 +25,7 @@ pub use pipeline::{
 };
 pub use script::Script;
 pub use splat_store::{SplatStoreResult, splat_store, splat_store_inputs};
+pub use tensor_copy::{TensorCopyResult, tensor_copy, tensor_copy_inputs};
 pub use tilesim_emulator::{Element, Tensor};
 pub use tmem::{TmemResult, tmem_ref, tmem_ref_inputs};
 

@@ -185,6 +185,9 @@ fn scope(wanted: &[String], arguments: &Arguments, is_drawn: bool) -> Result<Sco
             _ if arguments.differential && op == "tpu_pipeline" => {
                 Some("only the TPU compiler checks a `tpu_pipeline`, not JAX".to_owned())
             }
+            _ if arguments.differential && op == "tensor_copy" => {
+                Some("only the driver and the chip check a `tensor_copy`, not JAX".to_owned())
+            }
             Some(target) => {
                 targets.retain(|&other| other == target);
                 targets.is_empty().then(|| format!("{target} has no `{op}`"))

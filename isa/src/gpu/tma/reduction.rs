@@ -1,10 +1,14 @@
 //! What `cp.reduce.async.bulk` and its tensor form make of two elements (9.7.9.25.4.2, 9.7.9.25.5.3).
 
+use serde::{Deserialize, Serialize};
+
 use super::TmaType;
 use crate::gpu::alu::{AluOp, FloatOp, IntOp};
 use crate::number::Float;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The `.redOp` of a copy. The type of its elements gives the sign.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Reduction {
     Add,
     Min,
@@ -25,6 +29,7 @@ pub struct Reducer {
 
 impl Reduction {
     /// Under PTX's names.
+    #[doc(hidden)]
     pub const NAMED: [(&str, Reduction); 8] = [
         ("add", Reduction::Add),
         ("min", Reduction::Min),
@@ -37,6 +42,7 @@ impl Reduction {
     ];
 
     /// `None` if the manual has no such pair.
+    #[doc(hidden)]
     pub fn on(self, dtype: TmaType) -> Option<Reducer> {
         use {Reduction::*, TmaType::*};
         let integer = |op| AluOp::Int(op, dtype.bits() as u8);

@@ -278,7 +278,6 @@ impl<'a> Definedness<'a> {
             Move::Combine { dst, value, lanes, groups } => {
                 self.taints[warp].combine(dst, value, lanes, groups)
             }
-            Move::StageBytes { from, count } => self.staged = self.marks(by, from, count, memory),
             Move::StageNothing => self.staged = None,
             Move::StagePart { ref bytes, from } => self.stage_part(by, bytes, from, memory),
             Move::Restage { count, sources } => self.restage(count, sources),
