@@ -195,7 +195,7 @@ impl TensorCopy {
             "`rows` need a tensor of rank 2, and no `reduction_op`"
         );
         let mut corner: [i32; MAX_RANK] = innermost_first(&self.start);
-        let offsets = innermost_first(&self.offsets);
+        let offsets: [u16; MAX_RANK - 2] = innermost_first(&self.offsets);
         let traversal = match self.rows {
             Some(rows) => {
                 corner[1] = rows[0];
