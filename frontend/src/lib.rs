@@ -10,7 +10,6 @@ mod mlir;
 mod ptx;
 #[warn(missing_docs)]
 mod ptx_call;
-mod tensor_map_param;
 pub mod tpu;
 
 /// Says whether the process can have so many more bytes.
@@ -18,5 +17,4 @@ pub type HasRoom = fn(u64) -> bool;
 
 pub use error::Error;
 pub use launch::{Array, Launch, MeshAxis, Scratch, ScratchMemory};
-pub use ptx_call::{Param, Pointer, PtxCall};
-pub use tensor_map_param::TensorMapParam;
+pub use ptx_call::{Param, Pointer, PtxCall, TensorMapParam};

@@ -33,7 +33,7 @@ fn shards_add_up_to_the_whole_and_leave_no_files() {
         assert_eq!(part(&even) + part(&odd), *count);
     }
     let operations: Vec<_> = whole["features"].as_object().unwrap().keys().collect();
-    assert_eq!(operations, ["async_copy", "splat_store", "wgmma"]);
+    assert_eq!(operations, ["async_copy", "splat_store", "tensor_copy", "wgmma"]);
     assert_eq!(fs::read_dir(folder.path("")).unwrap().count(), 0);
 }
 

@@ -144,7 +144,9 @@ def _descriptor(call: Call, name: str, descriptor: Any, layout: Any) -> Iterator
         element_type=_TF32
         if rounds
         else _DRIVER_TYPES.get(layout["elem_type"], layout["elem_type"]),
-        **{key: [int(one) for one in values] for key, values in lists.items() if values is not None},
+        **{
+            key: [int(one) for one in values] for key, values in lists.items() if values is not None
+        },
     )
     yield from (_integer(name, "i32", size) for size in descriptor.shape)
     yield from (_integer(name, "i64", stride) for stride in descriptor.strides)

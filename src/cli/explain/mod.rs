@@ -83,6 +83,10 @@ fn draw(config: &Config, accesses: &[Lanes]) -> Result<Vec<Diagram>, Stop> {
         }
         Operation::BlockSpec(spec) => others.push(schedule::of_block_spec(spec, target)?),
         Operation::TpuPipeline(pipeline) => others.push(schedule::of_pipeline(pipeline, target)?),
+        Operation::TensorCopy(_) => {
+            let text = "error: only an `async_copy` has its swizzle drawn, not a `tensor_copy`";
+            return Err(Stop::Report(Status::Unsupported, text.into()));
+        }
         other => {
             let name = other.name().replace('_', " ");
             let text = format!("error: a {name} has no swizzle, TMEM layout or schedule to draw");

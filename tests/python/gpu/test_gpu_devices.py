@@ -14,7 +14,8 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jax.experimental.pallas.ops.gpu import collective_matmul_mgpu
 from jax.experimental.pallas.ops.gpu.all_gather_mgpu import all_gather
 from jax.experimental.pallas.ops.gpu.reduce_scatter_mgpu import reduce_scatter
-from jaxlib.mlir.dialects import arith
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith, llvm
 from meshes import P, on_devices, rolled, rows, silent
 from small_kernels import like, plain_kernel
 
@@ -128,6 +129,29 @@ def test_plain_mosaic_gpu(knows_mesh):
         result = on_devices(2, lambda x: kernel(x, zero)[0], rows(2))
     assert (run.findings, "nvshmem_ptr" in run.launches[0].module) == ([], not knows_mesh)
     np.testing.assert_array_equal(result, rolled(rows(2)))
+
+
+def test_a_multimem_bulk_reduction_reaches_every_device():
+    def body(ctx, x_ref, semaphore, sum_ref, _, staged):
+        mgpu.FragmentedArray.load_strided(x_ref).store_untiled(staged)
+        mgpu.commit_shared()
+        ends = [mgpu.utils.memref_ptr(it) for it in (ctx.to_remote_multicast(sum_ref).ref, staged)]
+        ptx = """multimem.cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32
+            [$0], [$1], 4096;
+            cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+        with mgpu.single_thread():
+            llvm.inline_asm(ir.Type.parse("!llvm.void"), ends, ptx, "l,r", has_side_effects=True)
+        mgpu.warpgroup_barrier()
+        everyone = mgpu.utils.memref_ptr(ctx.to_remote_multicast(semaphore).ref)
+        mgpu.SemaphoreRef.signal_multimem(everyone, 1)
+        mgpu.SemaphoreRef(mgpu.utils.memref_ptr(semaphore)).wait(2)
+
+    zero, zeros, x = np.zeros(1, np.int32), np.zeros(TILE.shape, np.float32), rows(2)
+    with tilesim.emulate("h100") as run:
+        kernel = plain_kernel(body, TILE, TILE, TILE, inout_shape=(like(zero), TILE))
+        result = on_devices(2, lambda x: kernel(x, zero, zeros)[-1], x)
+    assert not run.findings
+    np.testing.assert_array_equal(result, np.tile(x[:8] + x[8:], (2, 1)))
 
 
 @pytest.mark.skipif(not hasattr(plgpu, "get_barrier_semaphore"), reason="it is new in JAX 0.12")

@@ -1,5 +1,7 @@
 """Kernels of one thread a block, around one bulk copy."""
 
+import warnings
+
 import numpy as np
 
 import tilesim
@@ -30,7 +32,8 @@ def run(body, src=None, dst=None, tensor_map=bytes(128), target="b200", grid=1):
 
 def finding(*args, **options):
     try:
-        (found,) = run(*args, **options).findings
+        with warnings.catch_warnings(action="ignore"):
+            (found,) = run(*args, **options).findings
     except tilesim.KernelError as error:
         return error.finding
     return found

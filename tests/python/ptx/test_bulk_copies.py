@@ -24,7 +24,9 @@ def test_a_mask_picks_the_bytes_of_every_chunk(mask, opcode):
 
 def test_the_mask_follows_the_cache_policy():
     src, dst = noise(16), np.zeros(16, np.uint8)
-    copy = f"mov.b64 x, 0;  mov.b16 h0, 3;  {STORE}.L2::cache_hint.cp_mask [dst], [tile], 16, x, h0;"
+    copy = (
+        f"mov.b64 x, 0;  mov.b16 h0, 3;  {STORE}.L2::cache_hint.cp_mask [dst], [tile], 16, x, h0;"
+    )
     run(fill(16) + copy + FINISH, src, dst)
     assert dst.tolist() == [*src[:2], *[0] * 14]
 
@@ -104,7 +106,9 @@ def test_a_relaxed_load_may_meet_a_relaxed_store():
 
 def test_a_relaxed_load_needs_the_proxy_fence_too():
     def body(fence):
-        store = "{ .reg .b128 q;  mov.b64 x, 5;  mov.b128 q, {x, x};  st.relaxed.gpu.b128 [src], q; }"
+        store = (
+            "{ .reg .b128 q;  mov.b64 x, 5;  mov.b128 q, {x, x};  st.relaxed.gpu.b128 [src], q; }"
+        )
         load = f"{LOAD}.relaxed.gpu.b128 [tile], [src], 16, [bar];"
         return store + fence + load + wait(16) + dump(16)
 

@@ -95,7 +95,7 @@ def test_padding_follows_every_sixteen_elements_and_has_no_value(element_type, k
     arguments = load([128, 0]), tensor_map, x.size // 2, 1024
     chunks = unswizzled(loaded(*arguments, keep=keep), 128).reshape(8, 8, 16)
     np.testing.assert_array_equal(chunks[..., :keep].reshape(8, -1), x[:, 8 * keep :])
-    with pytest.raises(tilesim.KernelError, match="uninitialized"):
+    with pytest.raises(tilesim.KernelWarning, match="uninitialized"):
         loaded(*arguments, keep=keep + 4)
 
 
@@ -134,7 +134,9 @@ def test_an_im2col_load_takes_one_tap_of_each_window():
     corners = {"lower_corner": (-1, 0), "upper_corner": (-1, -2)}
     tensor_map = TensorMap(x, (20, 16), element_strides=(1, 1, 2, 1), **corners)
     tile = loaded(load([0, 0, -1, 0], "im2col", [2, 0]), tensor_map, 320, target="h100")
-    np.testing.assert_array_equal(tile, np.pad(x, ((0, 0), (1, 0), (0, 0), (0, 0)))[:, :5, 2::2].ravel())
+    np.testing.assert_array_equal(
+        tile, np.pad(x, ((0, 0), (1, 0), (0, 0), (0, 0)))[:, :5, 2::2].ravel()
+    )
 
 
 @pytest.mark.parametrize("op", ["", ".add"])
@@ -144,7 +146,10 @@ def test_an_im2col_store_fills_its_box_pixel_by_pixel(op):
     inside[1:11] = src + bool(op)
     expected[:, 1:, :3] = inside.reshape(2, 2, 3, 4)
     arguments = src, None, TensorMap(x, (10, 4), lower_corner=(1, 0), upper_corner=(0, -1))
-    copy, overwrite = fill(160) + store([0, 1, 1, 0], "im2col_no_offs", op), "st.shared.b32 [tile], 0;"
+    copy, overwrite = (
+        fill(160) + store([0, 1, 1, 0], "im2col_no_offs", op),
+        "st.shared.b32 [tile], 0;",
+    )
     run(copy + FINISH + overwrite, *arguments, target="h100")
     np.testing.assert_array_equal(x, expected)
     assert finding(copy + overwrite + FINISH, *arguments).kind == "race"
@@ -166,22 +171,36 @@ def test_a_wide_load_keeps_its_row_and_adds_halos(mode):
 
 def replaced(*fields):
     """Leaves at `src` a copy of the map with these fields."""
-    words = "".join(f"ld.b64 x, [map+{at}];  st.global.b64 [src+{at}], x;" for at in range(0, 128, 8))
-    lines = (f"tensormap.replace.tile.{name}.global.b1024.b32 [src], {value};" for name, value in fields)
+    words = "".join(
+        f"ld.b64 x, [map+{at}];  st.global.b64 [src+{at}], x;" for at in range(0, 128, 8)
+    )
+    lines = (
+        f"tensormap.replace.tile.{name}.global.b1024.b32 [src], {value};" for name, value in fields
+    )
     fences = "fence.proxy.tensormap::generic.release.gpu;"
-    return words + "".join(lines) + fences + "fence.proxy.tensormap::generic.acquire.gpu [src], 128;"
+    return (
+        words + "".join(lines) + fences + "fence.proxy.tensormap::generic.acquire.gpu [src], 128;"
+    )
 
 
 @pytest.mark.parametrize(
     ("fields", "box", "options"),
     [
-        ([("swizzle_mode", 3), ("swizzle_atomicity", 1)], 128, {"swizzle": 128, "swizzle_atom": 32}),
+        (
+            [("swizzle_mode", 3), ("swizzle_atomicity", 1)],
+            128,
+            {"swizzle": 128, "swizzle_atom": 32},
+        ),
         (
             [("swizzle_atomicity", 2), ("swizzle_mode", 3)],
             128,
             {"swizzle": 128, "swizzle_atom": 32, "swizzle_flip": True},
         ),
-        ([("swizzle_mode", 3), ("swizzle_atomicity", 3)], 128, {"swizzle": 128, "swizzle_atom": 64}),
+        (
+            [("swizzle_mode", 3), ("swizzle_atomicity", 3)],
+            128,
+            {"swizzle": 128, "swizzle_atom": 64},
+        ),
         ([("swizzle_mode", 4)], 96, {"swizzle": 96}),
         ([("elemtype", 13)], 128, {"element_type": PACKED4}),
         ([("elemtype", 14)], 128, {"element_type": PADDED4}),
@@ -198,6 +217,17 @@ def test_replacing_a_field_gives_the_map_that_the_host_would(fields, box, option
     tile = np.zeros(count, np.uint8)
     run(body, noise(128), tile, TensorMap(x, shape), target="b300")
     np.testing.assert_array_equal(tile, expected)
+
+
+@pytest.mark.parametrize("lead", [0, 16])
+def test_alignment_counts_from_an_arrays_start_wherever_the_host_has_it(lead):
+    room = bytearray(256)
+    start = (lead - np.frombuffer(room, np.uint8).ctypes.data) % 32
+    x = np.frombuffer(memoryview(room)[start : start + 128], np.uint8)
+    body = replaced() + load([0], at="src") + wait(64)
+    assert not run(body, noise(128), None, TensorMap(x[:64], [128], element_type=PADDED4)).findings
+    shifted = TensorMap(x[16:80], [128], element_type=PADDED4)
+    assert "multiple of 32" in finding(body, noise(128), None, shifted).message
 
 
 def test_a_b300_stores_half_rows_of_six_bits():

@@ -137,6 +137,12 @@ impl TensorMap {
         })
     }
 
+    /// The map as its rules see it, if it starts at `offset` of its buffer. A GPU aligns each buffer
+    /// to more than a map needs, but a host only to 16 bytes.
+    pub fn in_aligned_buffer(self, offset: u64) -> TensorMap {
+        TensorMap { address: self.address & !16 | offset & 16, ..self }
+    }
+
     pub fn is_interleaved(&self) -> bool {
         self.interleave != Interleave::None
     }

@@ -28,7 +28,8 @@ def one_tap(image, out):
     mbarrier.wait(landed, 0)
     layout: gl.constexpr = gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0])
     rows = gl.arange(0, 16, gl.SliceLayout(1, layout))[:, None]
-    gl.store(out + 32 * rows + gl.arange(0, 32, gl.SliceLayout(0, layout)), pixels.load(layout))
+    columns = gl.arange(0, 32, gl.SliceLayout(0, layout))[None, :]
+    gl.store(out + 32 * rows + columns, pixels.load(layout))
 
 
 def test_an_im2col_descriptor_has_its_corners_and_strides():

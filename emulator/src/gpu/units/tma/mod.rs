@@ -123,7 +123,7 @@ impl<O: Observer> Transfer<'_, '_, O> {
             }
         };
         let request = Request { rank: tile.coordinates.len(), corner, traversal, direction };
-        Window::new(map, request, self.port.program.chip.features)
+        Window::new(map, request, self.port)
     }
 
     /// Puts the staged bytes into the shared memory of each block that the copy goes to, and counts

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tilesim_isa::feature::Features;
 use tilesim_isa::gpu::tma::{Reduction, Request, TensorMap, TmaType};
 use tilesim_isa::gpu::{Device, TmaSwizzle};
 
@@ -11,7 +10,7 @@ use super::rows::{Rows, first_byte};
 use super::{formats, reduce};
 use crate::gpu::events::{Event, Move, Observer};
 use crate::gpu::machine::{Access, Pointer, SharedPointer, illegal};
-use crate::gpu::memory::{Footprint, Walk};
+use crate::gpu::memory::{Footprint, Memory, Walk};
 use crate::gpu::units::Port;
 use crate::{Fault, Kind};
 
@@ -30,8 +29,14 @@ pub(super) struct Window {
 }
 
 impl Window {
-    pub fn new(map: TensorMap, request: Request, features: Features) -> Result<Window, Fault> {
-        request.check(&map, features).map_err(|error| illegal(error.to_string()))?;
+    pub fn new(map: TensorMap, request: Request, memory: &Memory) -> Result<Window, Fault> {
+        let tensor = memory.resolve_global(map.address).ok();
+        let checked = match tensor {
+            Some(Pointer::Global { offset, .. }) => map.in_aligned_buffer(offset as u64),
+            _ => map,
+        };
+        let features = memory.program.chip.features;
+        request.check(&checked, features).map_err(|error| illegal(error.to_string()))?;
         if let Some(what) = map.unknown_layout() {
             return Err(Fault::unsupported(format!("a TMA copy of {what}")));
         }

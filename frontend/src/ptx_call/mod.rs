@@ -1,10 +1,12 @@
 //! A call of a PTX entry, as the CUDA driver would get it. docs/ptx.md has its JSON.
 
+mod tensor_map;
+
 use serde::{Deserialize, Deserializer, Serialize};
 use tilesim_isa::Producer;
 use tilesim_isa::number::Dtype;
 
-use crate::TensorMapParam;
+pub use self::tensor_map::TensorMapParam;
 
 /// A call of a PTX entry, as the CUDA driver would get it. [`Launch::of_ptx`](crate::Launch::of_ptx) adds the module.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use tilesim_isa::feature::Features;
-use tilesim_isa::gpu::tma::{Description, DescriptionError, TensorMap, TmaType};
+use tilesim_isa::gpu::tma::{Description, DescriptionError, Field, TensorMap, TmaType};
 use tilesim_isa::number::{Dtype, Float};
 
-use crate::Pointer;
+use super::Pointer;
 
 /// A `CUtensorMap`, passed by value. Its lists have the outermost dimension first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,7 +98,10 @@ impl TensorMapParam {
         features: Features,
     ) -> Result<[u8; TensorMap::BYTES], DescriptionError> {
         let shape = self.shape.clone().unwrap_or_else(|| self.whole_shape());
-        Ok(self.description(&shape).map(address)?.encode(features)?)
+        let map = self.description(&shape).map(address)?;
+        let mut bytes = map.in_aligned_buffer(self.base.offset).encode(features)?;
+        bytes[Field::Address.place().0..][..8].copy_from_slice(&address.to_le_bytes());
+        Ok(bytes)
     }
 
     pub(crate) fn encoder(&self) -> &'static str {
