@@ -132,8 +132,9 @@ def test_plain_mosaic_gpu(knows_mesh):
 
 
 def test_a_multimem_bulk_reduction_reaches_every_device():
-    def body(ctx, x_ref, semaphore, sum_ref, _, staged):
-        mgpu.FragmentedArray.load_strided(x_ref).store_untiled(staged)
+    def body(ctx, x_ref, semaphore, sum_ref, out_ref, staged):
+        for ref in (staged, out_ref):
+            mgpu.FragmentedArray.load_strided(x_ref).store_untiled(ref)
         mgpu.commit_shared()
         ends = [mgpu.utils.memref_ptr(it) for it in (ctx.to_remote_multicast(sum_ref).ref, staged)]
         ptx = """multimem.cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32
