@@ -1,8 +1,6 @@
 //! The number types of `mma.sync`, `wgmma` and `tcgen05.mma`, and how each combination is summed.
 
-use crate::feature::Feature;
 use crate::number::Float;
-use crate::target::Gpu;
 
 /// The bytes of K that one instruction takes from a row of A or a column of B.
 pub const DEPTH_BYTES: usize = 32;
@@ -41,19 +39,6 @@ pub enum WarpCore {
     Hopper,
     /// That of the desktop's Blackwell, with fp8, fp6, fp4 and block scales.
     Rtx,
-}
-
-impl Unit {
-    /// The one that a chip's libraries multiply with.
-    pub fn fastest_of(chip: &Gpu) -> Unit {
-        if chip.features.has(Feature::Tcgen05) {
-            Unit::Tcgen05
-        } else if chip.features.has(Feature::Wgmma) {
-            Unit::Wgmma
-        } else {
-            Unit::MmaSync(chip.warp_core)
-        }
-    }
 }
 
 /// Everything that decides the bits of one step `D = A * B + D`.

@@ -5,8 +5,10 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::feature::{Architecture, Features, SM_80, SM_90A, SM_100A, SM_103A, SM_120A, Suffix};
-use crate::mma::WarpCore;
+use crate::feature::{
+    Architecture, Feature, Features, SM_80, SM_90A, SM_100A, SM_103A, SM_120A, Suffix,
+};
+use crate::mma::{Unit, WarpCore};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -68,6 +70,17 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    /// The tensor core that its libraries multiply with.
+    pub fn fastest_unit(&self) -> Unit {
+        if self.features.has(Feature::Tcgen05) {
+            Unit::Tcgen05
+        } else if self.features.has(Feature::Wgmma) {
+            Unit::Wgmma
+        } else {
+            Unit::MmaSync(self.warp_core)
+        }
+    }
+
     /// The `.target` that has all of its features. Before Hopper, none has a suffix.
     pub fn architecture(&self) -> Architecture {
         let (major, minor) = self.compute_capability;

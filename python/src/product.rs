@@ -5,7 +5,7 @@ use pyo3::exceptions::PyInterruptedError;
 use pyo3::prelude::*;
 use tilesim::{Buffers, Dtype};
 use tilesim_emulator::tensor_core;
-use tilesim_isa::mma::{Accumulator, Arithmetic, DEPTH_BYTES, Element, Unit};
+use tilesim_isa::mma::{Accumulator, Arithmetic, DEPTH_BYTES, Element};
 use tilesim_isa::target::{Chip, Target};
 
 use crate::{Interrupt, buffers, value_error};
@@ -26,7 +26,7 @@ pub fn product(
     let Target { chip: Chip::Gpu(chip), .. } = target.parse().map_err(value_error)? else {
         return Err(value_error("the target must be a GPU"));
     };
-    let (unit, element) = (Unit::fastest_of(chip), Element::Float(format));
+    let (unit, element) = (chip.fastest_unit(), Element::Float(format));
     let arithmetic =
         Arithmetic { unit, a: element, b: element, d: Accumulator::F32, saturate: false };
     if !arithmetic.is_legal() {

@@ -102,10 +102,6 @@ impl TensorMma {
     /// For each byte of a sparse row of A, the byte of a column of B that it is multiplied with: two
     /// of every four units, by the 2-bit indices of its `metadata`.
     pub fn partners(&self, metadata: u64) -> [usize; DEPTH_BYTES] {
-        let unit = self.shape.arithmetic.b.bytes().min(2);
-        std::array::from_fn(|byte| {
-            let kept = byte / unit;
-            (4 * (kept / 2) + (metadata >> (2 * kept)) as usize % 4) * unit + byte % unit
-        })
+        tilesim_isa::gpu::sparsity::partners(self.shape.arithmetic.b.bytes(), metadata)
     }
 }

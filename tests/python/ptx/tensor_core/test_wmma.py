@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import tilesim
-from matrices import mma_sim
-from matrices.fragments import (
+from tensor_core import mma_sim
+from tensor_core.fragments import (
     encode,
     fill_tile,
     launch,

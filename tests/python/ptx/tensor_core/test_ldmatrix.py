@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilesim
-from matrices.fragments import launch, pack, transfer, vector
+from tensor_core.fragments import launch, pack, transfer, vector
 
 FORMATS = {6: "b8x16.b6x16_p32", 4: "b8x16.b4x16_p64"}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilesim
-from matrices.fragments import (
+from tensor_core.fragments import (
     FLOATS,
     LAYOUTS,
     encode,

@@ -8,7 +8,7 @@ import zlib
 import ml_dtypes
 import numpy as np
 
-from matrices.fragments import FLOATS, encode, in_bytes, width
+from tensor_core.fragments import FLOATS, encode, in_bytes, width
 
 RESULTS = pathlib.Path(__file__).with_suffix(".npz")
 ARCHITECTURES = {

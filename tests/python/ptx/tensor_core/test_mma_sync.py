@@ -8,8 +8,17 @@ import numpy as np
 import pytest
 
 import tilesim
-from matrices import mma_sim
-from matrices.fragments import LAYOUTS, dense, encode, launch, multiply, pack, whole_numbers, width
+from tensor_core import mma_sim
+from tensor_core.fragments import (
+    LAYOUTS,
+    dense,
+    encode,
+    launch,
+    multiply,
+    pack,
+    whole_numbers,
+    width,
+)
 from tilesim._launch import Target
 from tilesim._product import product
 
