@@ -17,9 +17,14 @@ fn each_swizzle_mode_is_read_or_refused() {
 }
 
 #[test]
-fn an_absolute_leading_address_is_refused() {
-    let read = MatrixDescriptor::of_tcgen05(2 << 61 | 1 << 52);
-    assert!(matches!(read, Err(BadDescriptor::Invalid(why)) if why.contains("sm_103a")));
+fn an_absolute_leading_address_has_the_restrictions_of_the_manual() {
+    let read = |bits: u64| MatrixDescriptor::of_tcgen05(bits | 1 << 52);
+    let legal = read(2 << 61).unwrap();
+    assert_eq!(legal.encode(), 2 << 61 | 1 << 52);
+    assert!(matches!(legal.check_mn_major(1), Err(BadDescriptor::Invalid(_))));
+    for bits in [0, 1 << 61, 4 << 61, 2 << 61 | 1 << 49] {
+        assert!(matches!(read(bits), Err(BadDescriptor::Invalid(_))), "{bits:#x}");
+    }
 }
 
 #[test]
@@ -31,6 +36,7 @@ fn each_field_is_encoded_in_its_place() {
         base_offset: 5,
         swizzle: Swizzle::Bytes64,
         wide_atoms: false,
+        absolute_leading: false,
     };
     assert_eq!(descriptor.encode(), 0x800a_3789_2056_1234);
     for swizzle in Swizzle::ALL {

@@ -46,6 +46,9 @@ fn most_cases_are_legal_and_all_agree_with_their_references() {
     assert_eq!(tally.failures, []);
     assert!(tally.passed > 1200 && tally.refused.len() > 40, "{tally:?}");
     assert_eq!(tally.features.len(), Operation::NAMES.len());
+    for form in ["weight_stationary", "zero_column_mask", "k96", "lhs_shifts", "disabled_lanes"] {
+        assert!(tally.features["tcgen05_mma"].contains_key(&format!("ptx.{form}")), "{form}");
+    }
 }
 
 #[test]

@@ -41,6 +41,10 @@ pub enum Feature {
     /// Conversions of 6-bit and 4-bit floats, of scales, and of fixed point.
     NarrowConversions,
     TmemReduction,
+    /// `tcgen05.mma.kind::i8`
+    Tcgen05Integers,
+    /// `tcgen05.mma` with K = 96, and the absolute leading addresses that go with it.
+    Tcgen05K96,
 }
 
 /// A set of them.
@@ -57,9 +61,9 @@ const SM_100: Features =
 const BLACKWELL: Features =
     SM_100.with(&[TensorMapReplace, SetMaxRegisters, ByteMatrices, NarrowConversions]);
 const SM_100F: Features = BLACKWELL.with(&[Tcgen05, TmaScatter, TmaSubBytesToCluster, FloatRedux]);
-pub const SM_100A: Features = SM_100F;
+pub const SM_100A: Features = SM_100F.with(&[Tcgen05Integers]);
 const SM_103F: Features = SM_100F.with(&[TmemReduction]);
-pub const SM_103A: Features = SM_103F.with(&[TmaRows96]);
+pub const SM_103A: Features = SM_103F.with(&[TmaRows96, Tcgen05K96]);
 const SM_120F: Features = BLACKWELL;
 pub const SM_120A: Features = SM_120F;
 
@@ -155,6 +159,8 @@ impl Feature {
         let what = match self {
             Wgmma => "`wgmma`, which only Hopper has",
             Tcgen05 => "`tcgen05` and tensor memory, which need Blackwell",
+            Tcgen05Integers => "`tcgen05.mma.kind::i8`, which needs sm_100a",
+            Tcgen05K96 => "K = 96 and absolute leading addresses, which need sm_103a",
             TmemReduction => "`tcgen05.ld.red`, which needs sm_103a",
             ClusterLaunchControl => "cluster launch control, which needs Blackwell",
             TmaGather | TmaScatter => "TMA gathers and scatters, which need Blackwell",

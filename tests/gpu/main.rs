@@ -14,6 +14,7 @@ mod mma_sync;
 mod races;
 mod synchronization;
 mod tcgen05_bench;
+mod tcgen05_forms;
 mod tcgen05_layouts;
 mod tcgen05_mma;
 mod thread_async;

@@ -1,12 +1,13 @@
 //! Runs instructions on given shared and tensor memories, and reads CuTe's layouts.
 
-use tilesim::Error;
+use tilesim::{Error, Report};
 
 use crate::kernel::Ptx;
 
-/// The lines of `cute_sm100.txt` that start with `prefix`, in words.
+/// The lines of `cute_sm100.txt` and `cute_forms.txt` that start with `prefix`, in words.
 pub fn figures(prefix: &str) -> Vec<Vec<&'static str>> {
-    let lines = include_str!("cute_sm100.txt").lines().filter(|line| line.starts_with(prefix));
+    let all = concat!(include_str!("cute_sm100.txt"), include_str!("cute_forms.txt"));
+    let lines = all.lines().filter(|line| line.starts_with(prefix));
     lines.map(|line| line.split(' ').collect()).collect()
 }
 
@@ -115,6 +116,17 @@ pub fn run(
     descriptor: u64,
     text: &str,
 ) -> Result<Vec<Block>, Error> {
+    run_as(|kernel| kernel, blocks, unwritten, descriptor, text).map(|outcome| outcome.0)
+}
+
+/// [`run`], with a kernel that `adjust` has changed, and with its report.
+pub fn run_as(
+    adjust: impl FnOnce(Ptx) -> Ptx,
+    blocks: &[Block],
+    unwritten: Option<&[Block]>,
+    descriptor: u64,
+    text: &str,
+) -> Result<(Vec<Block>, Report), Error> {
     let (group, size, columns) =
         (blocks.len(), blocks[0].shared.len(), blocks[0].tensor.len() / 512);
     let words = |blocks: &[Block]| -> Vec<u32> {
@@ -166,8 +178,10 @@ pub fn run(
         output_words_per_thread: columns as u32,
         ..Ptx::new(&[&program]).threads(128).blocks(group as u32, group as u32)
     };
-    let output: Vec<u8> = kernel.run()?.into_iter().flat_map(u32::to_le_bytes).collect();
+    let mut report = Report::default();
+    let output: Vec<u8> =
+        adjust(kernel).run_into(&mut report)?.into_iter().flat_map(u32::to_le_bytes).collect();
     let after =
         |(tensor, before): (&[u8], &Block)| Block { tensor: tensor.to_vec(), ..before.clone() };
-    Ok(output.chunks(512 * columns).zip(blocks).map(after).collect())
+    Ok((output.chunks(512 * columns).zip(blocks).map(after).collect(), report))
 }

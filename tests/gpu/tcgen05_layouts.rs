@@ -124,7 +124,7 @@ fn instruction_descriptors_mean_what_cutlass_made_them_from() {
         ("nvf4", Kind::Mxf4Block16, true, "256x192 Float(E2m1) Float(E2m1) F32 Some(Nvf4); "),
     ] {
         let bits = figure(&format!("idesc.{name}"))[0].parse().unwrap();
-        let variant = Variant { kind, paired, sparse: name == "i8" };
+        let variant = Variant { kind, paired, sparse: name == "i8", weight_stationary: false };
         let decoded = InstructionDescriptor::decode(bits, variant).unwrap();
         let InstructionDescriptor { m, n, arithmetic: types, scaling, transpose, negate, .. } =
             decoded;

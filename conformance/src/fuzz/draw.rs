@@ -11,7 +11,7 @@ use tilesim_isa::feature::Feature;
 use tilesim_isa::target::Chip;
 use tilesim_ops::config::{Check, Config, Operation};
 
-use crate::generate::{copy, mma, tensor_copy, tmem_ref, tpu};
+use crate::generate::{copy, mma, ptx_mma, tensor_copy, tmem_ref, tpu};
 use crate::reference::elements;
 
 /// One case in this many may be [`LARGER`] times as large as is usual.
@@ -27,7 +27,7 @@ const MODERATE: std::ops::RangeInclusive<u64> = 1..=4096;
 pub struct Scope {
     /// Values of `op`, each with its targets. Neither list is empty.
     pub operations: Vec<(&'static str, Vec<Target>)>,
-    /// Whether to leave out sizes that are zero or huge.
+    /// Whether to leave out what JAX cannot answer for: sizes that are zero or huge, and `ptx`.
     pub is_moderate: bool,
 }
 
@@ -114,7 +114,11 @@ fn family(op: &str, targets: &[Target]) -> Family {
             8000,
         ),
         "wgmma" => (any(mma::legal_wgmma()), any(mma::near_wgmma(2)), 8000),
-        "tcgen05_mma" => (any(mma::legal_tcgen05_mma()), any(mma::near_tcgen05_mma(2)), 24000),
+        "tcgen05_mma" => (
+            any(prop_oneof![2 => mma::legal_tcgen05_mma(), 1 => ptx_mma::legal_ptx_mma()]),
+            any(prop_oneof![3 => mma::near_tcgen05_mma(2), 1 => ptx_mma::near_ptx_mma()]),
+            24000,
+        ),
         "tmem_ref" => (any(tmem_ref::legal_tmem_ref()), any(tmem_ref::near_tmem_ref(3)), 6200),
         "block_spec" => {
             (any(tpu::block_spec(tpu::tiny_size(), 3)), any(tpu::block_spec(sizes(), 4)), 6200)
@@ -134,6 +138,7 @@ fn is_moderate(operation: &Operation) -> bool {
                 MODERATE.contains(&number.unsigned_abs()) || (number == 0 && may_be_zero)
             }),
             Value::Array(items) => items.iter().all(|item| holds(name, item)),
+            Value::Object(_) if name == "ptx" => false,
             Value::Object(fields) => fields.iter().all(|(name, value)| holds(name, value)),
             _ => true,
         }

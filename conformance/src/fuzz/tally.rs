@@ -80,6 +80,14 @@ fn features(fields: &Value) -> BTreeSet<String> {
             Value::Number(number) if CHOICES.iter().any(|end| name.ends_with(end)) => {
                 all.extend([format!("{name}={number}")]);
             }
+            Value::Object(options) => {
+                let is_set = |it: &Value| {
+                    ![Value::Null, false.into(), 0.into(), Value::Array(Vec::new())].contains(it)
+                };
+                all.extend(
+                    options.iter().filter(|it| is_set(it.1)).map(|it| format!("{name}.{}", it.0)),
+                );
+            }
             Value::Array(items) if items.iter().any(Value::is_object) => {
                 all.extend(items.iter().flat_map(features));
             }

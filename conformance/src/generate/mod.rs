@@ -2,6 +2,7 @@
 
 pub mod copy;
 pub mod mma;
+pub mod ptx_mma;
 pub mod tensor_copy;
 pub mod tmem_ref;
 pub mod tpu;

@@ -5,7 +5,7 @@ use tilesim_isa::number::Dtype;
 use tilesim_ops::config::mma::{MmaError, Tcgen05Mma};
 use tilesim_ops::single::{Failure, MmaInputs, Tensor, tcgen05_mma_inputs};
 
-use super::{Compared, dims, picked, same};
+use super::{Compared, dims, picked, ptx_mma, same};
 
 pub(super) fn compare(
     op: &Tcgen05Mma,
@@ -13,7 +13,11 @@ pub(super) fn compare(
     run: impl FnOnce(&MmaInputs) -> Result<Tensor, Failure<MmaError>>,
 ) -> Compared {
     let inputs = exact_inputs(op, random);
-    let (actual, mut expected) = (run(&inputs)?, plain_product(&inputs));
+    let actual = run(&inputs)?;
+    let mut expected = match &op.ptx {
+        Some(form) => ptx_mma::product(op, form, &inputs),
+        None => plain_product(&inputs),
+    };
     if let Dtype::Uint(bits) = actual.dtype() {
         expected.mapv_inplace(|sum| sum.rem_euclid(2f64.powi(bits.into())));
     }
@@ -23,11 +27,13 @@ pub(super) fn compare(
 /// Small integers, and powers of two as scales. Half of the time there is an accumulator.
 pub fn exact_inputs(op: &Tcgen05Mma, random: &mut fastrand::Rng) -> MmaInputs {
     let wanted = tcgen05_mma_inputs(op);
+    let unit = 2f64.powi(op.ptx.as_ref().map_or(0, |form| form.scale_input_d).into());
     let make = |name: &str| {
         let (_, dtype, shape) = wanted.iter().find(|input| input.0 == name)?;
         let choices: &[f64] = match (name, dtype) {
             ("metadata", _) => return Some(metadata(op, shape, random)),
             ("acc", _) if random.bool() => return None,
+            ("acc", _) if unit > 1.0 => &[-unit, 0.0, unit],
             ("lhs_scale" | "rhs_scale", _) => &[0.5, 1.0, 2.0],
             (_, Dtype::Uint(_)) => &[0.0, 1.0, 2.0],
             _ => &[-2.0, -1.0, 0.0, 1.0, 2.0],

@@ -4,6 +4,7 @@
 pub mod copy;
 pub mod mma;
 mod pipeline;
+mod ptx_mma;
 pub mod tensor_copy;
 mod tmem;
 

@@ -163,7 +163,7 @@ pub const WAIVERS: &[Row] = &[
     Row {
         waiver: Waiver::TensorCoreInOrder,
         name: "tensor-core-in-order",
-        pattern: "A `tcgen05` MMA or copy follows another with no wait, though the two form no documented pipeline",
+        pattern: "A `tcgen05` MMA, copy or shift follows another with no wait, though the two form no documented pipeline",
         evidence: &[
             (Mosaic, SCALES_COPIED_OVER),
             (Triton, SCALES_COPIED_OVER),

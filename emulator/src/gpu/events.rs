@@ -9,7 +9,7 @@ use tilesim_isa::gpu::alu::AluOp;
 use tilesim_isa::gpu::barrier::Fence;
 use tilesim_isa::gpu::memory::MatrixLayout;
 use tilesim_isa::gpu::mma_sync::{MmaSync, ROWS, ScaleFields};
-use tilesim_isa::gpu::tcgen05::{Band, TmemAddress, TmemTransfer};
+use tilesim_isa::gpu::tcgen05::{Band, Collector, TmemAddress, TmemTransfer};
 use tilesim_isa::gpu::wgmma::Wgmma;
 use tilesim_isa::gpu::{Instruction, Reg};
 use tilesim_isa::mma::{Arithmetic, DEPTH_BYTES};
@@ -123,6 +123,12 @@ pub enum Event<'a> {
     TmemAllocated { by: Access, block: usize, columns: Range<u32>, paired: bool },
     TmemFreed { by: Access, block: usize, columns: Range<u32>, paired: bool },
 
+    /// A `tcgen05.mma` has been issued. Unless it discards the collector buffer, `lines` has a hash
+    /// of each row or column of the operand that the buffer is for.
+    Collected { mma: &'a TensorMma, block: usize, of_b: bool, collector: Collector, lines: &'a [u64] },
+    /// The accesses that follow are those of a shift, even if the instruction is an MMA.
+    Shifting,
+
     /// The tensor core is about to add a product to `d`.
     Accumulating { d: &'a [u32] },
     Accumulated { arithmetic: Arithmetic, factors: Factors<'a>, d: &'a [u32], row_stride: usize },
@@ -186,7 +192,9 @@ pub enum Move<'a> {
     /// All have, to a footprint in its order.
     UnstageChunks { block: usize, footprint: &'a Footprint },
     /// All have, a row to each lane. Elements of `narrow_bits` have been given a byte each.
-    UnstageToTmem { block: usize, columns: Range<u32>, narrow_bits: Option<u32> },
+    UnstageToTmem { block: usize, lanes: &'a [Range<u32>], columns: Range<u32>, narrow_bits: Option<u32> },
+    /// Each lane but the last of its quarter has taken the cells of the next.
+    ShiftTmem { block: usize, columns: Range<u32> },
     /// The `parts` of the columns of some lanes, from `first` on. The route says which way.
     TmemTransfer { transfer: &'a TmemTransfer, block: usize, first: TmemAddress, parts: [Range<u32>; 2] },
 
@@ -196,7 +204,7 @@ pub enum Move<'a> {
     /// A sparse one has the `indices` of each row.
     MmaSync { mma: &'a MmaSync, indices: Option<&'a [u64; ROWS]>, scales: Option<&'a [ScaleFields; 2]> },
     Wgmma { mma: &'a Wgmma, accumulates: bool, indices: Option<&'a [u64; ROWS]> },
-    /// One band of it. `metadata` has a value for each row if it is sparse.
+    /// One band of it. `metadata` has a value for each of its rows if it is sparse.
     TensorMma { mma: &'a TensorMma, block: usize, band: &'a Band, metadata: &'a [u64] },
 }
 
@@ -212,7 +220,7 @@ pub struct Update<'a> {
     pub dst: Option<Reg>,
 }
 
-/// An operand that the tensor core holds. B has a half for each block of a pair.
+/// An operand that the tensor core holds. B comes in up to four parts.
 #[derive(Clone, Copy)]
 pub enum Slot {
     A,

@@ -12,6 +12,8 @@ pub struct MatrixDescriptor {
     pub swizzle: Swizzle,
     /// Whether the 128-byte swizzle moves 32 bytes at a time, and so repeats after four lines.
     pub wide_atoms: bool,
+    /// Whether `leading_offset` is the address at which a row goes on after its line of 128 bytes.
+    pub absolute_leading: bool,
 }
 
 /// Why a descriptor cannot be used.
@@ -40,6 +42,7 @@ impl MatrixDescriptor {
                 _ => Swizzle::Bytes32,
             },
             wide_atoms: false,
+            absolute_leading: false,
         }
     }
 
@@ -55,7 +58,12 @@ impl MatrixDescriptor {
             |why| Err(BadDescriptor::Invalid(format!("matrix descriptor {bits:#018x} {why}")));
         match (bits >> 61, (bits >> 52) & 1) {
             (3 | 5 | 7, _) => invalid("has an invalid swizzle mode"),
-            (_, 1) => invalid("has an absolute leading address, which needs sm_103a"),
+            (2, 1) if (bits >> 49) & 7 == 0 => {
+                Ok(Self { absolute_leading: true, ..Self::of_wgmma(bits) })
+            }
+            (_, 1) => invalid(
+                "has an absolute leading address, which needs the 128-byte swizzle and no base offset",
+            ),
             (1, _) if (bits >> 49) & 7 != 0 => {
                 Err(BadDescriptor::Unsupported("a base offset in the swizzle with 32-byte atoms"))
             }
@@ -71,6 +79,10 @@ impl MatrixDescriptor {
     pub fn check_k_major(&self, bytes: u32) -> Result<(), BadDescriptor> {
         let what = match self.swizzle {
             _ if self.wide_atoms => "a K-major operand in the swizzle with 32-byte atoms",
+            _ if self.absolute_leading && bytes != 48 && self.start % 128 + bytes > 128 => {
+                "a row that goes on at an absolute leading address, unless K = 96"
+            }
+            Swizzle::Bytes32 if bytes == 48 => "K = 96 in the 32-byte swizzle",
             Swizzle::Bytes32 if bytes > 32 => {
                 "a sparse MMA whose K-major B has the 32-byte swizzle"
             }
@@ -82,6 +94,7 @@ impl MatrixDescriptor {
     /// Whether `tcgen05.mma` can transpose elements of `bytes` bytes through it (9.7.16.10.3).
     pub fn check_mn_major(&self, bytes: usize) -> Result<(), BadDescriptor> {
         let why = match (bytes == 4, self.wide_atoms) {
+            _ if self.absolute_leading => "an absolute leading address needs a K-major operand",
             (true, false) => "MN-major tf32 needs the 128-byte swizzle with 32-byte atoms",
             (false, true) => "only tf32 can be MN-major in the 128-byte swizzle with 32-byte atoms",
             _ => return Ok(()),
@@ -103,6 +116,7 @@ impl MatrixDescriptor {
             (16, self.leading_offset >> 4),
             (32, self.stride_offset >> 4),
             (49, self.base_offset),
+            (52, self.absolute_leading.into()),
         ];
         fields.into_iter().map(|(shift, value)| u64::from(value) << shift).sum::<u64>()
             + (swizzle << 61)
@@ -113,6 +127,11 @@ impl MatrixDescriptor {
     pub fn k_major(&self, row: u32, k_byte: u32) -> u32 {
         let span = self.swizzle.span();
         let along_rows = (row % 8) * span + (row / 8) * self.stride_offset;
+        if self.absolute_leading
+            && let Some(beyond) = (self.start % span + k_byte).checked_sub(span)
+        {
+            return self.swizzle.apply(self.leading_offset + along_rows + beyond, 0);
+        }
         self.locate(along_rows + k_byte % span + (k_byte / span) * self.leading_offset)
     }
 

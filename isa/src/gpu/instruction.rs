@@ -175,7 +175,7 @@ impl Op {
     pub fn requires(&self) -> Option<Feature> {
         Some(match self {
             Op::Wgmma(_) => Feature::Wgmma,
-            Op::Tcgen05(_) => Feature::Tcgen05,
+            Op::Tcgen05(op) => op.requires(),
             Op::TryCancel { .. } => Feature::ClusterLaunchControl,
             Op::Tma(op) => op.requires(),
             Op::Memory(

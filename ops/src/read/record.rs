@@ -97,7 +97,8 @@ impl Parts {
     /// Serde neither lists nor places the fields of a flattened struct, so it is read alone first.
     fn check_flattened_fields(&self) -> Result<(), ReadError> {
         let operands = Wgmma::new(0, 0, 0, Dtype::Bool);
-        let (flattened, all) = (field_names(&operands), field_names(&Tcgen05Mma::from(operands)));
+        let flattened = field_names(&operands);
+        let all = field_names(&Tcgen05Mma { ptx: Some(Default::default()), ..operands.into() });
         let stranger = self.own.iter().find(|(key, _)| !all.contains(&key.to_lowercase()));
         if let Some((key, node)) = stranger {
             let known: Vec<_> = all.iter().map(String::as_str).collect();

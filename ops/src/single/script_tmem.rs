@@ -32,7 +32,7 @@ impl Script {
         let columns = columns.next_power_of_two().max(UNIT_COLUMNS);
         let (result, count, dst) =
             (self.shared(shared_offset), self.constant(columns), self.words(1));
-        self.in_first_warp(Tcgen05Op::Alloc { result, columns: count, paired });
+        self.in_first_warp(Tcgen05Op::Alloc { result, columns: count, paired, exclusive: false });
         self.synchronize();
         let base = dst[0];
         let transfer = Transfer::weak(4, 4);
@@ -42,7 +42,12 @@ impl Script {
 
     pub(super) fn free_tmem(&mut self, tmem: &TmemAllocation) {
         let columns = self.constant(tmem.columns);
-        self.in_first_warp(Tcgen05Op::Dealloc { address: tmem.base, columns, paired: tmem.paired });
+        self.in_first_warp(Tcgen05Op::Dealloc {
+            address: tmem.base,
+            columns,
+            paired: tmem.paired,
+            exclusive: false,
+        });
     }
 
     /// The address of a column of the allocation.

@@ -70,6 +70,10 @@ fn draw(config: &Config, accesses: &[Lanes]) -> Result<Vec<Diagram>, Stop> {
     match &config.operation {
         Operation::AsyncCopy(copy) => shared.push(Rows::of_copy(copy)),
         Operation::Wgmma(mma) => shared.extend(operands(mma, mma.swizzles(target).ok())),
+        Operation::Tcgen05Mma(mma) if mma.ptx.is_some() => {
+            let text = "error: only JAX's layouts are drawn, and this config has `ptx`";
+            return Err(Stop::Report(Status::Unsupported, text.to_owned()));
+        }
         Operation::Tcgen05Mma(mma) => {
             let (sides, Wgmma { m, n, acc_dtype, .. }) = (&mma.operands, &mma.operands);
             shared.extend(operands(sides, mma.swizzles(target).ok()));

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tilesim_conformance::fuzz::{End, without_numbers};
 
 use super::Stop;
-use crate::config::{Config, Rule};
+use crate::config::{Config, Operation, Rule};
 
 const ORACLE: [&str; 2] = ["-m", "tilesim._jax.oracle"];
 
@@ -24,6 +24,7 @@ const OUR_OWN_RULES: &[&str] = &[
     "splat-shape",
     "splat-target",
     "swizzle-size",
+    "tcgen05-integers",
     "tcgen05-target",
     // Its text is JAX's documented one, which JAX itself does not reach.
     "tcgen05-tmem-transpose",
@@ -85,6 +86,9 @@ impl Oracle {
     }
 
     pub fn judge(&mut self, config: &Config) -> End {
+        if matches!(&config.operation, Operation::Tcgen05Mma(mma) if mma.ptx.is_some()) {
+            return End::Undecided("JAX lacks `ptx`".to_owned());
+        }
         let Ok(answer) = self.ask(config) else {
             self.end();
             return End::Undecided("JAX's process died or hung".to_owned());

@@ -80,7 +80,7 @@ pub enum Route {
         lane: u8,
     },
     Wgmma,
-    /// A lane's `tcgen05.mma` or `tcgen05.cp`.
+    /// A lane's `tcgen05.mma`, `tcgen05.cp` or `tcgen05.shift`.
     TensorCore {
         lane: u8,
     },

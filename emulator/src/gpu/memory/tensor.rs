@@ -67,6 +67,8 @@ impl TensorMemory {
 pub(in crate::gpu) struct Allocator {
     /// Ordered by column, each with the `tcgen05.alloc` that made it.
     allocations: Vec<(Range<u32>, Access)>,
+    /// Whether there is one, beside which there may be no other.
+    is_exclusive: bool,
     /// Who last freed each unit of columns, unless it has been allocated since.
     frees: [Option<Party>; (TMEM_COLUMNS / UNIT_COLUMNS) as usize],
     /// Who has given up the block's permit to allocate.
@@ -90,7 +92,11 @@ fn units(columns: &Range<u32>) -> Range<usize> {
 
 impl Allocator {
     /// The first column of the lowest gap that fits, if any does.
-    pub fn allocate(&mut self, count: u32, by: Access) -> Option<u32> {
+    pub fn allocate(&mut self, count: u32, exclusive: bool, by: Access) -> Option<u32> {
+        if (exclusive || self.is_exclusive) && !self.allocations.is_empty() {
+            return None;
+        }
+        self.is_exclusive = exclusive;
         let mut start = 0;
         for position in 0..=self.allocations.len() {
             let next = self
@@ -107,7 +113,13 @@ impl Allocator {
         None
     }
 
-    pub fn free(&mut self, address: u32, count: u32, by: Party) -> Result<(), Fault> {
+    pub fn free(
+        &mut self,
+        address: u32,
+        count: u32,
+        exclusive: bool,
+        by: Party,
+    ) -> Result<(), Fault> {
         let position = self
             .allocations
             .iter()
@@ -127,6 +139,11 @@ impl Allocator {
                 "have one warp free each allocation, with the address and the size of its `tcgen05.alloc`",
             ));
         };
+        if exclusive != self.is_exclusive {
+            return Err(illegal(
+                "`tcgen05.dealloc` must be `.exclusive` if its `tcgen05.alloc` is, and only then",
+            ));
+        }
         let (columns, _) = self.allocations.remove(position);
         self.frees[units(&columns)].fill(Some(by));
         Ok(())

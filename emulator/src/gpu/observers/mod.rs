@@ -1,6 +1,7 @@
 //! The checkers and the probe. Each is an [`Observer`], and a new one is a field of [`Observers`].
 
 mod allocations;
+mod collectors;
 mod definedness;
 mod divergence;
 mod probe;
@@ -9,6 +10,7 @@ mod races;
 use tilesim_isa::gpu::{Program, Reg};
 
 use self::allocations::Allocations;
+use self::collectors::Collectors;
 use self::definedness::Definedness;
 pub use self::definedness::unwritten_outputs;
 use self::divergence::Divergence;
@@ -43,14 +45,15 @@ pub struct Observers<'a> {
     races: Option<Races<'a>>,
     definedness: Option<Definedness<'a>>,
     allocations: Option<Allocations<'a>>,
+    collectors: Option<Collectors<'a>>,
     probe: Option<Box<Probed<'a>>>,
 }
 
 /// Runs `$body` for each observer that is there, in the order in which their findings are reported.
 macro_rules! for_each {
     ($observers:expr, |$it:ident| $body:expr) => {
-        let Observers { divergence, races, definedness, allocations, probe } = $observers;
-        for_each!(@ [divergence, races, definedness, allocations, probe] $it $body);
+        let Observers { divergence, races, definedness, allocations, collectors, probe } = $observers;
+        for_each!(@ [divergence, races, definedness, allocations, collectors, probe] $it $body);
     };
     (@ [$($field:ident),*] $it:ident $body:expr) => {
         $(if let Some($it) = $field { $body; })*
@@ -115,6 +118,7 @@ impl<'a> Observers<'a> {
             races: checks.then(|| Races::new(rules, cluster)),
             definedness: checks.then(|| Definedness::new(program, waivers)),
             allocations: checks.then(|| Allocations::new(program, waivers)),
+            collectors: checks.then(|| Collectors::new(program)),
             probe: Probed::new(program, options, warps),
         }
     }

@@ -36,8 +36,7 @@ impl Fetched {
         source: &Source,
     ) -> Result<(), Fault> {
         let Source { descriptor, element, first, count, .. } = *source;
-        let (width, depth_bytes) =
-            (element.bytes() as u32, (DEPTH_BYTES as u32) << u32::from(source.doubled));
+        let (width, depth_bytes) = (element.bytes() as u32, source.depth_bytes() as u32);
         let walk = if source.transposed {
             if !(count * width).is_multiple_of(Footprint::CHUNK as u32) {
                 return Err(Fault::unsupported(format!(
@@ -162,8 +161,8 @@ pub fn spread(chunk: &mut [u8; Footprint::CHUNK], bits: u32) {
 #[derive(Default)]
 pub struct Operands {
     pub a: Fetched,
-    /// B, in one half per block of a pair.
-    pub b: [Fetched; 2],
+    /// B, in a half for each block of a pair, or in the halves or quarters of `.ws`.
+    pub b: [Fetched; 4],
     pub kept_b: KeptOperands,
 }
 

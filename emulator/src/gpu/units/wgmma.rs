@@ -145,6 +145,7 @@ fn source(mma: &Wgmma, descriptor: &Descriptor, side: Side, warp: &Issue) -> Res
         negated: mma.negate[index],
         packed: false,
         doubled,
+        is_k96: false,
     })
 }
 

@@ -2,14 +2,17 @@
 
 use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::Space;
+use tilesim_isa::gpu::alu::{AluOp, FloatOp, IntOp};
 use tilesim_isa::gpu::barrier::Fence;
 use tilesim_isa::gpu::tcgen05::{
-    Kind, Lhs, Mma, Spread, Tcgen05Op, TmemCopy, TmemTransfer, TransferShape, Variant,
+    Collector, Kind, Lhs, Mma, Spread, Tcgen05Op, TmemCopy, TmemTransfer, TransferShape, Usage,
+    Variant,
 };
 use tilesim_isa::gpu::{Op, Reg};
+use tilesim_isa::number::Float;
 
 use super::arithmetic::counted;
-use super::operands::inside_brackets;
+use super::operands::{elements, inside_brackets};
 use super::{Lowered, Lowering, Modifiers, Refusal, invalid, operands_of, unknown_form};
 use crate::ptx::Operand;
 
@@ -28,19 +31,23 @@ impl Lowering<'_, '_> {
         }
         let op = match verb {
             "alloc" => {
+                let exclusive = m.take("exclusive");
                 let [result, columns] = operands_of(operands)?;
                 Tcgen05Op::Alloc {
                     result: self.address(result, m.space())?,
                     columns: self.reg(columns, 32)?,
                     paired,
+                    exclusive,
                 }
             }
             "dealloc" => {
+                let exclusive = m.take("exclusive");
                 let [address, columns] = operands_of(operands)?;
                 Tcgen05Op::Dealloc {
                     address: self.reg(address, 32)?,
                     columns: self.reg(columns, 32)?,
                     paired,
+                    exclusive,
                 }
             }
             "relinquish_alloc_permit" => Tcgen05Op::RelinquishAllocPermit { paired },
@@ -51,7 +58,8 @@ impl Lowering<'_, '_> {
                 // Only the low bits of a generic address count: Triton 3.6 passes a shared one.
                 m.space();
                 let space = Space::Shared;
-                let operands = counted(operands, 1 + usize::from(m.take("multicast::cluster")))?;
+                let multicast = m.take_any(&["multicast::cluster", "multicast::cluster::16b"]);
+                let operands = counted(operands, 1 + usize::from(multicast.is_some()))?;
                 let multicast = self.optional_reg(operands.get(1), 16)?;
                 Tcgen05Op::Commit { mbarrier: self.address(&operands[0], space)?, multicast }
             }
@@ -62,9 +70,11 @@ impl Lowering<'_, '_> {
                     ("128x128b", (128, 16)),
                     ("64x128b", (64, 16)),
                     ("32x128b", (32, 16)),
+                    ("4x256b", (4, 32)),
                 ])?;
                 let spread = match rows {
                     128 => Spread::None,
+                    4 => Spread::OneLane,
                     64 => m.require(&[
                         ("warpx2::01_23", Spread::Neighbours),
                         ("warpx2::02_13", Spread::Alternate),
@@ -82,12 +92,20 @@ impl Lowering<'_, '_> {
                     paired,
                 })
             }
+            "shift" => {
+                m.require(&[("down", ())])?;
+                let [address] = operands_of(operands)?;
+                Tcgen05Op::Shift { address: self.tmem_address(address)?, paired }
+            }
             "mma" => Tcgen05Op::Mma(self.tcgen05_mma(m, paired, operands)?),
-            "ld" if m.has("red") => {
+            "ld" if m.take("red") => {
                 let has = |&feature: &Feature| self.builder.chip.features.has(feature);
                 let lacked =
                     [Feature::Tcgen05, Feature::TmemReduction].into_iter().find(|it| !has(it));
-                return lacked.map_or_else(unknown_form, |feature| Err(Refusal::Lacks(feature)));
+                return match lacked {
+                    Some(feature) => Err(Refusal::Lacks(feature)),
+                    None => self.reducing_load(m, operands),
+                };
             }
             "ld" | "st" => return self.tmem_transfer(verb == "ld", m, operands),
             "fence::before_thread_sync" => return self.emit(Op::Fence(Fence::BeforeThreadSync)),
@@ -135,6 +153,36 @@ impl Lowering<'_, '_> {
         self.emit(Op::Tcgen05(Box::new(Tcgen05Op::Store(transfer(registers)))))
     }
 
+    /// `tcgen05.ld.red` is a load, and then each thread's minimum or maximum of what it has got.
+    fn reducing_load(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+        let is_max = m.require(&[("min", false), ("max", true)])?;
+        let (absolute, keeps_nan) = (m.take("abs"), m.take("NaN"));
+        let [float, signed, unsigned] = match is_max {
+            true => [
+                AluOp::Float(FloatOp::Max { keeps_nan }, Float::F32),
+                AluOp::Int(IntOp::MaxSigned, 32),
+                AluOp::Int(IntOp::MaxUnsigned, 32),
+            ],
+            false => [
+                AluOp::Float(FloatOp::Min { keeps_nan }, Float::F32),
+                AluOp::Int(IntOp::MinSigned, 32),
+                AluOp::Int(IntOp::MinUnsigned, 32),
+            ],
+        };
+        let op = m.require(&[("f32", float), ("s32", signed), ("u32", unsigned)])?;
+        let [data, result, rest @ ..] = operands else { return invalid("too few operands") };
+        self.tmem_transfer(true, m, &[std::slice::from_ref(data), rest].concat())?;
+        let mut reduced = None;
+        for element in elements(data) {
+            let mut value = self.read(element, 32)?;
+            if absolute {
+                value = self.builder.int_with(IntOp::And, value, i32::MAX as u64);
+            }
+            reduced = Some(reduced.map_or(value, |all| self.builder.alu(op, 32, &[all, value])));
+        }
+        reduced.map_or_else(unknown_form, |reduced| self.write(result, reduced))
+    }
+
     fn tmem_address(&mut self, operand: &Operand) -> Lowered<Reg> {
         self.reg(inside_brackets(operand)?, 32)
     }
@@ -145,9 +193,10 @@ impl Lowering<'_, '_> {
         paired: bool,
         operands: &[Operand],
     ) -> Lowered<Mma> {
-        let variant = Variant { sparse: m.take("sp"), kind: kind(m)?, paired };
-        // The collector only saves reading A again.
-        m.take_with(|part| part.strip_prefix("collector::a::"));
+        let weight_stationary = m.take("ws");
+        let variant = Variant { sparse: m.take("sp"), kind: kind(m)?, paired, weight_stationary };
+        let collector = m.take_with(|part| collector(part, weight_stationary)).unwrap_or_default();
+        let shifts_a = m.take("ashift");
         let [d, a, b, rest @ ..] = operands else { return invalid("too few operands") };
         let (metadata, rest) = match rest {
             [metadata, rest @ ..] if variant.sparse => (Some(self.tmem_address(metadata)?), rest),
@@ -167,8 +216,13 @@ impl Lowering<'_, '_> {
             }
             _ => rest,
         };
+        let mut column_mask = None;
         let (accumulate, input_shift) = match rest {
             [accumulate] => (accumulate, 0),
+            [accumulate, mask] if weight_stationary => {
+                column_mask = Some(self.reg(mask, 64)?);
+                (accumulate, 0)
+            }
             [accumulate, shift] if matches!(variant.kind, Kind::F16 | Kind::Tf32) => {
                 (accumulate, self.small_immediate(shift)?)
             }
@@ -177,23 +231,53 @@ impl Lowering<'_, '_> {
         if input_shift > 15 {
             return invalid("`scale-input-d` must be from 0 to 15");
         }
+        let is_in_tmem = matches!(a, Operand::Address(_));
+        if shifts_a && !is_in_tmem {
+            return invalid("`.ashift` needs A in tensor memory");
+        }
+        let descriptor = self.read(descriptor, 32)?;
+        // Nobody has published how the chip rounds its sum of 96 products.
+        if matches!(variant.kind, Kind::Mxf4Block16 | Kind::Mxf4Block32)
+            && !variant.sparse
+            && self.builder.chip.features.has(Feature::Tcgen05K96)
+            && self.builder.known(descriptor).is_none_or(|bits| bits >> 31 != 0)
+        {
+            self.builder.mark_stand_in("tcgen05.mma where K = 96");
+        }
         Ok(Mma {
             variant,
             d: self.tmem_address(d)?,
-            a: if matches!(a, Operand::Address(_)) {
+            a: if is_in_tmem {
                 Lhs::Tmem(self.tmem_address(a)?)
             } else {
                 Lhs::Shared(self.descriptor(a)?)
             },
             b: self.descriptor(b)?,
-            instruction_descriptor: self.reg(descriptor, 32)?,
+            instruction_descriptor: descriptor.reg,
             accumulate: self.reg(accumulate, 1)?,
             disabled_lanes,
             input_shift,
             metadata,
             scales,
+            column_mask,
+            shifts_a,
+            collector,
         })
     }
+}
+
+/// Such as `collector::b2::fill`.
+fn collector(modifier: &str, weight_stationary: bool) -> Option<Collector> {
+    let (buffer, usage) = modifier.strip_prefix("collector::")?.split_once("::")?;
+    let buffers: &[_] = if weight_stationary { &["b0", "b1", "b2", "b3"] } else { &["a"] };
+    let usage = match usage {
+        "fill" => Usage::Fill,
+        "use" => Usage::Use,
+        "lastuse" => Usage::LastUse,
+        "discard" => Usage::Discard,
+        _ => return None,
+    };
+    Some(Collector { buffer: buffers.iter().position(|&it| it == buffer)? as u8, usage })
 }
 
 fn kind(m: &mut Modifiers) -> Lowered<Kind> {

@@ -1,7 +1,7 @@
 //! The 32-bit instruction descriptor of `tcgen05.mma` (9.7.16.4.2).
 
 use crate::gpu::descriptor::BadDescriptor;
-use crate::mma::{Accumulator, Arithmetic, Element, Scaling, Unit};
+use crate::mma::{Accumulator, Arithmetic, DEPTH_BYTES, Element, Scaling, Unit};
 use crate::number::Float;
 
 /// The instruction's `.kind`, with its scale block where there is a choice.
@@ -24,6 +24,8 @@ pub struct Variant {
     pub kind: Kind,
     pub paired: bool,
     pub sparse: bool,
+    /// `.ws`
+    pub weight_stationary: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +42,13 @@ pub struct InstructionDescriptor {
     pub first_scale: [u32; 2],
     /// Which of two columns holds the sparsity metadata, where one is enough.
     pub selector: u32,
+    /// Whether K is 96 and not 64, which only packed fp4 can have.
+    pub is_k96: bool,
+    /// For `.ws`: how many columns beyond N a collector buffer takes from B. 0, 8, 16 or 32.
+    pub max_shift: u32,
 }
+
+const MAX_SHIFTS: [u32; 4] = [0, 8, 16, 32];
 
 const ACCUMULATORS: [Accumulator; 3] = [Accumulator::F16, Accumulator::F32, Accumulator::S32];
 
@@ -147,15 +155,15 @@ impl InstructionDescriptor {
             transpose: [flag(15), flag(16)],
             first_scale: if kind.is_scaled() { [field(29, 2), field(4, 2)] } else { [0; 2] },
             selector: field(0, 2),
+            is_k96: kind.is_scaled() && flag(31),
+            max_shift: if kind.is_scaled() { 0 } else { MAX_SHIFTS[field(30, 2) as usize] },
         };
-        if descriptor.is_packed() && flag(31) {
-            return Err(invalid("has K = 96, which needs sm_103a"));
-        }
         descriptor.check(variant).map_err(|why| invalid(&why))?;
         Ok(descriptor)
     }
 
-    fn check(&self, Variant { kind, paired, sparse }: Variant) -> Result<(), String> {
+    fn check(&self, variant: Variant) -> Result<(), String> {
+        let Variant { kind, paired, sparse, weight_stationary } = variant;
         let InstructionDescriptor { m, n, .. } = *self;
         // Table 39.
         let n_step = match (kind, paired) {
@@ -167,15 +175,22 @@ impl InstructionDescriptor {
         let may_be_half = !kind.is_scaled() || (paired && !sparse);
         let m_is_legal =
             m >> u32::from(paired) == 128 || (m >> u32::from(paired) == 64 && may_be_half);
-        if !m_is_legal || !(1..=256).contains(&n) || !n.is_multiple_of(n_step) {
+        if weight_stationary {
+            let n_is_legal = matches!((n, sparse), (64 | 128, _) | (256, false));
+            if !matches!(m, 32 | 64 | 128) || !n_is_legal || paired || kind.is_scaled() {
+                return Err(format!("has M = {m} and N = {n}, which is no shape of `.ws`"));
+            }
+        } else if !m_is_legal || !(1..=256).contains(&n) || !n.is_multiple_of(n_step) {
             let blocks = if paired { "a block pair" } else { "one block" };
             return Err(format!(
                 "has M = {m} and N = {n}, which is no shape of its kind for {blocks}"
             ));
         }
-        let scales = self.scaling.map_or(1, Scaling::scale_count) as u32;
+        // With K = 96, three scales start at any byte of a word, and six at an even one.
+        let scales = self.scaling.map_or(1, Scaling::scale_count) as u32 >> u32::from(self.is_k96);
         let selectors = if sparse && self.arithmetic.a.bytes() > 1 { 2 } else { 1 };
         let broken = [
+            (self.is_k96 && sparse, "has K = 96, which no sparse MMA has"),
             (kind == Kind::I8 && self.negate != [false; 2], "negates integers"),
             (self.is_packed() && self.transpose != [false; 2], "transposes packed 4-bit operands"),
             // Table 52.
@@ -197,6 +212,17 @@ impl InstructionDescriptor {
     /// Whether the operands hold two elements to a byte.
     pub fn is_packed(&self) -> bool {
         self.scaling.is_some_and(Scaling::is_packed)
+    }
+
+    /// The bytes that a row of A has.
+    pub fn depth_bytes(&self) -> u32 {
+        if self.is_k96 { 48 } else { DEPTH_BYTES as u32 }
+    }
+
+    /// How many scales a row of A or a column of B has.
+    pub fn scale_count(&self) -> u32 {
+        let count = self.scaling.map_or(0, Scaling::scale_count) as u32;
+        count * self.depth_bytes() / DEPTH_BYTES as u32
     }
 
     /// `None` if the kind lacks the operands' types, or a size does not fit its field.
@@ -222,10 +248,12 @@ impl InstructionDescriptor {
             (23, has_e8m0_scales.into()),
             (24, self.m >> 4),
             (29, self.first_scale[0]),
+            (30, MAX_SHIFTS.iter().position(|&shift| shift == self.max_shift)? as u32),
+            (31, self.is_k96.into()),
         ];
         let fits =
             self.n.is_multiple_of(8) && self.n < 512 && self.m.is_multiple_of(16) && self.m < 512;
-        fits.then(|| fields.into_iter().map(|(shift, value)| value << shift).sum())
+        fits.then(|| fields.into_iter().fold(0, |all, (shift, value)| all | value << shift))
     }
 }
 
@@ -233,7 +261,8 @@ impl InstructionDescriptor {
 mod tests {
     use super::*;
 
-    const DENSE: Variant = Variant { kind: Kind::F16, paired: false, sparse: false };
+    const DENSE: Variant =
+        Variant { kind: Kind::F16, paired: false, sparse: false, weight_stationary: false };
     /// M = 128 and N = 64.
     const SHAPE: u32 = (8 << 24) | (8 << 17);
     const F32: u32 = 1 << 4;
@@ -309,11 +338,7 @@ mod tests {
             ((8 << 24) | (5 << 17) | (2 << 4), of(Kind::I8), "N = 40"),
             ((8 << 24) | (2 << 17) | (2 << 4), Variant { kind: Kind::I8, ..pair }, "N = 16"),
             ((4 << 24) | (8 << 17) | E8M0, of(Kind::Mxf8f6f4), "M = 64"),
-            (
-                SHAPE | E8M0 | 4,
-                Variant { kind: Kind::Mxf8f6f4, paired: true, sparse: true },
-                "M = 128",
-            ),
+            (SHAPE | E8M0 | 4, Variant { kind: Kind::Mxf8f6f4, paired: true, ..sparse }, "M = 128"),
             (SHAPE | (2 << 4) | (1 << 13), of(Kind::I8), "negates"),
             ((8 << 24) | (3 << 17) | (1 << 16), of(Kind::F8f6f4), "16 columns"),
             (
@@ -324,7 +349,11 @@ mod tests {
             (SHAPE | FP4, of(Kind::Mxf4Block32), "ue4m3"),
             (SHAPE | FP4 | (1 << 15), of(Kind::Mxf4Block16), "transposes"),
             (SHAPE | FP4 | E8M0 | (1 << 29), of(Kind::Mxf4Block32), "scale factor id"),
-            (SHAPE | FP4 | (1 << 31), of(Kind::Mxf4Block16), "K = 96"),
+            (SHAPE | FP4 | (1 << 31) | (1 << 29), of(Kind::Mxf4Block16), "scale factor id"),
+            (SHAPE | FP4 | (1 << 31) | 4, Variant { kind: Kind::Mxf4Block16, ..sparse }, "K = 96"),
+            ((2 << 24) | (8 << 17), DENSE, "M = 32"),
+            ((2 << 24) | (24 << 17), Variant { weight_stationary: true, ..DENSE }, "N = 192"),
+            ((2 << 24) | (32 << 17) | 4, Variant { weight_stationary: true, ..sparse }, "N = 256"),
         ] {
             let result = InstructionDescriptor::decode(bits, variant);
             assert!(

@@ -1,5 +1,7 @@
 //! Where registers and accumulators lie in tensor memory.
 
+use super::Variant;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TmemAddress {
     pub lane: u32,
@@ -65,27 +67,45 @@ pub struct Band {
     pub rows: u32,
     /// The first row of the block's own part of A.
     pub first_row: u32,
-    /// Which block of a pair has these columns of B in its shared memory.
-    pub b_half: usize,
+    /// Which of the equal parts of B's columns it multiplies. In a pair, each block has one.
+    pub b_part: usize,
     /// Whether the columns follow those of the other half of B.
     pub beside_first_half: bool,
 }
 
-/// The data path layouts D, F, A and B of 9.7.16.10.5, for the rows that each block holds.
-pub fn accumulator_bands(m: u32, paired: bool) -> &'static [Band] {
+/// The data path layouts A to G of 9.7.16.10.5, for the rows that each block holds. The last band
+/// has the last part of B.
+pub fn accumulator_bands(m: u32, variant: Variant) -> &'static [Band] {
     const WHOLE: Band =
-        Band { lane: 0, rows: 128, first_row: 0, b_half: 0, beside_first_half: false };
-    const fn quarter(warp: u32) -> Band {
+        Band { lane: 0, rows: 128, first_row: 0, b_part: 0, beside_first_half: false };
+    /// Half the lanes of a warp's quarter.
+    const fn half(warp: u32) -> Band {
         Band { lane: 32 * warp, rows: 16, first_row: 16 * warp, ..WHOLE }
     }
-    match (paired, m) {
-        (false, 64) => const { &[quarter(0), quarter(1), quarter(2), quarter(3)] },
-        (false, _) => &[WHOLE],
-        (true, 128) => {
-            &[Band { rows: 64, ..WHOLE }, Band { lane: 64, rows: 64, b_half: 1, ..WHOLE }]
-        }
-        (true, _) => &[WHOLE, Band { b_half: 1, beside_first_half: true, ..WHOLE }],
+    /// All the rows, once for each part of B.
+    const fn copy(rows: u32, part: u32) -> Band {
+        Band { lane: rows * part, rows, b_part: part as usize, ..WHOLE }
     }
+    const fn beside(first: Band) -> Band {
+        Band { b_part: 1, beside_first_half: true, ..first }
+    }
+    const fn layout_c() -> [Band; 8] {
+        let [a, b, c, d] = [half(0), half(1), half(2), half(3)];
+        [a, beside(a), b, beside(b), c, beside(c), d, beside(d)]
+    }
+    match (variant.paired, variant.weight_stationary, m) {
+        (false, true, 32) => const { &[copy(32, 0), copy(32, 1), copy(32, 2), copy(32, 3)] },
+        (false, false, 64) => const { &[half(0), half(1), half(2), half(3)] },
+        (true, _, 128) if variant.sparse => const { &layout_c() },
+        (false, true, 64) | (true, _, 128) => const { &[copy(64, 0), copy(64, 1)] },
+        (false, ..) => &[WHOLE],
+        (true, ..) => const { &[WHOLE, beside(WHOLE)] },
+    }
+}
+
+/// Into how many parts `bands` divide the columns of B.
+pub fn parts_of_b(bands: &[Band]) -> usize {
+    bands.last().map_or(1, |band| band.b_part + 1)
 }
 
 /// The word, within each quarter of the lanes, with four scales of a row of A or a column of B.
@@ -93,8 +113,9 @@ pub const fn scale_cell(line: u32) -> TmemAddress {
     TmemAddress { lane: line % 32, column: line / 32 }
 }
 
-/// The word and the bit at which 16 bits of a row's sparsity metadata start. For operands wider
-/// than a byte, rows that are 8 apart trade halves (9.7.16.10.8.4, and CUTLASS's `tmem_e_frg`).
+/// The word and the bit at which 16 bits of sparsity metadata start, for the row of D in lane `row`.
+/// For operands wider than a byte, rows that are 8 apart trade halves (9.7.16.10.8.4, and
+/// CUTLASS's `tmem_e_frg`).
 pub const fn metadata_halves(is_wide: bool, row: u32, half: u32) -> (TmemAddress, u32) {
     if is_wide {
         (TmemAddress { lane: row / 16 * 16 + 8 * half + row % 8, column: 0 }, 16 * (row / 8 % 2))
@@ -123,12 +144,20 @@ pub enum Spread {
     Alternate,
     /// `.warpx4`
     All,
+    /// `.4x256b`: each quarter gets one row, in one lane.
+    OneLane,
 }
 
 impl Spread {
+    /// How many runs of consecutive lanes are written, a quarter apart, and the lanes of each.
+    pub const fn runs(self) -> (u32, u32) {
+        if matches!(self, Spread::OneLane) { (4, 1) } else { (1, 128) }
+    }
+
+    /// The row for the written lane of this number.
     pub const fn row_of(self, lane: u32) -> u32 {
         match self {
-            Spread::None => lane,
+            Spread::None | Spread::OneLane => lane,
             Spread::Neighbours => lane / 64 * 32 + lane % 32,
             Spread::Alternate => lane % 64,
             Spread::All => lane % 32,

@@ -263,4 +263,26 @@ rule_table! {
     Tf32 => "tcgen05-tf32", NotImplementedError,
         "Unsupported input element type: tf32",
         "The chip multiplies tf32, but JAX does not emit that instruction.";
+    Tcgen05Integers { target: &'static str } => "tcgen05-integers", ValueError,
+        "{target} has no tcgen05_mma of integers.",
+        "Only sm_100a has the instruction's kind::i8.";
+
+    // A `tcgen05_mma` with `ptx`.
+    PtxFields => "ptx-fields", ValueError,
+        "With `ptx`, the tilings, acc_shape, rhs_k, acc_memory_space, lhs_packed and \
+         scale_transpose keep their defaults, and the lhs is not in registers.",
+        "Those fields describe references of JAX's, which an instruction does not have.";
+    PtxSwizzle => "ptx-swizzle", ValueError,
+        "With `ptx`, a swizzle is 16 (none), 32, 64 or 128, and 128 for K = 96 and for float32 \
+         that is not K-major.",
+        "Only the 128-byte swizzle has absolute leading addresses, and atoms of 32 bytes.";
+    PtxInstruction { why: String } => "ptx-instruction", ValueError,
+        "No tcgen05.mma does this: {why}.",
+        "The PTX manual lists the types and shapes of each kind, in 9.7.16.2.1.";
+    PtxOption { why: String } => "ptx-option", ValueError,
+        "In `ptx`, {why}.",
+        "Each qualifier and operand belongs to only some forms of the instruction.";
+    PtxK96 { target: &'static str } => "ptx-k96", ValueError,
+        "{target} has no tcgen05.mma with K = 96. It needs b300.",
+        "Only sm_103a has that shape.";
 }

@@ -3,12 +3,15 @@
 mod element;
 mod error;
 mod operand;
+pub(crate) mod plan;
+mod ptx;
 mod repair;
 mod tcgen05;
 mod wgmma;
 
 pub use error::MmaError;
 pub use operand::Swizzles;
+pub use ptx::PtxForm;
 
 use serde::{Deserialize, Serialize};
 
@@ -104,6 +107,9 @@ pub struct Tcgen05Mma {
     /// Passes the lhs's scales as `a_scale.transpose((1, 0))`, which JAX refuses.
     #[serde(default)]
     pub scale_transpose: bool,
+    /// If given, the rules are those of PTX's `tcgen05.mma` and not JAX's, and this adds its forms.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ptx: Option<PtxForm>,
 }
 
 impl Wgmma {
@@ -141,6 +147,7 @@ impl From<Wgmma> for Tcgen05Mma {
             scale_dtype: None,
             scale_block: default_scale_block(),
             scale_transpose: false,
+            ptx: None,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The changes that may mend each rule of an MMA.
 
 use super::operand::SWIZZLES;
-use super::{MemorySpace, MmaError as E, Tcgen05Mma};
+use super::{MemorySpace, MmaError as E, PtxForm, Tcgen05Mma};
 use crate::config::nearest::{MAX_SIZE, sizes_near, varied};
 use crate::config::tmem_ref::TmemRefError;
 use tilesim_isa::number::{Dtype, Float};
@@ -16,7 +16,14 @@ pub(super) fn candidates(mma: &Tcgen05Mma, error: &E) -> impl Iterator<Item = Ve
 
 fn changes(error: &E) -> &'static [Change] {
     match error {
-        E::WgmmaTarget { .. } | E::Tcgen05Target { .. } => &[],
+        E::WgmmaTarget { .. } | E::Tcgen05Target { .. } | E::PtxK96 { .. } => &[],
+        E::Tcgen05Integers { .. } => &[floats],
+        E::PtxFields => &[without_jax_fields],
+        E::PtxSwizzle => &[swizzles],
+        E::PtxInstruction { .. } => {
+            &[rows, columns, depth, transposes, elements, accumulators, scales]
+        }
+        E::PtxOption { .. } => &[fewer_options],
         E::Tmem(TmemRefError::Rows { .. }) => &[own_shapes, rows, lhs_in_smem, untransposed_tmem],
         E::Tmem(TmemRefError::PartialTile { .. }) | E::UnevenScales { .. } => &[depth, scales],
         E::Tmem(TmemRefError::ElementWidth { .. }) => &[accumulators, elements],
@@ -205,4 +212,44 @@ fn untransposed_tmem(mma: &Tcgen05Mma) -> Vec<Tcgen05Mma> {
 
 fn packed_lhs(mma: &Tcgen05Mma) -> Vec<Tcgen05Mma> {
     changed(mma, |mma| mma.lhs_packed = true)
+}
+
+fn floats(mma: &Tcgen05Mma) -> Vec<Tcgen05Mma> {
+    changed(mma, |Tcgen05Mma { operands, .. }| {
+        (operands.lhs_dtype, operands.rhs_dtype) =
+            (Dtype::Float(Float::E4m3), Dtype::Float(Float::E4m3));
+        operands.acc_dtype = Dtype::Float(Float::F32);
+    })
+}
+
+fn without_jax_fields(mma: &Tcgen05Mma) -> Vec<Tcgen05Mma> {
+    changed(mma, |mma| {
+        let operands = &mut mma.operands;
+        (operands.lhs_tiling, operands.rhs_tiling, operands.acc_shape, operands.rhs_k) =
+            (None, None, None, None);
+        if operands.lhs_memory_space == MemorySpace::Registers {
+            operands.lhs_memory_space = MemorySpace::Smem;
+        }
+        (mma.acc_memory_space, mma.lhs_packed, mma.scale_transpose) =
+            (MemorySpace::Tmem, true, false);
+    })
+}
+
+/// Without one option, or else with none but those that decide the shape.
+fn fewer_options(mma: &Tcgen05Mma) -> Vec<Tcgen05Mma> {
+    let changes: [fn(&mut PtxForm); 6] = [
+        |form| form.zero_column_mask = None,
+        |form| form.ashift = false,
+        |form| (form.lhs_shifts, form.ashift) = (0, false),
+        |form| form.scale_input_d = 0,
+        |form| form.disabled_lanes.clear(),
+        |form| {
+            *form = PtxForm {
+                weight_stationary: form.weight_stationary,
+                k96: form.k96,
+                ..PtxForm::default()
+            }
+        },
+    ];
+    varied(mma, changes, |mma, change| mma.ptx.iter_mut().for_each(change))
 }

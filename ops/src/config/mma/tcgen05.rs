@@ -11,7 +11,7 @@ use crate::config::tmem_ref::{
 use crate::config::{Check, Semantics};
 use tilesim_isa::Target;
 use tilesim_isa::feature::Feature;
-use tilesim_isa::target::Chip;
+use tilesim_isa::target::{Chip, Gpu};
 
 /// The shared memory that `tcgen05.alloc` writes its address to.
 const TMEM_ADDRESS_BYTES: u64 = 4;
@@ -28,7 +28,23 @@ struct Declared<'a> {
 impl Tcgen05Mma {
     /// Checks the operation, and returns the swizzles that its operands have.
     pub fn swizzles(&self, target: Target) -> Result<Swizzles, E> {
-        let declared = self.declare(target)?;
+        let gpu = match target.chip {
+            Chip::Gpu(gpu) if gpu.features.has(Feature::Tcgen05) => gpu,
+            _ => return Err(E::Tcgen05Target { target: target.name }),
+        };
+        let swizzles = match &self.ptx {
+            Some(form) => form.check(self, gpu, target.name)?,
+            None => self.check_as_jax(gpu)?,
+        };
+        // JAX leaves this to the assembler.
+        let is_integer = Element::of(self.operands.lhs_dtype) == Element::I8;
+        let has_kind = !is_integer || gpu.features.has(Feature::Tcgen05Integers);
+        require!(has_kind, E::Tcgen05Integers { target: target.name });
+        Ok(swizzles)
+    }
+
+    fn check_as_jax(&self, gpu: &Gpu) -> Result<Swizzles, E> {
+        let declared = self.declare(gpu)?;
         require!(!(declared.lhs_layout.is_some() && declared.lhs.transposed), E::TmemTranspose);
         let swizzles = match self.operands.lowering_semantics {
             Semantics::Lane => declared.declared_swizzles()?,
@@ -43,11 +59,7 @@ impl Tcgen05Mma {
         Ok(swizzles)
     }
 
-    fn declare(&self, target: Target) -> Result<Declared<'_>, E> {
-        let gpu = match target.chip {
-            Chip::Gpu(gpu) if gpu.features.has(Feature::Tcgen05) => gpu,
-            _ => return Err(E::Tcgen05Target { target: target.name }),
-        };
+    fn declare(&self, gpu: &Gpu) -> Result<Declared<'_>, E> {
         let (operands, collective) = (&self.operands, self.collective);
         let lhs = operands.lhs(operands.k >> u32::from(self.sparse));
         let rhs = operands.rhs(operands.n >> u32::from(collective));

@@ -5,11 +5,11 @@ mod tcgen05;
 mod wgmma;
 
 use crate::config::Check;
-use crate::config::mma::{MmaError, Tcgen05Mma, Wgmma};
+use crate::config::mma::{MmaError, PtxForm, Tcgen05Mma, Wgmma};
 use ndarray::{Array2, Ix2};
 use tilesim_isa::Target;
-use tilesim_isa::mma::{Accumulator, Arithmetic, Element, Unit};
-use tilesim_isa::number::{Dtype, Float};
+use tilesim_isa::mma::{Arithmetic, Unit};
+use tilesim_isa::number::Dtype;
 use tilesim_isa::target::{Chip, Gpu};
 
 use super::{Failure, Tensor};
@@ -23,7 +23,7 @@ type Outcome<T> = Result<T, Failure<MmaError>>;
 pub struct MmaInputs {
     /// `m` x `k`, or the `m` x `k / 2` elements that a sparse lhs keeps.
     pub lhs: Tensor,
-    /// `k` x `n`.
+    /// `k` x `n`, and as many more columns as a zero-column mask shifts by.
     pub rhs: Tensor,
     /// `m` x `n`, which the product is added to. Without it, the accumulator is not read.
     pub acc: Option<Tensor>,
@@ -88,7 +88,11 @@ pub fn tcgen05_mma_inputs(op: &Tcgen05Mma) -> Vec<(&'static str, Dtype, Vec<u64>
     let (rows, kept) = (m.saturating_mul(1 + u64::from(op.collective)), k >> u32::from(op.sparse));
     let mut inputs = vec![
         ("lhs", lhs_dtype, vec![rows, kept]),
-        ("rhs", rhs_dtype, vec![k, n]),
+        (
+            "rhs",
+            rhs_dtype,
+            vec![k, n.saturating_add(op.ptx.as_ref().map_or(0, PtxForm::rhs_shift))],
+        ),
         ("acc", acc_dtype, vec![rows, n]),
     ];
     if let Some(dtype) = op.scale_dtype {
@@ -120,7 +124,8 @@ pub fn wgmma(op: &Wgmma, target: Target, inputs: &MmaInputs) -> Outcome<Tensor> 
 pub fn tcgen05_mma(op: &Tcgen05Mma, target: Target, inputs: &MmaInputs) -> Outcome<Tensor> {
     op.check(target).map_err(Failure::Refused)?;
     inputs.check(&tcgen05_mma_inputs(op))?;
-    tcgen05::run(op, arithmetic(&signless(&op.operands), Unit::Tcgen05)?, gpu(target)?, inputs)
+    let operands = if op.ptx.is_some() { op.operands.clone() } else { signless(&op.operands) };
+    tcgen05::run(op, arithmetic(&operands, Unit::Tcgen05)?, gpu(target)?, inputs)
 }
 
 /// [`tcgen05_mma`] without JAX's rules, for what the chip can do and JAX cannot: tf32, fp6, fp4
@@ -157,35 +162,7 @@ fn signless(op: &Wgmma) -> Wgmma {
 }
 
 fn arithmetic(op: &Wgmma, unit: Unit) -> Outcome<Arithmetic> {
-    let element = |dtype| match dtype {
-        Dtype::Float(Float::F32) => Some(Element::Tf32),
-        Dtype::Float(format) => Some(Element::Float(format)),
-        Dtype::Int(8) => Some(Element::S8),
-        Dtype::Uint(8) => Some(Element::U8),
-        _ => None,
-    };
-    let d = match op.acc_dtype {
-        Dtype::Float(Float::F32) => Some(Accumulator::F32),
-        Dtype::Float(Float::F16) => Some(Accumulator::F16),
-        Dtype::Int(32) | Dtype::Uint(32) => Some(Accumulator::S32),
-        _ => None,
-    };
-    let arithmetic = || {
-        Some(Arithmetic {
-            unit,
-            a: element(op.lhs_dtype)?,
-            b: element(op.rhs_dtype)?,
-            d: d?,
-            saturate: false,
-        })
-    };
-    match arithmetic().filter(Arithmetic::is_legal) {
-        Some(arithmetic) => Ok(arithmetic),
-        None => unfit(format!(
-            "the tensor core cannot multiply {} by {} into {}",
-            op.lhs_dtype, op.rhs_dtype, op.acc_dtype
-        )),
-    }
+    op.arithmetic(unit).map_err(Failure::Inputs)
 }
 
 /// The bits of a tensor that has been checked to be a matrix.

@@ -1,4 +1,5 @@
-//! An operand in shared memory, in Mosaic's tiles of 8 rows by one swizzle's width.
+//! An operand in shared memory, in Mosaic's tiles of 8 rows by one swizzle's width. MN-major tf32
+//! has tiles of 4 rows, in the swizzle with 32-byte atoms.
 
 use ndarray::ArrayView2;
 use tilesim_isa::gpu::Swizzle;
@@ -40,6 +41,7 @@ pub(super) struct Stored {
     /// The bytes from one row of tiles to the next.
     tile_row_bytes: u32,
     is_k_major: bool,
+    wide_atoms: bool,
     packing: Packing,
 }
 
@@ -62,20 +64,26 @@ impl Stored {
         };
         let swizzle = swizzle.or_else(widest).unwrap_or(Swizzle::None);
         let (start, span) = (image.len(), swizzle.span() as usize);
-        let tile_row_bytes = 8 * row_bytes.next_multiple_of(span);
+        let wide_atoms = !is_k_major && packing.bits == 32 && swizzle == Swizzle::Bytes128;
+        let height = 8 >> u32::from(wide_atoms);
+        let tile_row_bytes = height * row_bytes.next_multiple_of(span);
         image.resize(
-            start + (rows.nrows().div_ceil(8) * tile_row_bytes).next_multiple_of(ALIGNMENT),
+            start + (rows.nrows().div_ceil(height) * tile_row_bytes).next_multiple_of(ALIGNMENT),
             0,
         );
         for (index, row) in rows.rows().into_iter().enumerate() {
             for (byte, chunk) in (0..).step_by(16).zip(packing.pack(row.iter().copied()).chunks(16))
             {
                 let linear = start
-                    + index / 8 * tile_row_bytes
-                    + byte / span * 8 * span
-                    + index % 8 * span
+                    + index / height * tile_row_bytes
+                    + byte / span * height * span
+                    + index % height * span
                     + byte % span;
-                image[swizzle.apply(linear as u32, 0) as usize..][..16].copy_from_slice(chunk);
+                let place = match wide_atoms {
+                    true => linear ^ ((linear >> 2) & 0x60),
+                    false => swizzle.apply(linear as u32, 0) as usize,
+                };
+                image[place..][..16].copy_from_slice(chunk);
             }
         }
         Stored {
@@ -83,21 +91,23 @@ impl Stored {
             swizzle,
             tile_row_bytes: tile_row_bytes as u32,
             is_k_major,
+            wide_atoms,
             packing,
         }
     }
 
     /// The descriptor of the instruction that starts at `line` and at element `k` of it.
-    pub fn descriptor(&self, line: usize, k: usize) -> u64 {
+    pub fn descriptor(&self, line: usize, k: usize) -> MatrixDescriptor {
         let (row, column) = if self.is_k_major { (line, k) } else { (k, line) };
         let (span, byte) = (self.swizzle.span(), self.packing.bytes(column) as u32);
-        let (mut leading_offset, mut stride_offset) = (8 * span, self.tile_row_bytes);
+        let height = 8 >> u32::from(self.wide_atoms);
+        let (mut leading_offset, mut stride_offset) = (height * span, self.tile_row_bytes);
         if !self.is_k_major && self.swizzle == Swizzle::None {
             (leading_offset, stride_offset) = (stride_offset, leading_offset);
         }
         let start = self.start
-            + row as u32 / 8 * self.tile_row_bytes
-            + byte / span * 8 * span
+            + row as u32 / height * self.tile_row_bytes
+            + byte / span * height * span
             + byte % span;
         MatrixDescriptor {
             start,
@@ -105,9 +115,9 @@ impl Stored {
             stride_offset,
             base_offset: 0,
             swizzle: self.swizzle,
-            wide_atoms: false,
+            wide_atoms: self.wide_atoms,
+            absolute_leading: false,
         }
-        .encode()
     }
 }
 

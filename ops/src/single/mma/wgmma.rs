@@ -70,9 +70,10 @@ fn multiply(
     script.emit(Op::Wgmma(WgmmaOp::Fence));
     for k in (0..lhs.ncols()).step_by(arithmetic.a.depth()) {
         let lhs = match &a {
-            Some(a) => {
-                Lhs::Shared(Descriptor { bits: script.constant(a.descriptor(0, k)), origin: None })
-            }
+            Some(a) => Lhs::Shared(Descriptor {
+                bits: script.constant(a.descriptor(0, k).encode()),
+                origin: None,
+            }),
             None => {
                 let step = lhs.slice(s![.., k..k + arithmetic.a.depth()]);
                 let rows: Vec<Vec<u32>> = step
@@ -97,7 +98,7 @@ fn multiply(
             d: registers.clone(),
             c: registers.clone(),
             a: lhs,
-            b: Descriptor { bits: script.constant(b.descriptor(0, k)), origin: None },
+            b: Descriptor { bits: script.constant(b.descriptor(0, k).encode()), origin: None },
             accumulate: script.constant((accumulates || k > 0).into()),
             negate: [false; 2],
             transpose: [is_stored && op.lhs_transpose, !op.rhs_transpose],

@@ -11,7 +11,7 @@ use tilesim_isa::gpu::{LANES, Reg};
 use tilesim_isa::mma::{DEPTH_BYTES, Element};
 
 use super::{Definedness, Mark, Taint, Taints, all_defined};
-use crate::gpu::machine::{Access, SharedPointer, Source};
+use crate::gpu::machine::{Access, SharedPointer, Source, TensorMma};
 use crate::gpu::memory::Footprint;
 
 /// A mark for each row of A or column of B; those past the end are defined. The B of a sparse MMA
@@ -42,6 +42,15 @@ impl Lines {
         Lines::of(self.0.chunks(2 * DEPTH_BYTES).map(column).collect())
     }
 
+    /// A part of the B of `mma`, once its zero-column mask has been applied.
+    pub fn masked(&self, mma: &TensorMma, part: usize) -> Lines {
+        if self.is_defined() || !mma.column_mask.changes_b() {
+            return self.clone();
+        }
+        let width = if mma.metadata.is_some() { 2 * DEPTH_BYTES } else { 1 };
+        Lines::of(mma.masked(part, &self.0, width))
+    }
+
     pub(super) fn is_defined(&self) -> bool {
         self.0.is_empty()
     }
@@ -67,7 +76,7 @@ impl Definedness<'_> {
             _ => 8,
         };
         let (count, width) = (source.count as usize, source.element.bytes());
-        let depth = DEPTH_BYTES << u8::from(source.doubled);
+        let depth = source.depth_bytes();
         let mark = |line: usize, byte: usize| {
             let at = if source.transposed {
                 (byte / width * count + line) * width + byte % width

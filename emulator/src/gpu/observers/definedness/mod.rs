@@ -152,7 +152,7 @@ pub struct Definedness<'a> {
     staged: Option<Vec<Mark>>,
     /// Those of the tensor core's operands.
     a: Lines,
-    b: [Lines; 2],
+    b: [Lines; 4],
     readings: Readings,
     /// The undefined bytes stored in global memory, by buffer and offset. They may yet be overwritten.
     output: BTreeMap<(usize, usize), (Mark, Access)>,
@@ -297,17 +297,18 @@ impl<'a> Definedness<'a> {
                 }
             }
             Move::UnstageChunks { block, footprint } => self.unstage_chunks(by, block, footprint),
-            Move::UnstageToTmem { block, ref columns, narrow_bits } => {
-                self.copy_to_tmem(block, columns, narrow_bits)
+            Move::UnstageToTmem { block, lanes, ref columns, narrow_bits } => {
+                self.copy_to_tmem(block, lanes, columns, narrow_bits)
             }
+            Move::ShiftTmem { block, ref columns } => self.tensor[block].shift(columns),
             Move::TmemTransfer { transfer, block, first, ref parts } => {
                 self.follow_tmem_transfer(by, transfer, block, first, parts);
             }
             Move::SharedOperand { slot: Slot::A, source, footprint } => {
                 self.a = self.shared_lines(by, source, footprint)
             }
-            Move::SharedOperand { slot: Slot::B(half), source, footprint } => {
-                self.b[half] = self.shared_lines(by, source, footprint);
+            Move::SharedOperand { slot: Slot::B(part), source, footprint } => {
+                self.b[part] = self.shared_lines(by, source, footprint);
             }
             Move::TmemOperand { block, ref lanes, ref columns } => {
                 self.a = self.tmem_rows(by, block, lanes, columns)

@@ -55,6 +55,17 @@ impl TensorMarks {
         self.undefined[indices(columns)].iter_mut().for_each(|undefined| *undefined &= kept);
     }
 
+    /// The last lane of each quarter keeps its marks, and the others take those of the next.
+    pub fn shift(&mut self, columns: &Range<u32>) {
+        const LAST_LANES: u128 = 0x8000_0000_8000_0000_8000_0000_8000_0000;
+        for column in indices(columns) {
+            let undefined = &mut self.undefined[column];
+            *undefined = (*undefined & LAST_LANES) | (*undefined >> 1 & !LAST_LANES);
+            let quarters = self.cells[column].chunks_mut(QUARTER as usize);
+            quarters.for_each(|quarter| quarter.copy_within(1.., 0));
+        }
+    }
+
     fn set(&mut self, lane: u32, column: u32, cell: Cell) {
         let undefined = &mut self.undefined[column as usize];
         *undefined = (*undefined & !(1 << lane)) | (u128::from(!all_defined(&cell)) << lane);
@@ -86,6 +97,7 @@ impl Definedness<'_> {
     pub(super) fn copy_to_tmem(
         &mut self,
         block: usize,
+        lanes: &[Range<u32>],
         columns: &Range<u32>,
         narrow_bits: Option<u32>,
     ) {
@@ -95,8 +107,12 @@ impl Definedness<'_> {
                 *chunk = std::array::from_fn(|element| chunk[element * bits as usize / 8]);
             }
         }
-        tensor.define(&(0..TMEM_LANES), columns);
-        let places = (0..TMEM_LANES).flat_map(|lane| columns.clone().map(move |at| (lane, at)));
+        lanes.iter().for_each(|run| tensor.define(run, columns));
+        let places = lanes
+            .iter()
+            .cloned()
+            .flatten()
+            .flat_map(|lane| columns.clone().map(move |at| (lane, at)));
         for (&cell, (lane, column)) in marks.as_chunks().0.iter().zip(places) {
             tensor.set(lane, column, cell);
         }
@@ -138,17 +154,23 @@ impl Definedness<'_> {
         band: &Band,
         metadata: &[u64],
     ) {
-        let (by, mut a, all_of_b) = (mma.access, self.a.clone(), self.b[band.b_half].clone());
+        let (by, mut a) = (mma.access, self.a.clone());
+        let all_of_b = self.b[band.b_part].masked(mma, band.b_part);
         if mma.metadata.is_none() && mma.scales.is_none() {
             return self.multiply_rows(mma, block, band, 0..band.rows, [&a, &all_of_b]);
         }
-        let rows = (0..metadata.len() as u32).map(|row| mma.metadata_fields(row));
+        let rows = mma.lanes_of(band).take(metadata.len()).map(|lane| mma.metadata_fields(lane));
         a.include(0, &self.tmem_lines(by, block, rows));
         let mut scales_of_b = Vec::new();
         for row in (0..band.rows).step_by(QUARTER as usize) {
-            let fields = |side| mma.scale_fields(band, row, side).into_iter().map(|field| [field]);
-            a.include(row as usize, &self.tmem_lines(by, block, fields(0)));
-            scales_of_b.push(self.tmem_lines(by, block, fields(1)));
+            let mut of_b = Lines::default();
+            for word in 0..=u32::from(mma.shape.is_k96) {
+                let fields =
+                    |side| mma.scale_fields(band, row, side, word).into_iter().map(|it| [it]);
+                a.include(row as usize, &self.tmem_lines(by, block, fields(0)));
+                of_b.include(0, &self.tmem_lines(by, block, fields(1)));
+            }
+            scales_of_b.push(of_b);
         }
         let step = if metadata.is_empty() { QUARTER } else { 1 };
         for row in (0..band.rows).step_by(step as usize) {

@@ -156,6 +156,9 @@ impl Operands<'_> {
                 Tcgen05Op::Copy(copy) => {
                     (Copy, format!("copies into {}", tmem(copy.address)), joins(Unit::TensorCore))
                 }
+                Tcgen05Op::Shift { address, .. } => {
+                    (Copy, format!("shifts {}", tmem(*address)), joins(Unit::TensorCore))
+                }
                 Tcgen05Op::Load(load) => {
                     (Access, format!("reads {}", tmem(load.address)), Role::None)
                 }

@@ -4,7 +4,6 @@ use tilesim_isa::gpu::Op;
 use tilesim_isa::gpu::barrier::NAMED_BARRIERS;
 use tilesim_isa::gpu::memory::MemoryOp;
 use tilesim_isa::gpu::semantics::Scope;
-use tilesim_isa::gpu::tcgen05::Tcgen05Op;
 use tilesim_isa::gpu::warp::WarpOp;
 use tilesim_isa::gpu::wgmma::WgmmaOp;
 
@@ -62,9 +61,7 @@ impl Races<'_> {
             }
             Op::MmaSync(_) | Op::WmmaAccess(_) => true,
             Op::Wgmma(op) => !matches!(op, WgmmaOp::Overwrite(_)),
-            Op::Tcgen05(op) => {
-                !matches!(**op, Tcgen05Op::Mma(_) | Tcgen05Op::Copy(_) | Tcgen05Op::Commit { .. })
-            }
+            Op::Tcgen05(op) => !op.is_per_thread(),
             _ => false,
         };
         if is_collective

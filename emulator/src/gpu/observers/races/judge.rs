@@ -59,7 +59,9 @@ impl Judge<'_> {
     pub fn advance(&mut self, start: u64, mask: u16, history: &mut History<Record>) -> bool {
         (self.start, self.is_general) = (start, true);
         let has_twin = self.has_twin(history, mask);
+        let may_chain = matches!(self.new.by.manner, Manner::Shift | Manner::Refill);
         for (index, (old, cells)) in history.iter().enumerate().filter(|_| !has_twin) {
+            let cells = if may_chain { cells & !self.chained(history, index) } else { *cells };
             if cells & mask == 0 || !(old.writes() || self.new.writes()) {
                 continue;
             }

@@ -182,6 +182,7 @@ impl Observer for Races<'_> {
             Event::GroupsAwaited { warp, queue, newest_pending } => {
                 self.await_groups(warp, queue, newest_pending)
             }
+            Event::Shifting => self.current.manner = Manner::Shift,
             Event::TmemAwaited { warp, loads } => self.await_tmem(warp, loads),
             Event::BarrierArrived { warp, barrier, will_wait, relaxed, completes } => {
                 self.arrive(warp, barrier, will_wait, relaxed);

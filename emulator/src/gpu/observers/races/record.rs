@@ -4,7 +4,7 @@ use tilesim_isa::SiteId;
 use tilesim_isa::gpu::Op;
 use tilesim_isa::gpu::memory::MemoryOp;
 use tilesim_isa::gpu::semantics::{Ordering, Scope, Semantics};
-use tilesim_isa::gpu::tcgen05::Tcgen05Op;
+use tilesim_isa::gpu::tcgen05::{Spread, Tcgen05Op};
 use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
 use tilesim_isa::gpu::tma::{BulkCopy, TmaOp};
 
@@ -53,6 +53,10 @@ pub enum Manner {
     Mma {
         shape: [u8; 2],
     },
+    /// A `tcgen05.shift`, or the end of an MMA with `.ashift`.
+    Shift,
+    /// A `tcgen05.cp.4x256b`, which refills the lanes that a shift leaves.
+    Refill,
     /// A `tcgen05.ld`, with the low bytes of its place in the program.
     TmemLoad {
         pc: [u8; 3],
@@ -120,6 +124,7 @@ impl Manner {
                             .map(|it| it as u8),
                     }
                 }
+                Tcgen05Op::Copy(copy) if copy.spread == Spread::OneLane => Manner::Refill,
                 Tcgen05Op::Alloc { .. } => Manner::Allocation,
                 Tcgen05Op::Load(_) => {
                     let [low, middle, high, ..] = warp.pc.to_le_bytes();

@@ -176,7 +176,7 @@ fn describe(
         Hazard::Unpipelined => (
             Race,
             races(", although it is issued later"),
-            "an MMA is sure to follow only a copy, or an MMA of the same shape into the same accumulator",
+            "an MMA is sure to follow only a copy, a shift, or an MMA of the same shape into the same accumulator; a shift only an MMA; and a copy only a shift, if it is `.4x256b`",
         ),
         Hazard::SkippedPhase => (
             BarrierMisuse,

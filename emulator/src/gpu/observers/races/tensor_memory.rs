@@ -14,6 +14,7 @@ use super::record::{Manner, Record, execution_of};
 use super::timelines::{Own, Timeline};
 use super::{Hazard, Place, Races};
 use crate::check::Waiver;
+use crate::check::shadow::History;
 use crate::gpu::machine::{Access, Effect, Route, warpgroup};
 
 /// What a [`Judge`] needs for tensor memory.
@@ -65,14 +66,31 @@ impl Judge<'_> {
         (!is_fine).then_some(Hazard::TmemHandover)
     }
 
-    /// An MMA follows a copy, and an MMA of its own shape into its accumulator (9.7.16.6.2).
+    /// The five pairs of 9.7.16.6.2.
     fn is_pipelined(&self, old: &Record) -> bool {
         match (old.by.manner, self.new.by.manner) {
+            (Manner::Mma { .. }, Manner::Shift) | (Manner::Shift, Manner::Refill) => true,
             (first @ Manner::Mma { .. }, second) => {
                 first == second && old.writes() && self.new.writes()
             }
             (_, second) => matches!(second, Manner::Mma { .. }),
         }
+    }
+
+    /// The cells of the write at `index` that the same thread's tensor core has read since, in an
+    /// operation that the new one is sure to follow. That read was held against the write, so
+    /// pipelines chain: from a shift through an MMA to the next shift, for example.
+    #[cold]
+    pub(super) fn chained(&self, history: &History<Record>, index: usize) -> u16 {
+        let new = &self.new.by;
+        let is_link = |read: &Record| {
+            !read.writes()
+                && (read.by.warp, read.by.route) == (new.warp, new.route)
+                && self.is_pipelined(read)
+        };
+        let links =
+            history[index + 1..].iter().filter(|it| history[index].0.writes() && is_link(&it.0));
+        links.fold(0, |all, (_, cells)| all | cells)
     }
 
     /// Whether values computed from a load were stored before the new access, or by it.

@@ -18,8 +18,7 @@ pub fn update<O: Observer>(
     band: &Band,
     multiply: impl FnOnce(&mut [u32], &mut O),
 ) -> Result<(), Fault> {
-    let (first, width) = (mma.d.lane + band.lane, mma.columns as usize);
-    let lanes = first..first + band.rows;
+    let (lanes, width) = (mma.lanes_of(band), mma.columns as usize);
     if mma.disabled_lanes == [0; 2] {
         let (cells, observer) =
             port.tmem(mma.access, AccessKind::Write, block, lanes, mma.columns_of(band))?;

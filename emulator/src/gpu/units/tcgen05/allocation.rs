@@ -14,12 +14,13 @@ pub fn allocate(
     result: &Address,
     columns: Reg,
     paired: bool,
+    exclusive: bool,
     warp: &Issue,
     port: &mut Port<impl Observer>,
 ) -> Result<Flow, Fault> {
     with_peer(Collective::Alloc, paired, warp, port, |port| {
         let (block, count, by) =
-            (warp.block, column_count(warp, columns)?, warp.access(Route::Generic));
+            (warp.block, column_count(warp, columns, exclusive)?, warp.access(Route::Generic));
         let result = port
             .shared_pointer(warp, result, warp.first_lane())?
             .aligned(4, "`tcgen05.alloc`'s result")?;
@@ -31,7 +32,7 @@ pub fn allocate(
             .with_other(relinquished)
             .with_help("relinquish the permit only after the block's last `tcgen05.alloc`"));
         }
-        let Some(address) = allocator.allocate(count, by) else {
+        let Some(address) = allocator.allocate(count, exclusive, by) else {
             return Ok(Flow::Blocked(Wait::TmemColumns(count)));
         };
         port.write(by, result.into(), &address.to_le_bytes())?;
@@ -44,15 +45,18 @@ pub fn free(
     address: Reg,
     columns: Reg,
     paired: bool,
+    exclusive: bool,
     warp: &Issue,
     port: &mut Port<impl Observer>,
 ) -> Result<Flow, Fault> {
     with_peer(Collective::Dealloc, paired, warp, port, |port| {
-        let (column, count) =
-            (warp.agreed(address, "the address to free")? as u32, column_count(warp, columns)?);
+        let (column, count) = (
+            warp.agreed(address, "the address to free")? as u32,
+            column_count(warp, columns, exclusive)?,
+        );
         let (block, by) = (warp.block, warp.access(Route::TmemRelease));
         let party = party(port, warp, "frees the columns");
-        port.tmem_allocator(block).free(column, count, party)?;
+        port.tmem_allocator(block).free(column, count, exclusive, party)?;
         port.emit(Event::TmemFreed { by, block, columns: column..column + count, paired });
         Ok(Flow::Next)
     })
@@ -113,9 +117,13 @@ fn require_whole_warp(memory: &Memory, warp: &Issue, collective: Collective) -> 
     }
 }
 
-fn column_count(warp: &Issue, columns: Reg) -> Result<u32, Fault> {
+fn column_count(warp: &Issue, columns: Reg, exclusive: bool) -> Result<u32, Fault> {
     match warp.agreed(columns, "the number of columns")? as u32 {
         count @ 32..=TMEM_COLUMNS if count.is_power_of_two() => Ok(count),
+        count @ 32..=TMEM_COLUMNS if exclusive && count.is_multiple_of(32) => Ok(count),
+        count if exclusive => Err(illegal(format!(
+            "an exclusive allocation has a multiple of 32 columns, up to {TMEM_COLUMNS}, not {count}"
+        ))),
         count => Err(illegal(format!(
             "tensor memory comes in powers of two from 32 to {TMEM_COLUMNS} columns, not {count}"
         ))),

@@ -1,27 +1,29 @@
 //! `tcgen05.mma`. In a block pair, each block has half the rows of A and D and half the columns of
 //! B, at the same addresses.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 
+use rustc_hash::FxBuildHasher;
 use tilesim_isa::gpu::SharedId;
 use tilesim_isa::gpu::descriptor::MatrixDescriptor;
 use tilesim_isa::gpu::tcgen05::{
-    Band, InstructionDescriptor, Lhs, Mma, TmemAddress, Variant, accumulator_bands,
+    Band, ColumnMask, InstructionDescriptor, Lhs, Mma, TmemAddress, Usage, Variant,
+    accumulator_bands, parts_of_b,
 };
-use tilesim_isa::mma::{DEPTH_BYTES, Element};
+use tilesim_isa::mma::Element;
 use tilesim_isa::number::Float;
 
-use super::{accumulator, blocks_of_group, scaled_sparse};
-use crate::gpu::events::{Move, Observer, Slot};
+use super::{
+    accumulator, blocks_of_group, k96, matrix_descriptor, require_k96, scaled_sparse, shift,
+};
+use crate::gpu::events::{Event, Move, Observer, Slot};
 use crate::gpu::machine::{Issue, Route, Source, TensorMma, illegal};
-use crate::gpu::memory::TMEM_STRIDE;
+use crate::gpu::memory::{Footprint, TMEM_STRIDE};
 use crate::gpu::units::Port;
 use crate::gpu::units::operand::{Fetched, Operands, accumulate};
 use crate::tensor_core::Side;
 use crate::{AccessKind, Fault};
-
-/// The columns of tensor memory that hold one instruction's depth of A.
-const LHS_COLUMNS: u32 = DEPTH_BYTES as u32 / 4;
 
 #[derive(Clone, Copy)]
 enum PlaceOfA {
@@ -36,12 +38,13 @@ pub fn execute(
     port: &mut Port<impl Observer>,
     operands: &mut Operands,
 ) -> Result<(), Fault> {
-    let Variant { paired, sparse, .. } = mma.variant;
+    let Variant { paired, sparse, weight_stationary, .. } = mma.variant;
     let shape =
         InstructionDescriptor::decode(warp.word(mma.instruction_descriptor, lane), mma.variant)?;
-    let blocks = blocks_of_group(port, warp, paired)?;
+    let (blocks, bands) =
+        (blocks_of_group(port, warp, paired)?, accumulator_bands(shape.m, mma.variant));
     let address = |reg| TmemAddress::from(warp.word(reg, lane));
-    let descriptor = |reg| MatrixDescriptor::of_tcgen05(warp.registers.get(reg, lane));
+    let descriptor = |reg| matrix_descriptor(port, warp.registers.get(reg, lane));
     let mut disabled_lanes = [0; 2];
     for (block, words) in blocks.clone().zip(mma.disabled_lanes.chunks(4)) {
         disabled_lanes[block % 2] =
@@ -50,7 +53,11 @@ pub fn execute(
     let issued = TensorMma {
         access: warp.access(Route::TensorCore { lane: lane as u8 }),
         shape,
-        columns: shape.n / blocks.len() as u32,
+        columns: shape.n / parts_of_b(bands) as u32,
+        column_mask: match mma.column_mask {
+            Some(mask) => ColumnMask::decode(warp.registers.get(mask, lane), shape.m)?,
+            None => ColumnMask::default(),
+        },
         metadata: mma.metadata.map(address),
         scales: mma.scales.map(|scales| scales.map(address)),
         d: address(mma.d),
@@ -63,25 +70,62 @@ pub fn execute(
         Lhs::Tmem(a) => PlaceOfA::Tmem(address(a)),
     };
     let b = descriptor(mma.b.bits)?;
-    check_support(&issued, a, b, paired)?;
-    for (half, block) in blocks.clone().enumerate() {
-        let source = source_of(&issued, Side::B, block, b, mma.b.origin, 0..issued.columns);
-        operands.b[half].gather(
-            port,
-            issued.access,
-            Slot::B(half),
-            &Source { doubled: sparse, ..source },
-        )?;
-        if !sparse {
-            operands.b[half].decode(Side::B, &source);
+    if shape.is_k96 {
+        require_k96(port)?;
+    }
+    check_support(&issued, mma, a, b)?;
+    let (collector, mut lines) = (mma.collector, Vec::new());
+    let [collects_a, collects_b] =
+        [false, true].map(|of_b| of_b == weight_stationary && collector.usage != Usage::Discard);
+    for (part, fetched) in operands.b[..parts_of_b(bands)].iter_mut().enumerate() {
+        let (block, first) = match paired {
+            true => (blocks.start + part, 0),
+            false => (blocks.start, part as u32 * issued.columns),
+        };
+        let source =
+            source_of(&issued, Side::B, block, b, mma.b.origin, fetched_columns(&issued, first));
+        let source = Source { doubled: sparse, ..source };
+        fetched.gather(port, issued.access, Slot::B(part), &source)?;
+        if collects_b {
+            let all = hashes(fetched, source.depth_bytes());
+            lines.extend(&all[issued.columns_before() as usize..][..issued.columns as usize]);
+        }
+        if issued.column_mask.changes_b() {
+            let masked = issued.masked(part, &fetched.k_major_bytes(), source.depth_bytes());
+            fetched.set_lines(masked.into_iter());
+        }
+        if !sparse && !shape.is_k96 {
+            fetched.decode(Side::B, &source);
         }
     }
-    for block in blocks {
-        for band in accumulator_bands(shape.m, paired) {
+    for block in blocks.clone() {
+        for band in bands {
             multiply_band(&issued, a, block, band, port, operands)?;
+            if collects_a {
+                lines.extend(hashes(&operands.a, shape.depth_bytes() as usize));
+            }
         }
     }
-    Ok(())
+    let (block, of_b) = (blocks.start, weight_stationary);
+    port.emit(Event::Collected { mma: &issued, block, of_b, collector, lines: &lines });
+    match a {
+        PlaceOfA::Tmem(a) if mma.shifts_a => {
+            shift::shift_rows(issued.access, blocks, a.column, port)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Those of B that are read for the part from column `first` on. A shifted one may reach into a
+/// further chunk at each end.
+fn fetched_columns(issued: &TensorMma, first: u32) -> Range<u32> {
+    let start = first + issued.column_mask.shift() - issued.columns_before();
+    let per_chunk = (Footprint::CHUNK / issued.shape.arithmetic.b.bytes()) as u32;
+    start..start + issued.columns + issued.columns_before().next_multiple_of(per_chunk)
+}
+
+fn hashes(fetched: &Fetched, line_bytes: usize) -> Vec<u64> {
+    fetched.k_major_bytes().chunks(line_bytes).map(|line| FxBuildHasher.hash_one(line)).collect()
 }
 
 fn multiply_band(
@@ -100,15 +144,19 @@ fn multiply_band(
             operands.a.decode(Side::A, &source);
         }
     }
-    let (a, b) = (&operands.a, &operands.b[band.b_half]);
-    let metadata = &scaled_sparse::read_metadata(issued, block, port)?;
-    if is_plain {
-        let factors = [&a.operand, &b.operand];
-        accumulator::update(issued, port, block, band, |cells, observer| {
-            accumulate(observer, issued.shape.arithmetic, factors, cells, TMEM_STRIDE);
-        })?;
-    } else {
-        scaled_sparse::multiply(issued, block, band, [a, b], metadata, port)?;
+    let (a, b) = (&operands.a, &operands.b[band.b_part]);
+    let metadata = &scaled_sparse::read_metadata(issued, block, band, port)?;
+    match issued.shape.scaling {
+        _ if is_plain => {
+            let factors = [&a.operand, &b.operand];
+            accumulator::update(issued, port, block, band, |cells, observer| {
+                accumulate(observer, issued.shape.arithmetic, factors, cells, TMEM_STRIDE);
+            })?
+        }
+        Some(scaling) if issued.shape.is_k96 => {
+            k96::multiply(issued, scaling, block, band, [a, b], port)?
+        }
+        _ => scaled_sparse::multiply(issued, block, band, [a, b], metadata, port)?,
     }
     port.moved(issued.access, Move::TensorMma { mma: issued, block, band, metadata });
     Ok(())
@@ -130,13 +178,11 @@ fn gather_a(
         }
         PlaceOfA::Tmem(TmemAddress { lane, column }) => {
             let lanes = lane + band.lane..lane + band.lane + band.rows;
-            let columns = column..column + LHS_COLUMNS;
+            let columns = column..column + issued.shape.depth_bytes() / 4;
             let (cells, _) =
                 port.tmem(issued.access, AccessKind::Read, block, lanes.clone(), columns.clone())?;
-            let words = cells
-                .chunks(TMEM_STRIDE)
-                .take(rows.len())
-                .flat_map(|row| &row[..LHS_COLUMNS as usize]);
+            let words =
+                cells.chunks(TMEM_STRIDE).take(rows.len()).flat_map(|row| &row[..columns.len()]);
             // Where fp4 has a byte to itself, it lies in the middle of it (9.7.16.10.4.3).
             let is_centred = issued.shape.arithmetic.a == Element::Float(Float::E2m1)
                 && !issued.shape.is_packed();
@@ -175,22 +221,29 @@ fn source_of(
         negated: issued.shape.negate[index],
         packed: issued.shape.is_packed(),
         doubled: false,
+        is_k96: issued.shape.is_k96,
     }
 }
 
 fn check_support(
     issued: &TensorMma,
+    mma: &Mma,
     a: PlaceOfA,
     b: MatrixDescriptor,
-    paired: bool,
 ) -> Result<(), Fault> {
     let TensorMma { shape, d, .. } = issued;
-    // Only the manual's figures have their metadata, and CUTLASS puts a pair's D elsewhere than it.
-    if issued.metadata.is_some() && shape.m >> u32::from(paired) == 64 {
-        return Err(Fault::unsupported("sparse `tcgen05.mma` with 64 rows to a block"));
+    let uses_half_the_lanes = accumulator_bands(shape.m, mma.variant)[0].rows == 16;
+    if mma.shifts_a && shape.m < 128 {
+        return Err(illegal(format!("`.ashift` needs M = 128 or 256, not {}", shape.m)));
     }
-    // Only the layout that uses half the lanes can start at the other half (9.7.16.10.5).
-    if d.lane != 0 && (d.lane, shape.m) != (16, 64) {
+    if mma.shifts_a && uses_half_the_lanes {
+        return Err(Fault::unsupported("`.ashift` in a sparse MMA with 64 rows to a block"));
+    }
+    if shape.is_k96 && (mma.variant.paired, shape.m) == (true, 128) {
+        return Err(Fault::unsupported("K = 96 with 64 rows to a block"));
+    }
+    // Only the layouts that use half the lanes can start at the other half (9.7.16.10.5).
+    if d.lane != 0 && !(d.lane == 16 && uses_half_the_lanes) {
         return Err(illegal(format!(
             "an accumulator with M = {} cannot start at lane {} of tensor memory",
             shape.m, d.lane
@@ -205,7 +258,7 @@ fn check_support(
         if transposed {
             descriptor.check_mn_major(shape.arithmetic.a.bytes())
         } else {
-            descriptor.check_k_major((DEPTH_BYTES as u32) << u32::from(doubled))
+            descriptor.check_k_major(shape.depth_bytes() << u32::from(doubled))
         }
     };
     match a {

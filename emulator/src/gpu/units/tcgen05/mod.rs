@@ -3,10 +3,14 @@
 mod accumulator;
 mod allocation;
 mod copy;
+mod k96;
 mod mma;
 mod scaled_sparse;
+mod shift;
 mod transfer;
 
+use tilesim_isa::feature::Feature;
+use tilesim_isa::gpu::descriptor::MatrixDescriptor;
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
 
 use super::operand::Operands;
@@ -23,17 +27,15 @@ pub fn execute(
     operands: &mut Operands,
     staging: &mut Vec<u8>,
 ) -> Result<Flow, Fault> {
-    let is_per_thread =
-        matches!(op, Tcgen05Op::Mma(_) | Tcgen05Op::Copy(_) | Tcgen05Op::Commit { .. });
-    if let Some(blocked) = warp.await_lanes(u32::MAX).filter(|_| !is_per_thread) {
+    if let Some(blocked) = warp.await_lanes(u32::MAX).filter(|_| !op.is_per_thread()) {
         return Ok(blocked);
     }
     match op {
-        &Tcgen05Op::Alloc { ref result, columns, paired } => {
-            return allocation::allocate(result, columns, paired, warp, port);
+        &Tcgen05Op::Alloc { ref result, columns, paired, exclusive } => {
+            return allocation::allocate(result, columns, paired, exclusive, warp, port);
         }
-        &Tcgen05Op::Dealloc { address, columns, paired } => {
-            return allocation::free(address, columns, paired, warp, port);
+        &Tcgen05Op::Dealloc { address, columns, paired, exclusive } => {
+            return allocation::free(address, columns, paired, exclusive, warp, port);
         }
         &Tcgen05Op::RelinquishAllocPermit { paired } => {
             return allocation::relinquish(paired, warp, port);
@@ -59,11 +61,30 @@ pub fn execute(
                 copy::execute(copy, lane, warp, port, staging)?;
             }
         }
+        &Tcgen05Op::Shift { address, paired } => {
+            warp.lanes().try_for_each(|lane| shift::execute(address, paired, lane, warp, port))?
+        }
         Tcgen05Op::Mma(mma) => {
             warp.lanes().try_for_each(|lane| mma::execute(mma, lane, warp, port, operands))?
         }
     }
     Ok(Flow::Next)
+}
+
+fn matrix_descriptor(memory: &Memory, bits: u64) -> Result<MatrixDescriptor, Fault> {
+    let descriptor = MatrixDescriptor::of_tcgen05(bits)?;
+    if descriptor.absolute_leading {
+        require_k96(memory)?;
+    }
+    Ok(descriptor)
+}
+
+/// Only descriptors ask for it, so nothing can tell before the instruction runs.
+fn require_k96(memory: &Memory) -> Result<(), Fault> {
+    match memory.program.chip.features.has(Feature::Tcgen05K96) {
+        true => Ok(()),
+        false => Err(illegal(Feature::Tcgen05K96.lacked())),
+    }
 }
 
 /// The ranks of the blocks that an instruction works on.

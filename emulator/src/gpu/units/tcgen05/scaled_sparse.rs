@@ -2,7 +2,7 @@
 //!
 //! A sparse step picks the elements of B that a row of A has partners for, and is then a dense one.
 
-use tilesim_isa::gpu::tcgen05::{Band, TMEM_LANES, metadata_is_meaningful};
+use tilesim_isa::gpu::tcgen05::{Band, metadata_is_meaningful};
 use tilesim_isa::mma::{DEPTH_BYTES, Element};
 
 use super::accumulator;
@@ -26,7 +26,7 @@ pub fn multiply(
     let (arithmetic, packed) = (shape.arithmetic, shape.is_packed());
     let mut scales = Vec::new();
     for row in (0..band.rows).step_by(quarter) {
-        let mut read = |side| read_scales(mma, block, &mma.scale_fields(band, row, side), port);
+        let mut read = |side| read_scales(mma, block, &mma.scale_fields(band, row, side, 0), port);
         scales.push([read(0)?, read(1)?]);
     }
     let (rows_of_a, columns_of_b) = (fetched_a.k_major_bytes(), fetched_b.k_major_bytes());
@@ -65,7 +65,7 @@ fn bits_of(field: &Field, cells: &[u32], lane: u32, column: u32) -> u32 {
 }
 
 /// `fields` lie in one quarter, in the order of their columns.
-fn read_scales(
+pub fn read_scales(
     mma: &TensorMma,
     block: usize,
     fields: &[Field],
@@ -78,32 +78,35 @@ fn read_scales(
     Ok(fields.iter().map(|field| bits_of(field, cells, lane, column).to_le_bytes()).collect())
 }
 
-/// For each of the 128 rows, four bits per group of four units of B. Empty unless it is sparse.
+/// For each row of a band, four bits per group of four units of B. Empty unless it is sparse.
 pub fn read_metadata(
     mma: &TensorMma,
     block: usize,
+    band: &Band,
     port: &mut Port<impl Observer>,
 ) -> Result<Vec<u64>, Fault> {
     let Some(columns) = mma.metadata_columns() else { return Ok(Vec::new()) };
-    let (first, groups) = (columns.start, 8 * columns.len());
+    let (first, groups, lanes) = (columns.start, 8 * columns.len(), mma.lanes_of(band));
     let (cells, observer) =
-        port.tmem(mma.access, AccessKind::Read, block, 0..TMEM_LANES, columns)?;
+        port.tmem(mma.access, AccessKind::Read, block, lanes.clone(), columns)?;
     let is_tf32 = mma.shape.arithmetic.a == Element::Tf32;
-    let read = |row| {
-        let append =
-            |bits: u64, field| (bits << 16) | u64::from(bits_of(&field, cells, 0, first) as u16);
-        let bits = mma.metadata_fields(row).rfold(0, append);
+    let read = |lane| {
+        let append = |bits: u64, field| {
+            (bits << 16) | u64::from(bits_of(&field, cells, lanes.start, first) as u16)
+        };
+        let bits = mma.metadata_fields(lane).rfold(0, append);
         let mut pairs = (0..groups).map(|group| (bits >> (4 * group)) as u8 & 0xf);
         match pairs.find(|&pair| !metadata_is_meaningful(pair, is_tf32)) {
             Some(pair)
-                if !mma.metadata_fields(row).any(|it| observer.knows_undefined(block, it)) =>
+                if !mma.metadata_fields(lane).any(|it| observer.knows_undefined(block, it)) =>
             {
                 Err(illegal(format!(
-                    "row {row} has the sparsity metadata {pair:#06b}, whose meaning is undefined"
+                    "row {} has the sparsity metadata {pair:#06b}, whose meaning is undefined",
+                    band.first_row + lane - lanes.start
                 )))
             }
             _ => Ok(bits),
         }
     };
-    (0..TMEM_LANES).map(read).collect()
+    lanes.clone().map(read).collect()
 }
