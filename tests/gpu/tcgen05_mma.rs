@@ -153,7 +153,7 @@ impl Mma {
                 for (k, byte) in
                     self.pack(&a[block * rows + lane % rows], true).into_iter().enumerate()
                 {
-                    *blocks[block].bytes(at(lane, k)) = [byte];
+                    *blocks[block].bytes(at(lane, k % 32) + k / 32 * 256) = [byte];
                 }
             }
         } else {
