@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::TestRunner;
 use tilesim_conformance::fuzz::{
     Drawer, End, Scope, Subject, Tally, Workers, case_random, judge, shrink, targets_of,
 };
+use tilesim_conformance::generate::ptx_mma::legal_ptx_mma;
 use tilesim_ops::config::mma::Wgmma;
 use tilesim_ops::config::{Config, Operation};
 
@@ -46,7 +49,20 @@ fn most_cases_are_legal_and_all_agree_with_their_references() {
     assert_eq!(tally.failures, []);
     assert!(tally.passed > 1200 && tally.refused.len() > 40, "{tally:?}");
     assert_eq!(tally.features.len(), Operation::NAMES.len());
-    for form in ["weight_stationary", "zero_column_mask", "k96", "lhs_shifts", "disabled_lanes"] {
+}
+
+#[test]
+fn the_forms_that_jax_lacks_agree_with_their_references() {
+    let (mut runner, mut tally) = (TestRunner::deterministic(), Tally::default());
+    for case in 0..120 {
+        let mma = legal_ptx_mma().new_tree(&mut runner).unwrap().current();
+        let target = if mma.ptx.as_ref().unwrap().k96 { "b300" } else { "b200" };
+        let config = Config { id: None, target: target.parse().unwrap(), operation: mma.into() };
+        let end = judge(&config);
+        assert_eq!(end, End::Passed, "{config:?}");
+        tally.add(case, config, end);
+    }
+    for form in ["zero_column_mask", "k96", "lhs_shifts", "scale_input_d", "disabled_lanes"] {
         assert!(tally.features["tcgen05_mma"].contains_key(&format!("ptx.{form}")), "{form}");
     }
 }

@@ -23,7 +23,7 @@ fn dtype(name: &str) -> Dtype {
 
 /// Small, and passes its check on a B200 or, with `k96`, on a B300.
 pub fn legal_ptx_mma() -> impl Strategy<Value = Tcgen05Mma> {
-    prop_oneof![2 => weight_stationary(), 2 => plain(), 1 => k96()]
+    prop_oneof![weight_stationary(), plain(), k96()]
 }
 
 /// The options of one legal config on the operands of another, or one option out of range.
@@ -108,7 +108,7 @@ fn plain() -> impl Strategy<Value = Tcgen05Mma> {
 fn k96() -> impl Strategy<Value = Tcgen05Mma> {
     let scales = select(&[("e8m0", 32), ("e8m0", 16), ("e4m3", 16)]);
     let sizes = (select(&[16, 16, 48, 144]), prop_oneof![3 => 1..=2u64, 1 => 3..=8u64]);
-    (scales, sizes, any::<[bool; 2]>()).prop_map(
+    (scales, sizes, [0.25, 0.5].map(prop::bool::weighted)).prop_map(
         |((scale, scale_block), (n, steps), [collective, in_tmem])| {
             let operands = Wgmma {
                 lhs_memory_space: if in_tmem { MemorySpace::Tmem } else { MemorySpace::Smem },

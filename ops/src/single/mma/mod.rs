@@ -130,11 +130,15 @@ pub fn tcgen05_mma(op: &Tcgen05Mma, target: Target, inputs: &MmaInputs) -> Outco
 
 /// [`tcgen05_mma`] without JAX's rules, for what the chip can do and JAX cannot: tf32, fp6, fp4
 /// without scales, mixed narrow types and `uint8`. What the chip refuses is a finding.
+/// A config with `ptx` has none of JAX's rules, and is still held to its own.
 pub fn tcgen05_mma_unchecked(
     op: &Tcgen05Mma,
     target: Target,
     inputs: &MmaInputs,
 ) -> Outcome<Tensor> {
+    if op.ptx.is_some() {
+        return tcgen05_mma(op, target, inputs);
+    }
     inputs.check(&tcgen05_mma_inputs(op))?;
     tcgen05::run(op, arithmetic(&op.operands, Unit::Tcgen05)?, gpu(target)?, inputs)
 }

@@ -230,7 +230,7 @@ impl Plan {
                 },
                 b: descriptor(script, b, first_n, (step * self.depth) << u32::from(op.sparse)),
                 disabled_lanes: disabled_lanes.clone(),
-                input_shift: if is_first { form.scale_input_d.min(15) } else { 0 },
+                input_shift: if is_first { form.scale_input_d } else { 0 },
                 instruction_descriptor: script.constant(bits.into()),
                 accumulate: script.constant((accumulates || !is_first).into()),
                 metadata: op
