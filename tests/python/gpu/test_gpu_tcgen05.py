@@ -1,4 +1,4 @@
-"""Scaled and sparse `tcgen05_mma` through Pallas, on values for which NumPy's answer is exact."""
+"""`tcgen05` through Pallas, on values for which NumPy's answer is exact."""
 
 import itertools
 
@@ -126,3 +126,24 @@ def test_scaled_and_sparse_products(dtype, scale_dtype, scale_block, sparse, blo
         result = np.asarray(product(a, b, extras, jnp.int32 if dtype == jnp.int8 else jnp.float32))
     assert not run.findings
     np.testing.assert_array_equal(result, whole_a @ whole_b.T)
+
+
+def test_a_b300_reduces_what_it_loads():
+    def body(x_ref, out_ref, tmem):
+        layout = plgpu.Layout.TCGEN05_TMEM_NATIVE(2)
+        plgpu.async_store_tmem(tmem, plgpu.load(x_ref, layout=layout, optimized=False))
+        plgpu.commit_tmem()
+        _, out_ref[...] = plgpu.async_load_tmem(tmem, layout=layout, reduce="absmin")
+        plgpu.wait_load_tmem()
+
+    x = np.random.default_rng(0).standard_normal((128, 32), np.float32)
+    with tilesim.emulate("b300") as run:
+        kernel = plgpu.kernel(
+            body,
+            compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
+            out_type=jax.ShapeDtypeStruct((128,), x.dtype),
+            scratch_types=[plgpu.TMEM(x.shape, x.dtype)],
+        )
+        result = np.asarray(kernel(x))
+    assert not run.findings
+    np.testing.assert_array_equal(result, np.abs(x).min(axis=1))
