@@ -1,6 +1,6 @@
 //! Shared memory matrix descriptors (9.7.15.5.1.2.2 and 9.7.16.4.1).
 
-use super::Swizzle;
+use super::{Swizzle, TmaSwizzle};
 
 /// Where one instruction's worth of a tensor core operand lies. Offsets are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -146,7 +146,7 @@ impl MatrixDescriptor {
         let along_rows = row_byte % span + (row_byte / span) * row_step;
         if self.wide_atoms {
             let address = self.start + along_rows + (k % 4) * span + (k / 4) * k_step;
-            return address ^ ((address >> 2) & 0x60);
+            return TmaSwizzle::Atoms32.apply(address);
         }
         self.locate(along_rows + (k % 8) * span + (k / 8) * k_step)
     }

@@ -2,9 +2,9 @@
 //! has tiles of 4 rows, in the swizzle with 32-byte atoms.
 
 use ndarray::ArrayView2;
-use tilesim_isa::gpu::Swizzle;
 use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
 use tilesim_isa::gpu::descriptor::MatrixDescriptor;
+use tilesim_isa::gpu::{Swizzle, TmaSwizzle};
 
 /// Every swizzle pattern starts again at multiples of this.
 const ALIGNMENT: usize = 1024;
@@ -80,10 +80,10 @@ impl Stored {
                     + index % height * span
                     + byte % span;
                 let place = match wide_atoms {
-                    true => linear ^ ((linear >> 2) & 0x60),
-                    false => swizzle.apply(linear as u32, 0) as usize,
+                    true => TmaSwizzle::Atoms32.apply(linear as u32),
+                    false => swizzle.apply(linear as u32, 0),
                 };
-                image[place..][..16].copy_from_slice(chunk);
+                image[place as usize..][..16].copy_from_slice(chunk);
             }
         }
         Stored {
