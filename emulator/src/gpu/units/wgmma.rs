@@ -87,7 +87,7 @@ fn multiply(
     } else if !mma.chain.from_previous {
         gather_accumulator(warp.registers, mma, tile);
     }
-    let Operands { a, b: [picked, _], kept_b, .. } = operands;
+    let Operands { a, b: [picked, ..], kept_b, .. } = operands;
     let (b, n, mut indices) = (kept_b.fetch(port, by, &b)?, mma.n as usize, None);
     match mma.variant {
         Variant::Dense => {

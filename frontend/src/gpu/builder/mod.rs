@@ -176,10 +176,6 @@ impl Builder {
         Scalar { reg, bits, origin: None }
     }
 
-    pub fn mark_stand_in(&mut self, name: &str) {
-        self.stand_ins.mark(name, self.site);
-    }
-
     /// A register for an instruction's result.
     pub fn fresh(&mut self, bits: u32) -> Scalar {
         self.define(bits, Definition::Opaque { bits })
