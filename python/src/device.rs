@@ -47,7 +47,7 @@ impl Module {
 
     /// Each one's symbol, name in the source, type, address and size.
     fn variables(&self) -> Vec<(&str, Option<&str>, String, usize, usize)> {
-        let variables = self.0.variables().map(|(it, memory)| {
+        let variables = self.0.variables().filter(|it| !it.0.is_heap()).map(|(it, memory)| {
             let (name, dtype) = (it.array.name.as_deref(), it.array.dtype.to_string());
             (&*it.symbol, name, dtype, memory.range().start, it.bytes)
         });

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tilesim_emulator::gpu::{Journal, Lent};
 use tilesim_emulator::probe::Probe;
 use tilesim_emulator::{Actor, EXPLORING_SEEDS, Fault, Kind, has_room};
+use tilesim_isa::gpu::heap;
 use tilesim_isa::number::{Dtype, Float};
 
 use crate::writes::Writes;
@@ -157,12 +158,15 @@ pub(crate) fn rerun_in_place(
 ) -> Rerun {
     need_room(launch, Writes::size(first))?;
     let first = Writes::of(first, buffers);
+    // Where a block lies in it is no result of the kernel's.
+    let heap = launch.outputs.iter().position(|it| it.name.as_deref() == Some(heap::NAME));
     first.journal.undo(buffers);
     let (result, journal) = run(buffers);
     // A capture must hold all that any of the schedules reads.
     first.journal.share_touches(&journal);
     let result = result.and_then(|()| need_room(launch, Writes::size(&journal)));
-    let later = result.map(|()| (Writes::of(&journal, buffers), first.first_mismatch(buffers)));
+    let later =
+        result.map(|()| (Writes::of(&journal, buffers), first.first_mismatch(buffers, heap)));
     let change = |buffers: &mut [Lent], from: &Journal, to: &Writes| {
         from.undo(buffers);
         to.redo(buffers);
@@ -171,7 +175,8 @@ pub(crate) fn rerun_in_place(
 
     // A byte that differs was written by one run or by both.
     let (later, mismatch) = later?;
-    let Some((buffer, offset)) = mismatch.into_iter().chain(later.first_mismatch(buffers)).min()
+    let Some((buffer, offset)) =
+        mismatch.into_iter().chain(later.first_mismatch(buffers, heap)).min()
     else {
         return Ok(None);
     };

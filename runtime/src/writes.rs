@@ -34,11 +34,16 @@ impl<'j> Writes<'j> {
     }
 
     /// The buffer and the offset of the first byte that the run wrote, and that now holds something else.
-    pub fn first_mismatch(&self, buffers: &[Lent]) -> Option<(usize, usize)> {
-        let mismatches = self.each().filter_map(|(buffer, offset, new)| {
-            let now = &buffers[buffer].bytes()[offset..];
-            Some((buffer, offset + new.iter().zip(now).position(|(new, now)| new != now)?))
-        });
+    pub fn first_mismatch(
+        &self,
+        buffers: &[Lent],
+        ignored: Option<usize>,
+    ) -> Option<(usize, usize)> {
+        let mismatches =
+            self.each().filter(|it| Some(it.0) != ignored).filter_map(|(buffer, offset, new)| {
+                let now = &buffers[buffer].bytes()[offset..];
+                Some((buffer, offset + new.iter().zip(now).position(|(new, now)| new != now)?))
+            });
         mismatches.min()
     }
 }

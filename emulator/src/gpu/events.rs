@@ -17,7 +17,7 @@ use tilesim_isa::mma::{Arithmetic, DEPTH_BYTES};
 use super::machine::{
     Access, Effect, Field, Flow, Issue, Lanes, Pointer, SharedPointer, Source, TensorMma, Warp,
 };
-use super::memory::{Deferred, Footprint, Memory, Pieces, Rows, Scattered};
+use super::memory::{Deferred, Footprint, Memory, Pieces, Rows, Scattered, Span};
 use crate::tensor_core::Operand;
 use crate::verdict::Evidence;
 use crate::{Fault, Finding, Stop};
@@ -105,8 +105,11 @@ pub enum Event<'a> {
 
     BarrierArrived { warp: u32, barrier: Barrier, will_wait: bool, relaxed: bool, completes: bool },
     BarrierPassed { warp: u32, barrier: Barrier },
+    /// The barrier that the warp passes lacks threads of its count, and all of those have exited.
+    BarrierCutShort,
     MbarrierInitialized { by: Access, at: SharedPointer },
     MbarrierInvalidated { by: Access, at: SharedPointer },
+    MbarrierExamined { by: Access, at: SharedPointer },
     /// By the warp itself or by the unit on its route. Bytes that are delivered count as negative.
     MbarrierSignalled { by: Access, at: SharedPointer, arrives: bool, bytes: i64, completes: bool },
     /// A wait that finds the latest phase complete, or else must block for the open one.
@@ -128,6 +131,12 @@ pub enum Event<'a> {
     Collected { mma: &'a TensorMma, block: usize, of_b: bool, collector: Collector, lines: &'a [u64] },
     /// The accesses that follow are those of a shift, even if the instruction is an MMA.
     Shifting,
+
+    /// A thread's local memory from `at` on, or a block of the heap, begins a new life.
+    StackAllocated { by: Access, at: Pointer, bytes: usize, is_unwritten: bool },
+    HeapAllocated(&'a Span),
+    /// The line that has just been written has no value.
+    Discarded(Pointer),
 
     /// The tensor core is about to add a product to `d`.
     Accumulating { d: &'a [u32] },
@@ -177,6 +186,8 @@ pub enum Move<'a> {
     Shuffle { dst: Reg, in_range: Reg, value: Reg, lanes: u32, sources: &'a Lanes, strays: u32 },
     /// Each lane's result is computed from the values of its whole group.
     Combine { dst: Reg, value: Reg, lanes: u32, groups: &'a Lanes },
+    /// The same for one lane, where parts of its group have their values in different registers.
+    CombineApart { dst: Reg, lane: usize, parts: &'a [(Reg, u32)] },
 
     StageChunks { from: SharedPointer, footprint: &'a Footprint },
     /// What is staged from here on is gathered from parts, and from constants between them.

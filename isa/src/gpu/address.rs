@@ -48,17 +48,35 @@ pub const PARAMETERS: u64 = (3 << REGION_BITS) + HALF_REGION;
 
 /// The driver keeps the first KiB of a block's shared memory for itself.
 pub const DYNAMIC_SHARED_START: u32 = 1024;
+/// The part of that in which cooperative groups keep the barriers of their larger tiles.
+pub const GROUPS_SCRATCH: Range<u32> = 256..256 + 288;
 /// Where a shared address holds its block's rank in the cluster.
 pub const RANK_SHIFT: u32 = 24;
 
 /// A local address has the number of its array above these bits, so that it keeps its bounds
 /// through loops, calls and memory. Number 0 is all of the thread's local memory.
 const LOCAL_ARRAY_SHIFT: u32 = 22;
+/// The last numbers are for what a thread allocates as it runs, and are given out in turn.
+const FIRST_STACK_NUMBER: usize = 768;
+/// The offset from which those allocations grow downwards.
+pub const STACK_END: u32 = 1 << 20;
 
 /// The address of byte `offset` of a thread's local memory, as a part of one of
 /// [`Program::local_arrays`](super::Program::local_arrays). `None` if there are too many.
 pub fn local_address(array: usize, offset: u32) -> Option<u32> {
-    u32::try_from(array + 1).ok()?.checked_mul(1 << LOCAL_ARRAY_SHIFT)?.checked_add(offset)
+    (array + 1 < FIRST_STACK_NUMBER).then(|| ((array as u32 + 1) << LOCAL_ARRAY_SHIFT) + offset)
+}
+
+/// The same for a thread's allocation with this serial number.
+pub fn stack_address(serial: u8, offset: u32) -> u32 {
+    ((FIRST_STACK_NUMBER as u32 + u32::from(serial)) << LOCAL_ARRAY_SHIFT) + offset
+}
+
+/// The inverse of [`stack_address`], if it is such an address.
+#[inline]
+pub fn split_stack(address: u32) -> Option<(u8, i64)> {
+    let (array, offset) = split_local(address);
+    Some(((array? + 1).checked_sub(FIRST_STACK_NUMBER)? as u8, offset))
 }
 
 /// The inverse of [`local_address`]. A negative index makes the offset negative.
@@ -70,14 +88,17 @@ pub fn split_local(address: u32) -> (Option<usize>, i64) {
 }
 
 /// The address of the first byte of global buffer number `buffer`.
-pub fn global_base(buffer: usize) -> u64 {
+pub const fn global_base(buffer: usize) -> u64 {
     ((FIRST_BUFFER_REGION + buffer as u64) << REGION_BITS) + HALF_REGION
 }
 
 /// The address of a module's variable number `number`. Scratch memory comes after the variables.
-pub fn static_base(number: usize) -> u64 {
+pub const fn static_base(number: usize) -> u64 {
     global_base((1 << 16) + number)
 }
+
+/// What the driver gives a cooperative launch for `grid.sync()`. It comes after all scratch memory.
+pub const GRID_WORKSPACE: u64 = static_base(1 << 16);
 
 /// Finds the buffer that a global address belongs to, though it may be out of its bounds.
 #[derive(Clone, Debug)]
@@ -86,6 +107,8 @@ pub struct AddressMap {
     numbered: usize,
     /// In order, and apart. Each has its addresses, and its buffer's number and first byte.
     windows: Vec<(Range<u64>, usize, u64)>,
+    /// The buffer that holds the [heap](super::heap), whose allocations have addresses of their own.
+    pub heap: Option<usize>,
 }
 
 impl Default for AddressMap {
@@ -99,7 +122,7 @@ impl AddressMap {
     pub const REGIONS_BELOW_HOST: usize = 64;
 
     pub fn numbering(numbered: usize) -> AddressMap {
-        AddressMap { numbered, windows: Vec::new() }
+        AddressMap { numbered, windows: Vec::new(), heap: None }
     }
 
     /// Takes the address and the size of each buffer. An address between them may be that of an

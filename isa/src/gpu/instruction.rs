@@ -3,10 +3,12 @@
 use super::Address;
 use super::alu::AluOp;
 use super::barrier::{BarrierOp, Fence};
+use super::heap::HeapOp;
 use super::mbarrier::Mbarrier;
-use super::memory::MemoryOp;
+use super::memory::{FillOp, MemoryOp};
 use super::mma_sync::{MmaSync, WmmaAccess};
 use super::register::{Reg, Role, Visitor};
+use super::stack::StackOp;
 use super::tcgen05::Tcgen05Op;
 use super::thread_async::ThreadAsyncOp;
 use super::tma::TmaOp;
@@ -74,6 +76,11 @@ pub enum Op {
     FailAssertion([Reg; 3]),
     Fence(Fence),
     Memory(MemoryOp),
+    Fill(FillOp),
+    Stack(StackOp),
+    Heap(HeapOp),
+    /// Does nothing, but a run that comes here does not speak for every schedule.
+    Caveat(Caveat),
     Warp(WarpOp),
     Barrier(BarrierOp),
     Mbarrier(Box<Mbarrier>),
@@ -90,6 +97,17 @@ pub enum Op {
         mbarrier: Address,
         multicast: bool,
     },
+}
+
+/// What the next instruction leaves to a chip's timing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Caveat {
+    /// `mbarrier.pending_count`
+    PendingCount,
+    /// `st.async` and `red.async` to global memory, which are made at once here.
+    UnawaitedWrite,
+    /// A fence with `.sync_restrict::shared::cluster::read`, which orders writes too here.
+    FenceOfReads,
 }
 
 /// Who takes a value for a multiple of another.
@@ -117,6 +135,10 @@ pub enum Special {
     Clock,
     /// A zero that stands for what varies on a chip: a clock's high word, or a warp's move to another slot.
     Drift,
+    /// `%envreg1` or `%envreg2`: the high or the low word of a cooperative launch's workspace, or 0.
+    GridWorkspace {
+        is_high: bool,
+    },
 }
 
 /// The registers of one instruction, its guard's among them.
@@ -147,6 +169,7 @@ impl Instruction {
             | Op::Exit
             | Op::Trap { .. }
             | Op::Unsupported { .. }
+            | Op::Caveat(_)
             | Op::SetRegisters { .. }
             | Op::Fence(_) => v,
             Op::RequireMultiple { value, .. } => v.reads([value]),
@@ -154,6 +177,9 @@ impl Instruction {
             Op::PrintFromMemory(operands) => v.reads(operands),
             Op::FailAssertion(operands) => v.reads(operands),
             Op::Memory(op) => op.visit(v),
+            Op::Fill(op) => op.visit(v),
+            Op::Stack(op) => op.visit(v),
+            Op::Heap(op) => op.visit(v),
             Op::Warp(op) => op.visit(v),
             Op::Barrier(op) => op.visit(v),
             Op::Mbarrier(op) => op.visit(v),
@@ -177,6 +203,7 @@ impl Op {
             Op::Wgmma(_) => Feature::Wgmma,
             Op::Tcgen05(op) => op.requires(),
             Op::TryCancel { .. } => Feature::ClusterLaunchControl,
+            Op::Fill(FillOp::Zeros { .. }) => Feature::BulkStore,
             Op::Tma(op) => op.requires(),
             Op::Memory(
                 MemoryOp::LoadMatrix { layout, .. } | MemoryOp::StoreMatrix { layout, .. },

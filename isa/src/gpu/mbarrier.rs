@@ -6,6 +6,8 @@ use super::{Address, Reg};
 
 /// The largest count of arrivals, and the largest magnitude of pending bytes.
 pub const MAX_COUNT: u32 = (1 << 20) - 1;
+/// The largest count of arrivals in `.layout::v1`.
+pub const MAX_V1_COUNT: u32 = (1 << 9) - 1;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mbarrier {
@@ -18,14 +20,22 @@ pub struct Mbarrier {
 pub enum MbarrierOp {
     Init {
         count: Reg,
+        is_v1: bool,
+    },
+    /// `check_layout`
+    Layout {
+        is_v1: Reg,
     },
     Invalidate,
-    /// `arrive`, after an `expect_tx` if there are bytes. `state` receives the phase arrived on.
+    /// `arrive`, after an `expect_tx` if there are bytes. `state` receives the parity of the phase
+    /// arrived on, and above that, unless it `may_complete`, the arrivals that were pending.
     Arrive {
         state: Reg,
         count: Reg,
         expect_bytes: Option<Reg>,
         may_complete: bool,
+        /// `arrive_drop`: later phases expect so many fewer.
+        drops: bool,
     },
     ExpectBytes {
         bytes: Reg,
@@ -59,7 +69,8 @@ impl Mbarrier {
         v.reads([&mut self.address.base]);
         match &mut self.op {
             MbarrierOp::Invalidate => v,
-            MbarrierOp::Init { count: reg }
+            MbarrierOp::Layout { is_v1 } => v.writes([is_v1]),
+            MbarrierOp::Init { count: reg, .. }
             | MbarrierOp::ExpectBytes { bytes: reg }
             | MbarrierOp::CompleteBytes { bytes: reg }
             | MbarrierOp::Wait { phase: reg } => v.reads([reg]),

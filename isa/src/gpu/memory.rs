@@ -21,10 +21,41 @@ pub enum MemoryOp {
         operands: [Reg; 2],
         returns: bool,
     },
+    /// `atom.exch.b128` and `atom.cas.b128`.
+    WideAtomic { words: Box<Swap>, address: Address, transfer: Transfer },
     /// `ldmatrix` (9.7.14.5.15). Each register needs the addresses of eight lanes.
     LoadMatrix { dst: Box<[Reg]>, address: Address, layout: MatrixLayout },
     /// `stmatrix` (9.7.14.5.16).
     StoreMatrix { src: Box<[Reg]>, address: Address, layout: MatrixLayout },
+}
+
+/// The registers of a 128-bit atomic, low word first.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Swap {
+    pub old: [Reg; 4],
+    pub new: [Reg; 4],
+    /// If there is one, only this value is replaced.
+    pub expected: Option<[Reg; 4]>,
+}
+
+/// Weak writes of more bytes than a thread has registers for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum FillOp {
+    /// `st.bulk` (9.7.9.13)
+    Zeros { address: Address, bytes: Reg },
+    /// `discard` (9.7.9.17): a line has no value until it is written again.
+    Discard { address: Address },
+}
+
+impl FillOp {
+    pub const LINE_BYTES: usize = 128;
+
+    pub(super) fn visit<'a, 'v>(&mut self, v: &'a mut Visitor<'v>) -> &'a mut Visitor<'v> {
+        match self {
+            FillOp::Zeros { address, bytes } => v.reads([&mut address.base, bytes]),
+            FillOp::Discard { address } => v.reads([&mut address.base]),
+        }
+    }
 }
 
 /// How the 16-byte rows of an `ldmatrix` or `stmatrix` lie in the registers.
@@ -111,7 +142,9 @@ impl MemoryOp {
     #[inline]
     pub fn synchronization(&self) -> Option<(Semantics, bool)> {
         let (transfer, observes) = match *self {
-            MemoryOp::Load { transfer, .. } => (transfer, true),
+            MemoryOp::Load { transfer, .. } | MemoryOp::WideAtomic { transfer, .. } => {
+                (transfer, true)
+            }
             MemoryOp::Store { transfer, .. } => (transfer, false),
             MemoryOp::Atomic { transfer, returns, .. } => (transfer, returns),
             _ => return None,
@@ -123,6 +156,7 @@ impl MemoryOp {
         let (MemoryOp::Load { address, .. }
         | MemoryOp::Store { address, .. }
         | MemoryOp::Atomic { address, .. }
+        | MemoryOp::WideAtomic { address, .. }
         | MemoryOp::LoadMatrix { address, .. }
         | MemoryOp::StoreMatrix { address, .. }) = self;
         address
@@ -137,7 +171,8 @@ impl MemoryOp {
         match self {
             MemoryOp::Load { address, transfer, .. }
             | MemoryOp::Store { address, transfer, .. }
-            | MemoryOp::Atomic { address, transfer, .. } => {
+            | MemoryOp::Atomic { address, transfer, .. }
+            | MemoryOp::WideAtomic { address, transfer, .. } => {
                 transfer.is_strong() && address.space == super::Space::Generic
             }
             MemoryOp::LoadMatrix { .. } | MemoryOp::StoreMatrix { .. } => false,
@@ -154,6 +189,13 @@ impl MemoryOp {
             }
             MemoryOp::Atomic { dst, address, operands, .. } => {
                 v.reads([&mut address.base]).reads(operands).writes([dst])
+            }
+            MemoryOp::WideAtomic { words, address, .. } => {
+                let Swap { old, new, expected } = &mut **words;
+                v.reads([&mut address.base])
+                    .reads(new)
+                    .reads(expected.iter_mut().flatten())
+                    .writes(old)
             }
         }
     }

@@ -9,6 +9,7 @@ pub mod descriptor;
 mod device;
 #[warn(missing_docs)]
 mod element_layout;
+pub mod heap;
 mod instruction;
 pub mod mbarrier;
 pub mod memory;
@@ -17,6 +18,7 @@ mod program;
 mod register;
 pub mod semantics;
 pub mod sparsity;
+pub mod stack;
 mod swizzle;
 pub mod tcgen05;
 pub mod thread_async;
@@ -29,7 +31,7 @@ mod window;
 pub use address::{Address, SharedId, Space};
 pub use device::Device;
 pub use element_layout::ElementLayout;
-pub use instruction::{Claim, Guard, Instruction, Op, Special, Uses};
+pub use instruction::{Caveat, Claim, Guard, Instruction, Op, Special, Uses};
 pub use program::{
     GlobalBuffer, LocalArray, Program, RegisterBounds, Residency, Shape, SharedBuffer, TmemBuffer,
 };

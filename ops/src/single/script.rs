@@ -63,7 +63,8 @@ impl Script {
         };
         let mut script = Script { program, buffers: Vec::new(), guard: None, mbarrier, phases: 0 };
         let count = script.constant(1);
-        script.in_first_thread(|script| script.on_mbarrier(MbarrierOp::Init { count }));
+        script
+            .in_first_thread(|script| script.on_mbarrier(MbarrierOp::Init { count, is_v1: false }));
         script.synchronize();
         script
     }
@@ -212,6 +213,7 @@ impl Script {
                 count,
                 expect_bytes,
                 may_complete: true,
+                drops: false,
             })
         });
     }

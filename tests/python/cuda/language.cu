@@ -103,6 +103,3 @@ __global__ void exchanges(int* out, int mask) {
 __global__ void endless(unsigned* out) {
   for (unsigned at = *out; at != 1; at += 2) out[1] = at;  // loops
 }
-
-__device__ int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
-__global__ void recurses(int* out) { *out = fibonacci(*out); }

@@ -170,11 +170,6 @@ def test_an_endless_loop_meets_the_step_limit():
     assert "100000 instructions" in stop.message
 
 
-def test_recursion_is_unsupported():
-    with pytest.raises(tilesim.Unsupported, match="recursion"):
-        run("recurses", np.full(1, 5, np.int32))
-
-
 @pytest.mark.parametrize(
     ("args", "cause"),
     [

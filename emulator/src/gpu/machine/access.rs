@@ -29,6 +29,12 @@ pub enum Threads {
 }
 
 impl Access {
+    /// The number of a lane's thread within its cluster.
+    #[inline]
+    pub fn thread(self, lane: usize) -> usize {
+        self.actor as usize * tilesim_isa::gpu::LANES + lane
+    }
+
     pub fn by_lanes(self, lanes: u32) -> Access {
         Access { threads: Threads::Each(lanes), ..self }
     }

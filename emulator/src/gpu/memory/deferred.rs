@@ -96,6 +96,7 @@ impl Memory<'_> {
         };
         if log.updates[count..].iter().fold(0, |all, it| all | wrong(it.0)) != 0
             || self.global.is_input(buffer)
+            || self.program.address_map.heap == Some(buffer)
         {
             log.updates.truncate(count);
             return false;

@@ -15,6 +15,7 @@ pub struct State {
     pub phase: u64,
     /// A phase that no wait sees complete yet, since an asynchronous operation of its lands late.
     pub late_phase: Option<u64>,
+    pub is_v1: bool,
 }
 
 impl State {

@@ -6,6 +6,7 @@ mod cover;
 mod deferred;
 mod footprint;
 mod global;
+mod heap;
 mod journal;
 mod local;
 pub mod mbarrier;
@@ -15,24 +16,28 @@ mod pieces;
 mod rows;
 mod scattered;
 mod shared;
+mod stack;
 mod tensor;
 mod window;
 
 use std::ops::Range;
 
-use tilesim_isa::Producer;
+use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::address::{RANK_SHIFT, Region};
 use tilesim_isa::gpu::{Address, LANES, Program, Reg, SharedId, Space};
+use tilesim_isa::{Producer, SiteId};
 
 pub(super) use cover::Chunks;
 pub(super) use deferred::{AtomicLog, Deferred, Totals, updated};
 pub(super) use footprint::{Footprint, Walk};
 pub(super) use global::{Global, buffer_bit, global_element};
+pub(super) use heap::Span;
 pub(super) use overlay::Overlay;
 pub(super) use pieces::Pieces;
 pub(super) use rows::Rows;
 pub(super) use scattered::Scattered;
 pub(super) use shared::shared_element;
+pub(super) use stack::Stacks;
 pub(super) use tensor::{Allocator, Rendezvous, TMEM_STRIDE, tmem_element};
 
 pub use self::journal::{Journal, Lent};
@@ -50,6 +55,9 @@ pub struct ClusterMemory {
     tensor: Vec<TensorMemory>,
     /// Thread after thread.
     local: Vec<u8>,
+    pub stacks: Stacks,
+    /// By its first granule, the address of each block of the heap that it has freed, and where.
+    freed: FxHashMap<usize, (u64, SiteId)>,
     /// Counts the cluster's writes, apart from a thread's that change nothing.
     version: u64,
     pub mbarriers: Mbarriers,
@@ -75,6 +83,8 @@ impl ClusterMemory {
             shared: blocks.clone().map(|_| SharedMemory::new(program.shape.shared_bytes)).collect(),
             tensor: blocks.map(|_| TensorMemory::default()).collect(),
             local: vec![POISON; warps * LANES * program.local_bytes as usize],
+            stacks: Stacks::default(),
+            freed: FxHashMap::default(),
             version: 0,
             polls: Vec::new(),
             deferred: None,
@@ -193,6 +203,9 @@ impl<'a> Memory<'a> {
             Some((buffer, offset)) if buffer < self.program.global_buffers.len() => {
                 Ok(Pointer::Global { buffer, offset })
             }
+            _ if heap::is_heap_address(address) && self.program.address_map.heap.is_some() => {
+                self.resolve_heap(address)
+            }
             _ => Err(global::unmapped(self.program, address)),
         }
     }
@@ -203,7 +216,7 @@ impl<'a> Memory<'a> {
         if let (true, Pointer::Global { buffer, .. }) = (access.atomic, from) {
             self.own.note_poll(Poll { by: access, buffer, bytes: range.clone() });
         }
-        self.fetch(from, range, bytes);
+        self.fetch(access, from, range, bytes);
         Ok(())
     }
 
@@ -215,10 +228,16 @@ impl<'a> Memory<'a> {
                 let mut changed = false;
                 let compare = |part, old: &[u8]| changed |= *old != bytes[part];
                 self.unpublished.write(self.global, buffer, range.start, bytes, compare);
+                if self.is_heap(buffer) {
+                    self.define_heap(buffer, range);
+                }
                 changed
             }
             Pointer::Shared(SharedPointer { block, .. }) => {
                 self.own.shared[block].write(range, bytes, self.own.version + 1)
+            }
+            Pointer::Local { lane, offset } if self.own.stacks.have(offset) => {
+                overwrite(&mut self.own.stacks.bytes_mut(access.thread(lane))[range], bytes)
             }
             Pointer::Local { .. } => overwrite(&mut self.own.local[range], bytes),
             Pointer::Parameters { .. } => {
@@ -258,6 +277,10 @@ impl<'a> Memory<'a> {
         shared::check_bounds(self.program, at.aligned(8, "an mbarrier")?, 8, AccessKind::Write)
     }
 
+    pub fn stacks_mut(&mut self) -> &mut Stacks {
+        &mut self.own.stacks
+    }
+
     pub fn mbarriers_mut(&mut self) -> &mut Mbarriers {
         &mut self.own.mbarriers
     }
@@ -279,12 +302,15 @@ impl<'a> Memory<'a> {
     /// Whether any byte of a buffer may have no value yet.
     #[inline]
     pub fn has_unwritten(&self, buffer: usize) -> bool {
-        !self.global.unwritten(buffer).is_empty()
+        !self.global.unwritten(buffer).is_empty() || self.is_heap(buffer)
     }
 
     /// For global bytes that have just been read, which have no value yet, if any.
     #[inline]
     pub fn unwritten(&self, buffer: usize, bytes: Range<usize>) -> Option<Vec<bool>> {
+        if self.is_heap(buffer) {
+            return self.unwritten_in_heap(buffer, bytes);
+        }
         self.unpublished.unwritten(self.program, self.global, buffer, bytes)
     }
 
@@ -355,6 +381,10 @@ impl<'a> Memory<'a> {
             Fault::new(Kind::OutOfBounds, format!("a {kind} of {count} bytes is outside {what}"))
         };
         let start = match at {
+            Pointer::Global { buffer, offset } if self.is_heap(buffer) => {
+                let start = offset.clamp(0, u32::MAX.into()) as usize;
+                self.admit_heap(buffer, start..start + count, kind).map(|()| start)?
+            }
             Pointer::Global { buffer, offset } => {
                 let (size, buffer) =
                     (self.global.bytes(buffer).len(), &self.program.global_buffers[buffer]);
@@ -369,23 +399,29 @@ impl<'a> Memory<'a> {
             }
             Pointer::Parameters { offset } => within(offset, self.program.parameters.len())
                 .ok_or_else(|| outside("the kernel's parameters"))?,
+            Pointer::Local { lane, offset } if self.own.stacks.have(offset) => {
+                return self.own.stacks.admit(access.thread(lane), offset, count, kind);
+            }
             Pointer::Local { lane, offset } => {
                 let size = self.program.local_bytes as usize;
                 let start = local::admit(self.program, offset, count, kind)?;
-                (access.actor as usize * LANES + lane) * size + start
+                access.thread(lane) * size + start
             }
         };
         Ok(start..start + count)
     }
 
     #[inline]
-    fn fetch(&self, from: Pointer, range: Range<usize>, bytes: &mut [u8]) {
+    fn fetch(&self, access: Access, from: Pointer, range: Range<usize>, bytes: &mut [u8]) {
         let source = match from {
             Pointer::Global { buffer, .. } => {
                 return self.unpublished.read(self.global, buffer, range.start, bytes);
             }
             Pointer::Shared(SharedPointer { block, .. }) => self.own.shared[block].bytes(),
             Pointer::Parameters { .. } => &self.program.parameters,
+            Pointer::Local { lane, offset } if self.own.stacks.have(offset) => {
+                self.own.stacks.bytes(access.thread(lane))
+            }
             Pointer::Local { .. } => &self.own.local,
         };
         bytes.copy_from_slice(&source[range]);

@@ -94,6 +94,7 @@ impl Memory<'_> {
         let (offset, size) = (usize::try_from(offset).ok()?, highest as usize + bytes);
         ((offset | bits as usize) & (bytes - 1) == 0
             && self.bytes_after(start) >= size as u64
+            && !self.is_heap(buffer)
             && !self.unpublished.has_written(buffer))
         .then_some(Pieces { buffer, span: offset..offset + size, offsets, lanes, bytes })
     }

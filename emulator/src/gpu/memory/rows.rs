@@ -103,6 +103,7 @@ impl Memory<'_> {
         let rows = Rows { buffer, lanes, bytes: bytes.into(), firsts, addresses, base };
         let size = self.global.bytes(buffer).len();
         let is_admitted = bytes.is_power_of_two()
+            && !self.is_heap(buffer)
             && rows.iter().all(|row| {
                 row.offset as u8 & misaligned == 0
                     && size

@@ -83,7 +83,18 @@ pub(super) fn check_bounds(
         let buffer = &program.shared_buffers[id.0 as usize];
         check(&buffer.name, buffer.start, buffer.bytes)?;
     }
-    check("the block's shared memory", DYNAMIC_SHARED_START, program.shape.shared_bytes)
+    check("the block's shared memory", DYNAMIC_SHARED_START, program.shape.shared_bytes).or_else(
+        |fault| {
+            // A kernel that has asked for a part of the driver's memory may use that.
+            let mut reserved =
+                program.shared_buffers.iter().filter(|it| it.start < DYNAMIC_SHARED_START);
+            if reserved.any(|it| check(&it.name, it.start, it.bytes).is_ok()) {
+                Ok(())
+            } else {
+                Err(fault)
+            }
+        },
+    )
 }
 
 #[cold]

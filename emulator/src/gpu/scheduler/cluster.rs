@@ -9,7 +9,7 @@ use super::warp::Round;
 use crate::finding::Advice;
 use crate::gpu::events::{Event, Observer};
 use crate::gpu::machine::{ClusterId, Warp, block_id, warps_per_block};
-use crate::gpu::memory::{AtomicLog, ClusterMemory, Global, Memory, Overlay, Poll};
+use crate::gpu::memory::{AtomicLog, ClusterMemory, Global, Memory, Overlay, Poll, Stacks};
 use crate::gpu::observers::Observers;
 use crate::gpu::units::{Backlog, Barriers, Port, Units};
 use crate::{Report, Stop};
@@ -107,6 +107,8 @@ impl<'a> Cluster<'a> {
         let mut order = Vec::from_iter(0..warps.len());
         chooser.rank(&mut order);
         let mut memory = ClusterMemory::new(program, warps.len());
+        let threads = u64::from(shape.threads_per_block() * shape.blocks_per_cluster());
+        memory.stacks = Stacks::new(threads, grid.places * program.device.count as u64);
         memory.deferred = grid.defers.then(AtomicLog::default);
         let state = State {
             grid,

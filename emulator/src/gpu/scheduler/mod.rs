@@ -11,6 +11,7 @@ mod deferring;
 mod exploring;
 mod grid;
 mod limits;
+mod partners;
 mod publish;
 mod resident;
 mod sleepers;
@@ -103,6 +104,7 @@ pub fn run(
 fn communicates(program: &Program) -> bool {
     program.instructions.iter().any(|instruction| match &instruction.op {
         Op::Memory(op) => op.may_communicate(),
+        Op::Heap(_) => true,
         Op::Tma(op) => op.may_communicate(),
         _ => false,
     })

@@ -4,18 +4,15 @@
 //! the others wait for it where control flow joins. They run ahead only when nothing else helps,
 //! which is the independent progress that PTX promises.
 
-use std::mem::discriminant;
-
-use tilesim_isa::gpu::barrier::BarrierOp;
 use tilesim_isa::gpu::memory::MemoryOp;
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
-use tilesim_isa::gpu::warp::WarpOp;
-use tilesim_isa::gpu::{Instruction, Op, Program};
+use tilesim_isa::gpu::{Instruction, Op};
 
+use super::partners;
 use crate::gpu::events::{Event, Observer};
 use crate::gpu::machine::{Flow, Issue, Path, Warp, WriteMask, warps_per_block};
 use crate::gpu::units::{Alu, Backlog, Port, Units};
-use crate::{Actor, Fault, Stop};
+use crate::{Actor, Stop};
 
 /// A path gives way after this many jumps backwards, so that a loop cannot starve other warps.
 /// One that polls global memory gives way at the first.
@@ -43,7 +40,8 @@ impl<O: Observer> Round<'_, O> {
         {
             self.units.has_run_ahead |= at != 0;
             let mut path = warp.paths.remove(at);
-            let (start, partners) = (path.pc, partners(warp, program, &path)?);
+            let (start, partners) =
+                (path.pc, partners::find(warp, program, &path, &mut self.units.partners));
             let next = warp.paths.get(at).map_or(usize::MAX, |next| next.pc);
             let mut issue = Issue {
                 block: warp.block,
@@ -62,11 +60,7 @@ impl<O: Observer> Round<'_, O> {
             let active = issue.mask.lanes;
             *self.port.steps += (path.pc - start) as u64 + 1;
             if partners != 0 && path.pc != start {
-                let joined: Vec<_> =
-                    warp.paths.extract_if(.., |other| other.lanes & partners != 0).collect();
-                joined
-                    .into_iter()
-                    .for_each(|other| warp.add(Path { pc: other.pc + 1, wait: None, ..other }));
+                partners::advance(warp, &self.units.partners);
             }
             moved |= path.pc != start || !matches!(flow, Flow::Blocked(_));
             match flow {
@@ -213,49 +207,5 @@ fn is_slow(op: &Op) -> bool {
 
 fn is_strong_write(op: &Op) -> bool {
     let Op::Memory(op) = op else { return false };
-    matches!(op, MemoryOp::Store { transfer, .. } | MemoryOp::Atomic { transfer, .. } if transfer.is_strong())
-}
-
-/// The lanes of other paths that `path` synchronises with, without sharing its instruction: `bar.warp.sync`
-/// and an unaligned barrier let each branch have its own.
-#[inline]
-fn partners(warp: &Warp, program: &Program, path: &Path) -> Result<u32, Stop> {
-    if warp.paths.is_empty() || !program.is_ptx {
-        return Ok(0);
-    }
-    let rendezvous = |path: &Path| {
-        let instruction = program.instructions.get(path.pc).filter(|it| it.guard.is_none())?;
-        let value = |reg| warp.registers.get(reg, path.lanes.trailing_zeros() as usize);
-        match &instruction.op {
-            Op::Warp(op) => {
-                Some((Ok(discriminant(op)), value(op.members()), matches!(op, WarpOp::Sync { .. })))
-            }
-            Op::Barrier(op @ BarrierOp::Named { id, waits, count, aligned: false, .. }) => {
-                Some((Err(discriminant(op)), 2 * value(*id) + u64::from(*waits), count.is_none()))
-            }
-            Op::Barrier(op @ (BarrierOp::ClusterArrive { .. } | BarrierOp::ClusterWait)) => {
-                Some((Err(discriminant(op)), 0, true))
-            }
-            _ => None,
-        }
-    };
-    let Some(own @ (kind, members, has_no_result)) = rendezvous(path) else { return Ok(0) };
-    let members = if kind.is_ok() { members as u32 } else { u32::MAX };
-    let same = warp
-        .paths
-        .iter()
-        .filter(|other| other.lanes & !members == 0 && rendezvous(other) == Some(own));
-    let lanes = same.fold(0, |lanes, other| lanes | other.lanes);
-    // Otherwise they would wait for each other, which looks like the kernel's fault.
-    let is_stuck = warp.paths.iter().all(|other| {
-        other.lanes & members & !lanes == 0 && (other.lanes & lanes == 0 || other.wait.is_some())
-    });
-    match (has_no_result, lanes != 0 && is_stuck) {
-        (true, _) => Ok(lanes),
-        (false, false) => Ok(0),
-        (false, true) => {
-            Err(Fault::unsupported("lanes that exchange values from different instructions")
-                .at(&program.sites[program.instructions[path.pc].site], warp.actor()))
-        }
-    }
+    matches!(op, MemoryOp::Store { transfer, .. } | MemoryOp::Atomic { transfer, .. } | MemoryOp::WideAtomic { transfer, .. } if transfer.is_strong())
 }

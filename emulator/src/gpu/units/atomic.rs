@@ -1,11 +1,12 @@
 //! `atom` and `red`.
 
+use tilesim_isa::gpu::Address;
 use tilesim_isa::gpu::alu::{AluOp, IntOp};
-use tilesim_isa::gpu::memory::MemoryOp;
+use tilesim_isa::gpu::memory::{MemoryOp, Swap};
 
 use super::Port;
 use crate::Fault;
-use crate::gpu::events::{Move, Observer, Update};
+use crate::gpu::events::{Move, Observer, Places, Update};
 use crate::gpu::machine::{Access, Issue, Pointer};
 use crate::gpu::memory::{Deferred, updated};
 
@@ -44,6 +45,31 @@ pub fn execute(
         }
         let old = update_in_place(port, by.by_run(lane, update.size), &update)?;
         warp.registers.set(dst, lane, old);
+    }
+    Ok(())
+}
+
+/// An atomic of 128 bits. One whose comparison fails writes back what it has read.
+pub fn swap(
+    Swap { old: dst, new: src, expected }: &Swap,
+    address: &Address,
+    by: Access,
+    warp: &mut Issue,
+    port: &mut Port<impl Observer>,
+) -> Result<(), Fault> {
+    const SIZE: usize = 16;
+    for lane in warp.lanes() {
+        let at = port.pointer(warp, address, lane)?.aligned(SIZE as u32, "a load or store")?;
+        let (by, lanes, mut old) = (by.by_run(lane, SIZE), 1 << lane, [0; SIZE]);
+        port.read(by, at, &mut old)?;
+        port.moved(by, Move::Load { dst, lanes, from: Places::Same(at), bytes: SIZE });
+        for (&reg, word) in dst.iter().zip(old.as_chunks().0) {
+            warp.registers.set(reg, lane, u32::from_le_bytes(*word).into());
+        }
+        let swaps = expected.is_none_or(|words| warp.registers.bytes(&words, lane)[..SIZE] == old);
+        let src = if swaps { src } else { dst };
+        port.write(by, at, &warp.registers.bytes(src, lane)[..SIZE])?;
+        port.moved(by, Move::Store { src, lanes, to: Places::Same(at), bytes: SIZE });
     }
     Ok(())
 }

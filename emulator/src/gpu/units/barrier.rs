@@ -1,11 +1,11 @@
 //! A block's named barriers and the cluster's barrier. Both count whole warps.
 
-use tilesim_isa::gpu::LANES;
 use tilesim_isa::gpu::barrier::{BarrierOp, Count, NAMED_BARRIERS};
+use tilesim_isa::gpu::{LANES, Op};
 
 use super::Port;
-use crate::gpu::events::{Barrier, Event, Observer};
-use crate::gpu::machine::{Flow, Issue, Wait, illegal, members};
+use crate::gpu::events::{Barrier, Event, Move, Observer};
+use crate::gpu::machine::{Flow, Issue, Route, Wait, illegal, members};
 use crate::{Fault, Kind};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -30,6 +30,7 @@ struct Block {
     released_by_cluster_barrier: u32,
     entering_scope: u32,
     released_into_scope: u32,
+    released_by_exits: u32,
     /// For each warp that a named barrier has released and that has yet to go on, the count.
     released: [Option<u32>; LANES],
 }
@@ -37,6 +38,7 @@ struct Block {
 #[derive(Clone)]
 pub struct Barriers {
     blocks: Vec<Block>,
+    warps_per_block: u32,
     /// Arrivals so far. One is progress, although its instruction has not completed.
     events: u64,
 }
@@ -51,9 +53,10 @@ impl Barriers {
             released_by_cluster_barrier: 0,
             entering_scope: 0,
             released_into_scope: 0,
+            released_by_exits: 0,
             released: [None; LANES],
         };
-        Barriers { blocks: vec![block; blocks], events: 0 }
+        Barriers { blocks: vec![block; blocks], warps_per_block: warps_per_block as u32, events: 0 }
     }
 
     pub fn events(&self) -> u64 {
@@ -81,7 +84,7 @@ impl Barriers {
             .sum()
     }
 
-    /// Barriers that wait for everyone no longer wait for a warp that has exited.
+    /// A barrier that waits for nothing but warps that have exited is released (9.7.12.7).
     pub fn exit(&mut self, block: usize, warp: usize) {
         self.blocks[block].live &= !(1 << warp);
         members(self.blocks[block].open).for_each(|id| self.release_named_if_complete(block, id));
@@ -91,8 +94,10 @@ impl Barriers {
     #[inline]
     fn release_named_if_complete(&mut self, block: usize, id: usize) {
         let (arrived, expected) = self.named_progress(block, id);
-        if arrived >= expected {
-            let block = &mut self.blocks[block];
+        let block = &mut self.blocks[block];
+        let all_wait = block.live & !block.named[id].waiters == 0;
+        if arrived >= expected || (all_wait && expected <= self.warps_per_block) {
+            block.released_by_exits |= if arrived < expected { block.named[id].waiters } else { 0 };
             let NamedBarrier { waiters, count, .. } = std::mem::take(&mut block.named[id]);
             block.open &= !(1 << id);
             members(waiters).for_each(|warp| block.released[warp] = Some(count));
@@ -111,6 +116,7 @@ impl Barriers {
     pub fn execute(
         &mut self,
         op: &BarrierOp,
+        partners: &[(usize, u32)],
         warp: &mut Issue,
         port: &mut Port<impl Observer>,
     ) -> Result<Flow, Fault> {
@@ -139,7 +145,13 @@ impl Barriers {
                     )));
                 }
                 let expected_warps = threads.map(|threads| threads as u32 / LANES as u32);
-                return self.named(id as usize, expected_warps, waits, count, warp, port);
+                let instructions = &port.program.instructions;
+                let others = partners.iter().filter_map(|&(pc, lanes)| match instructions[pc].op {
+                    Op::Barrier(BarrierOp::Named { count, .. }) => Some((count?, lanes)),
+                    _ => None,
+                });
+                let counts = count.map(|own| (own, others));
+                return self.named(id as usize, expected_warps, waits, counts, warp, port);
             }
             BarrierOp::ClusterArrive { relaxed } => {
                 if state.arrived_at_cluster_barrier & own != 0 {
@@ -186,20 +198,34 @@ impl Barriers {
         Ok(Flow::Next)
     }
 
+    /// A reduction has the `counts` of its own lanes and of their partners.
     fn named(
         &mut self,
         id: usize,
         expected_warps: Option<u32>,
         will_wait: bool,
-        count: Option<Count>,
+        counts: Option<(Count, impl Iterator<Item = (Count, u32)>)>,
         warp: &mut Issue,
         port: &mut Port<impl Observer>,
     ) -> Result<Flow, Fault> {
         let (state, barrier) =
             (&mut self.blocks[warp.block], Barrier::Named { block: warp.block, id });
         if let Some(total) = state.released[warp.index].take() {
-            if let Some(Count { dst, .. }) = count {
+            if let Some((Count { dst, .. }, others)) = counts {
                 warp.registers.fill(dst, warp.mask, total.into());
+                for (Count { dst, .. }, lanes) in others {
+                    for lane in members(lanes) {
+                        warp.registers.set(dst, lane, total.into());
+                        port.moved(
+                            warp.access(Route::Generic),
+                            Move::CombineApart { dst, lane, parts: &[] },
+                        );
+                    }
+                }
+            }
+            if state.released_by_exits >> warp.index & 1 != 0 {
+                state.released_by_exits &= !(1 << warp.index);
+                port.emit(Event::BarrierCutShort);
             }
             port.emit(Event::BarrierPassed { warp: warp.actor, barrier });
             return Ok(Flow::Next);
@@ -216,8 +242,11 @@ impl Barriers {
             );
             return Err(Fault::new(Kind::BarrierMisuse, message));
         }
-        let truths =
-            count.map_or(0, |count| warp.registers.truths(count.predicate) & warp.mask.lanes);
+        let truths = counts.map_or(0, |(own, others)| {
+            let truths =
+                |(count, lanes): (Count, u32)| warp.registers.truths(count.predicate) & lanes;
+            others.chain([(own, warp.mask.lanes)]).map(truths).sum()
+        });
         *named = NamedBarrier {
             arrived_warps: named.arrived_warps + 1,
             expected_warps,

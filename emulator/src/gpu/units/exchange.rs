@@ -1,13 +1,13 @@
 //! `shfl.sync`, `vote.sync`, `redux.sync`, `match.sync`, `elect.sync` and `bar.warp.sync`.
 
 use multiversion::multiversion;
-use tilesim_isa::gpu::LANES;
 use tilesim_isa::gpu::warp::{ShuffleMode, WarpOp};
+use tilesim_isa::gpu::{LANES, Op, Reg, Role};
 
 use super::Port;
 use crate::Fault;
 use crate::gpu::events::{Move, Observer};
-use crate::gpu::machine::{Flow, Issue, Lanes, Route, illegal, members};
+use crate::gpu::machine::{Flow, Issue, Lanes, Registers, Route, WriteMask, illegal, members};
 
 pub fn execute(
     op: &WarpOp,
@@ -28,8 +28,64 @@ pub fn execute(
     if let Some(blocked) = warp.await_lanes(named) {
         return Ok(blocked);
     }
-    let present = groups.map(|group| group & warp.mask.lanes);
-    let (by, lanes) = (warp.access(Route::Generic), warp.mask.lanes);
+    let by = warp.access(Route::Generic);
+    exchange(op, warp, |data| port.moved(by, data));
+    Ok(Flow::Next)
+}
+
+/// For lanes that meet at like instructions of different branches, and are all there. Their operands
+/// are gathered into registers for one such instruction, and its results are handed back.
+#[cold]
+pub fn execute_apart(partners: &[(usize, u32)], warp: &mut Issue, port: &mut Port<impl Observer>) {
+    let (instructions, by) = (&port.program.instructions, warp.access(Route::Generic));
+    let (mut common, mut slots) = (instructions[warp.pc].clone(), 0);
+    common.visit_registers(|reg, role| {
+        (*reg, slots) = (Reg::new(slots, role == Role::Read), slots + 2)
+    });
+    let Op::Warp(op) = &common.op else { return };
+    let parts = partners.iter().copied().chain([(warp.pc, warp.mask.lanes)]);
+    let parts = Vec::from_iter(parts.map(|(pc, lanes)| (instructions[pc].uses(), lanes)));
+    let (gathered, mut registers) = (common.uses(), Registers::zeroed(slots as usize));
+    for (own, lanes) in &parts {
+        for (&from, &to) in own.reads.iter().zip(&gathered.reads) {
+            members(*lanes)
+                .for_each(|lane| registers.set(to, lane, warp.registers.get(from, lane)));
+        }
+    }
+    let (lanes, mut shuffled, mut combined) = (warp.mask.lanes | warp.partners, None, [0; LANES]);
+    let mask = WriteMask { lanes, is_whole: false };
+    let mut all = Issue { registers: &mut registers, mask, ..*warp };
+    exchange(op, &mut all, |data| match data {
+        Move::Shuffle { sources, strays, .. } => shuffled = Some((*sources, strays)),
+        Move::Combine { groups, .. } => combined = *groups,
+        _ => {}
+    });
+    // The value that is exchanged is the first that an instruction reads.
+    let values = || parts.iter().map(|(own, lanes)| (own.reads[0], *lanes));
+    for (own, lanes) in &parts {
+        for lane in members(*lanes) {
+            if let Some((sources, strays)) = &shuffled {
+                let source = values().find(|it| it.1 >> sources[lane] & 1 != 0);
+                let (value, lanes) = (source.map_or(own.reads[0], |it| it.0), 1 << lane);
+                let (dst, in_range, strays) = (own.writes[0], own.writes[1], strays & lanes);
+                port.moved(by, Move::Shuffle { dst, in_range, value, lanes, sources, strays });
+            } else {
+                let parts = &Vec::from_iter(values().map(|it| (it.0, it.1 & combined[lane])));
+                own.writes
+                    .iter()
+                    .for_each(|&dst| port.moved(by, Move::CombineApart { dst, lane, parts }));
+            }
+            for (&from, &to) in gathered.writes.iter().zip(&own.writes) {
+                warp.registers.set(to, lane, registers.get(from, lane));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn exchange(op: &WarpOp, warp: &mut Issue, mut moved: impl FnMut(Move)) {
+    let lanes = warp.mask.lanes;
+    let present = warp.registers.words(op.members()).map(|group| group & lanes);
     match *op {
         WarpOp::Shuffle { mode, dst, in_range, value, lane, bounds, .. } => {
             let (registers, mut shuffled) = (&*warp.registers, Shuffled::default());
@@ -41,7 +97,7 @@ pub fn execute(
                 u32::MAX => 0,
                 _ => members(lanes).filter(is_stray).fold(0, |all, own| all | (1 << own)),
             };
-            port.moved(by, Move::Shuffle { dst, in_range, value, lanes, sources, strays });
+            moved(Move::Shuffle { dst, in_range, value, lanes, sources, strays });
             warp.set_result(dst, *values);
             warp.set_result(in_range, *are_in_range);
         }
@@ -56,7 +112,7 @@ pub fn execute(
                 values.reduce(|a, b| op.eval(a, b, a)).unwrap_or(0) as u32
             };
             let first = reduce(present[0]);
-            port.moved(by, Move::Combine { dst, value, lanes, groups: &present });
+            moved(Move::Combine { dst, value, lanes, groups: &present });
             warp.set_result(
                 dst,
                 present.map(|group| if group == present[0] { first } else { reduce(group) }),
@@ -68,7 +124,7 @@ pub fn execute(
                 let equal = members(present[own]).filter(|&lane| values[lane] == values[own]);
                 equal.fold(0, |all, lane| all | (1 << lane))
             };
-            port.moved(by, Move::Combine { dst, value, lanes, groups: &present });
+            moved(Move::Combine { dst, value, lanes, groups: &present });
             warp.set_result(dst, std::array::from_fn(equals));
         }
         WarpOp::Elect { leader, is_leader, .. } => {
@@ -81,7 +137,6 @@ pub fn execute(
         }
         WarpOp::Sync { .. } => {}
     }
-    Ok(Flow::Next)
 }
 
 #[derive(Default)]

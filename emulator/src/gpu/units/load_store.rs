@@ -24,6 +24,9 @@ pub fn execute(
             store(src, Target { address, transfer }, by, warp, port)?
         }
         MemoryOp::Atomic { .. } => super::atomic::execute(op, by, warp, port)?,
+        MemoryOp::WideAtomic { ref words, ref address, .. } => {
+            super::atomic::swap(words, address, by, warp, port)?
+        }
         MemoryOp::LoadMatrix { ref dst, ref address, layout } => {
             return load_matrices(dst, address, layout, warp, port);
         }

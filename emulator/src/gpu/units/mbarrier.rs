@@ -1,7 +1,7 @@
 //! `mbarrier`: arrivals, pending bytes and phases (PTX 9.7.13.15).
 
 use tilesim_isa::gpu::Address;
-use tilesim_isa::gpu::mbarrier::{MAX_COUNT, Mbarrier, MbarrierOp};
+use tilesim_isa::gpu::mbarrier::{MAX_COUNT, MAX_V1_COUNT, Mbarrier, MbarrierOp};
 
 use super::Port;
 use crate::gpu::events::{Event, Observer};
@@ -35,15 +35,26 @@ pub fn execute(
         let by = by.by_lanes(if let MbarrierOp::Arrive { .. } = op { alike } else { lanes });
         left &= !lanes;
         match *op {
-            MbarrierOp::Init { count } => initialize(port, by, at, warp.word(count, lane))?,
+            MbarrierOp::Init { count, is_v1 } => {
+                initialize(port, by, at, warp.word(count, lane), is_v1)?
+            }
+            MbarrierOp::Layout { is_v1 } => {
+                warp.registers.set(is_v1, lane, state_of(port, at)?.is_v1.into());
+                port.emit(Event::MbarrierExamined { by, at });
+            }
             MbarrierOp::Invalidate => {
                 state_of(port, at)?;
                 port.set_mbarrier(at, None);
                 port.emit(Event::MbarrierInvalidated { by, at });
             }
-            MbarrierOp::Arrive { state, count, expect_bytes, may_complete } => {
+            MbarrierOp::Arrive { state, count, expect_bytes, may_complete, drops } => {
                 let bytes = expect_bytes.map_or(0, |bytes| warp.word(bytes, lane));
                 let count = warp.word(count, lane);
+                let old = state_of(port, at)?;
+                if drops {
+                    let expected_arrivals = old.expected_arrivals.saturating_sub(count);
+                    port.set_mbarrier(at, Some(State { expected_arrivals, ..old }));
+                }
                 let phase = update(port, by, at, count, bytes.into())?;
                 if !may_complete && state_of(port, at)?.phase != phase {
                     return Err(misuse(
@@ -52,7 +63,8 @@ pub fn execute(
                         "an arrival marked `noComplete` completes the phase of",
                     ));
                 }
-                warp.registers.set(state, lane, phase % 2);
+                let pending = if may_complete { 0 } else { u64::from(old.pending_arrivals) };
+                warp.registers.set(state, lane, 2 * pending + phase % 2);
             }
             MbarrierOp::ExpectBytes { bytes } => {
                 let bytes = warp.word(bytes, lane);
@@ -92,7 +104,8 @@ fn arrive_together(
     warp: &mut Issue,
     port: &mut Port<impl Observer>,
 ) -> Result<bool, Fault> {
-    let MbarrierOp::Arrive { state, count, expect_bytes, may_complete: true } = *op else {
+    let MbarrierOp::Arrive { state, count, expect_bytes, may_complete: true, drops: false } = *op
+    else {
         return Ok(false);
     };
     let lane = warp.first_lane();
@@ -124,9 +137,11 @@ fn initialize(
     by: Access,
     at: SharedPointer,
     count: u32,
+    is_v1: bool,
 ) -> Result<(), Fault> {
-    if !(1..=MAX_COUNT).contains(&count) {
-        return Err(illegal(format!("an mbarrier expects 1 to {MAX_COUNT} arrivals, not {count}")));
+    let most = if is_v1 { MAX_V1_COUNT } else { MAX_COUNT };
+    if !(1..=most).contains(&count) {
+        return Err(illegal(format!("an mbarrier expects 1 to {most} arrivals, not {count}")));
     }
     port.write(by, at.aligned(8, "an mbarrier")?.into(), &[0; 8])?;
     port.emit(Event::MbarrierInitialized { by, at });
@@ -138,6 +153,7 @@ fn initialize(
             pending_bytes: 0,
             phase: 0,
             late_phase: None,
+            is_v1,
         }),
     );
     Ok(())

@@ -7,6 +7,8 @@ mod barrier;
 mod coalesced;
 mod cost;
 mod exchange;
+mod fill;
+mod heap;
 mod launch_control;
 mod load_store;
 mod matrix_transfer;
@@ -20,6 +22,7 @@ mod register_pool;
 mod signal;
 mod sparse;
 mod special;
+mod stack;
 mod tcgen05;
 mod thread_async;
 mod tma;
@@ -51,6 +54,8 @@ pub struct Units {
     pub has_looked_outside: bool,
     /// Whether lanes have run ahead of their warp.
     pub has_run_ahead: bool,
+    /// The instructions of the issuing warp's [partners](Issue::partners), each with its lanes.
+    pub partners: Vec<(usize, u32)>,
     warpgroups: Warpgroups,
     operands: Operands,
     /// How often a clock has been read.
@@ -70,6 +75,7 @@ impl Units {
             signals: HeldSignals::default(),
             has_looked_outside: false,
             has_run_ahead: false,
+            partners: Vec::new(),
             warpgroups: Warpgroups::new(blocks * warps),
             operands: Operands::default(),
             clock: 0,
@@ -117,8 +123,15 @@ impl Units {
                 return Ok(Flow::Blocked(Wait::Signal));
             }
             Op::Memory(op) => return load_store::execute(op, warp, port),
+            Op::Fill(op) => fill::execute(op, warp, port)?,
+            Op::Stack(op) => stack::execute(op, warp, port)?,
+            &Op::Heap(op) => heap::execute(op, warp, port)?,
+            Op::Caveat(_) => {}
+            Op::Warp(_) if warp.partners != 0 => {
+                exchange::execute_apart(&self.partners, warp, port)
+            }
             Op::Warp(op) => return exchange::execute(op, warp, port),
-            Op::Barrier(op) => return barriers.execute(op, warp, port),
+            Op::Barrier(op) => return barriers.execute(op, &self.partners, warp, port),
             Op::Mbarrier(op) => return mbarrier::execute(op, warp, port),
             Op::ThreadAsync(op) => thread_async::execute(op, warp, port)?,
             Op::Tma(op) => tma::execute(op, warp, port, staging)?,

@@ -8,7 +8,9 @@ use super::cost;
 use crate::gpu::events::{Event, Extent, Move, Observer};
 use crate::gpu::machine::{Access, Effect, Issue, Lanes, Pointer, SharedPointer, members};
 use crate::gpu::memory::mbarrier::State;
-use crate::gpu::memory::{Allocator, Deferred, Footprint, Memory, Pieces, Rows, Scattered};
+use crate::gpu::memory::{
+    Allocator, Deferred, Footprint, Memory, Pieces, Rows, Scattered, Span, Stacks,
+};
 use crate::{AccessKind, Fault};
 
 pub struct Port<'a, O> {
@@ -257,6 +259,30 @@ impl<'a, O: Observer> Port<'a, O> {
         self.memory.admit_tmem(kind, block, &lanes, &columns)?;
         let effect = if kind == AccessKind::Write { Effect::Write } else { Effect::Read };
         self.accessed(by, effect, Extent::Tmem { block, lanes, columns });
+        Ok(())
+    }
+
+    pub fn stacks(&mut self) -> &mut Stacks {
+        self.memory.stacks_mut()
+    }
+
+    /// `malloc`
+    pub fn allocate(&mut self, bytes: u64, alignment: u64) -> Result<u64, Fault> {
+        let Some((address, span)) = self.memory.allocate(bytes, alignment, self.steps)? else {
+            return Ok(0);
+        };
+        *self.steps += 8 + bytes / 256;
+        self.emit(Event::HeapAllocated(&span));
+        Ok(address)
+    }
+
+    /// It counts as a write, which must follow every use of the block.
+    pub fn free(&mut self, by: Access, address: u64) -> Result<(), Fault> {
+        let Span { buffer, bytes } = self.memory.free(address, by.site)?;
+        if !bytes.is_empty() {
+            let at = Pointer::Global { buffer, offset: bytes.start as i64 };
+            self.accessed(by, Effect::Write, Extent::Bytes { at, count: bytes.len() });
+        }
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use std::array::from_fn;
 
+use tilesim_isa::gpu::address::GRID_WORKSPACE;
 use tilesim_isa::gpu::{LANES, Program, Reg, Special};
 
 use crate::gpu::machine::Issue;
@@ -12,6 +13,10 @@ pub fn read(which: Special, dst: Reg, warp: &mut Issue, program: &Program, clock
     let word = match which {
         Special::Clock => *clock,
         Special::Drift => 0,
+        Special::GridWorkspace { is_high } if program.residency.is_cooperative => {
+            (GRID_WORKSPACE >> (32 * u32::from(is_high))) as u32
+        }
+        Special::GridWorkspace { .. } => 0,
         Special::Multiprocessor => {
             let [x, y, z] = warp.block_id.map(u64::from);
             let [width, height, _] = program.shape.grid.map(u64::from);

@@ -9,14 +9,14 @@ use super::{Code, Definition};
 
 /// From a register's first mention to the last instruction at which it matters.
 #[derive(Clone, Copy)]
-struct Interval {
-    reg: Reg,
-    first: usize,
-    last: usize,
+pub(super) struct Interval {
+    pub reg: Reg,
+    pub first: usize,
+    pub last: usize,
 }
 
 pub(super) fn assign_slots(mut instructions: Vec<Instruction>, definitions: &[Definition]) -> Code {
-    let intervals = intervals(&mut instructions, definitions.len());
+    let intervals = intervals(&mut instructions, definitions.len(), |target| target as usize);
     let mut assigned = vec![Reg::new(0, false); definitions.len()];
     let mut constants = Vec::new();
     let mut slots = 0;
@@ -50,8 +50,12 @@ pub(super) fn assign_slots(mut instructions: Vec<Instruction>, definitions: &[De
     Code { instructions, constants, slots, stand_ins: Default::default() }
 }
 
-/// In the order of their starts.
-fn intervals(instructions: &mut [Instruction], registers: usize) -> Vec<Interval> {
+/// In the order of their starts. `position_of` says where a branch's target is.
+pub(super) fn intervals(
+    instructions: &mut [Instruction],
+    registers: usize,
+    position_of: impl Fn(u32) -> usize,
+) -> Vec<Interval> {
     let mut intervals: Vec<Interval> = Vec::new();
     let (mut index_of, mut loops) = (vec![None; registers], Vec::new());
     for (position, instruction) in instructions.iter_mut().enumerate() {
@@ -63,9 +67,9 @@ fn intervals(instructions: &mut [Instruction], registers: usize) -> Vec<Interval
             intervals[index].last = position;
         });
         if let Op::Branch { target } = instruction.op
-            && target as usize <= position
+            && position_of(target) <= position
         {
-            loops.push((target as usize, position));
+            loops.push((position_of(target), position));
         }
     }
     // What enters a loop must last through all its iterations. `later` has the loops that start after

@@ -208,7 +208,11 @@ impl Builder {
             return Ok(());
         }
         self.contractions.index_loops();
-        let live = dead_code::find_live(&mut self.instructions, self.definitions.len());
+        let live = dead_code::find_live(
+            &mut self.instructions,
+            self.definitions.len(),
+            self.keeps_exchanges,
+        );
         let mut usage = self.usage(&live);
         let mut sums = std::mem::take(&mut self.contractions.sums);
         sums.retain(|sum| live[sum.position]);

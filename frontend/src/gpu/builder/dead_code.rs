@@ -1,6 +1,6 @@
 //! Removes what nothing uses. JAX emits dead loads, which a chip never performs.
 
-use tilesim_isa::gpu::{Instruction, Role};
+use tilesim_isa::gpu::{Instruction, Op, Role};
 
 /// `labels` are positions in `instructions`, and move with them.
 pub(super) fn retain(instructions: &mut Vec<Instruction>, labels: &mut [u32], live: Vec<bool>) {
@@ -15,11 +15,17 @@ pub(super) fn retain(instructions: &mut Vec<Instruction>, labels: &mut [u32], li
     instructions.retain(|_| live.next() == Some(true));
 }
 
-pub(super) fn find_live(instructions: &mut [Instruction], registers: usize) -> Vec<bool> {
+pub(super) fn find_live(
+    instructions: &mut [Instruction],
+    registers: usize,
+    keeps_exchanges: bool,
+) -> Vec<bool> {
     let mut writers = vec![Vec::new(); registers];
     let mut pending = Vec::new();
     for (position, instruction) in instructions.iter_mut().enumerate() {
-        if !instruction.op.is_removable() {
+        if !instruction.op.is_removable()
+            || (keeps_exchanges && matches!(instruction.op, Op::Warp(_)))
+        {
             pending.push(position);
             continue;
         }

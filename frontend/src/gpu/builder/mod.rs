@@ -9,6 +9,7 @@ mod contract;
 mod dead_code;
 mod local_arrays;
 mod provenance;
+mod recursion;
 mod simplify;
 mod special;
 
@@ -22,6 +23,7 @@ use tilesim_isa::target::Gpu;
 pub use self::approximate::Division;
 pub use self::contract::Fuser;
 pub use self::provenance::PointerUse;
+pub use self::special::{VECTORS as SPECIAL_VECTORS, element_number};
 
 /// One value per lane, of at most 64 bits. It does not change while it is in scope.
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +71,8 @@ pub struct Builder {
     /// How much of the shape's shared memory is not dynamic.
     pub static_shared_bytes: u32,
     pub has_explicit_cluster: bool,
+    /// Whether a shuffle or a vote may serve lanes in another branch, and so is never dead.
+    pub keeps_exchanges: bool,
     /// Whether the `tcgen05` instructions so far are for a block pair, if any has said.
     pub is_paired: Option<bool>,
     pub local_arrays: local_arrays::LocalArrays,
@@ -85,6 +89,7 @@ pub struct Builder {
     available_order: Vec<Expression>,
     /// Where each label is bound.
     labels: Vec<u32>,
+    recursive_calls: Vec<recursion::RecursiveCall>,
     contractions: contract::Contractions,
     pub stand_ins: tilesim_isa::StandIns,
 }
@@ -107,6 +112,8 @@ impl Builder {
             knows_grid: true,
             static_shared_bytes: 0,
             has_explicit_cluster: false,
+            keeps_exchanges: false,
+            recursive_calls: Vec::new(),
             is_paired: None,
             local_arrays: Default::default(),
             mapped_addresses: Vec::new(),
@@ -123,8 +130,9 @@ impl Builder {
 
     pub fn finish(mut self) -> Code {
         let registers = self.definitions.len();
-        let live = dead_code::find_live(&mut self.instructions, registers);
+        let live = dead_code::find_live(&mut self.instructions, registers, self.keeps_exchanges);
         dead_code::retain(&mut self.instructions, &mut self.labels, live);
+        self.list_preserved_registers();
         let needed = coalesce::rename(&mut self.instructions, &self.labels, registers);
         dead_code::retain(&mut self.instructions, &mut self.labels, needed);
         for instruction in &mut self.instructions {
@@ -141,6 +149,11 @@ impl Builder {
 
     pub fn len(&self) -> usize {
         self.instructions.len()
+    }
+
+    /// How many instructions have followed a label that is bound.
+    pub fn len_since(&self, label: Label) -> usize {
+        self.len() - self.labels[label.0 as usize] as usize
     }
 
     /// The operations from an earlier [`Builder::len`] on.

@@ -2,7 +2,7 @@
 
 use tilesim_isa::gpu::address::PARAMETERS;
 use tilesim_isa::gpu::alu::{AluOp, IntOp};
-use tilesim_isa::gpu::memory::MemoryOp;
+use tilesim_isa::gpu::memory::{FillOp, MemoryOp};
 use tilesim_isa::gpu::{Op, Reg, Space};
 
 use super::Builder;
@@ -33,6 +33,10 @@ impl Builder {
                 Op::Memory(MemoryOp::Load { address, .. }) => (&[], Some(address)),
                 Op::Memory(MemoryOp::Store { src, address, .. }) => (src, Some(address)),
                 Op::Memory(MemoryOp::Atomic { operands, address, .. }) => (operands, Some(address)),
+                Op::Memory(MemoryOp::WideAtomic { words, address, .. }) => {
+                    (&words.new, Some(address))
+                }
+                Op::Fill(FillOp::Discard { address }) => (&[], Some(address)),
                 Op::Print { arguments, .. } => (arguments, None),
                 Op::Alu {
                     op: AluOp::Compare(..) | AluOp::Int(IntOp::Sub | IntOp::Xor, _),

@@ -1,6 +1,6 @@
 //! Special registers (chapter 10 of the PTX manual). Those that the launch fixes are constants.
 
-use tilesim_isa::gpu::address::{DYNAMIC_SHARED_START, RANK_SHIFT};
+use tilesim_isa::gpu::address::{DYNAMIC_SHARED_START, GROUPS_SCRATCH, RANK_SHIFT};
 use tilesim_isa::gpu::alu::IntOp;
 use tilesim_isa::gpu::{Op, Special};
 
@@ -17,6 +17,22 @@ const STAND_INS: &[&str] = &[
     "smid",
     "warpid",
 ];
+/// Those that are vectors of four, whose last element is 0.
+pub const VECTORS: [&str; 8] = [
+    "tid",
+    "ntid",
+    "ctaid",
+    "nctaid",
+    "clusterid",
+    "nclusterid",
+    "cluster_ctaid",
+    "cluster_nctaid",
+];
+
+/// The place of the element that a vector's suffix names (6.4.3).
+pub fn element_number(suffix: &str) -> Option<usize> {
+    ["x", "y", "z", "w", "r", "g", "b", "a"].iter().position(|&it| it == suffix).map(|at| at % 4)
+}
 
 impl Builder {
     /// A register by its name without the `%`, such as `tid.x`.
@@ -33,9 +49,15 @@ impl Builder {
                 "dynamic_smem_size" => {
                     self.constant((shape.shared_bytes - self.static_shared_bytes).into(), 32)
                 }
-                "total_smem_size" => {
-                    self.constant(u64::from(shape.shared_bytes).next_multiple_of(128), 32)
+                "total_smem_size" | "aggr_smem_size" => {
+                    let reserved = if name == "aggr_smem_size" { DYNAMIC_SHARED_START } else { 0 };
+                    let bytes = u64::from(shape.shared_bytes) + u64::from(reserved);
+                    self.constant(bytes.next_multiple_of(128), 32)
                 }
+                "envreg1" | "envreg2" => {
+                    self.word(Special::GridWorkspace { is_high: name == "envreg1" })
+                }
+                "current_graph_exec" => self.constant(0, 64),
                 "is_explicit_cluster" => self.constant(
                     (self.has_explicit_cluster || shape.blocks_per_cluster() > 1).into(),
                     1,
@@ -50,11 +72,14 @@ impl Builder {
                 "clock" | "globaltimer_lo" => self.clock(32),
                 "clock64" | "globaltimer" => self.clock(64),
                 "clock_hi" | "globaltimer_hi" => self.index(Special::Drift, 2),
-                "smid" => self.index(Special::Multiprocessor, u32::MAX),
-                _ => return None,
+                "smid" => self.word(Special::Multiprocessor),
+                _ => self.drivers_register(name)?,
             });
         };
-        let axis = ["x", "y", "z"].iter().position(|known| *known == axis)?;
+        let axis = element_number(axis).filter(|_| VECTORS.contains(&name))?;
+        if axis == 3 {
+            return Some(self.constant(0, 32));
+        }
         let (grid, cluster, block) = (shape.grid[axis], shape.cluster[axis], shape.block[axis]);
         let mut within_grid = |op| {
             let block_id = self.index(Special::BlockId(axis as u8), grid);
@@ -74,6 +99,42 @@ impl Builder {
             }
             _ => return None,
         })
+    }
+
+    /// One whose value the driver or a profiler chooses, and so is a stand-in.
+    fn drivers_register(&mut self, name: &str) -> Option<Scalar> {
+        let is_numbered = |name: &str, stem: &str, count: u32| {
+            name.strip_prefix(stem)
+                .is_some_and(|number| (0..count).any(|it| it.to_string() == number))
+        };
+        let value = match name.strip_prefix("reserved_smem_offset_") {
+            Some("begin" | "0") => self.constant(0, 32),
+            Some("end") => self.constant(GROUPS_SCRATCH.end.into(), 32),
+            Some("cap") => self.constant(DYNAMIC_SHARED_START.into(), 32),
+            Some("1") => {
+                let start = self.dynamic_shared_memory();
+                self.int_with(
+                    IntOp::Sub,
+                    start,
+                    (DYNAMIC_SHARED_START - GROUPS_SCRATCH.start).into(),
+                )
+            }
+            _ if name == "gridid" => {
+                let drift = self.index(Special::Drift, 2);
+                self.int_with(IntOp::Add, drift, 1)
+            }
+            _ if is_numbered(name.strip_suffix("_64").unwrap_or(name), "pm", 8) => {
+                self.index(Special::Drift, 2)
+            }
+            _ if is_numbered(name, "envreg", 32) => self.constant(0, 32),
+            _ => return None,
+        };
+        self.stand_ins.mark(format!("%{name}"), self.site);
+        Some(value)
+    }
+
+    fn word(&mut self, which: Special) -> Scalar {
+        self.index(which, u32::MAX)
     }
 
     /// The shared address of the block's own dynamic shared memory.

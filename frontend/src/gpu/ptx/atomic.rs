@@ -1,9 +1,9 @@
 //! `atom` and `red` (9.7.13.5 and 9.7.13.6).
 
 use tilesim_isa::gpu::alu::{AluOp, FloatOp, IntOp, Number};
-use tilesim_isa::gpu::memory::{MemoryOp, Transfer};
+use tilesim_isa::gpu::memory::{MemoryOp, Swap, Transfer};
 use tilesim_isa::gpu::semantics::{Ordering, Scope, Semantics};
-use tilesim_isa::gpu::{Address, Op, Space};
+use tilesim_isa::gpu::{Address, Op, Reg, Space};
 use tilesim_isa::number::Float;
 
 use super::arithmetic::counted;
@@ -26,6 +26,9 @@ impl Lowering<'_, '_> {
         let semantics = m.semantics(Semantics::new(Ordering::Relaxed, Scope::Device));
         let operands = m.without_cache_hints(operands);
         let (length, ty) = (m.count('v').unwrap_or(1), m.ty()?);
+        if returns && length == 1 && ty.bits() == 128 {
+            return self.wide_atomic(m, operands, space, semantics, ty);
+        }
         let update = update(m, ty, length > 1)?;
         let (bits, bytes) = (ty.number.bits(), length * ty.bits() as usize / 8);
         if length > 1 && (!bytes.is_power_of_two() || bytes > MAX_BYTES || space != Space::Generic)
@@ -39,7 +42,10 @@ impl Lowering<'_, '_> {
         let space = self.space_of(inside_brackets(&sources[0])?, space);
         let address_bits = self.address_bits(inside_brackets(&sources[0])?, space);
         let start = self.read(inside_brackets(&sources[0])?, address_bits)?;
-        let first = self.elements_of(&sources[1], ty, length)?;
+        let mut first = self.elements_of(&sources[1], ty, length)?;
+        if let AluOp::Float(FloatOp::Sub, format) = update {
+            first.iter_mut().for_each(|value| *value = self.builder.flip_sign(format, *value));
+        }
         let second = self.elements_of(&operands[count - 1], ty, length)?;
 
         let mut olds = Vec::new();
@@ -59,6 +65,31 @@ impl Lowering<'_, '_> {
             olds.push(old);
         }
         result.iter().try_for_each(|result| self.write_parts(result, &olds, ty))
+    }
+
+    fn wide_atomic(
+        &mut self,
+        m: &mut Modifiers,
+        operands: &[Operand],
+        space: Space,
+        semantics: Semantics,
+        ty: PtxType,
+    ) -> Lowered {
+        let compares = m.require(&[("exch", false), ("cas", true)])?;
+        let operands = counted(operands, 3 + usize::from(compares))?;
+        let address = self.address(&operands[1], space)?;
+        let mut words_of = |operand| -> Lowered<[Reg; 4]> {
+            let halves = self.read_parts(operand, ty)?;
+            let words = self.builder.words(&halves);
+            Ok(std::array::from_fn(|at| words[at].reg))
+        };
+        let expected = compares.then(|| words_of(&operands[2])).transpose()?;
+        let new = words_of(&operands[operands.len() - 1])?;
+        let old = [(); 4].map(|()| self.builder.fresh(32));
+        let words = Box::new(Swap { old: old.map(|word| word.reg), new, expected });
+        let transfer = Transfer { semantics, ..Transfer::weak(16, 16) };
+        self.emit(Op::Memory(MemoryOp::WideAtomic { words, address, transfer }))?;
+        self.write_parts(&operands[0], &old, ty)
     }
 
     /// The single numbers in a vector of `length` registers.
@@ -102,6 +133,10 @@ pub(super) fn update(m: &mut Modifiers, ty: PtxType, is_vector: bool) -> Lowered
                 ("max", FloatOp::Max { keeps_nan: false }),
             ];
             Ok(AluOp::Float(m.require(if is_vector { &ops } else { &ops[..1] })?, format))
+        }
+        // Global memory flushes the subnormals of an f32 sum, so this one subtracts the negative.
+        Number::Float(Float::F32) if ty.count == 1 && m.take("noftz") => {
+            Ok(AluOp::Float(m.require(&[("add", FloatOp::Sub)])?, Float::F32))
         }
         Number::Float(format @ (Float::F32 | Float::F64)) if ty.count == 1 && m.take("add") => {
             Ok(AluOp::Float(FloatOp::Add, format))

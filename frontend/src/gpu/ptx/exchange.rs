@@ -13,7 +13,7 @@ use crate::ptx::Operand;
 impl Lowering<'_, '_> {
     fn exchange(&mut self, op: impl FnOnce(Reg) -> WarpOp) -> Lowered<Scalar> {
         let result = self.builder.fresh(32);
-        self.emit(Op::Warp(op(result.reg)))?;
+        self.emit_meeting(false, Op::Warp(op(result.reg)))?;
         Ok(result)
     }
 

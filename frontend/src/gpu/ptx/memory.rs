@@ -1,13 +1,17 @@
 //! Loads, stores and address conversions (9.7.9, 9.7.14.5).
 
-use tilesim_isa::gpu::address::{LOCAL_WINDOW, PARAMETERS, RANK_SHIFT, SHARED_WINDOW};
+use tilesim_isa::gpu::address::{
+    DYNAMIC_SHARED_START, LOCAL_WINDOW, PARAMETERS, RANK_SHIFT, SHARED_WINDOW,
+};
 use tilesim_isa::gpu::alu::{Comparison, IntOp};
-use tilesim_isa::gpu::memory::{MatrixLayout, MemoryOp, Transfer};
+use tilesim_isa::gpu::memory::{FillOp, MatrixLayout, MemoryOp, Transfer};
 use tilesim_isa::gpu::semantics::Semantics;
 use tilesim_isa::gpu::{Address, Op, Space};
 
 use super::operands::{inside_brackets, vector_of};
-use super::{Builder, Lowered, Lowering, Modifiers, Scalar, invalid, operands_of, unknown_form};
+use super::{
+    Builder, Lowered, Lowering, Modifiers, PtxType, Scalar, invalid, operands_of, unknown_form,
+};
 use crate::ptx::Operand;
 
 impl Lowering<'_, '_> {
@@ -23,13 +27,16 @@ impl Lowering<'_, '_> {
             Some(_) => None,
             None => Some(m.space()),
         };
+        if m.take("proxy::readonly") && !m.has("nc") {
+            m.imply("nc");
+        }
         let semantics = m.semantics(Semantics::WEAK);
         let operands = m.without_cache_hints(operands);
         m.allow(&["ca", "cg", "cs", "lu", "cv", "wb", "wt", "mmio"]);
         let (count, ty) = (m.count('v').unwrap_or(1), m.ty()?);
         let [first, second] = operands_of(operands)?;
         let (data, address) = if loads { (first, second) } else { (second, first) };
-        vector_of(data, count)?;
+        let elements = vector_of(data, count)?;
         let bytes = count * ty.bits() as usize / 8;
         if !bytes.is_power_of_two() || bytes > Transfer::MAX_BYTES {
             return invalid(format!("no access has {bytes} bytes"));
@@ -40,6 +47,28 @@ impl Lowering<'_, '_> {
             Some(space) => self.address(address, space)?,
             None => self.parameter_address(inside_brackets(address)?)?,
         };
+        if bytes < 32 || !elements.contains(&Operand::Sink) {
+            return self.transfer(loads, data, address, transfer, ty);
+        }
+        // A vector of 256 bits leaves the bytes of its sinks alone.
+        let start = Scalar { reg: address.base, bits: 64, origin: address.origin };
+        for (at, data) in (0..).zip(elements).filter(|it| *it.1 != Operand::Sink) {
+            let base = self.builder.int_with(IntOp::Add, start, at * u64::from(element)).reg;
+            let alignment = if at == 0 { bytes } else { element };
+            let transfer = Transfer { bytes: element, alignment, ..transfer };
+            self.transfer(loads, data, Address { base, ..address }, transfer, ty)?;
+        }
+        Ok(())
+    }
+
+    fn transfer(
+        &mut self,
+        loads: bool,
+        data: &Operand,
+        address: Address,
+        transfer: Transfer,
+        ty: PtxType,
+    ) -> Lowered {
         if loads {
             let words = self.builder.load(self.guard, address, transfer);
             self.write_parts(data, &words, ty)
@@ -48,6 +77,27 @@ impl Lowering<'_, '_> {
             self.builder.store(self.guard, address, transfer, &parts);
             Ok(())
         }
+    }
+
+    /// `st.bulk`
+    pub(super) fn bulk_store(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+        m.take("weak");
+        let (space, [address, bytes, value]) = (m.space(), operands_of(operands)?);
+        if self.immediate(value)? != 0 {
+            return invalid("it can store only zeros");
+        }
+        let (address, bytes) = (self.address(address, space)?, self.reg(bytes, 64)?);
+        self.emit(Op::Fill(FillOp::Zeros { address, bytes }))
+    }
+
+    pub(super) fn discard(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
+        m.allow(&["global", "L2"]);
+        let [address, bytes] = operands_of(operands)?;
+        if self.immediate(bytes)? != FillOp::LINE_BYTES as i64 {
+            return invalid(format!("its size must be {}", FillOp::LINE_BYTES));
+        }
+        let address = self.address(address, Space::Generic)?;
+        self.emit(Op::Fill(FillOp::Discard { address }))
     }
 
     pub(super) fn matrix_transfer(
@@ -119,8 +169,10 @@ impl Lowering<'_, '_> {
             "shared" | "shared::cta" => {
                 let own = builder.dynamic_shared_memory();
                 let own = builder.change_space(own, Space::Shared, Space::Generic);
+                // The driver's part comes first.
+                let own = builder.int_with(IntOp::Sub, own, DYNAMIC_SHARED_START.into());
                 let offset = builder.int(IntOp::Sub, address, own);
-                let bytes = builder.shape.shared_bytes.into();
+                let bytes = u64::from(builder.shape.shared_bytes) + u64::from(DYNAMIC_SHARED_START);
                 builder.compare_with(Comparison::LessUnsigned, offset, bytes)
             }
             "local" => lies_in(LOCAL_WINDOW, LOCAL_WINDOW + (1 << 32)),

@@ -18,11 +18,13 @@ mod multimem;
 mod operands;
 mod quad_pairs;
 mod scopes;
+mod stack;
 mod sync;
 mod tcgen05;
 mod tensor_map;
 mod thread_async;
 mod tma;
+mod vectors;
 mod video;
 mod wgmma;
 mod windows;
@@ -207,18 +209,28 @@ impl<'b, 'p> Lowering<'b, 'p> {
 
     /// `name`, or with a `count`, `name0` and so on.
     fn declare_registers(&mut self, ty: &str, name: &'p str, count: Option<u32>) -> Lowered {
-        let Some(bits) = PtxType::named(ty).map(PtxType::bits) else {
+        let (length, element) = match ty.split_once('.') {
+            Some(("v2", element)) => (2, element),
+            Some(("v4", element)) => (4, element),
+            _ => (1, ty),
+        };
+        let bits = PtxType::named(element).map(PtxType::bits);
+        let Some(bits) = bits.filter(|&bits| length == 1 || bits <= 64) else {
             return unsupported(format!("PTX registers of type `.{ty}`"));
         };
         let (index, most) =
             (self.registers.len(), MAX_DECLARED_REGISTERS[usize::from(self.linkage.is_some())]);
-        let slots = count.unwrap_or(1) as usize * bits.div_ceil(64) as usize;
+        let first = match length {
+            1 => Symbol::Register { index, bits },
+            _ => Symbol::Vector { index, bits, length },
+        };
+        let slots = count.unwrap_or(1) as usize * first.registers().len();
         if index + slots > most {
             return unsupported(format!("more than {most} PTX registers"));
         }
         self.spend(slots)?;
         (0..slots).for_each(|_| _ = self.declare(bits.min(64), None));
-        self.scopes.declare_registers(name, count, index, bits);
+        self.scopes.declare_registers(name, count, first);
         Ok(())
     }
 
@@ -247,8 +259,8 @@ impl<'b, 'p> Lowering<'b, 'p> {
         let Instruction { guard, opcode, operands, .. } = instruction;
         self.guard = guard.as_ref().map(|guard| self.read(guard, 1)).transpose()?;
         let (name, mut modifiers) = Modifiers::split(opcode);
-        let first = self.builder.len();
-        let lowered = self.dispatch(name, &mut modifiers, operands);
+        let (first, spelt_out) = (self.builder.len(), self.with_vectors_spelt_out(operands));
+        let lowered = self.dispatch(name, &mut modifiers, spelt_out.as_ref().unwrap_or(operands));
         // A call's instructions have opcodes of their own.
         if name != "call" {
             self.builder.emitted_since(first).for_each(|op| windows::confine(op, opcode));
@@ -282,6 +294,7 @@ impl<'b, 'p> Lowering<'b, 'p> {
 
     fn dispatch(&mut self, name: &str, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
         match name {
+            "mov" if m.has("v2") || m.has("v4") => self.move_vector(m, operands),
             "mov" => self.mov(m, operands),
             "cvt" => self.cvt(m, operands),
             "st" | "red" if m.take("async") => self.async_store(name == "red", m, operands),
@@ -292,6 +305,9 @@ impl<'b, 'p> Lowering<'b, 'p> {
             "redux" => self.redux(m, operands),
             "match" => self.match_lanes(m, operands),
             "movmatrix" => self.movmatrix(m, operands),
+            "st" if m.take("bulk") => self.bulk_store(m, operands),
+            "discard" => self.discard(m, operands),
+            "alloca" | "stacksave" | "stackrestore" => self.stack(name, m, operands),
             "ld" | "ldu" | "st" => self.load_or_store(name != "st", m, operands),
             "addc" | "subc" | "madc" => self.with_carry(name, m, operands),
             "add" | "sub" | "mad" if m.has("cc") => self.with_carry(name, m, operands),

@@ -1,9 +1,9 @@
 //! `multimem.st`, `multimem.red` and `multimem.ld_reduce` (9.7.9.14), as one access for each device.
 
-use tilesim_isa::gpu::Space;
 use tilesim_isa::gpu::alu::{AluOp, FloatOp, IntOp, Number};
 use tilesim_isa::gpu::memory::Transfer;
 use tilesim_isa::gpu::semantics::Semantics;
+use tilesim_isa::gpu::{Caveat, Op, Space};
 use tilesim_isa::number::Float;
 
 use super::operands::{inside_brackets, vector_of};
@@ -15,6 +15,12 @@ impl Lowering<'_, '_> {
         let (verb, [first, second]) = (m.verb(), operands_of(operands)?);
         if verb == "ld_reduce" {
             return self.load_and_reduce(m, first, second);
+        }
+        if m.take("async") {
+            self.emit(Op::Caveat(Caveat::UnawaitedWrite))?;
+        }
+        if verb == "st" && m.take_any(&["e4m3x4", "e5m2x4"]).is_some() {
+            m.imply("b32");
         }
         // Unlike `red`, it has no modifier for keeping the subnormals of 16-bit floats.
         let ty = m.clone().ty()?.number;

@@ -10,10 +10,6 @@ use super::scopes::{Place, Symbol};
 use super::{Lowered, Lowering, PtxType, Register, Scalar, invalid, unknown_form, unsupported};
 use crate::ptx::Operand;
 
-/// How the names of the special registers that tilesim lacks start.
-const RARE_SPECIALS: [&str; 7] =
-    ["%pm", "%envreg", "%gridid", "%reserved_smem", "%aggr_smem", "%current_graph", "%perctamem"];
-
 impl Lowering<'_, '_> {
     /// A register's index and its declared width.
     pub(super) fn register(&self, operand: &Operand) -> Lowered<(usize, u32)> {
@@ -30,13 +26,20 @@ impl Lowering<'_, '_> {
             Operand::Argument(index) => invalid(format!("the assembly has no operand ${index}")),
             Operand::Name(name) => match self.scopes.find(name) {
                 Some(Symbol::Register { index, bits }) => Ok((index, bits)),
-                None if RARE_SPECIALS.iter().any(|start| name.starts_with(start)) => {
+                None if name.starts_with("%perctamemory") => {
                     unsupported(format!("the special register `{name}`"))
+                }
+                None if name.split_once('.').is_some_and(|it| self.is_vector(it.0)) => {
+                    unsupported(format!("`{name}`, which is no element of its vector"))
                 }
                 _ => invalid(format!("register `{name}` is not declared")),
             },
             _ => invalid("expected a register"),
         }
+    }
+
+    fn is_vector(&self, name: &str) -> bool {
+        matches!(self.scopes.find(name), Some(Symbol::Vector { .. }))
     }
 
     pub(super) fn is_predicate(&self, operand: &Operand) -> bool {
@@ -77,29 +80,61 @@ impl Lowering<'_, '_> {
         }
     }
 
-    /// The address of a variable in its own state space, or a special register.
-    fn named_value(&mut self, name: &str) -> Option<Scalar> {
-        Some(match self.scopes.find(name) {
-            Some(Symbol::Variable(Place::Generic(address))) => self.builder.constant(address, 64),
-            Some(Symbol::Variable(Place::Local(offset) | Place::Parameter(offset))) => {
+    /// In its own state space.
+    pub(super) fn address_of(&mut self, place: Place) -> Scalar {
+        match place {
+            Place::Generic(address) => self.builder.constant(address, 64),
+            Place::Local(offset) | Place::Parameter(offset) => {
                 self.builder.constant(offset.into(), 32)
             }
-            Some(Symbol::Variable(Place::Shared(offset, id))) => {
+            Place::Frame(start, offset) => self.builder.int_with(IntOp::Add, start, offset.into()),
+            Place::Shared(offset, id) => {
                 let start = self.builder.dynamic_shared_memory();
                 Scalar {
                     origin: Some(id),
                     ..self.builder.int_with(IntOp::Add, start, offset.into())
                 }
             }
+        }
+    }
+
+    /// The address of a variable, or a special register.
+    fn named_value(&mut self, name: &str) -> Option<Scalar> {
+        Some(match self.scopes.find(name) {
+            Some(Symbol::Variable(place)) => self.address_of(place),
             _ if name == "WARP_SZ" => self.builder.constant(LANES as u64, 32),
-            _ => self.builder.special(name.strip_prefix('%')?)?,
+            _ => {
+                let value = self.builder.special(name.strip_prefix('%')?)?;
+                let is_scratch = name == "%reserved_smem_offset_1" && self.linkage.is_some();
+                Scalar { origin: is_scratch.then(|| self.groups_scratch()), ..value }
+            }
         })
+    }
+
+    /// The address of `array[index]`.
+    fn element(&mut self, array: &Operand, index: &Operand, bits: u32) -> Lowered<Scalar> {
+        let declared =
+            if let Operand::Name(name) = array { self.scopes.declaration(name) } else { None };
+        let Some(variable) = declared else { return invalid("expected an array before `[`") };
+        // The manual does not say what such an index counts.
+        let is_plain = variable.dimensions <= 1 && variable.vector_shift == 0;
+        let Some(ty) = PtxType::named(&variable.ty).filter(|_| is_plain) else {
+            return unsupported(format!(
+                "an index into `{}`, an array of rows or vectors",
+                variable.name
+            ));
+        };
+        let register = if let Operand::Sum(register, _) = index { register } else { index };
+        let index = self.read(index, self.register(register).map_or(64, |it| it.1))?;
+        let (start, index) = (self.read(array, bits)?, self.builder.resize_signed(index, bits));
+        let offset = self.builder.int_with(IntOp::Mul, index, (ty.bits() / 8).into());
+        Ok(self.builder.int(IntOp::Add, start, offset))
     }
 
     /// The variable that an address starts from, if it does.
     pub(super) fn place_named_by(&self, address: &Operand) -> Option<Place> {
         match address {
-            Operand::Sum(base, _) => self.place_named_by(base),
+            Operand::Sum(base, _) | Operand::Element(base, _) => self.place_named_by(base),
             Operand::Name(name) => match self.scopes.find(name)? {
                 Symbol::Variable(place) => Some(place),
                 _ => None,
@@ -153,8 +188,10 @@ impl Lowering<'_, '_> {
                 let (base, offset) = (self.read(base, bits)?, self.read(offset, bits)?);
                 self.builder.int(IntOp::Add, base, offset)
             }
+            Operand::Element(array, index) => self.element(array, index, bits)?,
             Operand::Name(name)
-                if bits < 64 && matches!(self.place_named_by(operand), Some(Place::Generic(_))) =>
+                if bits < 64
+                    && matches!(self.place_named_by(operand), Some(Place::Generic(at)) if at >> bits != 0) =>
             {
                 return unsupported(format!("the address of `{name}` in {bits} bits"));
             }
@@ -216,8 +253,12 @@ impl Lowering<'_, '_> {
 
     pub(super) fn write(&mut self, operand: &Operand, value: Scalar) -> Lowered {
         if *operand != Operand::Sink {
-            let (index, _) = self.register(operand)?;
+            let (index, bits) = self.register(operand)?;
             self.set(index, value);
+            if bits > 64 {
+                let zero = self.builder.constant(0, 64);
+                self.set(index + 1, zero);
+            }
         }
         Ok(())
     }
@@ -226,6 +267,12 @@ impl Lowering<'_, '_> {
     pub(super) fn write_typed(&mut self, operand: &Operand, value: Scalar, ty: PtxType) -> Lowered {
         let value = match self.register(operand) {
             Ok((_, bits @ ..=64)) if ty.is_signed() => self.builder.resize_signed(value, bits),
+            Ok((index, _)) if ty.is_signed() => {
+                let low = self.builder.resize_signed(value, 64);
+                let high = self.builder.int_with(IntOp::ShiftRightSigned, low, 63);
+                [low, high].into_iter().zip(index..).for_each(|(half, at)| self.set(at, half));
+                return Ok(());
+            }
             _ => value,
         };
         self.write(operand, value)
@@ -233,6 +280,12 @@ impl Lowering<'_, '_> {
 
     /// Each element of a vector, or the operand itself; of 128 bits, the two halves.
     pub(super) fn read_parts(&mut self, operand: &Operand, ty: PtxType) -> Lowered<Vec<Scalar>> {
+        if let (128, &Operand::Integer(value)) = (ty.bits(), operand) {
+            return match value >> 63 {
+                0 => Ok(vec![self.builder.constant(value, 64), self.builder.constant(0, 64)]),
+                _ => unsupported("a constant of 128 bits whose sign is set"),
+            };
+        }
         if ty.bits() == 128 {
             let index = self.double_register(operand)?;
             return Ok(vec![self.value_of(index), self.value_of(index + 1)]);
@@ -247,13 +300,14 @@ impl Lowering<'_, '_> {
         parts: &[Scalar],
         ty: PtxType,
     ) -> Lowered {
-        if ty.bits() == 128 {
+        if ty.bits() == 128 && *operand != Operand::Sink {
             let index = self.double_register(operand)?;
             let halves = self.builder.regroup(parts, [64, 64]);
             halves.into_iter().enumerate().for_each(|(half, value)| self.set(index + half, value));
             return Ok(());
         }
-        let values = self.builder.regroup(parts, elements(operand).iter().map(|_| ty.bits()));
+        let values =
+            self.builder.regroup(parts, elements(operand).iter().map(|_| ty.bits().min(64)));
         elements(operand)
             .iter()
             .zip(values)
@@ -261,7 +315,7 @@ impl Lowering<'_, '_> {
     }
 
     fn double_register(&self, operand: &Operand) -> Lowered<usize> {
-        match self.register(operand)? {
+        match self.register(elements(operand).first().unwrap_or(operand))? {
             (index, 128) => Ok(index),
             _ => invalid("expected a 128-bit register"),
         }
@@ -317,7 +371,7 @@ impl Lowering<'_, '_> {
         match self.place_named_by(operand) {
             Some(Place::Generic(_)) => Space::Generic,
             Some(Place::Shared(..)) => Space::Shared,
-            Some(Place::Local(_)) => Space::Local,
+            Some(Place::Local(_) | Place::Frame(..)) => Space::Local,
             Some(Place::Parameter(_)) | None => stated,
         }
     }
@@ -341,6 +395,7 @@ impl Lowering<'_, '_> {
 pub(super) fn inside_brackets(operand: &Operand) -> Lowered<&Operand> {
     match operand {
         Operand::Address(parts) if parts.len() == 1 => Ok(&parts[0]),
+        Operand::Element(..) => Ok(operand),
         _ => invalid("expected an address in brackets"),
     }
 }

@@ -3,7 +3,9 @@
 use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::SharedId;
 
-use super::Label;
+use super::{Label, Scalar};
+use crate::gpu::builder::element_number;
+use crate::ptx::Variable;
 
 #[derive(Clone, Copy)]
 pub(super) enum Symbol<'p> {
@@ -11,6 +13,12 @@ pub(super) enum Symbol<'p> {
     Register {
         index: usize,
         bits: u32,
+    },
+    /// A register of a vector type, whose elements have `bits` each and follow each other.
+    Vector {
+        index: usize,
+        bits: u32,
+        length: usize,
     },
     Label(Label),
     Targets(&'p [String]),
@@ -28,14 +36,28 @@ pub(super) enum Place {
     Shared(u32, SharedId),
     /// The parameters of calls are here too.
     Local(u32),
+    /// So far past a local address: in a recursive function, each call has its own variables.
+    Frame(Scalar, u32),
+}
+
+impl Symbol<'_> {
+    /// The indices of the registers that it stands for.
+    pub fn registers(self) -> std::ops::Range<usize> {
+        match self {
+            Symbol::Register { index, bits } => index..index + bits.div_ceil(64) as usize,
+            Symbol::Vector { index, length, .. } => index..index + length,
+            _ => 0..0,
+        }
+    }
 }
 
 #[derive(Default)]
 struct Scope<'p> {
     parent: Option<usize>,
     names: FxHashMap<&'p str, Symbol<'p>>,
-    /// For `name<count>`: the count, the first one's index, and their width.
-    numbered: FxHashMap<&'p str, (u32, usize, u32)>,
+    /// For `name<count>`: the count, and the first one.
+    numbered: FxHashMap<&'p str, (u32, Symbol<'p>)>,
+    declarations: FxHashMap<&'p str, &'p Variable>,
 }
 
 /// Closed scopes are kept, since a function's blocks are not lowered in the order of their text.
@@ -43,6 +65,7 @@ struct Scope<'p> {
 pub(super) struct Scopes<'p> {
     all: Vec<Scope<'p>>,
     pub current: Option<usize>,
+    pub has_vectors: bool,
 }
 
 impl<'p> Scopes<'p> {
@@ -63,34 +86,52 @@ impl<'p> Scopes<'p> {
         self.innermost().names.insert(name, symbol);
     }
 
-    pub fn declare_registers(
-        &mut self,
-        name: &'p str,
-        count: Option<u32>,
-        index: usize,
-        bits: u32,
-    ) {
+    pub fn declare_variable(&mut self, variable: &'p Variable, place: Place) {
+        self.declare(&variable.name, Symbol::Variable(place));
+        self.innermost().declarations.insert(&variable.name, variable);
+    }
+
+    pub fn declare_registers(&mut self, name: &'p str, count: Option<u32>, first: Symbol<'p>) {
+        self.has_vectors |= matches!(first, Symbol::Vector { .. });
         match count {
-            Some(count) => _ = self.innermost().numbered.insert(name, (count, index, bits)),
-            None => self.declare(name, Symbol::Register { index, bits }),
+            Some(count) => _ = self.innermost().numbered.insert(name, (count, first)),
+            None => self.declare(name, first),
         }
     }
 
+    /// From the innermost outwards.
+    fn chain(&self) -> impl Iterator<Item = &Scope<'p>> {
+        std::iter::successors(self.current, |&at| self.all[at].parent).map(|at| &self.all[at])
+    }
+
+    pub fn declaration(&self, name: &str) -> Option<&'p Variable> {
+        self.chain().find(|scope| scope.names.contains_key(name))?.declarations.get(name).copied()
+    }
+
     pub fn find(&self, name: &str) -> Option<Symbol<'p>> {
+        if self.has_vectors
+            && let Some((vector, suffix)) = name.rsplit_once('.')
+            && let Some(Symbol::Vector { index, bits, length }) = self.find_whole(vector)
+        {
+            let number = element_number(suffix).filter(|&number| number < length)?;
+            return Some(Symbol::Register { index: index + number, bits });
+        }
+        self.find_whole(name)
+    }
+
+    fn find_whole(&self, name: &str) -> Option<Symbol<'p>> {
         let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
-        let numbered = |scope: &Scope| {
+        let numbered = |scope: &Scope<'p>| {
             (stem.len()..name.len()).take(16).find_map(|length| {
-                let &(count, first, bits) = scope.numbered.get(&name[..length])?;
+                let (count, mut symbol) = *scope.numbered.get(&name[..length])?;
                 let number = name[length..].parse::<u32>().ok().filter(|&number| number < count)?;
-                Some(Symbol::Register {
-                    index: first + (number * bits.div_ceil(64)) as usize,
-                    bits,
-                })
+                let skipped = number as usize * symbol.registers().len();
+                if let Symbol::Register { index, .. } | Symbol::Vector { index, .. } = &mut symbol {
+                    *index += skipped;
+                }
+                Some(symbol)
             })
         };
-        let mut chain = std::iter::successors(self.current, |&at| self.all[at].parent);
-        chain.find_map(|at| {
-            self.all[at].names.get(name).copied().or_else(|| numbered(&self.all[at]))
-        })
+        self.chain().find_map(|scope| scope.names.get(name).copied().or_else(|| numbered(scope)))
     }
 }

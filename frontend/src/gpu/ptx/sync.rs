@@ -4,7 +4,7 @@ use tilesim_isa::gpu::alu::Comparison;
 use tilesim_isa::gpu::barrier::{BarrierOp, Count, Fence};
 use tilesim_isa::gpu::semantics::{Ordering, Scope, Semantics};
 use tilesim_isa::gpu::warp::{ShuffleMode, WarpOp};
-use tilesim_isa::gpu::{Op, Reg, Space};
+use tilesim_isa::gpu::{Caveat, Op, Reg, Space};
 
 use super::operands::pair;
 use super::{Lowered, Lowering, Modifiers, Scalar, invalid, operands_of, unknown_form};
@@ -50,7 +50,7 @@ impl Lowering<'_, '_> {
         op: impl FnOnce(Scalar, Scalar) -> WarpOp,
     ) -> Lowered {
         let (word, predicate) = (self.builder.fresh(32), self.builder.fresh(1));
-        self.emit(Op::Warp(op(word, predicate)))?;
+        self.emit_meeting(false, Op::Warp(op(word, predicate)))?;
         self.write(pair(results).0, word)?;
         self.write(pair(results).1, predicate)
     }
@@ -66,7 +66,7 @@ impl Lowering<'_, '_> {
             return self.write(dst, agree);
         }
         let members = self.reg(members, 32)?;
-        self.poll(dst, predicate, mode, |result, predicate| {
+        self.poll(dst, predicate, mode, false, |result, predicate| {
             Op::Warp(WarpOp::Ballot { dst: result.reg, predicate: predicate.reg, members })
         })
     }
@@ -77,12 +77,13 @@ impl Lowering<'_, '_> {
         dst: &Operand,
         predicate: &Operand,
         mode: &str,
+        aligned: bool,
         op: impl FnOnce(Scalar, Scalar) -> Op,
     ) -> Lowered {
         let (predicate, answers) = (self.read(predicate, 1)?, self.builder.fresh(32));
         let unanimous = matches!(mode, "all" | "and");
         let asked = if unanimous { self.builder.not(predicate) } else { predicate };
-        self.emit(op(answers, asked))?;
+        self.emit_meeting(aligned, op(answers, asked))?;
         let result = match mode {
             "ballot" | "popc" => answers,
             _ if unanimous => self.builder.compare_with(Comparison::Equal, answers, 0),
@@ -91,8 +92,9 @@ impl Lowering<'_, '_> {
         self.write(dst, result)
     }
 
-    /// Lanes that skip an unaligned barrier may meet the others at one of their own, so they branch.
-    fn emit_meeting(&mut self, aligned: bool, op: Op) -> Lowered {
+    /// Lanes that skip an exchange or an unaligned barrier may meet the others at one of their own, so
+    /// they branch.
+    pub(super) fn emit_meeting(&mut self, aligned: bool, op: Op) -> Lowered {
         let Some(guard) = self.guard.filter(|_| !aligned && self.linkage.is_some()) else {
             return self.emit(op);
         };
@@ -145,7 +147,7 @@ impl Lowering<'_, '_> {
                     return invalid("too few operands");
                 };
                 let (id, threads) = self.named_barrier(barrier)?;
-                self.poll(dst, predicate, mode, |result, predicate| {
+                self.poll(dst, predicate, mode, aligned, |result, predicate| {
                     let count = Some(Count { dst: result.reg, predicate: predicate.reg });
                     Op::Barrier(BarrierOp::Named { id, threads, waits: true, count, aligned })
                 })
@@ -170,17 +172,29 @@ impl Lowering<'_, '_> {
         m.take("gl");
         let ordering = if is_membar { Ordering::Sequential } else { Ordering::AcquireRelease };
         let semantics = m.semantics(Semantics::new(ordering, Scope::Device));
-        let restricted =
-            m.take_any(&["sync_restrict::shared::cta", "sync_restrict::shared::cluster"]).is_some();
+        let orders_reads = m.take("sync_restrict::shared::cluster::read");
+        if orders_reads {
+            self.emit(Op::Caveat(Caveat::FenceOfReads))?;
+        }
+        let restricted = orders_reads
+            || m.take_any(&["sync_restrict::shared::cta", "sync_restrict::shared::cluster"])
+                .is_some();
         let memory =
             if restricted { Fence::SharedMemory(semantics) } else { Fence::Memory(semantics) };
         let fence = if m.take("mbarrier_init") {
             Fence::MbarrierInit
+        } else if m.take("alias") {
+            // It orders other addresses of some memory with the plain ones, which are one and the same here.
+            m.allow(&[
+                "proxy",
+                "sync_restrict::read",
+                "fabric::generic",
+                "generic::fabric",
+                "fabric::fabric",
+            ]);
+            return Ok(());
         } else if !m.take("proxy") {
             memory
-        } else if m.take("alias") {
-            // It orders a multimem address with the plain ones, which are one and the same here.
-            return Ok(());
         } else if m.take("tensormap::generic") {
             match operands.first() {
                 Some(map) => Fence::TensorMapAcquire(self.address(map, Space::Generic)?),

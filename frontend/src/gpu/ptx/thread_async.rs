@@ -2,7 +2,7 @@
 
 use tilesim_isa::gpu::alu::{AluOp, IntOp};
 use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
-use tilesim_isa::gpu::{Op, Space};
+use tilesim_isa::gpu::{Caveat, Op, Space};
 
 use super::operands::vector_of;
 use super::{Lowered, Lowering, Modifiers, atomic, invalid, operands_of, unknown_form};
@@ -63,6 +63,14 @@ impl Lowering<'_, '_> {
         m: &mut Modifiers,
         operands: &[Operand],
     ) -> Lowered {
+        if m.has("release") {
+            m.take("mmio");
+            self.emit(Op::Caveat(Caveat::UnawaitedWrite))?;
+            return match reduces {
+                true => self.atomic(false, m, operands),
+                false => self.load_or_store(false, m, operands),
+            };
+        }
         m.allow(&[if reduces { "relaxed" } else { "weak" }, "cluster"]);
         m.require(&[("mbarrier::complete_tx::bytes", ())])?;
         let (space, length, ty) = (m.space(), m.count('v').unwrap_or(1), m.ty()?);

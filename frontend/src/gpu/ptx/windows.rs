@@ -1,7 +1,7 @@
 //! Which memories each address of an instruction may point into. The manual leaves any other undefined.
 
 use tilesim_isa::gpu::mbarrier::MbarrierOp;
-use tilesim_isa::gpu::memory::MemoryOp;
+use tilesim_isa::gpu::memory::{FillOp, MemoryOp};
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
 use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
 use tilesim_isa::gpu::tma::{BulkCopy, TmaOp};
@@ -32,12 +32,17 @@ pub(super) fn confine(op: &mut Op, opcode: &str) {
     let target = |generic| stated().next().unwrap_or(generic);
     let source = |generic| stated().next_back().unwrap_or(generic);
     match op {
+        Op::Memory(MemoryOp::Store { address, .. } | MemoryOp::Atomic { address, .. })
+            if opcode.split('.').any(|part| part == "async") =>
+        {
+            address.window = Window::GLOBAL
+        }
         Op::Memory(MemoryOp::Load { address, .. }) => address.window = source(Window::ANY),
         Op::Memory(MemoryOp::Store { address, .. }) => {
             address.window = target(Window::ANY.without(Window::CONSTANT))
         }
         // 9.7.13.5
-        Op::Memory(MemoryOp::Atomic { address, .. }) => {
+        Op::Memory(MemoryOp::Atomic { address, .. } | MemoryOp::WideAtomic { address, .. }) => {
             let is_vector = opcode.split('.').any(|part| matches!(part, "v2" | "v4" | "v8"));
             let generic = if is_vector { GLOBAL } else { GLOBAL.or(Window::CLUSTER) };
             let window = Some(target(generic)).filter(|&it| generic.contains(it));
@@ -46,9 +51,13 @@ pub(super) fn confine(op: &mut Op, opcode: &str) {
         Op::Memory(
             MemoryOp::LoadMatrix { address, .. } | MemoryOp::StoreMatrix { address, .. },
         ) => address.window = Window::OWN_SHARED,
+        Op::Fill(FillOp::Zeros { address, .. }) => address.window = Window::OWN_SHARED,
+        Op::Fill(FillOp::Discard { address }) => address.window = Window::GLOBAL,
         Op::Mbarrier(mbarrier) => {
             mbarrier.address.window = match mbarrier.op {
-                MbarrierOp::Init { .. } | MbarrierOp::Invalidate => Window::OWN_SHARED,
+                MbarrierOp::Init { .. } | MbarrierOp::Layout { .. } | MbarrierOp::Invalidate => {
+                    Window::OWN_SHARED
+                }
                 // The unit refuses a wait for a peer's, however it is spelt.
                 MbarrierOp::Wait { .. } | MbarrierOp::Test { .. } => Window::CLUSTER,
                 _ => target(Window::CLUSTER),

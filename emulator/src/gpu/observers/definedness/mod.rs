@@ -10,12 +10,13 @@ mod report;
 mod shared;
 mod tensor;
 mod transfers;
+mod transient;
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 use tilesim_isa::SiteId;
-use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
+use tilesim_isa::gpu::address::{DYNAMIC_SHARED_START, GROUPS_SCRATCH};
 use tilesim_isa::gpu::{Program, Reg};
 
 use self::matrices::Lines;
@@ -24,6 +25,7 @@ pub use self::report::unwritten_outputs;
 use self::report::{Escape, Sink};
 use self::shared::SharedMarks;
 use self::tensor::TensorMarks;
+use self::transient::{Discarded, StackMarks};
 use crate::Finding;
 use crate::check::Waivers;
 use crate::gpu::events::{Event, Extent, Move, Observer, Slot};
@@ -81,6 +83,10 @@ struct Reading {
 enum Source {
     Shared(SharedPointer),
     Tensor,
+    Stack,
+    Discarded {
+        buffer: usize,
+    },
     /// With the first unwritten byte that the line has read.
     Global {
         buffer: usize,
@@ -146,6 +152,8 @@ pub struct Definedness<'a> {
     /// By the block's rank.
     shared: Vec<SharedMarks>,
     tensor: Vec<TensorMarks>,
+    stacks: StackMarks,
+    discarded: Discarded,
     /// By the warp's number in the cluster.
     taints: Vec<Taints>,
     /// The marks of the bytes that a unit has staged, unless all are defined. Any beyond them are.
@@ -181,6 +189,15 @@ impl Observer for Definedness<'_> {
                 self.tensor[block].forget(tensor);
             }
             Event::TmemAllocated { block, ref columns, .. } => self.tensor[block].forget(columns),
+            Event::StackAllocated { by, at, bytes, is_unwritten: false } => {
+                self.define(by, at, bytes)
+            }
+            Event::StackAllocated { by, at: Pointer::Local { lane, offset }, bytes, .. } => self
+                .stacks
+                .set(by.thread(lane), offset, std::iter::repeat_n(Mark::UNWRITTEN, bytes)),
+            Event::Discarded(Pointer::Global { buffer, offset }) => {
+                self.discarded.add(buffer, offset as usize)
+            }
             Event::ClusterExited => {
                 for ((buffer, offset), (mark, by)) in std::mem::take(&mut self.output) {
                     self.leave(mark, by, buffer, offset);
@@ -217,7 +234,8 @@ impl Observer for Definedness<'_> {
         let shared = self.shared.len() * self.program.shape.shared_bytes as usize;
         let output = 2 * self.output.len() * size_of::<((usize, usize), (Mark, Access))>();
         let tensor: usize = self.tensor.iter().map(TensorMarks::bytes).sum();
-        shared + output + tensor + self.taints.iter().map(Taints::bytes).sum::<usize>()
+        let transient = self.stacks.bytes + self.discarded.bytes();
+        shared + output + tensor + transient + self.taints.iter().map(Taints::bytes).sum::<usize>()
     }
 
     fn report(&mut self, warps: &[Warp], findings: &mut Vec<Finding>) {
@@ -231,11 +249,20 @@ impl<'a> Definedness<'a> {
     pub fn new(program: &'a Program, waivers: &'a Waivers) -> Self {
         let blocks = program.shape.blocks_per_cluster() as usize;
         let shared_bytes = (DYNAMIC_SHARED_START + program.shape.shared_bytes) as usize;
+        let new_block = |_| {
+            // Each warp clears only its own bit of a tile's barrier, and never looks at the unused.
+            let (mut marks, barriers) =
+                (SharedMarks::new(shared_bytes), GROUPS_SCRATCH.start as usize);
+            marks.define(barriers..barriers + 32);
+            marks
+        };
         Definedness {
             program,
             waivers,
-            shared: (0..blocks).map(|_| SharedMarks::new(shared_bytes)).collect(),
+            shared: (0..blocks).map(new_block).collect(),
             tensor: (0..blocks).map(|_| TensorMarks::default()).collect(),
+            stacks: StackMarks::default(),
+            discarded: Discarded::default(),
             taints: vec![Taints::default(); blocks * warps_per_block(&program.shape)],
             staged: None,
             a: Lines::default(),
@@ -264,7 +291,9 @@ impl<'a> Definedness<'a> {
             }
             Move::LoadRows { dst, layout, from } => self.follow_rows_load(by, dst, layout, from),
             Move::StoreRows { src, layout, to } => self.follow_rows_store(by, src, layout, to),
-            Move::CopyPieces { from, to } if memory.has_unwritten(from.buffer) => {
+            Move::CopyPieces { from, to }
+                if memory.has_unwritten(from.buffer) || !self.discarded.is_empty() =>
+            {
                 self.follow_pieces(by, from, to, memory)
             }
             Move::CopyPieces { .. } => {}
@@ -277,6 +306,9 @@ impl<'a> Definedness<'a> {
             }
             Move::Combine { dst, value, lanes, groups } => {
                 self.taints[warp].combine(dst, value, lanes, groups)
+            }
+            Move::CombineApart { dst, lane, parts } => {
+                self.taints[warp].combine_apart(dst, lane, parts)
             }
             Move::StageNothing => self.staged = None,
             Move::StagePart { ref bytes, from } => self.stage_part(by, bytes, from, memory),
@@ -330,7 +362,7 @@ impl<'a> Definedness<'a> {
     fn written(&mut self, by: Access, extent: &Extent) {
         match *extent {
             Extent::Bytes { at, count } => self.define(by, at, count),
-            Extent::Rows { .. } if self.output.is_empty() => {}
+            Extent::Rows { .. } if self.output.is_empty() && self.discarded.is_empty() => {}
             Extent::Rows { places, .. } => places.iter().for_each(|row| {
                 self.define(by, places.pointer(row.lanes.start), row.lanes.len() * places.bytes)
             }),
@@ -348,7 +380,13 @@ impl<'a> Definedness<'a> {
 
     #[inline]
     fn define(&mut self, by: Access, to: Pointer, count: usize) {
+        if let (false, Pointer::Global { buffer, offset }) = (self.discarded.is_empty(), to) {
+            self.discarded.define(buffer, offset as usize..offset as usize + count);
+        }
         match to {
+            Pointer::Local { lane, offset } if !self.stacks.is_empty() => {
+                self.stacks.define(by.thread(lane), offset, count)
+            }
             Pointer::Shared(at) => {
                 self.shared[at.block].define(at.offset as usize..at.offset as usize + count)
             }
@@ -371,7 +409,16 @@ impl<'a> Definedness<'a> {
     /// The marks of bytes that have just been read, unless all are defined.
     #[inline]
     fn load(&mut self, by: Access, from: Pointer, count: usize) -> Option<Vec<Mark>> {
-        let Pointer::Shared(at) = from else { return None };
+        let at = match from {
+            Pointer::Shared(at) => at,
+            Pointer::Local { lane, offset } if !self.stacks.is_empty() => {
+                let marks = self.stacks.get(by.thread(lane), offset, count)?.into_iter();
+                return Some(
+                    marks.map(|mark| self.readings.read(mark, by, Source::Stack)).collect(),
+                );
+            }
+            _ => return None,
+        };
         let (shared, bytes) =
             (&self.shared[at.block], at.offset as usize..at.offset as usize + count);
         (!shared.is_defined(bytes.clone())).then(|| {
@@ -409,7 +456,8 @@ impl<'a> Definedness<'a> {
                     }
                 }
             }
-            Pointer::Local { .. } | Pointer::Parameters { .. } => {}
+            Pointer::Local { lane, offset } => self.stacks.set(by.thread(lane), offset, marks),
+            Pointer::Parameters { .. } => {}
         }
     }
 

@@ -1,6 +1,7 @@
 //! The undefined bits of a warp's registers, and how instructions pass them on.
 
 use tilesim_isa::gpu::memory::MemoryOp;
+use tilesim_isa::gpu::stack::StackOp;
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
 use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
 use tilesim_isa::gpu::warp::WarpOp;
@@ -131,6 +132,12 @@ impl Taints {
         }
     }
 
+    pub fn combine_apart(&mut self, dst: Reg, lane: usize, parts: &[(Reg, u32)]) {
+        let values = parts.iter().flat_map(|&(reg, lanes)| members(lanes).map(move |it| (reg, it)));
+        let mark = Mark::of_any(values.map(|(reg, member)| self.get(reg, member).mark));
+        self.set(dst, lane, Taint::new(u32::MAX.into(), mark.computed()));
+    }
+
     pub fn combine(&mut self, dst: Reg, value: Reg, lanes: u32, groups: &Lanes) {
         if !self.is_empty() {
             let marks: Lanes<Mark> = std::array::from_fn(|lane| self.get(value, lane).mark);
@@ -178,6 +185,9 @@ impl Definedness<'_> {
                     MemoryOp::Load { dst, address, .. } => (address, active, &dst[..]),
                     MemoryOp::LoadMatrix { dst, address, .. } => (address, rows(dst), &dst[..]),
                     MemoryOp::StoreMatrix { src, address, .. } => (address, rows(src), &[][..]),
+                    MemoryOp::WideAtomic { words, address, .. } => {
+                        (address, active, &words.old[..])
+                    }
                     MemoryOp::Store { address, .. } | MemoryOp::Atomic { address, .. } => {
                         (address, active, &[][..])
                     }
@@ -199,7 +209,13 @@ impl Definedness<'_> {
                 }
                 _ => instruction.uses().reads.into_iter().for_each(|reg| address(reg, active)),
             },
-            Op::Tma(_) | Op::Mbarrier(_) | Op::TryCancel { .. } => {
+            Op::Stack(StackOp::Push(_)) | Op::Caveat(_) => {}
+            Op::Tma(_)
+            | Op::Mbarrier(_)
+            | Op::TryCancel { .. }
+            | Op::Fill(_)
+            | Op::Stack(_)
+            | Op::Heap(_) => {
                 let uses = instruction.uses();
                 uses.reads.into_iter().for_each(|reg| address(reg, active));
                 self.taints[own].define(&uses.writes, active);

@@ -36,7 +36,10 @@ impl Escape {
         let source = match reading.from {
             Source::Shared(at) => shared_element(program, at).0,
             Source::Tensor => "tensor memory".to_owned(),
-            Source::Global { buffer, .. } => program.global_buffers[buffer].name.clone(),
+            Source::Stack => "the thread's stack".to_owned(),
+            Source::Global { buffer, .. } | Source::Discarded { buffer } => {
+                program.global_buffers[buffer].name.clone()
+            }
             Source::AbsentLane { .. } => String::new(),
         };
         let (mut buffer, mut index, mut severity) = (source.clone(), None, Severity::Error);
@@ -56,6 +59,13 @@ impl Escape {
         };
         let how = if mark.is_computed() { "computed" } else { "copied" };
         let help = match (reading.from, reading.by.route) {
+            (Source::Stack, _) => "`alloca` does not clear its memory: write it first",
+            (Source::Discarded { .. }, _) => {
+                "`discard` has dropped its value: write it again first"
+            }
+            (Source::Global { buffer, .. }, _) if program.address_map.heap == Some(buffer) => {
+                "`malloc` and `new` do not clear their memory: write it first"
+            }
             (Source::Global { buffer, offset }, _) => {
                 let buffer = &program.global_buffers[buffer];
                 if let Some(Unwritten { allocated_at, .. }) = &buffer.unwritten {

@@ -33,7 +33,13 @@ impl Definedness<'_> {
         memory: &Memory,
     ) -> Option<Vec<Mark>> {
         let Pointer::Global { buffer, offset } = from else { return self.load(by, from, count) };
-        let unwritten = memory.unwritten(buffer, offset as usize..offset as usize + count)?;
+        let bytes = offset as usize..offset as usize + count;
+        if !self.discarded.is_empty() && bytes.clone().any(|it| self.discarded.has(buffer, it)) {
+            let mark = self.readings.read(Mark::UNWRITTEN, by, Source::Discarded { buffer });
+            let of = |byte| if self.discarded.has(buffer, byte) { mark } else { Mark::DEFINED };
+            return Some(bytes.map(of).collect());
+        }
+        let unwritten = memory.unwritten(buffer, bytes)?;
         let offset = offset as usize + unwritten.iter().position(|&is| is)?;
         let mark = self.readings.read(Mark::UNWRITTEN, by, Source::Global { buffer, offset });
         Some(unwritten.into_iter().map(|is| if is { mark } else { Mark::DEFINED }).collect())
@@ -81,7 +87,7 @@ impl Definedness<'_> {
         let is_defined = match from {
             Places::Same(at) => self.marks(by, at, bytes, memory).is_none(),
             Places::Rows(rows) => {
-                !memory.has_unwritten(rows.buffer)
+                (!memory.has_unwritten(rows.buffer) && self.discarded.is_empty())
                     || rows.iter().all(|row| {
                         let (at, count) = (rows.pointer(row.lanes.start), row.lanes.len() * bytes);
                         self.marks(by, at, count, memory).is_none()

@@ -2,7 +2,7 @@
 
 use tilesim_isa::gpu::barrier::{BarrierOp, Fence};
 use tilesim_isa::gpu::mbarrier::MbarrierOp;
-use tilesim_isa::gpu::memory::MemoryOp;
+use tilesim_isa::gpu::memory::{FillOp, MemoryOp};
 use tilesim_isa::gpu::tcgen05::{Tcgen05Op, TmemAddress};
 use tilesim_isa::gpu::thread_async::ThreadAsyncOp;
 use tilesim_isa::gpu::tma::{BulkCopy, Tile, TmaOp};
@@ -78,10 +78,13 @@ impl Operands<'_> {
                 MemoryOp::Store { address, .. } | MemoryOp::StoreMatrix { address, .. } => {
                     (Access, format!("writes {}", place(address)?), Role::None)
                 }
-                MemoryOp::Atomic { address, .. } => {
+                MemoryOp::Atomic { address, .. } | MemoryOp::WideAtomic { address, .. } => {
                     (Access, format!("updates {}", place(address)?), Role::None)
                 }
             },
+            Op::Fill(FillOp::Zeros { address, .. } | FillOp::Discard { address }) => {
+                (Access, format!("writes {}", place(address)?), Role::None)
+            }
             Op::Tma(op) => match &**op {
                 TmaOp::TensorLoad { dst, src, .. } => {
                     (Copy, format!("copies into {}", place(dst)?), self.fills(dst, src))
@@ -122,7 +125,9 @@ impl Operands<'_> {
             Op::Mbarrier(op) => {
                 let (at, name) = self.mbarrier_at(&op.address)?;
                 match op.op {
-                    MbarrierOp::Init { .. } | MbarrierOp::Invalidate => return None,
+                    MbarrierOp::Init { .. }
+                    | MbarrierOp::Layout { .. }
+                    | MbarrierOp::Invalidate => return None,
                     MbarrierOp::Wait { .. } | MbarrierOp::Test { .. } => {
                         (Wait, format!("has waited for {name}"), Role::AwaitsPhase(at))
                     }

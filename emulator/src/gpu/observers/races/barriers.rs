@@ -81,12 +81,10 @@ impl Races<'_> {
             return;
         }
         let (threads, present) = (&mut self.warps[warp.actor as usize].threads, self.current.lanes);
-        let mut left = present;
+        // Every partner is in the group of some lane that executes this very instruction.
+        let mut left = present & !warp.partners;
         while let Some(lane) = members(left).next() {
-            let group = match warp.partners {
-                0 => (warp.word(op.members(), lane) & present) | 1 << lane,
-                _ => present,
-            };
+            let group = (warp.word(op.members(), lane) & present) | 1 << lane;
             if threads.meet(group, &mut self.causality) && !matches!(op, WarpOp::Sync { .. }) {
                 self.rules.waivers.excuse(Waiver::CollectiveOrdersLanes);
             }

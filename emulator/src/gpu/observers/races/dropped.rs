@@ -51,6 +51,8 @@ pub struct Suspects {
     suspects: Vec<Suspect>,
     /// Rounds since the latest new one.
     rounds: u64,
+    /// Whether values have passed between branches, where they are not followed.
+    pub has_lost_track: bool,
 }
 
 impl Suspects {
@@ -132,7 +134,7 @@ impl Suspects {
                 );
                 instruction.site == site && is_load && note(pc)[0] != 0 && note(pc)[1] >= since
             });
-            let matters = found.has(&conflict)
+            let matters = self.has_lost_track || found.has(&conflict)
                 || loads.any(|(pc, _)| {
                     dataflow::follow(program, pc, lanes & note(pc)[0], note, is_used)
                 });

@@ -62,6 +62,12 @@ impl Races<'_> {
         }
     }
 
+    pub(super) fn examine_mbarrier(&mut self, access: Access, at: SharedPointer) {
+        if let Some(phases) = self.use_mbarrier(access, at) {
+            self.mbarriers.insert((at.block, at.offset), phases);
+        }
+    }
+
     /// A write has reached `cell`, which an mbarrier has had.
     pub(super) fn overwrite_mbarrier(&mut self, cell: SharedPointer, writer: Side) {
         let at = SharedPointer { offset: cell.offset / BYTES * BYTES, ..cell };

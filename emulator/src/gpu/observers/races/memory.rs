@@ -18,7 +18,7 @@ use crate::check::Waiver;
 use crate::check::shadow::{GRANULE, History, PAGE, Shadow, granules, pages, parts};
 use crate::gpu::events::Extent;
 use crate::gpu::machine::{Access, Effect, Pointer, Route, SharedPointer, Threads};
-use crate::gpu::memory::{Memory, Pieces, Rows};
+use crate::gpu::memory::{Memory, Pieces, Rows, Span};
 
 /// A memory's number goes above these bits of a granule's.
 const MEMORY_SHIFT: u32 = 40;
@@ -142,6 +142,18 @@ impl Races<'_> {
         }
     }
 
+    /// The allocator orders a block of the heap after its earlier lives.
+    pub(super) fn forget(&mut self, &Span { buffer, ref bytes }: &Span) {
+        let Some(launch) = &mut self.launch else { return };
+        let first = Space::Global(buffer).first_granule() / PAGE as u64;
+        for (page, granules) in
+            pages((bytes.start / GRANULE) as u64..bytes.end.div_ceil(GRANULE) as u64)
+        {
+            launch.shadow.take_if(first + page, granules, |_, _| true);
+        }
+        launch.shadow.forget_transitions();
+    }
+
     #[cold]
     pub(super) fn spill(&mut self, by: Access, row: Pointer, bytes: usize) {
         if let Pointer::Global { buffer, offset } = row {
@@ -186,7 +198,9 @@ impl Races<'_> {
         if memory.is_own_pristine_input(buffer) {
             return false;
         }
-        if effect.writes() && memory.is_input(buffer) {
+        // The program's own buffers are never pristine, so all their reads have records.
+        let given = memory.program.global_buffers.len() - memory.program.statics.len();
+        if effect.writes() && buffer < given && memory.is_input(buffer) {
             self.doubts.add(Doubt::WrittenInput, by.site, by.site);
         }
         let needs_record = self.dealings.note(self.rules.trust, by, effect, buffer);

@@ -191,6 +191,11 @@ impl Observer for Races<'_> {
                 }
             }
             Event::BarrierPassed { warp, barrier } => self.pass(warp, barrier),
+            Event::BarrierCutShort => {
+                self.doubts.add(proof::Doubt::CutShort, self.current_site(), self.current_site())
+            }
+            Event::HeapAllocated(span) => self.forget(span),
+            Event::MbarrierExamined { by, at } => self.examine_mbarrier(by, at),
             Event::MbarrierInitialized { by, at } => self.initialize_mbarrier(by, at),
             Event::MbarrierInvalidated { by, at } => self.invalidate_mbarrier(by, at),
             Event::MbarrierSignalled { by, at, arrives, bytes, completes } => {
@@ -367,6 +372,10 @@ impl<'a> Races<'a> {
                 threads.now().time,
             );
             self.gather(warp, op);
+            if warp.partners != 0 {
+                self.suspects.has_lost_track |=
+                    !self.rules.program.instructions[warp.pc].uses().writes.is_empty();
+            }
         }
         self.question(warp, op);
         if let (Op::Memory(op), Manner::Strong(_), false) =

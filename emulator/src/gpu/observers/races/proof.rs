@@ -8,9 +8,10 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 use tilesim_isa::SiteId;
 use tilesim_isa::gpu::barrier::BarrierOp;
-use tilesim_isa::gpu::memory::MemoryOp;
+use tilesim_isa::gpu::heap::HeapOp;
+use tilesim_isa::gpu::memory::{FillOp, MemoryOp};
 use tilesim_isa::gpu::tcgen05::Tcgen05Op;
-use tilesim_isa::gpu::{LANES, Op, Program, Reg, Special};
+use tilesim_isa::gpu::{Caveat, LANES, Op, Program, Reg, Special};
 
 use super::Races;
 use super::proof_words::Role;
@@ -42,6 +43,10 @@ pub enum Doubt {
     Registers,
     TwoIssuers,
     LateCopy,
+    CutShort,
+    Heap,
+    Discard,
+    Caveat(Caveat),
 }
 
 /// Each has a line, and the other side's.
@@ -133,6 +138,22 @@ fn sentence(doubt: Doubt, at: &str, other: &str) -> String {
             "the registers given up at {at} come too late for all requests to be met in any order"
         ),
         Doubt::LateCopy => format!("the copy at {at} may land after its block has exited"),
+        Doubt::CutShort => {
+            format!("the barrier at {at} ends only because the rest of its threads have exited")
+        }
+        Doubt::Heap => format!("`malloc` at {at} hands out memory to whichever thread asks first"),
+        Doubt::Discard => format!("`discard` at {at} leaves bytes that can have any value"),
+        Doubt::Caveat(Caveat::PendingCount) => {
+            format!("the count of pending arrivals at {at} depends on which thread comes first")
+        }
+        Doubt::Caveat(Caveat::UnawaitedWrite) => {
+            format!("the asynchronous write at {at} may land after its thread's later accesses")
+        }
+        Doubt::Caveat(Caveat::FenceOfReads) => {
+            format!(
+                "the fence at {at} orders only reads, and the checker takes it to order writes too"
+            )
+        }
         Doubt::TwoIssuers => {
             format!("different lanes start the tensor core's operations at {both}, in either order")
         }
@@ -158,6 +179,11 @@ impl Races<'_> {
                 ..
             } => self.doubts.add(Doubt::Timing, warp.site, warp.site),
             Op::TryCancel { .. } => self.doubts.add(Doubt::TryCancel, warp.site, warp.site),
+            Op::Heap(HeapOp::Allocate { .. }) => self.doubts.add(Doubt::Heap, warp.site, warp.site),
+            Op::Fill(FillOp::Discard { .. }) => {
+                self.doubts.add(Doubt::Discard, warp.site, warp.site)
+            }
+            &Op::Caveat(caveat) => self.doubts.add(Doubt::Caveat(caveat), warp.site, warp.site),
             Op::Mbarrier(_) if self.rules.busy_tests.contains(&warp.pc) => {
                 self.doubts.add(Doubt::MbarrierTest, warp.site, warp.site)
             }

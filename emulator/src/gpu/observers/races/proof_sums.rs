@@ -82,7 +82,7 @@ impl Sums {
                     class_of.insert(pc, u16::try_from(place + 1).ok()?);
                 }
                 Op::Tma(op) if op.may_communicate() => return None,
-                Op::Fence(Fence::Memory(_)) | Op::TryCancel { .. } => return None,
+                Op::Fence(Fence::Memory(_)) | Op::TryCancel { .. } | Op::Heap(_) => return None,
                 _ => {}
             }
         }

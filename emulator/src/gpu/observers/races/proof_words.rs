@@ -41,7 +41,9 @@ impl Role {
         match *op {
             _ if is_used => Role::Used,
             MemoryOp::Load { .. } => Role::Ignored,
-            MemoryOp::Atomic { update: AluOp::Float(FloatOp::Add, _), .. } => Role::FloatSum,
+            MemoryOp::Atomic { update: AluOp::Float(FloatOp::Add | FloatOp::Sub, _), .. } => {
+                Role::FloatSum
+            }
             MemoryOp::Atomic { update: AluOp::Int(op, _), .. } => match op {
                 IntOp::Add => Role::Add,
                 IntOp::And => Role::And,

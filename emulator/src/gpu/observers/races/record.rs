@@ -153,6 +153,9 @@ impl Manner {
             MemoryOp::Atomic { address, transfer, returns, .. } => {
                 (address, transfer, [if *returns { Operation::Atom } else { Operation::Red }; 2])
             }
+            MemoryOp::WideAtomic { address, transfer, .. } => {
+                (address, transfer, [Operation::Atom; 2])
+            }
             MemoryOp::LoadMatrix { .. } | MemoryOp::StoreMatrix { .. } => return Manner::Weak,
         };
         let Semantics { ordering, scope } = transfer.semantics;

@@ -11,15 +11,28 @@ use crate::ptx::{Instruction, Operand};
 
 /// The operand that an instruction writes, if any, and whether it surely replaces all of that.
 fn destination(instruction: &Instruction) -> Option<(&Operand, bool)> {
-    let first = instruction.operands.first().filter(|it| !matches!(it, Operand::Address(_)))?;
+    let first = instruction
+        .operands
+        .first()
+        .filter(|it| !matches!(it, Operand::Address(_) | Operand::Element(..)))?;
     let writes = match instruction.mnemonic() {
-        "bra" | "brx" | "nanosleep" => false,
+        "bra" | "brx" | "nanosleep" | "stackrestore" => false,
         "bar" | "barrier" => instruction.opcode.contains(".red"),
         "tcgen05" => instruction.opcode.starts_with("tcgen05.ld"),
         "call" => matches!(first, Operand::Vector(_)),
         _ => true,
     };
     writes.then_some((first, instruction.guard.is_none() && instruction.mnemonic() != "wgmma"))
+}
+
+/// The report of an mbarrier's wait, or what a load from tensor memory reduces to.
+fn second_destination(instruction: &Instruction) -> Option<&Operand> {
+    let may_have =
+        instruction.mnemonic() == "mbarrier" || instruction.opcode.starts_with("tcgen05.ld");
+    match &instruction.operands[..] {
+        [_, second, Operand::Address(_), ..] if may_have => Some(second),
+        _ => None,
+    }
 }
 
 impl Lowering<'_, '_> {
@@ -38,10 +51,8 @@ impl Lowering<'_, '_> {
                 self.scopes.current = scope;
                 let for_each_register = |operand: &Operand, visit: &mut dyn FnMut(usize)| {
                     operand.for_each_name(&mut |name| {
-                        if let Some(Symbol::Register { index, bits }) = self.scopes.find(name) {
-                            (0..bits.div_ceil(64) as usize)
-                                .for_each(|half| visit(index + half - first));
-                        }
+                        let indices = self.scopes.find(name).map_or(0..0, Symbol::registers);
+                        indices.for_each(|index| visit(index - first));
                     })
                 };
                 let written = destination(instruction);
@@ -55,7 +66,9 @@ impl Lowering<'_, '_> {
                         );
                     });
                 }
-                if let Some((operand, _)) = written {
+                for operand in
+                    written.map(|it| it.0).into_iter().chain(second_destination(instruction))
+                {
                     for_each_register(operand, &mut |register| {
                         let own = &mut writes[register];
                         own.are_spread |=

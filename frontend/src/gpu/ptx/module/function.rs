@@ -47,7 +47,7 @@ impl<'p> Lowering<'_, 'p> {
     pub(super) fn kernel(&mut self, entry: &'p Function, offsets: &[u32]) -> Lowered {
         self.scopes.open();
         for (formal, &offset) in entry.parameters.iter().zip(offsets) {
-            self.scopes.declare(&formal.name, Symbol::Variable(Place::Parameter(offset)));
+            self.scopes.declare_variable(formal, Place::Parameter(offset));
         }
         self.body(entry.statements(), self.registers.len(), None)
     }

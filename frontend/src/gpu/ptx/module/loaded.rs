@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
-use tilesim_isa::gpu::address::{AddressMap, global_base, static_base};
-use tilesim_isa::gpu::{GlobalBuffer, Program, Residency, Shape};
+use tilesim_isa::gpu::address::{AddressMap, GRID_WORKSPACE, global_base, static_base};
+use tilesim_isa::gpu::{GlobalBuffer, Op, Program, Residency, Shape, Special};
 use tilesim_isa::target::Gpu;
 use tilesim_isa::{Producer, Site, Unsupported};
 
@@ -126,9 +126,14 @@ impl PtxModule {
         let sizes = launch.outputs.iter().map(|it| it.dtype.bytes(&it.shape).unwrap_or(0));
         map.add_host_arrays(call.addresses.iter().copied().zip(sizes), is_on_host && !uses.follows);
         program.statics.clear();
-        for (number, Global { array, bytes, initial, .. }) in self.variables().iter().enumerate() {
+        for (number, variable @ Global { array, bytes, initial, .. }) in
+            self.variables().iter().enumerate()
+        {
             let held = call.variables.get(number).copied();
             map.add_region(static_base(number), held.unwrap_or(buffers.len()));
+            if variable.is_heap() {
+                map.heap = Some(held.unwrap_or(buffers.len()));
+            }
             if held.is_none() {
                 let name = array.name.as_deref().unwrap_or_default();
                 buffers.push(own_buffer(name, array.dtype.bits(), array.shape.clone()));
@@ -139,6 +144,15 @@ impl PtxModule {
             map.add_region(static_base(number), buffers.len());
             buffers.push(own_buffer("the scratch memory", 8, vec![bytes]));
             program.statics.push(vec![0; bytes as usize]);
+        }
+        let mut ops = program.instructions.iter().map(|instruction| &instruction.op);
+        if call.cooperative
+            && ops.any(|op| matches!(op, Op::Special { which: Special::GridWorkspace { .. }, .. }))
+        {
+            // Its size, and then the word on which the blocks meet.
+            map.add_region(GRID_WORKSPACE, buffers.len());
+            buffers.push(own_buffer("the grid's workspace", 32, vec![2]));
+            program.statics.push([8u32, 0].map(u32::to_le_bytes).concat());
         }
         (program.shape.grid, program.parameters) = (grid, packed.bytes);
         (program.global_buffers, program.address_map) = (buffers, map);
@@ -168,6 +182,7 @@ impl PtxModule {
             bytes == Some(variable.bytes as u64)
         };
         let own = self.variables();
+        let declared = own.iter().filter(|it| !it.is_heap()).count();
         let is_xlas = !launch.inputs.is_empty() || !launch.mesh.is_empty();
         let has_places = !call.addresses.is_empty() || !call.variables.is_empty();
         let cause = if is_xlas && !call.fresh_outputs {
@@ -180,7 +195,7 @@ impl PtxModule {
             "`addresses` must have one for each buffer"
         } else if call.addresses.iter().any(|it| it % 16 != 0 || it >> 56 != 0) {
             "`addresses` must be multiples of 16 below 2^56"
-        } else if ![0, own.len()].contains(&call.variables.len())
+        } else if ![0, declared, own.len()].contains(&call.variables.len())
             || !call.variables.iter().zip(own).all(holds)
         {
             "`variables` must name a buffer of the right size for each variable of the module"

@@ -1,4 +1,4 @@
-//! Lowers one entry of a whole module, with every call inlined.
+//! Lowers one entry of a whole module, with every call inlined but the recursive ones.
 
 mod call;
 mod carried;
@@ -10,6 +10,8 @@ mod libraries;
 mod loaded;
 mod parameters;
 mod producer;
+mod recursion;
+mod runtime;
 mod sites;
 mod stack;
 mod variables;
@@ -30,14 +32,16 @@ use crate::gpu::builder::PointerUse;
 use crate::ptx::{Function, Instruction, Position, for_each_statement};
 
 /// Those of an entry that are checked, or that change nothing here (11.4, 11.7).
-const DIRECTIVES: [&str; 10] = [
+const DIRECTIVES: [&str; 12] = [
     "blocksareclusters",
     "explicitcluster",
+    "language",
     "maxclusterrank",
     "maxnctapersm",
     "maxnreg",
     "maxntid",
     "minnctapersm",
+    "minperctamemory",
     "noreturn",
     "reqnctapercluster",
     "reqntid",
@@ -52,6 +56,8 @@ pub(super) struct Linkage<'p> {
     layout: Layout<'p>,
     /// The calls that are being lowered, outermost first. The entry is not among them.
     frames: Vec<Frame<'p>>,
+    /// By name, whether a function can come to call itself.
+    is_recursive: rustc_hash::FxHashMap<&'p str, bool>,
     /// Counts the statements that have been read, again for each call.
     work: usize,
     /// The work up to which the process is known to have enough memory.
@@ -78,7 +84,7 @@ fn lower_entry(
     }
     let (mut builder, &Key { cluster, block, shared_bytes, .. }) = (Builder::new(chip), key);
     builder.shape = Shape { grid: Shape::MAX_GRID, cluster, block, shared_bytes };
-    builder.knows_grid = false;
+    (builder.knows_grid, builder.keeps_exchanges) = (false, true);
     builder.has_explicit_cluster = entry.directives.contains_key(".reqnctapercluster")
         || entry.directives.contains_key(".explicitcluster");
     let site = locations.sites.push(launch.clone());
@@ -88,6 +94,7 @@ fn lower_entry(
         locations,
         layout: Layout::default(),
         frames: Vec::new(),
+        is_recursive: Default::default(),
         work: 0,
         affordable_work: 0,
     };

@@ -124,6 +124,10 @@ pub(super) fn pack(
     let mut packed = Packed::default();
     for (number, (formal, param)) in entry.parameters.iter().zip(&call.params).enumerate() {
         let which = || format!("parameter {number} (`{}`) of `{name}`", formal.name);
+        if formal.is_opaque() {
+            let what = format!("textures and surfaces, as in {}", which());
+            return Err(Unsupported { what, site: site.clone() }.into());
+        }
         let declared = extent(formal).ok().filter(|&(bytes, _)| bytes <= MAX_PARAMETER_BYTES);
         let Some((size, alignment)) =
             declared.filter(|_| packed.bytes.len() as u64 <= MAX_PARAMETER_BYTES)

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilesim_isa::feature::{Architecture, Suffix};
-use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
+use tilesim_isa::gpu::address::{DYNAMIC_SHARED_START, GROUPS_SCRATCH};
 use tilesim_isa::gpu::{LocalArray, SharedBuffer, SharedId};
 
 use super::{callee, for_each_statement};
@@ -24,6 +24,7 @@ pub(super) struct Layout<'p> {
     /// The top of the thread's stack, and the highest that it has been.
     pub local_bytes: u32,
     pub most_local_bytes: u32,
+    groups_scratch: Option<SharedId>,
 }
 
 fn key(variable: &Variable) -> (usize, usize, &str) {
@@ -142,8 +143,7 @@ impl<'p> Lowering<'_, 'p> {
         module: &'p Module,
         entry: &'p Function,
     ) -> Lowered<Vec<&'p Variable>> {
-        let globals: FxHashMap<&str, &Variable> =
-            module.variables.iter().map(|it| (&*it.name, it)).collect();
+        let globals = by_name(module);
         let (mut variables, mut seen, mut trees) = (Vec::new(), FxHashSet::default(), 0);
         let functions = &self.linkage().module.globals.functions;
         // Each with whether it is called right there.
@@ -177,7 +177,10 @@ impl<'p> Lowering<'_, 'p> {
                 Some(function) => {
                     for_each_statement(function.statements(), &mut |statement| match statement {
                         Statement::Variables(own) => {
-                            variables.extend(own.iter().filter(|it| !is_on_the_stack(it)))
+                            variables.extend(own.iter().filter(|it| !is_on_the_stack(it)));
+                            for value in own.iter().flat_map(|it| &it.values) {
+                                value.for_each_name(&mut |name| pending.push((name, false)));
+                            }
                         }
                         Statement::Instruction(instruction) => {
                             let called = callee(instruction);
@@ -205,30 +208,61 @@ impl<'p> Lowering<'_, 'p> {
                 variable.space
             ));
         }
-        let place = if is_on_the_stack(variable) {
-            let (bytes, alignment) = self.at_declaration(variable.at, extent(variable))?;
-            let layout = &mut self.linkage().layout;
-            let start = layout.local_bytes.next_multiple_of(alignment);
-            if bytes.saturating_add(start.into()) > MAX_LOCAL_BYTES {
-                return unsupported(format!(
-                    "threads with over {MAX_LOCAL_BYTES} bytes of local memory"
-                ));
-            }
-            layout.local_bytes = start + bytes as u32;
-            layout.most_local_bytes = layout.most_local_bytes.max(layout.local_bytes);
-            let array = || LocalArray { name: variable.name.clone(), start, bytes: bytes as u32 };
-            Some(Place::Local(match &*variable.space {
-                "local" => self.builder.local_arrays.address_of(array()),
-                _ => start,
-            }))
-        } else {
-            self.linkage().layout.places.get(&key(variable)).copied()
+        let place = match is_on_the_stack(variable) {
+            true => Some(self.place_on_the_stack(variable, true)?),
+            false => self.linkage().layout.places.get(&key(variable)).copied(),
         };
-        place
-            .into_iter()
-            .for_each(|place| self.scopes.declare(&variable.name, Symbol::Variable(place)));
+        place.into_iter().for_each(|place| self.scopes.declare_variable(variable, place));
         Ok(())
     }
+
+    /// One that `is_declared` belongs to the current function, and any other to one of its calls.
+    pub(super) fn place_on_the_stack(
+        &mut self,
+        variable: &Variable,
+        is_declared: bool,
+    ) -> Lowered<Place> {
+        let (bytes, alignment) = self.at_declaration(variable.at, extent(variable))?;
+        let start = self.linkage().layout.local_bytes.next_multiple_of(alignment);
+        if bytes.saturating_add(start.into()) > MAX_LOCAL_BYTES {
+            return unsupported(format!(
+                "threads with over {MAX_LOCAL_BYTES} bytes of local memory"
+            ));
+        }
+        let is_listed = is_declared && variable.space == "param";
+        if let Some(place) = self.place_in_frame(bytes as u32, alignment, is_listed) {
+            return Ok(place);
+        }
+        let layout = &mut self.linkage().layout;
+        layout.local_bytes = start + bytes as u32;
+        layout.most_local_bytes = layout.most_local_bytes.max(layout.local_bytes);
+        let array = || LocalArray { name: variable.name.clone(), start, bytes: bytes as u32 };
+        Ok(Place::Local(match &*variable.space {
+            "local" => self.builder.local_arrays.address_of(array()),
+            _ => start,
+        }))
+    }
+
+    /// The kernel may use that part of the driver's shared memory from now on.
+    pub(in crate::gpu::ptx) fn groups_scratch(&mut self) -> SharedId {
+        let Layout { shared_buffers, groups_scratch, .. } = &mut self.linkage().layout;
+        *groups_scratch.get_or_insert_with(|| {
+            let (name, start) = ("the reserved shared memory".into(), GROUPS_SCRATCH.start);
+            shared_buffers.push(SharedBuffer {
+                name,
+                start,
+                bytes: GROUPS_SCRATCH.end - start,
+                layout: None,
+            });
+            SharedId(shared_buffers.len() as u32 - 1)
+        })
+    }
+}
+
+/// The variables outside any function. A definition replaces a declaration.
+pub(super) fn by_name(module: &Module) -> FxHashMap<&str, &Variable> {
+    let of = |is_extern| module.variables.iter().filter(move |it| it.is_extern == is_extern);
+    of(true).chain(of(false)).map(|it| (&*it.name, it)).collect()
 }
 
 fn is_on_the_stack(variable: &Variable) -> bool {
