@@ -6,6 +6,7 @@ mod error;
 pub mod gpu;
 #[warn(missing_docs)]
 mod launch;
+pub mod legality;
 mod mlir;
 mod ptx;
 #[warn(missing_docs)]

@@ -1,4 +1,4 @@
-//! Which GPUs have which instructions. The assembler's checks, the lowering and the launch all ask here.
+//! Which GPUs have which instructions. The lowering and the launch ask here.
 //!
 //! It follows the "Target ISA Notes" of the PTX manual.
 
@@ -25,8 +25,6 @@ pub enum Feature {
     ClusterLaunchControl,
     TmaGather,
     BulkStore,
-    /// Arithmetic on `f32x2`, on mixed precisions, and with three inputs.
-    ExtendedFloat,
     Tcgen05,
     TmaScatter,
     /// Tensor maps with 4-bit or 6-bit elements, with swizzle atoms, or with a wide im2col box.
@@ -38,8 +36,6 @@ pub enum Feature {
     /// `ldmatrix` and `stmatrix` of 8-bit elements.
     ByteMatrices,
     FloatRedux,
-    /// Conversions of 6-bit and 4-bit floats, of scales, and of fixed point.
-    NarrowConversions,
     TmemReduction,
     /// `tcgen05.mma.kind::i8`
     Tcgen05Integers,
@@ -55,11 +51,9 @@ pub const SM_80: Features = Features(0).with(&[CpAsync, Mbarrier, Redux]);
 const SM_90: Features =
     SM_80.with(&[Tma, Clusters, Elect, GridDependencies, Multimem, StoreMatrix]);
 pub const SM_90A: Features = SM_90.with(&[TensorMapReplace, SetMaxRegisters, Wgmma]);
-const SM_100: Features =
-    SM_90.with(&[ClusterLaunchControl, TmaGather, TmaSubBytes, BulkStore, ExtendedFloat]);
+const SM_100: Features = SM_90.with(&[ClusterLaunchControl, TmaGather, TmaSubBytes, BulkStore]);
 /// What the families of both the data centre's and the desktop's Blackwell add.
-const BLACKWELL: Features =
-    SM_100.with(&[TensorMapReplace, SetMaxRegisters, ByteMatrices, NarrowConversions]);
+const BLACKWELL: Features = SM_100.with(&[TensorMapReplace, SetMaxRegisters, ByteMatrices]);
 const SM_100F: Features = BLACKWELL.with(&[Tcgen05, TmaScatter, TmaSubBytesToCluster, FloatRedux]);
 pub const SM_100A: Features = SM_100F.with(&[Tcgen05Integers]);
 const SM_103F: Features = SM_100F.with(&[TmemReduction]);
@@ -81,47 +75,6 @@ const ARCHITECTURES: &[(Architecture, &str, Features)] = &[
     (Architecture { number: 120, suffix: Family }, "Blackwell", SM_120F),
 ];
 
-/// A mnemonic with some of its modifiers, and what that form requires. The first row that fits holds.
-const FORMS: &[(&str, Feature)] = &[
-    ("wgmma", Wgmma),
-    ("tcgen05", Tcgen05),
-    ("setmaxnreg", SetMaxRegisters),
-    ("tensormap.replace", TensorMapReplace),
-    ("tensormap", Tma),
-    ("clusterlaunchcontrol", ClusterLaunchControl),
-    ("cp.cta_group::1", Tcgen05),
-    ("cp.cta_group::2", Tcgen05),
-    ("cp.tile::gather4", TmaGather),
-    ("cp.tile::scatter4", TmaScatter),
-    ("cp.bulk", Tma),
-    ("cp", CpAsync),
-    ("mbarrier.try_wait", Tma),
-    ("mbarrier.expect_tx", Tma),
-    ("mbarrier.complete_tx", Tma),
-    ("mbarrier", Mbarrier),
-    ("barrier.cluster", Clusters),
-    ("fence.proxy.async", Tma),
-    ("elect", Elect),
-    ("mapa", Clusters),
-    ("getctarank", Clusters),
-    ("griddepcontrol", GridDependencies),
-    ("multimem", Multimem),
-    ("st.async", Tma),
-    ("red.async", Tma),
-    ("st.bulk", BulkStore),
-    ("stmatrix.b8", ByteMatrices),
-    ("stmatrix", StoreMatrix),
-    ("ldmatrix.b8", ByteMatrices),
-    ("redux.f32", FloatRedux),
-    ("redux", Redux),
-    ("cvt.e2m1x2", NarrowConversions),
-    ("cvt.ue8m0x2", NarrowConversions),
-    ("add.f32x2", ExtendedFloat),
-    ("sub.f32x2", ExtendedFloat),
-    ("mul.f32x2", ExtendedFloat),
-    ("fma.f32x2", ExtendedFloat),
-];
-
 impl Features {
     const fn with(self, more: &[Feature]) -> Features {
         match more {
@@ -136,18 +89,6 @@ impl Features {
 }
 
 impl Feature {
-    /// What a PTX opcode requires, whether or not it can be lowered.
-    pub fn required_by(opcode: &str) -> Option<Feature> {
-        let (mnemonic, modifiers) = opcode.split_once('.').unwrap_or((opcode, ""));
-        let fits = |form: &str| match form.strip_prefix(mnemonic) {
-            Some(rest) if rest.is_empty() || rest.starts_with('.') => {
-                rest.split('.').skip(1).all(|wanted| modifiers.split('.').any(|it| it == wanted))
-            }
-            _ => false,
-        };
-        FORMS.iter().find(|row| fits(row.0)).map(|row| row.1)
-    }
-
     /// The oldest architecture that has it, and that one's family.
     pub fn introduced_in(self) -> (Architecture, &'static str) {
         let row = ARCHITECTURES.iter().find(|row| row.2.has(self));
@@ -222,6 +163,11 @@ impl Architecture {
             }
     }
 
+    /// Such as Hopper.
+    pub fn generation(self) -> Option<&'static str> {
+        ARCHITECTURES.iter().find(|row| row.0.number == self.number).map(|row| row.1)
+    }
+
     pub fn has(self, feature: Feature) -> bool {
         ARCHITECTURES.iter().any(|row| row.0.runs_on(self) && row.2.has(feature))
     }
@@ -233,21 +179,9 @@ mod tests {
 
     #[test]
     fn a_suffix_adds_features_that_no_other_architecture_inherits() {
-        let has = |name, opcode| {
-            let architecture = Architecture::named(name).unwrap();
-            Feature::required_by(opcode).is_none_or(|feature| architecture.has(feature))
-        };
-        assert!(
-            has("sm_90a", "wgmma.fence")
-                && !has("sm_90", "wgmma.fence")
-                && !has("sm_100a", "wgmma.fence")
-        );
-        assert!(
-            has("sm_100", "cp.async.bulk")
-                && !has("sm_89", "cp.async.bulk")
-                && has("sm_89", "cp.async")
-        );
-        assert!(has("sm_75", "st.global.b8") && !has("sm_90a", "stmatrix.sync.b8"));
+        let has = |name, feature| Architecture::named(name).unwrap().has(feature);
+        assert!(has("sm_90a", Wgmma) && !has("sm_90", Wgmma) && !has("sm_100a", Wgmma));
+        assert!(has("sm_100", Tma) && !has("sm_89", Tma) && has("sm_89", CpAsync));
     }
 
     #[test]

@@ -1,7 +1,5 @@
 //! Scalar and warp instructions that no record covers. The answers are worked out from the manual.
 
-use tilesim::Error;
-
 use crate::kernel::Ptx;
 
 const DECLARATIONS: &str = ".reg .b8 byte; .reg .b16 half;";
@@ -68,11 +66,8 @@ fn hopper_refuses_blackwells_arithmetic() {
         "add.f32x2 %d0, %d1, %d2",
         "redux.sync.max.f32 %r0, %r1, -1",
     ] {
-        let outcome = Ptx { target: "h100", ..ptx(text) }.run();
-        assert!(
-            matches!(&outcome, Err(Error::Invalid(why)) if why.contains("Blackwell")),
-            "{text}"
-        );
+        let (kind, _, message) = Ptx { target: "h100", ..ptx(text) }.finding();
+        assert!(kind == "illegal-instruction" && message.contains("Blackwell"), "{message}");
     }
 }
 

@@ -9,7 +9,7 @@ mod room;
 mod token;
 
 pub use body::{Body, for_each_statement};
-pub use module::{Function, Module, Variable, parse_module};
+pub use module::{Function, Module, Variable, Version, parse_module};
 pub use parser::parse_statements;
 pub use room::NO_ROOM;
 

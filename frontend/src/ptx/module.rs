@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashMap;
-
 use super::parser::{Bookmark, Parsed, Parser};
 use super::token::Token;
 use super::{Body, Operand, Position, Statement, for_each_statement};
@@ -13,6 +11,7 @@ use crate::HasRoom;
 #[derive(Debug, Default)]
 pub struct Module {
     pub text: Arc<str>,
+    pub version: Version,
     /// The architecture, such as `sm_90a`.
     pub target: (String, Position),
     pub address_bits: u32,
@@ -23,8 +22,23 @@ pub struct Module {
     pub aliases: Vec<[String; 2]>,
     /// The global and constant variables that functions declare.
     pub statics: Vec<Variable>,
-    /// Each opcode, with the place of the first function that has it.
-    pub opcodes: FxHashMap<String, usize>,
+}
+
+/// Of the PTX ISA.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u32, pub u32);
+
+impl Version {
+    pub fn named(text: &str) -> Option<Version> {
+        let (major, minor) = text.split_once('.')?;
+        Some(Version(major.parse().ok()?, minor.parse().ok()?))
+    }
+}
+
+impl std::fmt::Display for Version {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
 }
 
 #[derive(Debug)]
@@ -75,12 +89,17 @@ impl Function {
     }
 }
 
-/// Reads all of it, so that any function's error is found.
-pub fn parse_module(text: &str, has_room: HasRoom) -> Parsed<Module> {
+/// Reads all of it, so that any function's error is found. `follow` sees the module after each
+/// function, while that one's tree is still there.
+pub fn parse_module(
+    text: &str,
+    has_room: HasRoom,
+    follow: &mut dyn FnMut(&Module),
+) -> Parsed<Module> {
     let mut parser = Parser::new(text, Bookmark::START, has_room)?;
     let mut module = Module { text: text.into(), ..Module::default() };
     parser.keyword(".version")?;
-    let Some(Token::Number(_)) = parser.token else { return Err(parser.expected("a version")) };
+    module.version = Version::named(parser.text()).ok_or_else(|| parser.expected("a version"))?;
     parser.advance()?;
     parser.keyword(".target")?;
     loop {
@@ -93,7 +112,11 @@ pub fn parse_module(text: &str, has_room: HasRoom) -> Parsed<Module> {
         }
     }
     while parser.token.is_some() {
+        let functions = module.functions.len();
         parser.declaration(&mut module)?;
+        if module.functions.len() > functions {
+            follow(&module);
+        }
     }
     Ok(module)
 }
@@ -214,15 +237,11 @@ impl Parser<'_> {
                 self.room.held.saturating_sub(earlier.tree.take().map_or(0, |_| earlier.cost()));
         }
         let (start, statements) = (self.bookmark(), self.body()?);
-        for_each_statement(&statements, &mut |statement| match statement {
-            Statement::Instruction(it) if !module.opcodes.contains_key(&it.opcode) => {
-                module.opcodes.insert(it.opcode.clone(), module.functions.len());
-            }
-            Statement::Variables(own) => {
+        for_each_statement(&statements, &mut |statement| {
+            if let Statement::Variables(own) = statement {
                 let is_static = |it: &&Variable| matches!(&*it.space, "global" | "const");
                 module.statics.extend(own.iter().filter(is_static).cloned());
             }
-            _ => {}
         });
         let (text, end) = (Arc::clone(&module.text), self.bookmark().offset);
         Ok(Body { text, start, end, tree: OnceLock::from(statements) })

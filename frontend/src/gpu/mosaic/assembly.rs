@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
-use super::{Lowered, Lowering, Scalar, attribute, invalid, layout, unsupported};
+use super::{Lowered, Lowering, Refusal, Scalar, attribute, invalid, layout, unsupported};
 use crate::gpu::ptx::{Argument, lower_inline};
+use crate::legality::Reason;
 use crate::mlir::{Attribute, Operation, Type};
-use crate::ptx::parse_statements;
+use crate::ptx::{Statement, parse_statements};
 
 impl Lowering<'_, '_> {
     pub(super) fn inline_asm(&mut self, op: &Operation) -> Lowered<Vec<Scalar>> {
@@ -46,7 +47,8 @@ impl Lowering<'_, '_> {
             }
             arguments.push(Argument::Input(value));
         }
-        let outputs = self.assemble(&text, &arguments)?;
+        let statements = self.parse_assembly(&text, true)?;
+        let outputs = lower_inline(&mut self.builder, &statements, &arguments)?;
         self.builder.note_assembled(&outputs);
         Ok(outputs
             .into_iter()
@@ -55,17 +57,26 @@ impl Lowering<'_, '_> {
             .collect())
     }
 
+    /// For PTX that stands for another operation.
     pub(super) fn assemble(&mut self, text: &str, arguments: &[Argument]) -> Lowered<Vec<Scalar>> {
-        let statements = match self.assemblies.get(text) {
-            Some(statements) => statements.clone(),
-            None => {
-                // A label's scope is its own assembly here, so LLVM's unique suffix can be anything.
-                let parsed = parse_statements(&text.replace("${:uid}", "0"))
-                    .or_else(|error| invalid(error.to_string()))?;
-                self.assemblies.entry(text.to_owned()).or_insert(Rc::from(parsed)).clone()
-            }
-        };
+        let statements = self.parse_assembly(text, false)?;
         lower_inline(&mut self.builder, &statements, arguments)
+    }
+
+    fn parse_assembly(&mut self, text: &str, reaches_ptxas: bool) -> Lowered<Rc<[Statement]>> {
+        if let Some(statements) = self.assemblies.get(text) {
+            return Ok(statements.clone());
+        }
+        // A label's scope is its own assembly here, so LLVM's unique suffix can be anything.
+        let parsed = parse_statements(&text.replace("${:uid}", "0"))
+            .or_else(|error| invalid(error.to_string()))?;
+        if reaches_ptxas {
+            self.judge.assembly(&parsed).map_err(|reason| match reason {
+                Reason::Malformed(cause) => Refusal::Invalid(cause),
+                Reason::Lacked(cause) => Refusal::Assembler(cause),
+            })?;
+        }
+        Ok(self.assemblies.entry(text.to_owned()).or_insert(Rc::from(parsed)).clone())
     }
 }
 

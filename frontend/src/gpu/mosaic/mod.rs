@@ -29,6 +29,7 @@ use tilesim_isa::target::Gpu;
 
 use super::builder::{Builder, Scalar, Variable};
 use super::{Lowered, MAX_INSTRUCTIONS, Refusal, exactly, global_buffers, invalid, unsupported};
+use crate::legality::Judge;
 use crate::mlir::{Attribute, Module, Operation, Region, Type, Value};
 use crate::{Error, Launch, Scratch, ScratchMemory, ptx};
 
@@ -56,6 +57,7 @@ fn lower_for(
         casts: FxHashMap::default(),
         register_allocas: FxHashMap::default(),
         assemblies: FxHashMap::default(),
+        judge: Judge::for_chip(chip.architecture()),
         host: host::Host::default(),
         scratch: &launch.scratch,
         shared_buffers: Vec::new(),
@@ -117,6 +119,7 @@ struct Lowering<'m, 't> {
     register_allocas: FxHashMap<Value, Option<Variable>>,
     /// Parsed PTX, by its text.
     assemblies: FxHashMap<String, Rc<[ptx::Statement]>>,
+    judge: Judge,
     host: host::Host,
     scratch: &'m [Scratch],
     shared_buffers: Vec<SharedBuffer>,

@@ -1,6 +1,5 @@
 //! `cvt` (9.7.9.21).
 
-use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::alu::{AluOp, Comparison, Conversion, FloatOp, IntOp, Number};
 use tilesim_isa::number::{Float, Overflow, Rounding, low_mask};
 
@@ -101,19 +100,11 @@ impl Lowering<'_, '_> {
 
     pub(super) fn cvt_type(&self, m: &mut Modifiers) -> Lowered<PtxType> {
         let named = |name| match BLACKWELL_TYPES.iter().find(|row| row.0 == name) {
-            Some(&(_, format, count)) => {
-                Some((PtxType { number: Number::Float(format), count }, true))
-            }
-            None if name == "s2f6x2" => {
-                Some((PtxType { number: Number::Signed(8), count: 2 }, true))
-            }
-            None => Some((PtxType::named(name)?, false)),
+            Some(&(_, format, count)) => Some(PtxType { number: Number::Float(format), count }),
+            None if name == "s2f6x2" => Some(PtxType { number: Number::Signed(8), count: 2 }),
+            None => PtxType::named(name),
         };
-        let Some((ty, is_new)) = m.take_with(named) else { return unknown_form() };
-        if is_new {
-            self.require(Feature::NarrowConversions, m)?;
-        }
-        Ok(ty)
+        m.take_with(named).map_or_else(unknown_form, Ok)
     }
 }
 

@@ -1,7 +1,6 @@
 //! The conversions that pack with more than a rounding: `cvt.pack` (9.7.9.22), and `cvt` with
 //! random bits or with scales (9.7.9.21).
 
-use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::alu::{AluOp, Conversion, FloatOp, IntOp, Number};
 use tilesim_isa::number::Float;
 
@@ -38,7 +37,6 @@ impl Lowering<'_, '_> {
 
     /// `cvt.rs`
     pub(super) fn cvt_stochastic(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
-        self.require(Feature::NarrowConversions, m)?;
         let (to, from) = (self.cvt_type(m)?, self.cvt_type(m)?);
         let (Number::Float(format), SINGLE, 1) = (to.number, from.number, from.count) else {
             return unknown_form();
@@ -64,7 +62,6 @@ impl Lowering<'_, '_> {
     /// To s2f6, which divides each element by its scale, or to bf16, which multiplies. f32 holds
     /// every quotient and product exactly that the result has the range for.
     pub(super) fn cvt_scaled(&mut self, m: &mut Modifiers, operands: &[Operand]) -> Lowered {
-        self.require(Feature::NarrowConversions, m)?;
         m.require(&[("rn", ())])?;
         let (to, from, is_scaled) = (self.cvt_type(m)?, self.cvt_type(m)?, m.take(SCALED));
         let (overflow, clamp) = (m.overflow(), m.clamp());

@@ -1,6 +1,5 @@
 //! `redux.sync`, `match.sync` and `movmatrix`.
 
-use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::alu::{AluOp, Comparison, FloatOp, IntOp, Number};
 use tilesim_isa::gpu::warp::{ShuffleMode, WarpOp};
 use tilesim_isa::gpu::{Op, Reg};
@@ -26,7 +25,6 @@ impl Lowering<'_, '_> {
         let op = match (name, ty.number) {
             _ if ty.bits() != 32 || ty.count != 1 => return unknown_form(),
             ("min" | "max", Number::Float(_)) => {
-                self.require(Feature::FloatRedux, m)?;
                 if m.take("abs") {
                     value = self.builder.float(FloatOp::Abs, Float::F32, &[value]);
                 }

@@ -1,6 +1,5 @@
 //! Floating-point arithmetic (9.7.3 and 9.7.4).
 
-use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::alu::{AluOp, Comparison, Conversion, FloatOp, Function, IntOp, Number};
 use tilesim_isa::number::{Float, OOB_NAN, Rounding};
 
@@ -46,9 +45,6 @@ impl Lowering<'_, '_> {
     ) -> Lowered<Scalar> {
         if format.bits() < 16 {
             return unknown_form();
-        }
-        if format == Float::F32 && ty.count == 2 {
-            self.require(Feature::ExtendedFloat, m)?;
         }
         if ty.bits() == 32
             && format == Float::F32
@@ -118,7 +114,6 @@ impl Lowering<'_, '_> {
         narrow: Float,
         sources: &[Operand],
     ) -> Lowered<Scalar> {
-        self.require(Feature::ExtendedFloat, m)?;
         let (op, count) = match name {
             "add" => (FloatOp::Add, 2),
             "sub" => (FloatOp::Sub, 2),
@@ -187,9 +182,6 @@ impl Lowering<'_, '_> {
         let (keeps_nan, by_size, signs) = (m.take("NaN"), m.take("abs"), m.take("xorsign"));
         let op = if is_max { FloatOp::Max { keeps_nan } } else { FloatOp::Min { keeps_nan } };
         let takes_three = sources.len() == 3 && format == Float::F32 && !signs;
-        if takes_three {
-            self.require(Feature::ExtendedFloat, m)?;
-        }
         self.each_element(ty, counted(sources, 2 + usize::from(takes_three))?, |builder, xs| {
             let prepared = |&x: &Scalar| {
                 let x = builder.flush_if(flushes, format, x);

@@ -31,7 +31,6 @@ mod windows;
 mod wmma;
 
 use rustc_hash::FxHashSet;
-use tilesim_isa::feature::Feature;
 use tilesim_isa::gpu::{Op, Special};
 
 use self::modifiers::{Modifiers, PtxType};
@@ -244,15 +243,6 @@ impl<'b, 'p> Lowering<'b, 'p> {
     fn emit(&mut self, op: Op) -> Lowered {
         self.builder.emit_if(self.guard, op);
         Ok(())
-    }
-
-    /// For a form that the assembler refuses on an earlier chip, whatever its other modifiers.
-    fn require(&self, feature: Feature, m: &mut Modifiers) -> Lowered {
-        if self.builder.chip.features.has(feature) {
-            return Ok(());
-        }
-        m.take_all();
-        invalid(format!("it needs a {}", feature.introduced_in().1))
     }
 
     fn instruction(&mut self, instruction: &Instruction) -> Lowered {

@@ -9,8 +9,9 @@ use tilesim_isa::target::Gpu;
 use tilesim_isa::{Producer, Site, Unsupported};
 
 use super::globals::{Global, Globals};
+use super::legality::Legality;
 use super::sites::Locations;
-use super::{legality, lower_entry, parameters, producer, variables};
+use super::{lower_entry, parameters, producer, variables};
 use crate::gpu::builder::PointerUse;
 use crate::gpu::global_buffers;
 use crate::ptx::{Module, NO_ROOM, SyntaxError, parse_module};
@@ -70,13 +71,15 @@ impl PtxModule {
         if !has_room(2 * text.len() as u64) {
             return Err(no_room());
         }
-        let syntax = parse_module(text, has_room).map_err(|error| match error {
+        let mut legality = Legality::default();
+        let parsed = parse_module(text, has_room, &mut |module| legality.follow(module));
+        let syntax = parsed.map_err(|error| match error {
             SyntaxError { cause, .. } if cause == NO_ROOM => no_room(),
             SyntaxError { line, column, cause } => {
                 Error::Ptx { file: file.into(), line, column, cause }
             }
         })?;
-        legality::check(&syntax, chip, &mut Locations::new(&syntax, file.into()))?;
+        legality.verdict(&syntax, chip, &mut Locations::new(&syntax, file.into()))?;
         let (globals, idle) = (Globals::of(&syntax), Mutex::default());
         let producer = producer::presume(text, &syntax);
         Ok(PtxModule { syntax, file: file.into(), chip, globals, producer, has_room, idle })

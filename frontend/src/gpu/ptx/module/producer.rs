@@ -60,7 +60,11 @@ mod tests {
         ] {
             let text =
                 format!("{banner}\n.version 8.7 .target sm_90 {declared} .entry k{entry} {{}}");
-            assert_eq!(presume(&text, &parse_module(&text, |_| true).unwrap()), expected, "{text}");
+            assert_eq!(
+                presume(&text, &parse_module(&text, |_| true, &mut |_| ()).unwrap()),
+                expected,
+                "{text}"
+            );
         }
     }
 }
