@@ -214,7 +214,8 @@ class Drawer:
             operands = self.operands(row.operands, modifiers)
             for at in range(max(len(operands) - 4, 0), len(operands)):
                 for value in ("-16", "3", "4", "40", "4096"):
-                    yield spell([row.name, *modifiers], [*operands[:at], value, *operands[at + 1 :]])
+                    changed = [*operands[:at], value, *operands[at + 1 :]]
+                    yield spell([row.name, *modifiers], changed)
 
     def products(self, table: list[Row]) -> Iterator[str]:
         """Every type with every rounding, which owes nothing to the table's rows."""

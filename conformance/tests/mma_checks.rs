@@ -63,7 +63,8 @@ proptest! {
         hopper in legal_wgmma(), blackwell in legal_tcgen05_mma(), tmem in legal_tmem_ref(),
     ) {
         passes_only_on(&hopper, &["h100"]);
-        passes_only_on(&blackwell, &["b200", "b300"]);
+        let is_integer = matches!(blackwell.operands.acc_dtype, Dtype::Int(_));
+        passes_only_on(&blackwell, if is_integer { &["b200"] } else { &["b200", "b300"] });
         passes_only_on(&tmem, &["b200", "b300"]);
     }
 

@@ -11,7 +11,6 @@ const SHARE_REFUSED: f64 = 0.99;
 #[test]
 fn the_table_refuses_what_ptxas_refuses_and_nothing_else() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../conformance/golden/ptxas/forms.zip");
-    let path = std::env::var("GOLD").unwrap_or(path.into()); // LOCAL
     let mut archive = zip::ZipArchive::new(std::fs::File::open(path).unwrap()).unwrap();
     let [module, platforms, forms] = ["module.ptx", "platforms.txt", "forms.tsv"]
         .map(|name| read_to_string(archive.by_name(name).unwrap()).unwrap());
@@ -19,9 +18,6 @@ fn the_table_refuses_what_ptxas_refuses_and_nothing_else() {
     let first_line = 1 + module.lines().position(|line| line == "FORMS").unwrap();
     let (mut wrongly_refused, mut missed, mut illegal) = (Vec::new(), Vec::new(), 0);
     for (column, platform) in platforms.lines().enumerate() {
-        if std::env::var("COLS").is_ok_and(|n| column >= n.parse().unwrap()) {
-            break;
-        } // LOCAL
         let (target, version) = platform.split_once(' ').unwrap();
         let answers = forms.iter().map(|(answers, form)| (answers.as_bytes()[column], *form));
         let (answers, asked): (Vec<_>, Vec<_>) = answers.filter(|it| it.0 != b'.').unzip();
@@ -39,8 +35,6 @@ fn the_table_refuses_what_ptxas_refuses_and_nothing_else() {
             }
         }
     }
-    std::fs::write("/tmp/leg/wrong", wrongly_refused.join("\n")).unwrap();
-    std::fs::write("/tmp/leg/missed", missed.join("\n")).unwrap(); // LOCAL
     let first =
         |all: &[String]| format!("{}, such as\n{}", all.len(), all[..all.len().min(20)].join("\n"));
     assert!(wrongly_refused.is_empty(), "refused, but legal: {}", first(&wrongly_refused));

@@ -56,7 +56,8 @@ fn malformed_ptx_gets_its_line_and_column() {
         .assert_fails(2, "k.ptx:5:1: malformed PTX: `add.s32`: register `%r4`");
     run("bra nowhere;").assert_fails(2, "label `nowhere` is not defined");
     run("{").assert_fails(2, "k.ptx:6:2: malformed PTX");
-    run("stacksave.u32 %r0;").assert_fails(3, "`stacksave.u32`, used at k.ptx:5");
+    run("{ .reg .b64 t; txq.width.b32 %r0, [t]; }")
+        .assert_fails(3, "`txq.width.b32`, used at k.ptx:5");
 }
 
 #[test]

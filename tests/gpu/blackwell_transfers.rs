@@ -56,14 +56,14 @@ fn a_copy_to_tensor_memory_gives_each_narrow_element_a_byte() {
         let text = format!(
             "setp.eq.u32 %p0, THREAD, 0; add.u32 %r2, SHARED, 256; add.u32 %r3, SHARED, 264;
             and.b32 %r1, THREAD, 7; mad.lo.u32 %r1, %r1, 16, SHARED; st.shared.u32 [%r1], 0x87654321;
-            @%p0 mbarrier.init.shared.b64 [%r2], 1; tcgen05.alloc.cta_group::1.shared::cta.b32 [%r3], 32;
+            @%p0 mbarrier.init.shared.b64 [%r2], 1; tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%r3], 32;
             fence.proxy.async; bar.sync 0; ld.shared.u32 %r4, [%r3];
             shr.u32 %r5, SHARED, 4; cvt.u64.u32 %d0, %r5;
             @%p0 tcgen05.cp.cta_group::1.32x128b.warpx4.b8x16.{format} [%r4], %d0;
             @%p0 tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%r2];
             wait: mbarrier.try_wait.parity.shared.b64 %p1, [%r2], 0; @!%p1 bra wait;
             tcgen05.ld.sync.aligned.32x32b.x1.b32 {{%r0}}, [%r4]; tcgen05.wait::ld.sync.aligned;
-            STORE_R0 tcgen05.dealloc.cta_group::1.b32 %r4, 32;"
+            STORE_R0 tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r4, 32;"
         );
         Ptx::new(&[&text]).run().unwrap()
     };

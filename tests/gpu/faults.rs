@@ -73,26 +73,31 @@ fn the_target_must_have_the_instruction_and_the_room() {
     Ptx::new(&["wgmma.fence.sync.aligned;"]).assert_finding(
         "illegal-instruction",
         1,
-        "lacks `wgmma`",
+        "it needs `sm_90a`",
     );
     let tcgen05 = Ptx::new(&["tcgen05.wait::ld.sync.aligned;"]);
-    Ptx { target: "h100", ..tcgen05 }.assert_finding("illegal-instruction", 1, "lacks `tcgen05`");
+    Ptx { target: "h100", ..tcgen05 }.assert_finding("illegal-instruction", 1, "`.target sm_90a`");
     Ptx::new(&[]).threads(1056).assert_finding("resource-limit", 0, "1056 threads");
     Ptx::new(&[]).blocks(32, 32).assert_finding("resource-limit", 0, "32 blocks in a cluster");
 }
 
 #[test]
-fn an_unknown_instruction_or_modifier_is_unsupported() {
+fn a_legal_instruction_that_does_not_run_is_unsupported() {
+    let Err(Error::Unsupported(error)) = Ptx::new(&["", "txq.width.b32 %r0, [%d0];"]).run() else {
+        panic!("it is not unsupported");
+    };
+    assert_eq!(
+        error.to_string(),
+        "tilesim does not support the PTX instruction `txq.width.b32`, used at kernel.py:2"
+    );
+}
+
+#[test]
+fn an_illegal_modifier_is_invalid() {
     for opcode in ["vadd.u32.u32.u16", "mul.rs.f64", "add.rna.f32"] {
-        let Err(Error::Unsupported(error)) =
-            Ptx::new(&["", &format!("{opcode} %r0, %r1, %r2;")]).run()
-        else {
-            panic!("{opcode} was accepted");
-        };
-        assert_eq!(
-            error.to_string(),
-            format!("tilesim does not support the PTX instruction `{opcode}`, used at kernel.py:2")
-        );
+        let refusal = Ptx::new(&["", &format!("{opcode} %r0, %r1, %r2;")]).run();
+        let Err(Error::Invalid(message)) = refusal else { panic!("{opcode}: {refusal:?}") };
+        assert!(message.contains(opcode) && message.ends_with("kernel.py:2"), "{message}");
     }
 }
 

@@ -150,7 +150,7 @@ pub fn run_as(
     let program = format!(
         "setp.lt.u32 %p0, THREAD, 32; setp.eq.u32 %p1, THREAD, 0; add.u32 %r2, SHARED, {size};
         @%p1 mbarrier.init.shared.b64 [%r2], 1; fence.mbarrier_init.release.cluster;
-        @%p0 tcgen05.alloc.cta_group::{group}.shared::cta.b32 [%r2+8], {columns}; {meet}
+        @%p0 tcgen05.alloc.cta_group::{group}.sync.aligned.shared::cta.b32 [%r2+8], {columns}; {meet}
         ld.shared.u32 %r0, [%r2+8]; ld.shared.u32 %r7, [%r2+12];
         and.b32 %r1, THREAD, 96; mad.lo.u32 %r1, %r1, 65536, %r0; mov.u32 %r4, THREAD;
         shared: {fetch} mad.lo.u32 %r3, %r4, 4, SHARED; st.shared.u32 [%r3], %r5;
@@ -169,7 +169,7 @@ pub fn run_as(
         drain: tcgen05.ld.sync.aligned.32x32b.x1.b32 {{%r5}}, [%r3]; tcgen05.wait::ld.sync.aligned;
         mad.wide.u32 %d2, %r4, 4, OUTPUT; st.global.u32 [%d2], %r5;
         add.u32 %r4, %r4, 1; add.u32 %r3, %r3, 1; setp.lt.u32 %p2, %r3, %r8; @%p2 bra drain; {meet}
-        @%p0 tcgen05.dealloc.cta_group::{group}.b32 %r0, {columns};",
+        @%p0 tcgen05.dealloc.cta_group::{group}.sync.aligned.b32 %r0, {columns};",
         second = SECOND / 16
     );
     let kernel = Ptx {

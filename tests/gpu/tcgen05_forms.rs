@@ -252,10 +252,14 @@ fn the_b300_has_no_integer_kind() {
 #[test]
 fn an_exclusive_allocation_has_any_multiple_of_32_columns_and_no_other_beside_it() {
     let alloc = |modifier, columns| {
-        format!("tcgen05.alloc{modifier}.cta_group::1.shared::cta.b32 [SHARED], {columns};")
+        format!(
+            "tcgen05.alloc{modifier}.cta_group::1.sync.aligned.shared::cta.b32 [SHARED], {columns};"
+        )
     };
     let free = |modifier| {
-        format!("ld.shared.u32 %r0, [SHARED]; tcgen05.dealloc{modifier}.cta_group::1.b32 %r0, 96;")
+        format!(
+            "ld.shared.u32 %r0, [SHARED]; tcgen05.dealloc{modifier}.cta_group::1.sync.aligned.b32 %r0, 96;"
+        )
     };
     let exclusive = &*alloc(".exclusive", 96);
     Ptx::new(&[exclusive, &free(".exclusive")]).run().unwrap();

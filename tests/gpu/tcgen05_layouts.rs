@@ -30,7 +30,8 @@ fn every_load_and_store_moves_the_cells_that_cute_says() {
         let lane = if last / LANE < 16 { 16 * (count.ilog2() as usize % 2) } else { 0 };
         let registers = Vec::from_iter((0..count).map(|index| format!("%v{index}"))).join(", ");
         let split = if opcode.contains("bx2") { format!(", {}", words[1]) } else { String::new() };
-        let (plain, wait) = (format!("sync.aligned.32x32b.x{count}.b32"), "tcgen05.wait::ld;");
+        let (plain, wait) =
+            (format!("sync.aligned.32x32b.x{count}.b32"), "tcgen05.wait::ld.sync.aligned;");
         let moves = if loads {
             format!(
                 "{opcode} {{{registers}}}, [%r3]{split}; {wait} tcgen05.st.{plain} [%r1], {{{registers}}};"
@@ -41,7 +42,7 @@ fn every_load_and_store_moves_the_cells_that_cute_says() {
             )
         };
         let text = format!(
-            "{{ .reg .b32 %v<128>; add.u32 %r3, %r1, {}; {moves} tcgen05.wait::st; }}",
+            "{{ .reg .b32 %v<128>; add.u32 %r3, %r1, {}; {moves} tcgen05.wait::st.sync.aligned; }}",
             lane << 16
         );
         let mut before = Block::random(512, (last % LANE).div_ceil(32).max(32));
@@ -143,9 +144,5 @@ fn instruction_descriptors_mean_what_cutlass_made_them_from() {
 fn the_b200_has_no_reducing_load() {
     let load =
         "tcgen05.ld.red.sync.aligned.32x32b.x2.max.abs.NaN.f32 {%r1, %r2}, %r0, [%r3]; STORE_R0";
-    Ptx::new(&[load]).assert_finding(
-        "illegal-instruction",
-        1,
-        "`tcgen05.ld.red`, which needs sm_103a",
-    );
+    Ptx::new(&[load]).assert_finding("illegal-instruction", 1, "it needs `sm_103f`");
 }

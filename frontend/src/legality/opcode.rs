@@ -197,15 +197,14 @@ fn misfit(name: &str, mut fits: Vec<Fit>, modifiers: &[&str]) -> String {
     let slots = || TABLE.forms[name].iter().flat_map(|form| &form.slots);
     fits.retain(|it| !it.form.is_open);
     let is_extra = |it: &&&str| fits.first().is_some_and(|fit| fit.extra.contains(it));
-    if let Some(unknown) =
-        modifiers.iter().filter(is_extra).find(|it| !slots().any(|slot| slot.takes(it)))
-    {
-        let mut longer =
-            TABLE.forms.keys().filter(|it| it.split_once('.') == Some((name, unknown)));
-        return match longer.next() {
-            Some(_) => format!("`.{unknown}` must come right after `{name}`"),
-            None => format!("`{name}` takes no `.{unknown}`"),
-        };
+    let mut unknown =
+        modifiers.iter().filter(is_extra).filter(|it| !slots().any(|slot| slot.takes(it)));
+    let is_in_a_name = |it: &&&str| TABLE.forms.contains_key(&*format!("{name}.{it}"));
+    if let Some(misplaced) = unknown.clone().find(is_in_a_name) {
+        return format!("`.{misplaced}` must come right after `{name}`");
+    }
+    if let Some(unknown) = unknown.next() {
+        return format!("`{name}` takes no `.{unknown}`");
     }
     let types: Vec<_> = modifiers.iter().copied().filter(|it| Type::named(it).is_some()).collect();
     fits.sort_by_cached_key(Fit::distance);

@@ -19,23 +19,7 @@ const FILES: [&str; 9] = [
     include_str!("forms/other.txt"),
 ];
 
-static TEXT: LazyLock<String> = LazyLock::new(|| match std::env::var("FORMS") {
-    Ok(d) => expand(
-        &[
-            "arithmetic",
-            "conversion",
-            "memory",
-            "copies",
-            "synchronization",
-            "matrices",
-            "tcgen05",
-            "video",
-            "other",
-        ]
-        .map(|n| &*std::fs::read_to_string(format!("{d}/{n}.txt")).unwrap().leak()),
-    ),
-    _ => expand(&FILES),
-}); // LOCAL
+static TEXT: LazyLock<String> = LazyLock::new(|| expand(&FILES));
 pub(super) static TABLE: LazyLock<Table> = LazyLock::new(|| Table::read(&TEXT));
 
 #[derive(Default)]
