@@ -28,13 +28,15 @@ fn the_table_refuses_what_ptxas_refuses_and_nothing_else() {
             illegal += usize::from(answer == b'n');
             match (answer, refusals.get(&line)) {
                 (b'y', Some(reason)) => {
-                    wrongly_refused.push(format!("{platform}\t{form}\t{reason:?}"))
+                    wrongly_refused.push(format!("{form}\t{platform}\t{reason:?}"))
                 }
                 (b'n', None) => missed.push(format!("{platform}\t{form}")),
                 _ => {}
             }
         }
     }
+    wrongly_refused.sort();
+    wrongly_refused.dedup_by(|a, b| a.split('\t').next() == b.split('\t').next());
     let first =
         |all: &[String]| format!("{}, such as\n{}", all.len(), all[..all.len().min(20)].join("\n"));
     assert!(wrongly_refused.is_empty(), "refused, but legal: {}", first(&wrongly_refused));

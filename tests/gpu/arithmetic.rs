@@ -153,7 +153,10 @@ fn an_unwritten_part_of_a_packed_value_spoils_only_its_own_part() {
         ("vabsdiff4.u32.s32.s32.sat %r0, %r1.b1011, %r1.b1111, %r1", 0xff_0000),
         ("vmax.s32.s32.s32 %r0.h1, %r1.b0, SHARED.b1, 0", 0xffff_0000),
         ("mov.b32 %r2, 1; cvt.rs.bf16x2.f32 %r0, %r2, %r2, %r1", 0xffff),
-        ("mov.b32 %r2, 0; cvt.rs.satfinite.e4m3x4.f32 %r0, {%r2, %r1, %r2, %r2}, %r2", 0xff_0000),
+        (
+            "mov.b32 %r2, 0; cvt.rs.satfinite.e4m3x4.f32 %r3, {%r2, %r1, %r2, %r2}, %r2; vadd4.u32.u32.u32 %r0, %r3, %r3, %r2",
+            0xff_0000,
+        ),
         ("cvt.u16.u32 half, %r1; cvt.rn.scaled::n2::ue8m0.bf16x2.e4m3x2 %r0, half, half", 0xffff),
     ] {
         let target = if text.contains(".u8x4") { "rtx5090" } else { "b200" };

@@ -263,7 +263,9 @@ impl<'p> Operands<'_, 'p> {
             (Some(Symbol::Variable(own)), Space::Named(name)) => {
                 own == name || (own, name) == ("param", "local")
             }
-            (Some(Symbol::Variable(_)), _) => space == Space::Generic,
+            (Some(Symbol::Variable(own)), _) => {
+                space == Space::Generic && !matches!(own, "const" | "param")
+            }
             (found, _) => matches!(found, Some(Symbol::Unknown)),
         }
     }

@@ -170,6 +170,7 @@ impl Pattern {
                     "S" => numbered(0),
                     "T" => numbered(1),
                     "generic" => Space::Generic,
+                    name @ ("local" | "const" | "param") => Space::Named(name),
                     "tmem" => Space::Tensor,
                     "register" => Space::Register,
                     name => panic!("`{name}` is no state space"),
