@@ -50,6 +50,13 @@ def gpu_double(x, **options):
     return plgpu.kernel(double, out_type=like(x), **options)(x)  # gpu call
 
 
+def triton_double(x):
+    def double(x_ref, out_ref):
+        out_ref[...] = x_ref[...] * 2
+
+    return pl.pallas_call(double, out_shape=like(x))(x)
+
+
 def tpu_block(x, index):
     """Block number `index` of 8 rows, which is out of bounds if there are too few."""
 
@@ -81,7 +88,7 @@ def read_texture():
     .entry k() { .reg .b32 r<4>; .reg .b64 d;
         .loc 1 7 1
         tex.1d.v4.u32.s32 {r0, r1, r2, r3}, [d, {r0}]; }"""
-    tilesim.run_ptx(module, "h100", grid=1, block=1, args=[])
+    tilesim.run_ptx(module, "h100", entry="k", grid=1, block=1, args=[])
 
 
 def spin(target, x, steps):

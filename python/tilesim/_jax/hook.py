@@ -102,9 +102,7 @@ class Hook:
         # A CPU device runs computations in the order of their dispatch.
         with jax.core.eval_context(), jax.set_mesh(None), jax.transfer_guard("allow"):
             for client in clients():
-                mesh = jax.sharding.Mesh(np.array(client.local_devices()), ("all",))
-                everywhere = jax.NamedSharding(mesh, jax.sharding.PartitionSpec())
-                _marker(jax.device_put(np.int32(0), everywhere)).block_until_ready()
+                _marker(*client.local_devices())(np.int32(0)).block_until_ready()
         _drop_failed_tokens()
 
     def _patches(self) -> Iterator[contextlib.AbstractContextManager[Any]]:
@@ -246,9 +244,12 @@ class Hook:
         return callback.emit(ctx, operands, launch, execute, self._kernels.world)
 
 
-@jax.jit
-def _marker(value: jax.Array) -> jax.Array:
-    return value + 1
+@functools.lru_cache(maxsize=8)
+def _marker(*devices: Any) -> jax.stages.Compiled:
+    """A computation on all of them. JAX's own caches would lose it at each block's end."""
+    everywhere = jax.NamedSharding(jax.sharding.Mesh(devices, ("all",)), jax.P())
+    add_one = jax.jit(lambda value: value + 1, in_shardings=everywhere, out_shardings=everywhere)
+    return add_one.lower(np.int32(0)).compile()
 
 
 def _plain(setting: Any) -> Any:

@@ -81,15 +81,14 @@ def test_row_outside_its_buffer(target, row, through_smem):
 
 def test_unknown_instruction(target):
     @plgpu.inline_mgpu()
-    def restore_stack(_):
-        llvm.inline_asm(
-            ir.Type.parse("!llvm.void"), [], "stackrestore.u32 0;", "", has_side_effects=True
-        )
+    def query_texture(_):
+        text = "{ .reg .b32 r; .reg .b64 d; txq.width.b32 r, [d]; }"
+        llvm.inline_asm(ir.Type.parse("!llvm.void"), [], text, "", has_side_effects=True)
 
     def body(x_ref, out_ref):
-        restore_stack()  # unknown instruction
+        query_texture()  # unknown instruction
         out_ref[...] = x_ref[...]
 
     error = failure(target, tilesim.Unsupported, plgpu.kernel(body, out_type=like(TILE)), TILE)
-    assert "`stackrestore.u32`" in str(error)
+    assert "`txq.width.b32`" in str(error)
     assert f"{__file__}:{line_of('unknown instruction', __file__)}" in str(error)

@@ -51,7 +51,8 @@ def kernel(lines, reference):
             mad.lo.u32 v, id, 2654435761, 12345; shr.u32 v, v, 9; cvt.u64.u32 w, v;
             cvt.rn.f32.u32 f, v; mul.f32 f, f, 0f33800001; rcp.rn.f32 f, f;
             cvt.f64.f32 d, f; rcp.rn.f64 d, d; cvt.rn.f16.f64 h, d;
-            setp.eq.u32 never, v, -1; setp.eq.u32 first, thread, 0; setp.eq.u32 leader, %laneid, 5;
+            setp.eq.u32 never, v, -1; setp.eq.u32 first, thread, 0;
+            mov.u32 r0, %laneid; setp.eq.u32 leader, r0, 5;
             and.b32 r0, v, 1; setp.eq.u32 odd, r0, 1; {IN_TURN if reference else ""}
             {chr(10).join(lines)}
             end: ret;

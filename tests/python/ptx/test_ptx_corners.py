@@ -66,7 +66,8 @@ def test_declarations(top, body, expected):
 def test_a_grid_may_count_clusters():
     directives = ".reqntid 1 .reqnctapercluster 2, 1, 1 .blocksareclusters"
     assert result("mov.u32 r0, %nctaid.x", directives=directives, grid=2) == 4
-    assert result("selp.u32 r0, 1, 0, %is_explicit_cluster", directives=".reqnctapercluster 1") == 1
+    asking = ".reg .pred is; mov.pred is, %is_explicit_cluster; selp.u32 r0, 1, 0, is"
+    assert result(asking, directives=".reqnctapercluster 1") == 1
     with pytest.raises(tilesim.Unsupported, match=r"directive `\.novel`"):
         result("", directives=".novel")
 

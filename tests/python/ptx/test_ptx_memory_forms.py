@@ -63,7 +63,7 @@ def mistake(body, block=32):
         ("atom.global.add.noftz.f32 r1, [d0+12], 0f00000002; ld.global.u32 r0, [d0+12]", 5),
         (
             """st.shared.v2.u32 [row+8], {5, 6}; st.shared.u32 [row+16], 7;
-            st.bulk.weak.shared::cta [row], 16, 0;
+            mov.u32 r3, row; st.bulk.weak.shared::cta [r3], 16, 0;
             ld.shared.u32 r0, [row+12]; ld.shared.u32 r1, [row+16]; add.u32 r0, r0, r1""",
             7,
         ),
@@ -111,11 +111,11 @@ def test_unwritten_data_crosses_branches():
 
 
 def test_zeros_race_like_any_store():
-    body = """@first st.bulk.shared::cta [row], 256, 0; {}
+    body = """mov.u32 r3, row; @first st.bulk.shared::cta [r3], 256, 0; {}
         ld.shared.u32 r0, [row+200]; add.u32 r0, r0, 1"""
     assert (launch(body.format("bar.sync 0;"), 64)[0] == 1).all()
     assert mistake(body.format(""), 64) == "race"
-    assert mistake("st.bulk.shared::cta [row], 264, 0") == "out-of-bounds"
+    assert mistake("mov.u32 r3, row; st.bulk.shared::cta [r3], 264, 0") == "out-of-bounds"
 
 
 def test_discarded_bytes_are_unwritten():

@@ -217,7 +217,8 @@ def test_setmaxnreg_goes_the_way_that_it_says():
     known = {"block": 384, "directives": ".maxnreg 168"}
     refused("illegal-instruction", 1, "which has 168", *shares(40, 160), **known)
     refused("illegal-instruction", 0, "at most 168", *shares(176, 168), block=384)
-    refused("illegal-instruction", 0, "multiple of 8", *shares(44, 168), block=384)
+    with pytest.raises(ValueError, match="multiple of 8"):
+        run(*shares(44, 168), block=384)
 
 
 BLACKWELL = {"target": "b200", "block": 32}
@@ -272,7 +273,7 @@ def test_a_pair_frees_together():
     )
     run(start, paired, **options)
     refused("illegal-instruction", 1, "one `.cta_group`", start, free(32), **options)
-    first = f"setp.eq.u32 p, %cluster_ctarank, 0; @p {paired}"
+    first = f"mov.u32 s, %cluster_ctarank; setp.eq.u32 p, s, 0; @p {paired}"
     words = "the peer block's `tcgen05.dealloc`"
     refused("deadlock", 1, words, start, first, SYNC, f"@!p {paired}", **options)
 
@@ -299,7 +300,8 @@ def test_reserved_bits_of_descriptors_are_zero(matrix, instruction, bit):
 def test_a_grid_barrier_says_which_blocks_never_started(grid, cluster, words, pause):
     lines = (
         "red.global.add.u32 [g], 1;",
-        f"SPIN: ld.acquire.gpu.u32 r, [g]; {pause} setp.lt.u32 p, r, %nctaid.x; @p bra SPIN;",
+        "mov.u32 s, %nctaid.x;"
+        f"SPIN: ld.acquire.gpu.u32 r, [g]; {pause} setp.lt.u32 p, r, s; @p bra SPIN;",
     )
     assert run(*lines, grid=grid, cluster=cluster)[0] == grid
     found = refused(

@@ -180,7 +180,7 @@ def test_xla_moves_keep_it_and_its_writes_and_arithmetic_end_it(dtype):
         lambda x: x.reshape(2, 256)[::-1].reshape(SHAPE),
         lambda x: jnp.concatenate([x[1:], x[:1]]),
         lambda x: x[3 - rows],
-        lambda x: x.T.reshape(SHAPE),
+        lambda x: x.reshape(4, -1, 2).transpose(1, 0, 2).reshape(SHAPE),
         lambda x: lax.scan(lambda _, row: (None, row), None, x)[1],
         lambda x: x.at[2].set(0),
     ]
