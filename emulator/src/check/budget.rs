@@ -45,10 +45,10 @@ impl Budget {
     #[cold]
     fn extend(&mut self) {
         let Budget { limit, used, .. } = *self;
-        // A table that grows is copied, and the charges are only estimates.
+        // A table that grows is copied, and the allocator takes up to twice what is charged.
         let what = if used > limit {
             format!("checks whose records take over {limit} bytes")
-        } else if !has_room(used + 2 * STEP) {
+        } else if !has_room(2 * (used + STEP)) {
             format!(
                 "checks whose records take {used} bytes of the memory that this process has left"
             )
