@@ -21,9 +21,10 @@ if TYPE_CHECKING:
     from tilesim._inspect import Inspection
     from tilesim._launch import Launch
     from tilesim._memory import Barrier, Buffer, Memory
-    from tilesim._ptx import Module, TensorMap, load_ptx, run_ptx
+    from tilesim._ptx import Module, load_ptx, run_ptx
     from tilesim._run import Run, current_target, emulate
     from tilesim._stops import Stop, Watch, at_line, on_write
+    from tilesim._tensor_map import TensorMap
     from tilesim._verdict import LaunchVerdict, Reason, StandIn
 
 __all__ = [

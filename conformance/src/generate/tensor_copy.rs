@@ -88,7 +88,7 @@ fn draw(random: &mut fastrand::Rng) -> TensorCopy {
     let row_bits = copy.shape[rank - 1] * interleave.map_or(bits, |bytes| 8 * bytes);
     let mut strides = vec![row_bits.div_ceil(256) * 32; rank - 1];
     (1..rank - 1).rev().for_each(|axis| strides[axis - 1] = strides[axis] * copy.shape[axis]);
-    copy.strides = (row_bits % 256 != 0).then_some(strides);
+    copy.strides = (!row_bits.is_multiple_of(256)).then_some(strides);
     (copy.swizzle, copy.swizzle_atom) = (Some(swizzle), (atom > 16).then_some(atom));
     copy.swizzle_flip = atom == 32 && !(stores || wide || is_padded) && random.bool();
     copy.fill_nan = (6..13).contains(&element_type) && random.bool();

@@ -78,10 +78,12 @@ fn tiles<S: Simd, const DEPTH: usize>(
                     *largest = largest.max(a.saturating_sub(b));
                 }
             }
-            for quad in 0..QUADS.min((sweep.rows - top).div_ceil(MAX_ROWS)) {
+            for (quad, &largest) in
+                largest.iter().enumerate().take((sweep.rows - top).div_ceil(MAX_ROWS))
+            {
                 let (lane, first) = (MAX_ROWS * quad, top + MAX_ROWS * quad);
                 let d = &mut sweep.d[first * stride + panel * LANES..];
-                if !tile(largest[quad], [a.0, b.0], lane, d, stride, alignment) {
+                if !tile(largest, [a.0, b.0], lane, d, stride, alignment) {
                     left.push((first, panel));
                 }
             }

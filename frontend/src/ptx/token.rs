@@ -4,10 +4,9 @@ use logos::Logos;
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq)]
 #[logos(skip r"[ \t\r\n\x00\x0c\u{feff}]+")]
-#[logos(skip(r"//[^\n]*", allow_greedy = true))]
 #[logos(skip r"/\*[^*]*\*+([^*/][^*]*\*+)*/")]
-// What a preprocessor leaves, and the older spelling of debugging data (11.5.1).
-#[logos(skip(r"(#[ \t]*(line[ \t]+)?[0-9]|@@DWARF)[^\n]*", allow_greedy = true))]
+// Line comments, what a preprocessor leaves, and the older spelling of debugging data (11.5.1).
+#[logos(skip(r"(//|#[ \t]*(line[ \t]+)?[0-9]|@@DWARF)[^\n]*", allow_greedy = true))]
 pub(super) enum Token<'t> {
     #[regex(r"[a-zA-Z_%$][a-zA-Z0-9_$]*(\.[a-zA-Z0-9_]+(::[a-zA-Z0-9_]+)*)*")]
     Word(&'t str),

@@ -204,9 +204,9 @@ fn truths<S: Simd>(simd: S, words: &Lanes) -> u32 {
 #[inline(always)]
 pub fn blend<S: Simd>(simd: S, old: &mut Lanes, mask: WriteMask, mut new: [u32x16<S>; 2]) {
     if !mask.is_whole {
-        for at in 0..2 {
+        for (at, new) in new.iter_mut().enumerate() {
             let is_written = mask32x16::from_bitmask(simd, (mask.lanes >> (16 * at)).into());
-            new[at] = is_written.select(new[at], half(simd, old, at));
+            *new = is_written.select(*new, half(simd, old, at));
         }
     }
     new[0].store_slice(&mut old[..16]);

@@ -177,7 +177,8 @@ impl Totals {
         };
         let bytes = start..global.bytes(buffer).len().min(start + PAGE_BYTES);
         if Overlay::default().unwritten(program, global, buffer, bytes.clone()).is_some()
-            || count % PAGES_AT_ONCE == 0 && !has_room((8 * count * size_of::<Page>()) as u64)
+            || count.is_multiple_of(PAGES_AT_ONCE)
+                && !has_room((8 * count * size_of::<Page>()) as u64)
         {
             return None;
         }

@@ -214,7 +214,8 @@ impl<'a, 'g> Scheduler<'a, 'g> {
             }
             let is_full = batch < BATCH || unpublished_bytes > MAX_UNPUBLISHED_BYTES;
             if end == count || has_failed || is_full || is_unobserved || self.usage.is_overdue() {
-                self.publish(&self.order[published..end].to_vec())?;
+                let places = self.order[published..end].to_vec();
+                self.publish(&places)?;
                 (published, unpublished_bytes) = (end, 0);
                 self.give_head_start()?;
             }

@@ -75,10 +75,10 @@ impl Outlasting {
             Event::Stored { site, view, mask, .. } => {
                 self.check(site, "writes it", true, view, mask.map(|mask| mask.1), run);
             }
-            Event::DmaStarted(transfer) if transfer.amount != 0 => {
-                if !self.moves_into_window(transfer, run) {
-                    self.start_dma(transfer, run);
-                }
+            Event::DmaStarted(transfer)
+                if transfer.amount != 0 && !self.moves_into_window(transfer, run) =>
+            {
+                self.start_dma(transfer, run);
             }
             Event::Signalled { site, semaphore, amount } => {
                 self.signal(site, semaphore, amount, false, run);

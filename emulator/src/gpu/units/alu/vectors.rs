@@ -41,8 +41,8 @@ impl<S: Simd> Operands<S> {
             #[inline(always)]
             move |registers, mask, alike| {
                 let mut sources = [[u32x16::splat(self.simd, 0); N]; 2];
-                for at in 0..N {
-                    let words = registers.words(self.src[at]);
+                for (at, &source) in self.src[..N].iter().enumerate() {
+                    let words = registers.words(source);
                     sources[0][at] = half(self.simd, words, 0);
                     sources[1][at] = half(self.simd, words, 1);
                 }

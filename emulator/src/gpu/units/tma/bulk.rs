@@ -23,7 +23,7 @@ impl<O: Observer> Transfer<'_, '_, O> {
 
     fn bulk_copy_between(&mut self, copy: &BulkCopy, dst: u64, src: u64) -> Result<(), Fault> {
         let count = self.word(copy.bytes);
-        if count % 16 != 0 || count > MAX_COPY_BYTES {
+        if !count.is_multiple_of(16) || count > MAX_COPY_BYTES {
             return Err(illegal(format!(
                 "a bulk copy moves a multiple of 16 bytes that fits shared memory, not {count}"
             )));

@@ -76,7 +76,7 @@ fn access(races: &mut Races, random: &mut Random, actor: u32, site: SiteId) {
 
 /// What was found, each granule's history, and how many granules the shortcut had at the end.
 fn run(seed: u64, coarse: Coarse) -> (String, Vec<Vec<(Record, u16)>>, u32) {
-    let ((program, sites), mut random) = (program(seed % 2 == 0), Random(seed));
+    let ((program, sites), mut random) = (program(seed.is_multiple_of(2)), Random(seed));
     let rules = Rules::new(&program, Waivers::of(&Default::default(), program.producer), true);
     let mut races = Races::new(&rules, ClusterId { device: 0, number: 0 });
     races.coarse[0] = coarse;
