@@ -50,13 +50,6 @@ def gpu_double(x, **options):
     return plgpu.kernel(double, out_type=like(x), **options)(x)  # gpu call
 
 
-def triton_double(x):
-    def double(x_ref, out_ref):
-        out_ref[...] = x_ref[...] * 2
-
-    return pl.pallas_call(double, out_shape=like(x))(x)
-
-
 def tpu_block(x, index):
     """Block number `index` of 8 rows, which is out of bounds if there are too few."""
 

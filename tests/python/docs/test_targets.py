@@ -115,6 +115,14 @@ def with_ptx(x):
     return x
 
 
+def with_pallas_triton(x):
+    def double(x_ref, out_ref):
+        out_ref[...] = x_ref[...] * 2
+
+    params = pytest.importorskip("jax.experimental.pallas.triton").CompilerParams()
+    return pl.pallas_call(double, out_shape=small_kernels.like(x), compiler_params=params)(x)
+
+
 def with_pallas_tpu(x):
     return small_kernels.tpu_double(x, compiler_params=pltpu.CompilerParams())
 
@@ -124,7 +132,7 @@ KERNELS = {
     "Triton": functools.partial(with_triton, triton_kernels.double),
     "Gluon": functools.partial(with_triton, gluon_double),
     "Pallas Mosaic GPU": small_kernels.gpu_double,
-    "Pallas's Triton backend": small_kernels.triton_double,
+    "Pallas's Triton backend": with_pallas_triton,
     "Pallas TPU": with_pallas_tpu,
 }
 
