@@ -163,9 +163,10 @@ def test_a_run_that_tests_nothing_is_no_pass(options, message):
 
 # The checks follow JAX 0.11.2, and these rules have other words in later versions.
 REWORDED = {
-    "async_copy: swizzle-width for ValueError: Async copies with "
-    "swizzle=<SwizzlingMode.k#ByteSwizzle: #> require the last dimensio",
-    "tmem_ref: tmem-reshaped-load for ValueError: TMEM reshape not allowed.",
+    "async_copy: swizzle-width for ValueError: Async copies with swizzle=<Swizzling": (0, 12, 1),
+    "tmem_ref: tmem-reshaped-load for ValueError: TMEM reshape not allowed.": (0, 12, 1),
+    "tcgen05_mma: mma-partial-tile for ValueError: Input shape (#, #) has tiled": (0, 12, 2),
+    "block_spec: last-two-dimensions for ValueError: The Pallas TPU lowering": (0, 12, 2),
 }
 
 
@@ -175,6 +176,6 @@ def test_our_checks_agree_with_those_of_jax():
     command = pathlib.Path(sys.executable).with_name("tilesim")
     arguments = ["fuzz", "--differential", "--cases", "200", "--json"]
     report = json.loads(subprocess.run([command, *arguments], stdout=subprocess.PIPE).stdout)
-    reworded = set() if jax.__version__ == "0.11.2" else REWORDED
-    assert {it["cause"] for it in report["failures"]} <= reworded
+    reworded = tuple(cause for cause, since in REWORDED.items() if jax.__version_info__ >= since)
+    assert not [it["cause"] for it in report["failures"] if not it["cause"].startswith(reworded)]
     assert report["counts"]["passed"] > 100 and report["counts"]["refused"] > 20

@@ -127,8 +127,11 @@ def test_blackwell_with_more_tiles_than_the_chip_holds(collective):
 @pytest.mark.parametrize("collective", PAIRS)
 def test_blackwell_bits_do_not_depend_on_who_takes_a_tile(collective):
     matmul = blackwell_matmul((128, 64, 64), 3, collective)
-    # A pair that takes three tiles has the two faults that docs/faults.md describes.
-    options = {"checks": "warn", "kinds": {"race", "barrier-misuse"} if collective else set()}
+    # A pair that takes three tiles has the faults that docs/faults.md describes.
+    faults = (
+        {"barrier-misuse"} if jax.__version_info__ >= (0, 12, 2) else {"race", "barrier-misuse"}
+    )
+    options = {"checks": "warn", "kinds": faults if collective else set()}
     first, second = (
         check(
             "b200", matmul, (512, 512, 256), F16, resident_clusters=clusters, seed=seed, **options

@@ -48,8 +48,9 @@ def test_a_block_must_be_divisible_by_8_and_128():
         return run(double, X, X, grid=(32 // count,), in_specs=[rows(count)], out_specs=rows(count))
 
     with pytest.raises(ValueError, match="last two dimensions of your block shape are divisible"):
-        with_rows(4)
-    np.testing.assert_array_equal(with_rows(8), X * 2)
+        with_rows(3)
+    for count in (1, 2, 4, 8) if jax.__version_info__ >= (0, 12, 2) else (8,):
+        np.testing.assert_array_equal(with_rows(count), X * 2)
 
 
 def test_squeezed_dimensions():
