@@ -38,8 +38,6 @@ fn simd_levels() -> Vec<fearless_simd::Level> {
     let best = Level::new();
     let mut levels = vec![best, Level::baseline()];
     #[cfg(target_arch = "x86_64")]
-    levels.extend(
-        best.as_avx2().map(Level::Avx2).into_iter().chain(best.as_sse4_2().map(Level::Sse4_2)),
-    );
+    levels.extend(best.as_avx2().map(Level::Avx2));
     levels
 }

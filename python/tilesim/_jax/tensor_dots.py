@@ -28,7 +28,10 @@ _PRESETS = {
 def lower_dot(target: Target, ctx: Any, *operands: Any, **params: Any) -> Any:
     if (dtype := _operand_type(ctx, params)) is None:
         return row_dots.lower_dot(ctx, *operands, **params)
-    sides = list(zip(*params["dimension_numbers"], strict=True))
+    summed, batch = params["dimension_numbers"]
+    # Several axes are summed in the order in which they lie. `ragged_dot` names its groups last.
+    pairs = sorted(zip(*summed, strict=True))
+    sides = [(tuple(pair[side] for pair in pairs), batch[side]) for side in (0, 1)]
 
     def as_rows(a: jax.Array, b: jax.Array) -> list[jax.Array]:
         return [_as_rows(x.astype(dtype), *axes) for x, axes in zip((a, b), sides, strict=True)]

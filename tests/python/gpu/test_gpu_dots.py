@@ -41,3 +41,12 @@ def test_a_kernel_has_the_bits_of_the_matmul_beside_it(name, precision):
         out, beside = jax.jit(workload.fn)(a, b), jnp.dot(a, b, precision=precision)
     np.testing.assert_array_equal(out, beside)
     assert (out != jnp.dot(a, b)).any()
+
+
+def test_a_ragged_dot_has_the_bits_of_each_group_s_matmul():
+    random = np.random.default_rng(0)
+    a, b = (random.normal(size=shape).astype(jnp.bfloat16) for shape in [(64, 128), (2, 128, 32)])
+    with tilesim.emulate("h100"):
+        out = lax.ragged_dot(a, b, jnp.array([24, 40]), preferred_element_type=jnp.float32)
+        first, second = (jnp.dot(a, group, preferred_element_type=jnp.float32) for group in b)
+    np.testing.assert_array_equal(out, np.concatenate([first[:24], second[24:]]))

@@ -154,3 +154,20 @@ def test_an_emitted_pipeline_moves_the_last_tile_whole(shape):
 
     hbm, x = pl.BlockSpec(memory_space=pl.ANY), X[: shape[0], : shape[1]]
     np.testing.assert_array_equal(run(kernel, x, x, in_specs=[hbm], out_specs=hbm), x * 2)
+
+
+def through_reshaped(x, columns):
+    def kernel(x_hbm, o_hbm, buffer):
+        x_hbm, o_hbm = (ref.reshape(4, 8, x.shape[1]) for ref in (x_hbm, o_hbm))
+        pltpu.sync_copy(x_hbm.at[:, :, pl.ds(pl.program_id(0) * columns, columns)], buffer)
+        pltpu.sync_copy(buffer, o_hbm.at[:, :, pl.ds(pl.program_id(0) * columns, columns)])
+
+    hbm, scratch = pl.BlockSpec(memory_space=pl.ANY), [pltpu.VMEM((4, 8, columns), x.dtype)]
+    return run(kernel, x, x, grid=(2,), in_specs=[hbm], out_specs=hbm, scratch_shapes=scratch)
+
+
+def test_a_reshape_keeps_the_padding_of_its_columns():
+    x = X[:, :255]
+    np.testing.assert_array_equal(through_reshaped(x, 128), x)
+    with pytest.raises(Exception, match="out-of-bounds"):
+        through_reshaped(X[:, :128], 128)

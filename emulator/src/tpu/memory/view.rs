@@ -92,6 +92,13 @@ impl Axis {
         }
     }
 
+    /// The present region in coordinates of its own.
+    fn rebased(&self) -> Axis {
+        let ends_array = self.sharing == 1 && self.coordinate(self.size) == self.high;
+        let padding = if ends_array { self.padding } else { 0 };
+        Axis { padding, ..Axis::whole(self.size / self.sharing, self.stride) }
+    }
+
     /// Wraps for an index out of bounds, whose offset is never used.
     fn offset(&self, index: i64, element_bits: u32) -> i64 {
         let coordinate = self.coordinate(index);
@@ -214,7 +221,7 @@ impl View {
         }
         let start: i64 = self.axes.iter().map(|a| a.start / a.sharing * a.stride).sum();
         let kept = self.axes.iter().filter(|axis| !axis.squeezed);
-        let axes = kept.map(|axis| Axis::whole(axis.size / axis.sharing, axis.stride)).collect();
+        let axes = kept.map(Axis::rebased).collect();
         let element_bits = self.element_bits * self.sharing() as u32;
         Ok(View {
             offset: self.offset + start,
@@ -257,8 +264,8 @@ impl View {
                 _ => Err(Fault::unsupported("a reshape that divides a packed row")),
             };
         }
-        let old = std::mem::take(&mut view.axes);
-        let mut old = old.iter().rev().filter(|axis| axis.size != 1);
+        let before = std::mem::take(&mut view.axes);
+        let mut old = before.iter().rev().filter(|axis| axis.size != 1);
         let irregular = || Fault::unsupported("a reshape that merges dimensions across a gap");
         // `left` elements at intervals of `stride` have yet to be given to a new dimension.
         let (mut left, mut stride) = (1, 0);
@@ -274,6 +281,11 @@ impl View {
             }
             view.axes.push(Axis::whole(size, stride));
             (left, stride) = (left / size, stride * size);
+        }
+        // The last dimensions keep their tiles if they keep their sizes.
+        let pairs = view.axes.iter_mut().zip(before.iter().rev());
+        for (new, old) in pairs.take_while(|(new, old)| new.size == old.size) {
+            new.padding = old.padding;
         }
         view.axes.reverse();
         Ok(view)
