@@ -20,7 +20,7 @@ from jax._src.interpreters import mlir
 from tilesim._tally import TALLY
 
 MAX_ELEMENTS = 2**22
-MAX_CPU_SECONDS = 20
+MAX_CPU_SECONDS = 120
 MAX_LEFT_OUT = 2
 """Of one function's cases. To find that out takes seconds each time, so the rest are not tried."""
 

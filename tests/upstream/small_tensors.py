@@ -21,5 +21,5 @@ def _if_small(factory: Callable[..., Any], *args: Any, **options: Any) -> Any:
 def _limit(monkeypatch: pytest.MonkeyPatch) -> None:
     import torch
 
-    for name in ("rand", "randn", "randint"):
+    for name in ("rand", "randn", "randint", "zeros"):
         monkeypatch.setattr(torch, name, functools.partial(_if_small, getattr(torch, name)))

@@ -56,6 +56,23 @@ def test_spare_warps_may_branch_inside_a_function_whose_value_they_drop():
 
 
 @triton.jit
+def above_least(x, out, SHARES: tl.constexpr):
+    at = tl.arange(0, 32)
+    values = tl.load(x + at)
+    least = tl.min(values)
+    tl.store(x + at, values - least)
+    if SHARES:
+        tl.store(out + tl.arange(0, 128), least)
+
+
+def test_spare_warps_may_reduce_integers_that_they_drop():
+    x, out = np.arange(5, 37, dtype=np.int32), np.zeros(128, np.int32)
+    launch(above_least, x, out, False)
+    np.testing.assert_array_equal(x, np.arange(32))
+    assert finding(above_least, x, out, True).kind == "race"
+
+
+@triton.jit
 def inner(x, y, out):
     i = tl.arange(0, 128)
     tl.store(out, tl.sum(tl.load(x + i) * tl.load(y + i)))

@@ -2,7 +2,6 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilesim_isa::gpu::alu::AluOp;
-use tilesim_isa::gpu::warp::WarpOp;
 use tilesim_isa::gpu::{Op, Program, Reg, Uses};
 
 use super::lanes::ALL;
@@ -82,7 +81,8 @@ pub fn follow(
                 }
                 _ if guarded != 0 && is_used(pc, None) => return true,
                 _ if read == 0 => 0,
-                Op::Warp(WarpOp::Shuffle { .. }) => ALL,
+                // A shuffle, a vote or a reduction only computes, though from all lanes.
+                Op::Warp(ref op) if held(&op.members()) == 0 => ALL,
                 _ if is_used(pc, Some(read)) => return true,
                 _ => 0,
             };
