@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::needs::Needs;
 use super::table::{TABLE, fits};
 use super::types::Type;
-use crate::ptx::{Statement, Variable};
+use crate::ptx::{Statement, Variable, element_number};
 
 #[derive(Clone, Copy)]
 pub(super) enum Symbol<'p> {
@@ -135,7 +135,7 @@ impl Special {
         let lanes = match (form.slots.len(), part) {
             (1, None) => 1,
             (2, None) => 4,
-            (2, Some(part)) if lane(part).is_some() => 1,
+            (2, Some(part)) if element_number(part).is_some() => 1,
             _ => return None,
         };
         Some(Special { types: &form.slots.last()?.choices, lanes, needs: form.needs })
@@ -144,9 +144,4 @@ impl Special {
     pub fn types(&self) -> impl Iterator<Item = Type> {
         self.types.iter().filter_map(|it| Type::named(it))
     }
-}
-
-/// The element of a vector that `.x` or `.r` names (6.4.3).
-pub(super) fn lane(part: &str) -> Option<usize> {
-    ["x", "y", "z", "w", "r", "g", "b", "a"].iter().position(|&it| it == part).map(|at| at % 4)
 }

@@ -1,12 +1,12 @@
 //! Holds an instruction's operands to its opcode's signatures.
 
-use super::names::{Names, Register, Special, Symbol, lane};
+use super::names::{Names, Register, Special, Symbol};
 use super::needs::Platform;
 use super::opcode::Signature;
 use super::pattern::{Pattern, Space, Value};
 use super::types::{Class, Type};
 use super::{Reason, either};
-use crate::ptx::{Instruction, Operand};
+use crate::ptx::{Instruction, Operand, element_number};
 
 static GUARD: Pattern = Pattern::Value(Value {
     ty: Type { class: Class::Predicate, bits: 1 },
@@ -81,7 +81,7 @@ impl<'p> Operands<'_, 'p> {
     fn find(&self, name: &str) -> Option<Symbol<'p>> {
         let Some((whole, part)) = name.split_once('.') else { return self.names.find(name) };
         match self.names.find(whole)? {
-            Symbol::Register(whole) if whole.lanes > lane(part)?.max(1) => {
+            Symbol::Register(whole) if whole.lanes > element_number(part)?.max(1) => {
                 Some(Symbol::Register(Register { lanes: 1, ..whole }))
             }
             Symbol::Unknown => Some(Symbol::Unknown),

@@ -129,3 +129,8 @@ pub struct SyntaxError {
     pub column: usize,
     pub cause: String,
 }
+
+/// The place of the element that a vector's suffix names (6.4.3).
+pub fn element_number(suffix: &str) -> Option<usize> {
+    ["x", "y", "z", "w", "r", "g", "b", "a"].iter().position(|&it| it == suffix).map(|at| at % 4)
+}

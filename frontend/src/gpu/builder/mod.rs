@@ -23,7 +23,7 @@ use tilesim_isa::target::Gpu;
 pub use self::approximate::Division;
 pub use self::contract::Fuser;
 pub use self::provenance::PointerUse;
-pub use self::special::{VECTORS as SPECIAL_VECTORS, element_number};
+pub use self::special::VECTORS as SPECIAL_VECTORS;
 
 /// One value per lane, of at most 64 bits. It does not change while it is in scope.
 #[derive(Clone, Copy, Debug)]

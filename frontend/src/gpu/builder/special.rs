@@ -5,6 +5,7 @@ use tilesim_isa::gpu::alu::IntOp;
 use tilesim_isa::gpu::{Op, Special};
 
 use super::{Builder, Definition, Expression, Scalar};
+use crate::ptx::element_number;
 
 /// The registers whose values are tilesim's own: a chip's come from its clocks and its placing of warps.
 const STAND_INS: &[&str] = &[
@@ -28,11 +29,6 @@ pub const VECTORS: [&str; 8] = [
     "cluster_ctaid",
     "cluster_nctaid",
 ];
-
-/// The place of the element that a vector's suffix names (6.4.3).
-pub fn element_number(suffix: &str) -> Option<usize> {
-    ["x", "y", "z", "w", "r", "g", "b", "a"].iter().position(|&it| it == suffix).map(|at| at % 4)
-}
 
 impl Builder {
     /// A register by its name without the `%`, such as `tid.x`.

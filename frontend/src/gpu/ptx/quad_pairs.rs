@@ -8,12 +8,12 @@ use tilesim_isa::gpu::Reg;
 use tilesim_isa::gpu::alu::{FloatOp, IntOp, Number};
 use tilesim_isa::number::Float;
 
+use super::convert::SINGLE;
 use super::{Builder, Lowered, Lowering, Modifiers, Scalar, invalid, operands_of, unknown_form};
 use crate::ptx::Operand;
 
 const SUMS: &[(&str, Float)] = &[("f16", Float::F16), ("f32", Float::F32)];
 const HALF: Number = Number::Float(Float::F16);
-const SINGLE: Number = Number::Float(Float::F32);
 
 /// A fragment of f16, and the words that have been fetched from other lanes, by the lane's register.
 struct Halves {

@@ -4,8 +4,7 @@ use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::SharedId;
 
 use super::{Label, Scalar};
-use crate::gpu::builder::element_number;
-use crate::ptx::Variable;
+use crate::ptx::{Variable, element_number};
 
 #[derive(Clone, Copy)]
 pub(super) enum Symbol<'p> {

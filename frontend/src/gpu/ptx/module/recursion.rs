@@ -6,11 +6,11 @@
 use rustc_hash::FxHashSet;
 use tilesim_isa::gpu::alu::Comparison;
 
-use super::variables::extent;
+use super::variables::{extent, require_local_room};
 use super::{callee, for_each_statement};
 use crate::gpu::ptx::scopes::Place;
 use crate::gpu::ptx::{Label, Lowering, Scalar, Variable};
-use crate::gpu::{Lowered, MAX_LOCAL_BYTES, unsupported};
+use crate::gpu::{Lowered, unsupported};
 use crate::ptx::{Function, Statement};
 
 pub(super) struct Recursion {
@@ -78,11 +78,7 @@ impl<'p> Lowering<'_, 'p> {
                 (bytes, widest) = (bytes.saturating_add(padded), widest.max(alignment));
             }
         });
-        if bytes > MAX_LOCAL_BYTES {
-            return unsupported(format!(
-                "threads with over {MAX_LOCAL_BYTES} bytes of local memory"
-            ));
-        }
+        require_local_room(bytes)?;
         let size = self.builder.constant(bytes, 32);
         own.parameters = Some((self.builder.allocate(None, size, widest, false), 0));
         Ok(())

@@ -224,11 +224,7 @@ impl<'p> Lowering<'_, 'p> {
     ) -> Lowered<Place> {
         let (bytes, alignment) = self.at_declaration(variable.at, extent(variable))?;
         let start = self.linkage().layout.local_bytes.next_multiple_of(alignment);
-        if bytes.saturating_add(start.into()) > MAX_LOCAL_BYTES {
-            return unsupported(format!(
-                "threads with over {MAX_LOCAL_BYTES} bytes of local memory"
-            ));
-        }
+        require_local_room(bytes.saturating_add(start.into()))?;
         let is_listed = is_declared && variable.space == "param";
         if let Some(place) = self.place_in_frame(bytes as u32, alignment, is_listed) {
             return Ok(place);
@@ -257,6 +253,13 @@ impl<'p> Lowering<'_, 'p> {
             SharedId(shared_buffers.len() as u32 - 1)
         })
     }
+}
+
+pub(super) fn require_local_room(bytes: u64) -> Lowered {
+    if bytes > MAX_LOCAL_BYTES {
+        return unsupported(format!("threads with over {MAX_LOCAL_BYTES} bytes of local memory"));
+    }
+    Ok(())
 }
 
 /// The variables outside any function. A definition replaces a declaration.
