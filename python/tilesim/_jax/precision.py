@@ -25,7 +25,7 @@ def dot_general(ctx: Any, *operands: Any, **params: Any) -> Any:
         return _on_cpu(ctx, *operands, **params)
     numbers = params["dimension_numbers"]
     if _takes_several_passes([*ctx.avals_in, *ctx.avals_out], numbers[0][0]):
-        in_passes = functools.partial(_in_passes, numbers, ctx.avals_out[0].dtype)
+        in_passes = functools.partial(_in_passes, numbers, ctx.avals_out[0])
         return mlir.lower_fun(in_passes, multiple_results=False)(ctx, *operands)
     return _on_cpu(ctx, *map(_rounded, (ctx, ctx), ctx.avals_in, operands), **params)
 
@@ -38,6 +38,18 @@ def has_a_vector(avals: Any, params: dict[str, Any]) -> bool:
     )
 
 
+def as_rows(numbers: Any, a: jax.Array, b: jax.Array) -> list[jax.Array]:
+    """Both operands as [batch, row, k]."""
+    # Several axes are summed in the order in which they lie. `ragged_dot` names its groups last.
+    pairs, operands = sorted(zip(*numbers[0], strict=True)), []
+    for side, x in enumerate((a, b)):
+        summed, batch = [pair[side] for pair in pairs], numbers[1][side]
+        free = [axis for axis in range(x.ndim) if axis not in (*summed, *batch)]
+        sizes = [math.prod(x.shape[axis] for axis in axes) for axes in (batch, free, summed)]
+        operands.append(x.transpose(*batch, *free, *summed).reshape(sizes))
+    return operands
+
+
 def _takes_several_passes(avals: Any, summed: tuple[int, ...]) -> bool:
     is_plain = all(
         aval.dtype in (jnp.float32, jnp.bfloat16)
@@ -45,10 +57,12 @@ def _takes_several_passes(avals: Any, summed: tuple[int, ...]) -> bool:
         and aval.sharding.mesh.empty
         for aval in avals
     )
-    return is_plain and len(summed) == 1 and avals[0].shape[summed[0]] > _PASS_DEPTH
+    return is_plain and math.prod(avals[0].shape[axis] for axis in summed) > _PASS_DEPTH
 
 
-def _in_passes(numbers: Any, dtype: Any, a: jax.Array, b: jax.Array) -> jax.Array:
+def _in_passes(numbers: Any, out: Any, a: jax.Array, b: jax.Array) -> jax.Array:
+    if len(numbers[0][0]) > 1:
+        (a, b), numbers = as_rows(numbers, a, b), (((2,), (2,)), ((0,), (0,)))
     (a_axis,), (b_axis,) = numbers[0]
 
     def product(start: int | jax.Array, depth: int = _PASS_DEPTH) -> jax.Array:
@@ -61,7 +75,7 @@ def _in_passes(numbers: Any, dtype: Any, a: jax.Array, b: jax.Array) -> jax.Arra
     total: jax.Array = lax.fori_loop(1, whole, add_pass, product(0))
     if rest:
         total += product(whole * _PASS_DEPTH, rest)
-    return total.astype(dtype)
+    return total.reshape(out.shape).astype(out.dtype)
 
 
 def _rounded(ctx: Any, aval: Any, operand: Any) -> Any:

@@ -4,7 +4,6 @@ Tests hold a kernel to the very bits of `a @ b`, and name algorithms that the CP
 """
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -14,7 +13,7 @@ from jax import lax
 
 from tilesim._jax import row_dots
 from tilesim._jax.callback import as_bytes, call_on_buffers, is_for_one_cpu
-from tilesim._jax.precision import has_a_vector
+from tilesim._jax.precision import as_rows, has_a_vector
 from tilesim._jax.private import mlir
 from tilesim._launch import Target
 from tilesim._product import product
@@ -28,17 +27,13 @@ _PRESETS = {
 def lower_dot(target: Target, ctx: Any, *operands: Any, **params: Any) -> Any:
     if (dtype := _operand_type(ctx, params)) is None:
         return row_dots.lower_dot(ctx, *operands, **params)
-    summed, batch = params["dimension_numbers"]
-    # Several axes are summed in the order in which they lie. `ragged_dot` names its groups last.
-    pairs = sorted(zip(*summed, strict=True))
-    sides = [(tuple(pair[side] for pair in pairs), batch[side]) for side in (0, 1)]
 
-    def as_rows(a: jax.Array, b: jax.Array) -> list[jax.Array]:
-        return [_as_rows(x.astype(dtype), *axes) for x, axes in zip((a, b), sides, strict=True)]
+    def narrowed(a: jax.Array, b: jax.Array) -> list[jax.Array]:
+        return as_rows(params["dimension_numbers"], a.astype(dtype), b.astype(dtype))
 
-    rows = _avals(jax.eval_shape(as_rows, *map(_shape, ctx.avals_in)))
+    rows = _avals(jax.eval_shape(narrowed, *map(_shape, ctx.avals_in)))
     sums = [jax.core.ShapedArray((*rows[0].shape[:2], rows[1].shape[1]), np.float32)]
-    values = mlir.lower_fun(as_rows)(ctx.replace(avals_out=rows), *operands)
+    values = mlir.lower_fun(narrowed)(ctx.replace(avals_out=rows), *operands)
     multiply = functools.partial(_multiply, target)
     values = call_on_buffers(ctx.replace(avals_in=rows, avals_out=sums), values, multiply)
     (out,) = ctx.avals_out
@@ -70,13 +65,6 @@ def _shape(aval: Any) -> jax.ShapeDtypeStruct:
 
 def _avals(shapes: list[Any]) -> list[Any]:
     return [jax.core.ShapedArray(x.shape, x.dtype) for x in shapes]
-
-
-def _as_rows(x: jax.Array, summed: tuple[int, ...], batch: tuple[int, ...]) -> jax.Array:
-    """As [batch, row, k]."""
-    free = tuple(axis for axis in range(x.ndim) if axis not in (*summed, *batch))
-    sizes = [math.prod(x.shape[axis] for axis in axes) for axes in (batch, free, summed)]
-    return x.transpose(*batch, *free, *summed).reshape(sizes)
 
 
 def _multiply(target: Target, _: Any, outputs: Any, *inputs: Any) -> None:

@@ -169,6 +169,14 @@ def test_a_matmul_sums_each_pass_of_128_on_its_own(inside):
     np.testing.assert_array_equal(out, 2**24 + 172)
 
 
+def test_a_ragged_dot_sums_each_pass_of_128_on_its_own():
+    a, b = np.zeros((8, 384), np.float32), np.ones((2, 384, 128), np.float32)
+    a[:, 0], a[:, 128:] = 2**24, 1
+    with tilesim.emulate("tpu-v5e"):
+        out = jax.lax.ragged_dot(a, b, jnp.array([3, 5]))
+    np.testing.assert_array_equal(out, 2**24 + 256)
+
+
 def test_a_kernel_on_a_mesh_of_cores_takes_an_operand_in_smem():
     def call(scale, x):
         def body(out_ref, scratch):
