@@ -133,6 +133,8 @@ def test_an_interrupt_leaves_the_first_runs_bytes(tmp_path):
         import signal, threading
         from unproved_kernels import *
         run(LAST_WRITER, first := np.zeros(8, np.uint32), checks="off")
+        # A background job inherits an ignored SIGINT.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
         try:
             run(LAST_WRITER, out := np.zeros(8, np.uint32), checks="off", schedules=10**9)
