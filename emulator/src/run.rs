@@ -89,6 +89,12 @@ pub struct Options {
     /// What the buffers have of unwritten bytes at the start: all outputs, and then all inputs.
     #[doc(hidden)]
     pub unwritten: Arc<[Vec<Stretch>]>,
+    /// Whether a journal tells exactly which bytes were read and written.
+    #[doc(hidden)]
+    pub notes_uses: bool,
+    /// Whether the launch may start before the kernel ahead of it has ended, which is not modelled.
+    #[doc(hidden)]
+    pub starts_early: bool,
 }
 
 impl Options {
@@ -223,7 +229,8 @@ impl Index {
 
 impl Report {
     /// Takes a finding after which the kernel could go on, and says whether it does.
-    pub(crate) fn add(&mut self, finding: Finding, options: &Options) -> Result<(), Stop> {
+    #[doc(hidden)]
+    pub fn add(&mut self, finding: Finding, options: &Options) -> Result<(), Stop> {
         self.evidence.doubt_for(&finding);
         if options.checks == Checks::Off || options.ignores(&finding) {
             return Ok(());
@@ -254,6 +261,10 @@ impl Report {
     pub(crate) fn conclude(&mut self, has_ended: bool, site: &Site, options: &Options) {
         if options.checks == Checks::Off {
             self.evidence.doubt(site, |at| format!("the launch at {at} has its checks off"));
+        }
+        if options.starts_early {
+            let reason = |at: &str| format!("the launch at {at} may overlap the kernel before it");
+            self.evidence.doubt(site, reason);
         }
         let mut evidence = std::mem::take(&mut self.evidence);
         self.unwritten.clear();

@@ -12,6 +12,8 @@ const ALIGNMENT: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allocation {
     address: usize,
+    /// By which kernels know it. It is the host's, unless the host is not to reach it.
+    device_address: u64,
     bytes: usize,
     is_writable: bool,
 }
@@ -23,7 +25,23 @@ impl Allocation {
     /// writes, or write those that it reads, as on a GPU.
     #[expect(unsafe_code, reason = "a program lends its memory by address")]
     pub unsafe fn borrow(address: usize, bytes: usize, is_writable: bool) -> Allocation {
-        Allocation { address: if bytes == 0 { 0 } else { address }, bytes, is_writable }
+        let address = if bytes == 0 { 0 } else { address };
+        Allocation { address, device_address: address as u64, bytes, is_writable }
+    }
+
+    pub(crate) fn at_device_address(self, device_address: u64) -> Allocation {
+        Allocation { device_address, ..self }
+    }
+
+    pub(crate) fn device_range(&self) -> Range<u64> {
+        self.device_address..self.device_address + self.bytes as u64
+    }
+
+    pub(crate) fn part(&self, offsets: Range<usize>) -> Allocation {
+        assert!(offsets.start <= offsets.end && offsets.end <= self.bytes);
+        let (address, bytes) = (self.address + offsets.start, offsets.len());
+        let device_address = self.device_address + offsets.start as u64;
+        Allocation { address, device_address, bytes, ..*self }
     }
 
     pub fn range(&self) -> Range<usize> {
@@ -38,17 +56,42 @@ impl Allocation {
     pub(crate) fn lead(&self) -> usize {
         self.address % ALIGNMENT
     }
+}
+
+#[expect(unsafe_code, reason = "a program lends its memory by address")]
+impl Allocation {
+    pub(crate) fn read<T>(&self, reader: impl FnOnce(&[u8]) -> T) -> T {
+        // SAFETY: `borrow` was promised that the bytes can be read.
+        reader(unsafe { slice::from_raw_parts(start(self), self.bytes) })
+    }
+
+    fn write(&self, writer: impl FnOnce(&mut [u8])) {
+        assert!(self.is_writable);
+        // SAFETY: `borrow` was promised that the bytes can be written, and that no one else uses them.
+        writer(unsafe { slice::from_raw_parts_mut(start(self), self.bytes) })
+    }
+
+    pub(crate) fn put(&self, bytes: &[u8]) {
+        self.write(|own| own.copy_from_slice(bytes));
+    }
+
+    /// The two may overlap.
+    pub(crate) fn copy_from(&self, source: &Allocation) {
+        assert!(self.is_writable && self.bytes == source.bytes);
+        // SAFETY: as `borrow` was promised of each.
+        unsafe { start(self).copy_from(start(source), self.bytes) }
+    }
+
+    /// The last repeat may be cut short.
+    pub(crate) fn repeat(&self, pattern: &[u8]) {
+        let page = pattern.repeat(self.bytes.clamp(1, 4096).div_ceil(pattern.len()));
+        self.write(|own| own.chunks_mut(page.len()).for_each(|it| it.copy_from_slice(&page[..it.len()])));
+    }
 
     /// Repeats `pattern` over a part of it, in step with the addresses.
-    #[expect(unsafe_code, reason = "a program lends its memory by address")]
     pub(crate) fn fill(&self, part: Range<usize>, mut pattern: [u8; 2]) {
-        assert!(self.is_writable);
         pattern.rotate_left((self.address + part.start) % 2);
-        // SAFETY: `borrow` was promised that the bytes can be written, and that no one else uses them.
-        let bytes = unsafe { slice::from_raw_parts_mut(start(self), self.bytes) };
-        let (pairs, rest) = bytes[part].as_chunks_mut();
-        pairs.fill(pattern);
-        rest.fill(pattern[0]);
+        self.part(part).repeat(&pattern);
     }
 }
 

@@ -13,7 +13,7 @@ use crate::inspect::Settings;
 use crate::kept::{self, Contents, Kept};
 use crate::kernel::{Kernel, defined};
 use crate::marks::Marks;
-use crate::module::{HostArray, Module};
+use crate::module::{Ended, HostArray, Module};
 use crate::outcome::Outcome;
 use crate::semaphores::Semaphores;
 
@@ -120,6 +120,18 @@ impl Device {
         reachable: impl FnOnce() -> Vec<HostArray>,
         options: &Options,
     ) -> Result<Outcome, Error> {
+        Ok(self.launch_then(module, launch, allocations, reachable, options, |_| ())?.0)
+    }
+
+    pub(crate) fn launch_then<T>(
+        &self,
+        module: &Module,
+        launch: Launch,
+        allocations: Vec<Allocation>,
+        reachable: impl FnOnce() -> Vec<HostArray>,
+        options: &Options,
+        then: impl FnOnce(&Ended) -> T,
+    ) -> Result<(Outcome, T), Error> {
         module.launch(launch, allocations, reachable, &self.marks, options, |ended| {
             let (outcome, is_news) = self.collect(ended.result, ended.report);
             let needed = kept::needed(&ended, self.keeps == Some(true));
@@ -129,7 +141,7 @@ impl Device {
                 let text = Some(Arc::clone(module.text()));
                 Kept { text, ..self.kept(ended.launch.clone().into(), copies, ended.result) }
             });
-            Outcome { kept, ..outcome }
+            (Outcome { kept, ..outcome }, then(&ended))
         })
     }
 
@@ -161,7 +173,7 @@ impl Device {
     }
 
     /// Also says whether the launch has shown anything new.
-    fn collect(&self, result: &Result<(), Error>, report: &Report) -> (Outcome, bool) {
+    pub(crate) fn collect(&self, result: &Result<(), Error>, report: &Report) -> (Outcome, bool) {
         let seen = &mut self.history().seen;
         let mut is_new = |has_ended, finding: &Finding| {
             let (kind, severity, lines) = finding.identity();

@@ -4,6 +4,7 @@
 //! Nothing here knows about Python or the command line.
 
 mod allocation;
+pub mod context;
 mod device;
 #[warn(missing_docs)]
 mod error;

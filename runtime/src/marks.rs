@@ -71,6 +71,28 @@ impl Marks {
         entry.map(|it| it.1.clone())
     }
 
+    /// The runs of unwritten bytes among some offsets of an allocation that has no lead.
+    pub(crate) fn within(&self, memory: &Allocation, offsets: Range<usize>) -> Vec<Range<usize>> {
+        const LINE: usize = ByteSet::LINE_BYTES;
+        let (Some(unwritten), mut runs) = (self.of(memory), Vec::<Range<usize>>::new()) else {
+            return Vec::new();
+        };
+        for start in (offsets.start / LINE * LINE..offsets.end).step_by(LINE) {
+            let wanted = offsets.start.saturating_sub(start)..(offsets.end - start).min(LINE);
+            let mut line = unwritten.bytes.line(start) & ByteSet::mask(&wanted);
+            while line != 0 {
+                let first = line.trailing_zeros() as usize;
+                let end = first + (line >> first).trailing_ones() as usize;
+                line &= !ByteSet::mask(&(first..end));
+                match runs.last_mut() {
+                    Some(last) if last.end == start + first => last.end = start + end,
+                    _ => runs.push(start + first..start + end),
+                }
+            }
+        }
+        runs
+    }
+
     /// A launch has left only these of the bytes that it got from [`Marks::of`].
     pub(crate) fn commit(&self, address: usize, left: &ByteSet) {
         // Another thread may have defined more in the meantime.

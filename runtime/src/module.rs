@@ -98,6 +98,14 @@ impl Module {
         Ok(Module { code, variables, storage: storage.into() })
     }
 
+    pub fn ptx(&self) -> &PtxModule {
+        &self.code.ptx
+    }
+
+    pub(crate) fn file(&self) -> &str {
+        &self.code.file
+    }
+
     pub(crate) fn text(&self) -> &Arc<str> {
         self.code.ptx.text()
     }
@@ -210,7 +218,7 @@ impl Module {
             allocations.iter().enumerate().filter_map(|(at, it)| Some((at, marks.of(it)?)));
         launch.unwritten = marked.collect();
         let no_call = || Error::Invalid("the launch is no call of a PTX entry".into());
-        let addresses = allocations.iter().map(|it| (it.range().start - it.lead()) as u64);
+        let addresses = allocations.iter().map(|it| it.device_range().start - it.lead() as u64);
         launch.ptx.as_mut().ok_or_else(no_call)?.addresses = addresses.collect();
         Ok(self.code.ptx.bind(launch, launch.ptx.as_ref().ok_or_else(no_call)?)?)
     }

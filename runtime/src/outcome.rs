@@ -5,6 +5,7 @@ use tilesim_emulator::{Finding, Verdict};
 use crate::error::Error;
 use crate::kept::Kept;
 
+#[derive(Default)]
 pub struct Outcome {
     /// Those that did not end the launch, and that no earlier launch had.
     pub findings: Vec<Finding>,

@@ -25,6 +25,11 @@ pub enum Actor {
         /// Its index along each axis of the grid; empty if there is none.
         grid_step: Vec<u64>,
     },
+    /// A call of the CUDA runtime, or the work that it has put on a stream.
+    Host {
+        /// Such as "`cudaMemcpyAsync` on stream 1".
+        work: String,
+    },
     /// One of the above, where there are several devices. They count in the mesh's row-major order.
     OnDevice {
         /// Its place in the mesh.
@@ -56,6 +61,7 @@ impl fmt::Display for Actor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Actor::Launch => f.write_str("the launch"),
+            Actor::Host { work } => f.write_str(work),
             Actor::Warp { block: [x, y, z], warp } => {
                 write!(f, "warp {warp} (warpgroup {}) of block ({x}, {y}, {z})", warp / 4)
             }

@@ -44,6 +44,7 @@ impl Fault {
             notes: Vec::new(),
             help: None,
             seed: None,
+            address: None,
         })))
     }
 
@@ -63,6 +64,10 @@ impl Fault {
 
     pub fn with_help(self, help: impl Into<String>) -> Self {
         self.amend(|finding| finding.help = Some(help.into()))
+    }
+
+    pub(crate) fn at_address(self, address: u64) -> Self {
+        self.amend(|finding| finding.address = Some(address))
     }
 
     pub fn with_other(self, other: Party) -> Self {

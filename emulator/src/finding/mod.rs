@@ -166,6 +166,10 @@ pub struct Finding {
     /// launch's own run did not.
     #[serde(skip)]
     pub seed: Option<u64>,
+    /// An address that lies in none of the launch's buffers. Whoever owns the memory may know more.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub address: Option<u64>,
 }
 
 impl Finding {

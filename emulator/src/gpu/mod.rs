@@ -19,7 +19,7 @@ use std::borrow::Cow;
 use tilesim_isa::gpu::{ByteSet, Program, Unwritten};
 
 use self::memory::Global;
-pub use self::memory::{Journal, Lent};
+pub use self::memory::{Journal, Lent, Use};
 use self::observers::Trust;
 use crate::{Buffers, Checks, Options, Report, Stop};
 
@@ -102,7 +102,7 @@ pub fn run_lent(
     let mut attempts =
         Attempts { defers: scheduler::may_defer(program, options), ..Attempts::default() };
     loop {
-        let (mut journal, mut unwritten) = (Journal::new(buffers), Vec::new());
+        let (mut journal, mut unwritten) = (Journal::new(buffers, options.notes_uses), Vec::new());
         let global = Global::lent(program, buffers, &mut journal, &mut unwritten);
         match attempts.run(std::slice::from_ref(program), global, options, report) {
             Some(result) => {

@@ -10,7 +10,7 @@ mod ptx;
 use tilesim_isa::gpu::GlobalBuffer;
 
 pub use self::mosaic::lower;
-pub use self::ptx::{Bound, Global, PtxModule};
+pub use self::ptx::{Bound, Global, PtxModule, Signature};
 use crate::{Array, Launch};
 
 /// Far beyond any kernel that a device compiler would finish.

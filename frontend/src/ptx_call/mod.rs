@@ -49,6 +49,10 @@ pub struct PtxCall {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub fresh_outputs: bool,
+    /// Whether the buffers are all the memory that the kernel can reach, so that a pointer to any
+    /// other is an error.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub complete: bool,
     /// Whose compiler made the module, unless [`Launch::producer`](crate::Launch::producer) says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub producer: Option<Producer>,
@@ -179,6 +183,7 @@ impl PtxCall {
             addresses: Vec::new(),
             variables: Vec::new(),
             fresh_outputs: false,
+            complete: false,
             producer: None,
             version: first_version(),
         }

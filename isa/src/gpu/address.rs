@@ -109,6 +109,8 @@ pub struct AddressMap {
     windows: Vec<(Range<u64>, usize, u64)>,
     /// The buffer that holds the [heap](super::heap), whose allocations have addresses of their own.
     pub heap: Option<usize>,
+    /// Whether the launch was given all the memory that its device has.
+    pub is_complete: bool,
 }
 
 impl Default for AddressMap {
@@ -122,7 +124,7 @@ impl AddressMap {
     pub const REGIONS_BELOW_HOST: usize = 64;
 
     pub fn numbering(numbered: usize) -> AddressMap {
-        AddressMap { numbered, windows: Vec::new(), heap: None }
+        AddressMap { numbered, windows: Vec::new(), heap: None, is_complete: false }
     }
 
     /// Takes the address and the size of each buffer. An address between them may be that of an

@@ -14,6 +14,7 @@ mod instruction;
 pub mod mbarrier;
 pub mod memory;
 pub mod mma_sync;
+pub mod occupancy;
 mod program;
 mod register;
 pub mod semantics;

@@ -8,7 +8,7 @@ use tilesim_isa::gpu::alu::{AluOp, FloatOp, IntOp};
 use tilesim_isa::gpu::{LANES, Program};
 use tilesim_isa::number::Float;
 
-use super::{Global, Memory, Overlay, Poll};
+use super::{Global, Memory, Overlay, Poll, Use};
 use crate::gpu::machine::{Access, Lanes, members};
 use crate::has_room;
 
@@ -191,6 +191,9 @@ impl Totals {
         let mut writes = Overlay::default();
         for (count, ((buffer, start), page)) in self.pages.into_iter().enumerate() {
             for run in page.written_runs() {
+                for how in [Use::Read, Use::AtomicRead, Use::AtomicWrite] {
+                    global.note_use(how, buffer, start + run.start..start + run.end);
+                }
                 writes.write(global, buffer, start + run.start, &page.bytes[run], |_, _| ());
             }
             if count % 256 == 255 {

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::{ByteSet, GlobalBuffer, Program, Unwritten};
 
 use super::POISON;
+use super::accessed::Use;
 use super::chunk::{Chunk, Outcome, Write};
 use super::journal::{Journal, Lent};
 use super::overlay::{Overlay, Page};
@@ -129,6 +130,18 @@ impl<'a> Global<'a> {
         if let Some(journal) = &self.journal {
             journal.touch(buffer, bytes);
         }
+    }
+
+    /// Does nothing unless the exact bytes are asked for.
+    #[inline]
+    pub(super) fn note_use(&self, how: Use, buffer: usize, bytes: Range<usize>) {
+        if let Some(accessed) = self.journal.as_ref().and_then(|it| it.accessed.get(buffer)) {
+            accessed.note(how, bytes);
+        }
+    }
+
+    pub(super) fn notes_uses(&self) -> bool {
+        self.journal.as_ref().is_some_and(|journal| !journal.accessed.is_empty())
     }
 
     /// Whether it is known that no cluster has read or written a buffer.
@@ -280,13 +293,13 @@ pub(super) fn unmapped(program: &Program, address: u64) -> Fault {
             "only `multimem` and bulk stores can use a multimem address",
         );
     }
-    if program.is_ptx && HOST_ADDRESSES.contains(&address) {
+    if program.is_ptx && !program.address_map.is_complete && HOST_ADDRESSES.contains(&address) {
         return Fault::unsupported(format!(
             "a pointer to memory that the launch was not given: {address:#x} looks like the host's, but lies in none of its arrays"
         ));
     }
     let message = format!("the address {address:#x} lies in none of the kernel's buffers");
-    let fault = Fault::new(Kind::OutOfBounds, message);
+    let fault = Fault::new(Kind::OutOfBounds, message).at_address(address);
     match program.device.count {
         1 => fault.with_advice(Advice::GlobalBounds, program.producer),
         count => fault.with_help(format!(

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::{ByteSet, Unwritten};
 
+use super::accessed::{Accessed, Use};
 use super::page::{CHUNK_BYTES, Coverage, PAGE_BYTES, PageMask, runs_of};
 use crate::has_room;
 
@@ -85,6 +86,8 @@ pub struct Journal {
     assured_pages: usize,
     /// For each buffer, its size and whether each chunk was read or written.
     touched: Vec<(usize, Vec<AtomicBool>)>,
+    /// For each buffer, or else for none.
+    pub(super) accessed: Vec<Accessed>,
     /// Whether writes were dropped, since the process had no room for the old bytes.
     pub is_full: bool,
     /// For each buffer, the bytes that still have no value.
@@ -92,10 +95,12 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub(in crate::gpu) fn new(buffers: &[Lent]) -> Journal {
+    pub(in crate::gpu) fn new(buffers: &[Lent], notes_uses: bool) -> Journal {
         let chunks = |size: usize| (0..size.div_ceil(CHUNK_BYTES)).map(|_| false.into()).collect();
         let touched = buffers.iter().map(|it| it.bytes().len()).map(|size| (size, chunks(size)));
+        let noted = buffers.iter().filter(|_| notes_uses);
         Journal {
+            accessed: noted.map(|it| Accessed::new(it.bytes().len())).collect(),
             chunks: FxHashMap::default(),
             saved_pages: 0,
             assured_pages: BYTES_AT_ONCE / 2 / PAGE_BYTES,
@@ -110,6 +115,12 @@ impl Journal {
         let (size, chunks) = &self.touched[buffer];
         let starts = (0..).step_by(CHUNK_BYTES).zip(chunks).filter(|it| it.1.load(Relaxed));
         starts.map(|(start, _)| start..(start + CHUNK_BYTES).min(*size))
+    }
+
+    /// The bytes of a buffer that are used `how`, and in none of the ways of `unless`. There are none
+    /// without [`Options::notes_uses`](crate::Options::notes_uses).
+    pub fn used(&self, buffer: usize, how: Use, unless: &[Use]) -> Vec<Range<usize>> {
+        self.accessed.get(buffer).map(|it| it.runs(how, unless)).unwrap_or_default()
     }
 
     /// Each run of changed bytes: its buffer, its offset and what it held. None crosses a chunk.

@@ -1,6 +1,7 @@
 //! A cluster's memories, and its view of global memory. Every access is held to the bounds of the
 //! buffer that its address came from.
 
+mod accessed;
 mod chunk;
 mod cover;
 mod deferred;
@@ -40,6 +41,7 @@ pub(super) use shared::shared_element;
 pub(super) use stack::Stacks;
 pub(super) use tensor::{Allocator, Rendezvous, TMEM_STRIDE, tmem_element};
 
+pub use self::accessed::Use;
 pub use self::journal::{Journal, Lent};
 use self::mbarrier::Mbarriers;
 use self::shared::SharedMemory;
@@ -215,6 +217,7 @@ impl<'a> Memory<'a> {
         let range = self.admit(access, AccessKind::Read, from, bytes.len())?;
         if let (true, Pointer::Global { buffer, .. }) = (access.atomic, from) {
             self.own.note_poll(Poll { by: access, buffer, bytes: range.clone() });
+            self.global.note_use(Use::AtomicRead, buffer, range.clone());
         }
         self.fetch(access, from, range, bytes);
         Ok(())
@@ -228,6 +231,9 @@ impl<'a> Memory<'a> {
                 let mut changed = false;
                 let compare = |part, old: &[u8]| changed |= *old != bytes[part];
                 self.unpublished.write(self.global, buffer, range.start, bytes, compare);
+                if access.atomic {
+                    self.global.note_use(Use::AtomicWrite, buffer, range.clone());
+                }
                 if self.is_heap(buffer) {
                     self.define_heap(buffer, range);
                 }

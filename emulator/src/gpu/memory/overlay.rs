@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::{ByteSet, Program};
 
+use super::accessed::Use;
 use super::global::{Global, buffer_bit};
 use super::page::{PAGE_BYTES, PageMask, split};
 
@@ -79,6 +80,7 @@ impl Overlay {
     pub(super) fn read(&self, global: &Global, buffer: usize, offset: usize, bytes: &mut [u8]) {
         bytes.copy_from_slice(&global.bytes(buffer)[offset..][..bytes.len()]);
         global.note(buffer, offset..offset + bytes.len());
+        global.note_use(Use::Read, buffer, offset..offset + bytes.len());
         if self.has_written(buffer) {
             self.patch(buffer, offset, bytes);
         }
@@ -131,6 +133,7 @@ impl Overlay {
         bytes: &[u8],
         mut replaced: impl FnMut(Range, &[u8]),
     ) {
+        global.note_use(Use::Write, buffer, offset..offset + bytes.len());
         for (start, in_page, in_access) in split::<PAGE_BYTES>(offset..offset + bytes.len()) {
             let (position, mask) = (self.position(global, buffer, start), PageMask::of(&in_page));
             let (page, published) = (&mut self.pages[position], &global.bytes(buffer)[start..]);

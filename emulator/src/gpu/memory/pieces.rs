@@ -8,7 +8,7 @@ use std::ops::Range;
 use multiversion::multiversion;
 use tilesim_isa::gpu::{Address, LANES};
 
-use super::Memory;
+use super::{Memory, Use};
 use crate::gpu::machine::{Issue, Lanes, Pointer, members};
 
 /// Aligned pieces of one size, within the bounds of one global buffer.
@@ -105,6 +105,9 @@ impl Memory<'_> {
         let bytes = &self.global.bytes(from.buffer)[from.span.clone()];
         for lane in members(from.lanes) {
             data[lane].copy_from_slice(&bytes[from.offsets[lane] as usize..][..N]);
+        }
+        if self.global.notes_uses() {
+            from.rows().for_each(|(_, row)| self.global.note_use(Use::Read, from.buffer, row));
         }
         if from.span.len() <= super::page::CHUNK_BYTES {
             self.global.note(from.buffer, from.span.clone());

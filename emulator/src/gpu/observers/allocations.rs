@@ -65,6 +65,7 @@ impl Observer for Allocations<'_> {
             index: None,
             notes: Vec::new(),
             seed: None,
+            address: None,
             help: Some("allocate the largest first, or allocate once and share the columns out".to_owned()),
         }));
     }

@@ -145,6 +145,7 @@ impl Observer for Collectors<'_> {
             index: None,
             notes: Vec::new(),
             seed: None,
+            address: None,
             help: Some("use `::fill` for each new operand; an MMA without `.collector` discards `a`, or `b0` if it is `.ws`".to_owned()),
         }));
     }

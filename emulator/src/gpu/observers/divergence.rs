@@ -86,6 +86,7 @@ impl Observer for Divergence<'_> {
                         .into(),
                 ],
                 seed: None,
+                address: None,
                 help: Some(
                     "move the barrier out of the condition, so that all threads reach it".into(),
                 ),

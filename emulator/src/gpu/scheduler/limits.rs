@@ -1,6 +1,6 @@
 //! What a chip refuses before a kernel starts, and how many clusters it then holds.
 
-use tilesim_isa::gpu::address::DYNAMIC_SHARED_START;
+use tilesim_isa::gpu::occupancy::resident_blocks;
 use tilesim_isa::gpu::{LANES, Program, Shape};
 
 use crate::finding::Advice;
@@ -8,11 +8,6 @@ use crate::gpu::machine::{illegal, warps_per_block};
 use crate::{Actor, Fault, Kind, Stop};
 
 const MAX_BLOCK_Z: u32 = 64;
-/// A multiprocessor has so many parts, and a warp takes all its registers from one of them.
-const PARTITIONS: u32 = 4;
-const REGISTERS_PER_PARTITION: u32 = 1 << 14;
-const REGISTER_GRANULE: u32 = 256;
-const SHARED_GRANULE: u32 = 128;
 /// Registers and local memory of one cluster. Real kernels need a hundredth of this.
 const MAX_CLUSTER_STATE_BYTES: u64 = 128 << 20;
 /// The same of all clusters that are resident at once, on all devices.
@@ -103,19 +98,10 @@ pub fn affordable(program: &Program, wanted: u64, synchronizes: bool) -> Result<
     outcome.map(|()| places).map_err(|fault| fault.at(&program.sites[program.site], Actor::Launch))
 }
 
-/// By the rules of `cuda_occupancy.h`. It is an upper bound unless the launch says how many registers
-/// a thread takes, and for clusters, which must each fit one GPC.
+/// It is an upper bound unless the launch says how many registers a thread takes, and for clusters,
+/// which must each fit one GPC.
 pub fn resident_clusters(program: &Program) -> usize {
-    let (shape, chip) = (program.shape, program.chip);
-    let by_threads =
-        chip.threads_per_multiprocessor / shape.threads_per_block().next_multiple_of(LANES as u32);
-    let shared = (shape.shared_bytes + DYNAMIC_SHARED_START).next_multiple_of(SHARED_GRANULE);
-    let by_memory = chip.smem_bytes_per_multiprocessor / shared;
-    let by_registers = program.residency.registers.map_or(u32::MAX, |registers| {
-        let of_warp = (registers * LANES as u32).next_multiple_of(REGISTER_GRANULE);
-        REGISTERS_PER_PARTITION / of_warp * PARTITIONS / warps_per_block(&shape) as u32
-    });
-    let each = by_threads.min(by_memory).min(by_registers).min(chip.blocks_per_multiprocessor);
-    let blocks = each * chip.multiprocessors;
-    (blocks / shape.blocks_per_cluster()).max(1) as usize
+    let (shape, chip, registers) = (program.shape, program.chip, program.residency.registers);
+    let each = resident_blocks(chip, shape.threads_per_block(), shape.shared_bytes, registers);
+    (each * chip.multiprocessors / shape.blocks_per_cluster()).max(1) as usize
 }

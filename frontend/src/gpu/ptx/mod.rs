@@ -35,7 +35,7 @@ use tilesim_isa::gpu::{Op, Special};
 
 use self::modifiers::{Modifiers, PtxType};
 use self::module::Linkage;
-pub use self::module::{Bound, Global, PtxModule};
+pub use self::module::{Bound, Global, PtxModule, Signature};
 use self::scopes::{Scopes, Symbol};
 use super::builder::{Builder, Label, Scalar, Variable};
 use super::{Lowered, Refusal, exactly, invalid, unsupported};

@@ -106,6 +106,7 @@ impl Escape {
                     "lane {reader}, for one, reads lane {source}, which is outside the mask, has exited or is beyond the block"
                 )],
                 seed: None,
+                address: None,
                 help: Some(
                     "let every lane take part, with a neutral value if it has none, or drop the result where its source is missing".to_owned(),
                 ),
@@ -124,6 +125,7 @@ impl Escape {
             index,
             notes,
             seed: None,
+            address: None,
             help: Some(help.to_owned()),
         }
     }
@@ -153,6 +155,7 @@ pub fn unwritten_outputs(program: &Program, global: &Global) -> impl Iterator<It
             index: Some(global_element(buffer, first as i64)),
             notes: vec!["on a chip, they hold whatever was there before".to_owned()],
             seed: None,
+            address: None,
             help: Some("write every element, or discard these after the call".to_owned()),
         })
     })

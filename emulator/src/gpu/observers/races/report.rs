@@ -55,6 +55,7 @@ impl Conflict {
             index,
             notes: owner.into_iter().chain([why.to_owned()]).collect(),
             seed: None,
+            address: None,
             help: Some(advice::help(program.producer, hazard, sides, place).to_owned()),
         }
     }
@@ -77,6 +78,7 @@ pub fn too_many_releases(program: &Program) -> Finding {
                 .to_owned(),
         ],
         seed: None,
+        address: None,
         help: Some(
             "check a smaller problem, or make the atomics relaxed that only accumulate".to_owned(),
         ),

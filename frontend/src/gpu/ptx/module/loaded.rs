@@ -128,6 +128,7 @@ impl PtxModule {
         let mut map = AddressMap::numbering(if is_on_host { 0 } else { buffers.len() });
         let sizes = launch.outputs.iter().map(|it| it.dtype.bytes(&it.shape).unwrap_or(0));
         map.add_host_arrays(call.addresses.iter().copied().zip(sizes), is_on_host && !uses.follows);
+        map.is_complete = call.complete;
         program.statics.clear();
         for (number, variable @ Global { array, bytes, initial, .. }) in
             self.variables().iter().enumerate()
@@ -209,7 +210,7 @@ impl PtxModule {
     }
 
     /// By its own name, or by the plain name of the only C++ function that has it.
-    fn find_entry(&self, name: &str) -> Result<usize, Error> {
+    pub(super) fn find_entry(&self, name: &str) -> Result<usize, Error> {
         let functions = &self.syntax.functions;
         let is_entry = |&at: &usize| functions[at].is_entry && functions[at].body.is_some();
         if let Some(found) = self.globals.functions.get(name).copied().filter(is_entry) {

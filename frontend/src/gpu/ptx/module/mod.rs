@@ -12,6 +12,7 @@ mod parameters;
 mod producer;
 mod recursion;
 mod runtime;
+mod signature;
 mod sites;
 mod stack;
 mod variables;
@@ -24,6 +25,7 @@ use self::call::Frame;
 pub use self::globals::Global;
 use self::loaded::Key;
 pub use self::loaded::{Bound, PtxModule};
+pub use self::signature::Signature;
 use self::sites::Locations;
 use self::variables::Layout;
 use super::{Builder, Lowering, Refusal};
@@ -65,6 +67,19 @@ pub(super) struct Linkage<'p> {
 }
 
 impl<'p> Linkage<'p> {
+    fn new(module: &'p PtxModule) -> Self {
+        Linkage {
+            module,
+            callbacks: Vec::new(),
+            locations: Locations::new(&module.syntax, module.file.clone()),
+            layout: Layout::default(),
+            frames: Vec::new(),
+            is_recursive: Default::default(),
+            work: 0,
+            affordable_work: 0,
+        }
+    }
+
     fn function(&self, name: &str) -> Option<&'p Function> {
         self.module.globals.functions.get(name).map(|&at| &self.module.syntax.functions[at])
     }
@@ -77,9 +92,9 @@ fn lower_entry(
     launch: &Site,
 ) -> Result<(Program, PointerUse), Error> {
     let (entry, chip) = (&module.syntax.functions[key.entry], module.chip);
-    let mut locations = Locations::new(&module.syntax, module.file.clone());
+    let mut linkage = Linkage::new(module);
     if let Some(name) = entry.directives.keys().find(|name| !DIRECTIVES.contains(&&name[1..])) {
-        let (what, site) = (format!("the directive `{name}`"), locations.in_module(entry.at));
+        let (what, site) = (format!("the directive `{name}`"), linkage.locations.in_module(entry.at));
         return Err(Unsupported { what, site }.into());
     }
     let (mut builder, &Key { cluster, block, shared_bytes, .. }) = (Builder::new(chip), key);
@@ -87,17 +102,7 @@ fn lower_entry(
     (builder.knows_grid, builder.keeps_exchanges) = (false, true);
     builder.has_explicit_cluster = entry.directives.contains_key(".reqnctapercluster")
         || entry.directives.contains_key(".explicitcluster");
-    let site = locations.sites.push(launch.clone());
-    let mut linkage = Linkage {
-        module,
-        callbacks: Vec::new(),
-        locations,
-        layout: Layout::default(),
-        frames: Vec::new(),
-        is_recursive: Default::default(),
-        work: 0,
-        affordable_work: 0,
-    };
+    let site = linkage.locations.sites.push(launch.clone());
 
     let mut lowering = Lowering::new(&mut builder, Some(&mut linkage));
     lowering.builder.site = site;

@@ -25,6 +25,9 @@ pub(super) struct Layout<'p> {
     pub local_bytes: u32,
     pub most_local_bytes: u32,
     groups_scratch: Option<SharedId>,
+    pub static_shared_bytes: u32,
+    /// Whether a `griddepcontrol.wait` can be reached.
+    pub waits_for_earlier_grids: bool,
 }
 
 fn key(variable: &Variable) -> (usize, usize, &str) {
@@ -119,6 +122,7 @@ impl<'p> Lowering<'_, 'p> {
             let site = self.linkage().locations.in_module(entry.at);
             return Err(Refusal::Located(Error::Refused { cause, by: "`ptxas`", site }));
         }
+        self.linkage().layout.static_shared_bytes = shared_bytes;
         // All arrays of dynamic shared memory are one and the same.
         let start =
             shared_bytes.next_multiple_of(dynamic.iter().map(|it| it.1.max(16)).max().unwrap_or(1));
@@ -146,6 +150,7 @@ impl<'p> Lowering<'_, 'p> {
         let globals = by_name(module);
         let (mut variables, mut seen, mut trees) = (Vec::new(), FxHashSet::default(), 0);
         let functions = &self.linkage().module.globals.functions;
+        let mut waits = false;
         // Each with whether it is called right there.
         let mut pending = vec![(&*entry.name, true)];
         while let Some((name, is_called)) = pending.pop() {
@@ -183,6 +188,7 @@ impl<'p> Lowering<'_, 'p> {
                             }
                         }
                         Statement::Instruction(instruction) => {
+                            waits |= instruction.opcode == "griddepcontrol.wait";
                             let called = callee(instruction);
                             instruction.operands.iter().for_each(|it| {
                                 it.for_each_name(&mut |name| {
@@ -197,6 +203,7 @@ impl<'p> Lowering<'_, 'p> {
                 }
             }
         }
+        self.linkage().layout.waits_for_earlier_grids = waits;
         variables.sort_by_key(|variable| key(variable));
         Ok(variables)
     }
