@@ -1,17 +1,33 @@
 //! Kernels and modules, and the device that runs them.
 
+use std::sync::Arc;
+
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
-use serde_json::json;
 use tilesim_emulator::probe::{Probe, Watch};
 use tilesim_runtime::inspect::Settings;
-use tilesim_runtime::{Allocation, Error, Launch, Options, Outcome, Report, SourceFiles};
+use tilesim_runtime::{
+    Allocation, Error, HostArray, Launch, Options, Outcome, Report, failure_record,
+};
 
 use crate::inspect::{self, Kept};
-use crate::{Failure, Interrupt, buffers, error_json, guarded, progress, value_error};
+use crate::{Failure, Interrupt, buffers, guarded, progress, value_error};
 
 /// An address, a size, and whether it may be written.
 type Lent = (usize, usize, bool);
+
+#[expect(unsafe_code, reason = "Python lends its arrays by address")]
+fn borrow((address, bytes, is_writable): Lent) -> Allocation {
+    // SAFETY: the package takes these from live arrays, and holds on to their owners.
+    unsafe { Allocation::borrow(address, bytes, is_writable) }
+}
+
+/// Each array is JSON.
+pub fn borrowed(arrays: Vec<(String, Lent)>) -> Vec<HostArray> {
+    let read =
+        |(array, lent): (String, _)| Some((serde_json::from_str(&array).ok()?, borrow(lent)));
+    arrays.into_iter().filter_map(read).collect()
+}
 
 fn read_launch(json: &str) -> Result<Launch, Error> {
     serde_json::from_str(json).map_err(|error| Error::Invalid(error.to_string()))
@@ -69,7 +85,7 @@ impl Entry {
 
 #[pyclass(frozen)]
 pub struct Device {
-    device: tilesim_runtime::Device,
+    pub device: Arc<tilesim_runtime::Device>,
     watches: Vec<Watch>,
 }
 
@@ -80,7 +96,7 @@ impl Device {
     fn new(settings: &str, watches: &str, keeps: Option<bool>) -> PyResult<Self> {
         let settings: Settings = serde_json::from_str(settings).map_err(value_error)?;
         let watches = serde_json::from_str(watches).map_err(value_error)?;
-        Ok(Device { device: tilesim_runtime::Device::new(settings, keeps), watches })
+        Ok(Device { device: tilesim_runtime::Device::new(settings, keeps).into(), watches })
     }
 
     /// Fails if the chip's compiler would refuse the kernel, and the settings make that an error.
@@ -109,7 +125,6 @@ impl Device {
 
     /// As `run`, for an entry of a module. `reachable` lists arrays as JSON, each with its memory.
     /// The caller must keep all that memory alive until this returns.
-    #[expect(unsafe_code, reason = "Python lends its arrays by address")]
     fn launch(
         &self,
         entry: &Entry,
@@ -118,16 +133,8 @@ impl Device {
         on_hit: Py<PyAny>,
     ) -> PyResult<(String, Option<Kept>)> {
         let (memory, reachable) = memory;
-        // SAFETY: `tilesim._call` takes these from live arrays, and holds on to their owners.
-        let borrow = |(at, bytes, writes): Lent| unsafe { Allocation::borrow(at, bytes, writes) };
-        let reachable = || {
-            let listed = Python::attach(|py| reachable.call0(py)?.extract(py));
-            let listed: Vec<(String, Lent)> = listed.unwrap_or_default();
-            let read = |(array, lent): (String, _)| {
-                Some((serde_json::from_str(&array).ok()?, borrow(lent)))
-            };
-            listed.into_iter().filter_map(read).collect()
-        };
+        let reachable =
+            || borrowed(Python::attach(|py| reachable.call0(py)?.extract(py)).unwrap_or_default());
         let (module, launch) = (entry.0.get(), &entry.1);
         let allocations = memory.into_iter().map(borrow).collect();
         self.follow(launch, interrupt, on_hit, |options| {
@@ -166,7 +173,7 @@ impl Device {
 
     /// The failure, as JSON, of a launch that only the `present` devices have reached.
     fn absence(&self, kernel: &Kernel, present: Vec<usize>) -> String {
-        error_json(&kernel.0.absence(&present), Some(self.device.settings.seed)).to_string()
+        failure_record(&kernel.0.absence(&present), Some(self.device.settings.seed)).to_string()
     }
 }
 
@@ -191,13 +198,6 @@ impl Device {
     }
 }
 
-fn record(outcome: Outcome, seed: u64) -> (String, Option<Kept>) {
-    let (Outcome { findings, printed, failure, verdict, kept }, seed) = (outcome, Some(seed));
-    let mut files = SourceFiles::default();
-    let findings: Vec<_> =
-        findings.iter().map(|it| it.reported(seed, files.render(it, seed))).collect();
-    let failure = failure.map(|error| error_json(&error, seed));
-    let record =
-        json!({ "findings": findings, "printed": printed, "failure": failure, "verdict": verdict });
-    (record.to_string(), kept.map(Kept))
+pub fn record(outcome: Outcome, seed: u64) -> (String, Option<Kept>) {
+    (outcome.record(seed).to_string(), outcome.kept.map(Kept))
 }

@@ -1,6 +1,8 @@
 //! The module `tilesim._native`: the Rust facade, with JSON for records and bytes for arrays.
 
 mod buffers;
+#[cfg(target_os = "linux")]
+mod cuda;
 mod device;
 mod inspect;
 mod product;
@@ -14,7 +16,8 @@ use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 use tilesim::config::{ConfigFile, Syntax, Verdict};
-use tilesim::{Chip, Dtype, Error, Kind, Target, render};
+use tilesim::{Chip, Dtype, Error, Kind, Target};
+use tilesim_runtime::failure_record;
 
 pyo3::create_exception!(_native, Failure, PyException, "Holds the JSON of a failed lowering.");
 
@@ -103,29 +106,21 @@ fn decode(text: &[u8]) -> String {
     tilesim_isa::decode_text(text)
 }
 
+/// Text that cannot steer a terminal.
+#[pyfunction]
+fn visible(text: &Bound<'_, pyo3::types::PyString>) -> String {
+    tilesim_runtime::files::terminal::visible(&text.to_string_lossy())
+}
+
 /// Runs `work`, and describes its error or its panic.
 fn guarded<T>(seed: Option<u64>, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Value> {
     match catch_unwind(AssertUnwindSafe(work)) {
-        Ok(result) => result.map_err(|error| error_json(&error, seed)),
+        Ok(result) => result.map_err(|error| failure_record(&error, seed)),
         Err(panic) => {
             let formatted = panic.downcast_ref::<String>().map(String::as_str);
             let cause = formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
             Err(json!({ "type": "panic", "text": format!("a bug in tilesim: {cause}") }))
         }
-    }
-}
-
-fn error_json(error: &Error, seed: Option<u64>) -> Value {
-    let text = error.to_string();
-    match error {
-        Error::Finding(finding) => {
-            json!({ "type": "finding", "finding": finding.reported(seed, render(finding, seed)) })
-        }
-        Error::Unsupported(cause) => {
-            json!({ "type": "unsupported", "text": text, "site": cause.site })
-        }
-        Error::Interrupted => json!({ "type": "interrupted" }),
-        _ => json!({ "type": "invalid", "text": text }),
     }
 }
 
@@ -135,6 +130,9 @@ fn value_error(cause: impl ToString) -> PyErr {
 
 #[pymodule]
 mod _native {
+    #[cfg(target_os = "linux")]
+    #[pymodule_export]
+    use super::cuda::{Cuda, cuda_functions, obstacle};
     #[pymodule_export]
     use super::{
         Failure, Interrupt, check, check_kind, command, decode, describe_target,
@@ -144,5 +142,6 @@ mod _native {
         product::product,
         progress::show_status_of,
         rendezvous::Rendezvous,
+        visible,
     };
 }

@@ -1,77 +1,24 @@
 """`python -m tilesim --target b200 script.py`: runs a script inside `emulate`."""
 
 import argparse
-import enum
 import json
 import os
 import runpy
 import sys
 import threading
 from collections.abc import Sequence
-from typing import get_args
 
 import tilesim
-from tilesim._device import Autotune
-from tilesim._run import Checks, Require
+from tilesim._options import block_of, new_parser
+from tilesim._status import Status
 from tilesim._tally import TALLY, closing_line
 
 
-class Status(enum.IntEnum):
-    OK = 0
-    KERNEL_FAULT = 1
-    BAD_USAGE = 2
-    UNSUPPORTED = 3
-
-
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="python -m tilesim",
-        description="Runs a script, with its Pallas and Triton kernels on an emulated chip.",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        epilog="Example:\n  python -m tilesim --target b200 --checks warn train.py --steps 2\n\n"
-        "Exit status: 0 all is well, 1 a kernel or the script is at fault,\n"
-        "2 bad usage or unreadable input, 3 unsupported.",
-    )
-    parser.add_argument("--target", required=True, help="a chip, such as h100, b200 or tpu-v5e")
-    parser.add_argument(
-        "--checks",
-        choices=get_args(Checks),
-        default="raise",
-        help="what a finding does to a kernel that could go on (default: raise)",
-    )
-    parser.add_argument("--seed", type=int, default=0, help="picks among the legal schedules")
-    parser.add_argument(
-        "--strict", action="store_true", help="holds kernels to the letter of the manual"
-    )
-    parser.add_argument(
-        "--ignore",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("KIND", "FILE:LINE"),
-        help="drops the findings of a kind at a line; may be repeated",
-    )
-    parser.add_argument(
-        "--resident-clusters", type=int, metavar="N", help="how many clusters a GPU holds at once"
-    )
-    parser.add_argument(
-        "--step-limit", type=int, metavar="N", help="instructions for a cluster or a grid step"
-    )
-    parser.add_argument(
-        "--require", choices=get_args(Require), help="fails a launch that lacks this verdict"
-    )
-    parser.add_argument(
-        "--schedules", type=int, metavar="N", help="reruns an unproved launch under N schedules"
-    )
-    parser.add_argument("--devices", type=int, metavar="N", help="how many the program sees")
-    parser.add_argument(
-        "--autotune",
-        choices=get_args(Autotune),
-        default="all",
-        help="which of an autotuner's configs are checked (default: all)",
-    )
-    parser.add_argument(
-        "--json", action="store_true", help="ends standard output with the findings and verdicts"
+    parser = new_parser(
+        "python -m tilesim",
+        "Runs a script, with its Pallas and Triton kernels on an emulated chip.",
+        "python -m tilesim --target b200 --checks warn train.py --steps 2",
     )
     parser.add_argument("script", help="a Python file; - is standard input")
     parser.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
@@ -81,22 +28,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str]) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
-    try:
-        block = tilesim.emulate(
-            options.target,
-            checks=options.checks,
-            seed=options.seed,
-            strict=options.strict,
-            ignore=options.ignore,
-            resident_clusters=options.resident_clusters,
-            step_limit=options.step_limit,
-            require=options.require,
-            schedules=options.schedules,
-            autotune=options.autotune,
-            devices=options.devices,
-        )
-    except ValueError as error:
-        parser.error(str(error))
+    block = block_of(parser, options)
     try:
         if options.script != "-":
             open(options.script, "rb").close()

@@ -16,7 +16,7 @@ type Lent = tuple[int, int, bool]
 type Param = Mapping[str, Any]
 """As docs/ptx.md has them."""
 
-_NOT_THE_USERS = ("tilesim", "triton", "torch", "contextlib")
+_NOT_THE_USERS = ("tilesim", "triton", "torch", "tilelang", "contextlib")
 _MOST_DESCRIBED = 64
 _ALIGNMENT = 16
 """What compilers and TMA care about. A buffer keeps its address modulo this."""

@@ -56,7 +56,7 @@ class Device:
     def __init__(
         self, target: Target, settings: Any, stops: Stops, keeps: bool | None, gpus: Gpus
     ) -> None:
-        self.target, self.stops, self.gpus = target, stops, gpus
+        self.target, self.settings, self.stops, self.gpus = target, settings, stops, gpus
         self.native = _native.Device(json.dumps(settings), stops.to_json(), keeps)
         self.findings: list[Finding] = []
         self.unannounced: list[Finding] = []
@@ -90,9 +90,19 @@ class Device:
 
         with keeping_subnormals():
             record, native = self.ask(start, CTRL_C.interrupt, on_hit)
+        return self.conclude(launch, record, native, raised[0] if raised else None)
+
+    def conclude(
+        self,
+        launch: Launch | None,
+        record: str,
+        native: _native.Kept | None,
+        raised: Exception | None = None,
+    ) -> tuple[Kept, Exception | None]:
+        """Takes in what a launch came to, or a call of the CUDA runtime. A stop may have `raised`."""
         outcome, verdict = _read_outcome(record)
         kept = Kept(native, verdict)
-        if verdict is not None and verdict.deterministic:
+        if launch and verdict is not None and verdict.deterministic:
             count("proved", launch.devices)
         if outcome["printed"]:
             # A device's runtime writes to the file descriptor, whatever `sys.stdout` is.
@@ -100,8 +110,8 @@ class Device:
             with open(1, "wb", closefd=False) as stdout:
                 stdout.write(outcome["printed"].encode())
         self._list_findings(outcome)
-        error = raised[0] if raised else outcome["failure"] and self.error_of(outcome["failure"])
-        if isinstance(error, KernelError):
+        error = raised or (outcome["failure"] and self.error_of(outcome["failure"]))
+        if launch and isinstance(error, KernelError):
             error.launch = launch._having(kept)
         return kept, error
 

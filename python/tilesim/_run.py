@@ -152,6 +152,7 @@ class Run:
             if self._device.target.family == "GPU":
                 when_imported("torch", self._install_torch, undo)
                 when_imported("triton", self._install_triton, undo, _triton.without_interpreter)
+                when_imported("tilelang", self._install_tilelang, undo)
             _open_targets.append(self.target)
             undo.callback(_open_targets.pop)
             unless_entered.pop_all()
@@ -166,9 +167,16 @@ class Run:
 
     def _install_torch(self) -> None:
         from tilesim import _children, _torch
+        from tilesim._cuda.guest import Guest
 
         self._undo.enter_context(_children.inheriting(self._inherited))
         self._undo.enter_context(_torch.installed(self._device))
+        self._undo.enter_context(Guest(self._device))
+
+    def _install_tilelang(self) -> None:
+        from tilesim._cuda import tilelang
+
+        self._undo.enter_context(tilelang.installed())
 
     def _install_triton(self) -> None:
         from tilesim import _children

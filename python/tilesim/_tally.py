@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping
 from typing import Literal
 
-type Item = Literal["checked", "proved", "unchecked", "error", "warning", "unsupported"]
+type Item = Literal["checked", "proved", "repeated", "unchecked", "error", "warning", "unsupported"]
 
 TALLY = collections.Counter[Item]()
 _lock = threading.Lock()
@@ -27,6 +27,8 @@ def closing_line(tally: Mapping[Item, int]) -> str:
     ]
     if tally["checked"]:
         parts.append(f"{tally['proved']} proved deterministic")
+    if tally["repeated"]:
+        parts.append(f"{tally['repeated']} taken from an equal launch")
     if tally["unchecked"]:
         parts.append(f"{tally['unchecked']} run with checks off")
     if tally["unsupported"]:

@@ -85,7 +85,9 @@ impl Allocation {
     /// The last repeat may be cut short.
     pub(crate) fn repeat(&self, pattern: &[u8]) {
         let page = pattern.repeat(self.bytes.clamp(1, 4096).div_ceil(pattern.len()));
-        self.write(|own| own.chunks_mut(page.len()).for_each(|it| it.copy_from_slice(&page[..it.len()])));
+        self.write(|own| {
+            own.chunks_mut(page.len()).for_each(|it| it.copy_from_slice(&page[..it.len()]))
+        });
     }
 
     /// Repeats `pattern` over a part of it, in step with the addresses.

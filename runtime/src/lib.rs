@@ -31,7 +31,7 @@ pub use kept::Kept;
 pub use kernel::Kernel;
 pub use marks::Marks;
 pub use module::{HostArray, Module};
-pub use outcome::Outcome;
+pub use outcome::{Outcome, failure_record};
 pub use rendezvous::{Place, Rendezvous, Stuck};
 pub use report::{SourceFiles, read_source, render};
 pub use tilesim_emulator::{

@@ -5,6 +5,7 @@ mod arrays;
 mod check;
 mod choice;
 mod conform;
+mod cuda;
 mod explain;
 mod fuzz;
 mod inputs;
@@ -61,6 +62,10 @@ enum Command {
     Conform(conform::Arguments),
     /// Draws configs, holds their runs against independent references, and shrinks failures
     Fuzz(fuzz::Arguments),
+    /// Builds a CUDA program for `exec`
+    Nvcc(cuda::Arguments),
+    /// Runs a CUDA program on an emulated GPU
+    Exec(cuda::Arguments),
     /// Prints a shell's completion script
     #[command(after_help = "Example:\n  source <(tilesim completions bash)")]
     Completions {
@@ -125,6 +130,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, python: Option<OsStri
         Command::Explain(arguments) => explain::explain(&arguments, out),
         Command::Conform(arguments) => conform::conform(&arguments, out),
         Command::Fuzz(arguments) => fuzz::fuzz(&arguments, python, out),
+        Command::Nvcc(arguments) => cuda::hand_over("nvcc", &arguments, python),
+        Command::Exec(arguments) => cuda::hand_over("exec", &arguments, python),
         Command::Completions { shell } => completions(shell, out),
     };
     match out.flush().map_err(Stop::from).and(result) {

@@ -60,22 +60,24 @@ impl State {
     }
 
     pub fn end_capture(&mut self, stream: Handle, gpu: usize) -> Answer<Handle> {
-        let (graph, frontier) = self.stream(stream, gpu)?.capture.clone().ok_or(Code::IllegalState)?;
+        let (graph, frontier) =
+            self.stream(stream, gpu)?.capture.clone().ok_or(Code::IllegalState)?;
         if self.captures[&graph].origin != stream {
             return Err(self.invalidate(graph, Code::StreamCaptureUnmatched));
         }
         let capture = self.close(graph).ok_or(Code::IllegalState)?;
         let joined = self.graph(graph)?.ancestors(frontier);
         let mut nodes = self.graph(graph)?.nodes.keys();
-        let code = if capture.mode != CaptureMode::Relaxed && capture.thread != thread::current().id() {
-            Code::StreamCaptureWrongThread
-        } else if !capture.is_valid {
-            Code::StreamCaptureInvalidated
-        } else if !nodes.all(|it| joined.contains(it) || capture.earlier.contains(it)) {
-            Code::StreamCaptureUnjoined
-        } else {
-            return Ok(graph);
-        };
+        let code =
+            if capture.mode != CaptureMode::Relaxed && capture.thread != thread::current().id() {
+                Code::StreamCaptureWrongThread
+            } else if !capture.is_valid {
+                Code::StreamCaptureInvalidated
+            } else if !nodes.all(|it| joined.contains(it) || capture.earlier.contains(it)) {
+                Code::StreamCaptureUnjoined
+            } else {
+                return Ok(graph);
+            };
         self.destroy_graph(graph).and(Err(code))
     }
 
@@ -93,7 +95,11 @@ impl State {
         }
     }
 
-    pub fn capture_status(&mut self, stream: Handle, gpu: usize) -> Answer<Option<CaptureStatus<'_>>> {
+    pub fn capture_status(
+        &mut self,
+        stream: Handle,
+        gpu: usize,
+    ) -> Answer<Option<CaptureStatus<'_>>> {
         let handle = self.resolve(stream, gpu)?;
         if handle == Handle::legacy_stream(gpu) && self.blocking_capture(gpu).is_some() {
             return Err(Code::StreamCaptureImplicit);

@@ -73,7 +73,8 @@ impl Rows {
     }
 
     fn addresses(self, extent: [usize; 3]) -> impl Iterator<Item = Range<u64>> {
-        self.each(extent).map(move |it| self.address + it.start as u64..self.address + it.end as u64)
+        self.each(extent)
+            .map(move |it| self.address + it.start as u64..self.address + it.end as u64)
     }
 }
 
@@ -85,15 +86,25 @@ impl Copy {
 
 impl State {
     /// Submits a copy or a fill. The host waits where "API synchronization behavior" says that it does.
-    pub fn transfer(&mut self, stream: Handle, call: &Call, work: Work, is_blocking: bool) -> Answer {
+    pub fn transfer(
+        &mut self,
+        stream: Handle,
+        call: &Call,
+        work: Work,
+        is_blocking: bool,
+    ) -> Answer {
         let is_hosts = |rows: &Rows| match self.memory.at(rows.address).map(|it| it.kind) {
-            Some(kind) => matches!(kind, MemoryKind::Pinned(_) | MemoryKind::Registered(_) | MemoryKind::Managed),
+            Some(kind) => matches!(
+                kind,
+                MemoryKind::Pinned(_) | MemoryKind::Registered(_) | MemoryKind::Managed
+            ),
             None => self.memory.is_pageable(rows.address),
         };
         let waits = match &work {
             Work::Copy(Copy { to, from, .. }) if is_blocking => is_hosts(to) || is_hosts(from),
             Work::Copy(Copy { to, from, .. }) => {
-                self.memory.is_pageable(to.address) || (is_hosts(to) && self.memory.is_pageable(from.address))
+                self.memory.is_pageable(to.address)
+                    || (is_hosts(to) && self.memory.is_pageable(from.address))
             }
             Work::Fill(fill) => is_blocking && is_hosts(&fill.to),
             _ => false,
@@ -113,20 +124,34 @@ impl State {
             return self.memory.part(&span).ok_or_else(|| {
                 let (name, size) = (block.name(), block.memory.range().len());
                 let (bytes, offset) = (span.end - span.start, span.start - block.addresses().start);
-                let message = format!("{subject} spans {bytes} bytes from byte {offset} of {name}, which has {size}");
+                let message = format!(
+                    "{subject} spans {bytes} bytes from byte {offset} of {name}, which has {size}"
+                );
                 Fault::new(Kind::OutOfBounds, message)
                     .in_buffer(name, Some(vec![size as i64]))
                     .with_help("sizes count bytes, in the allocation and here alike")
             });
         }
-        if rows.may_be_pageable && span.start >> 16 != 0 && span.end >> 48 == 0 && self.memory.is_pageable(span.start) {
+        if rows.may_be_pageable
+            && span.start >> 16 != 0
+            && span.end >> 48 == 0
+            && self.memory.is_pageable(span.start)
+        {
             // SAFETY: as `Rows::anywhere` was promised.
-            return Ok(unsafe { Allocation::borrow(span.start as usize, (span.end - span.start) as usize, true) });
+            return Ok(unsafe {
+                Allocation::borrow(span.start as usize, (span.end - span.start) as usize, true)
+            });
         }
         Err(self.memory.stray(span.start, subject))
     }
 
-    fn reach(&mut self, rows: Rows, extent: [usize; 3], side: &str, call: &Call) -> Answer<Allocation> {
+    fn reach(
+        &mut self,
+        rows: Rows,
+        extent: [usize; 3],
+        side: &str,
+        call: &Call,
+    ) -> Answer<Allocation> {
         self.locate(rows, extent, &format!("the {side} of `{}`", call.function)).map_err(|fault| {
             self.report(call.finding(fault));
             Code::InvalidValue
@@ -141,7 +166,11 @@ impl State {
         }
     }
 
-    pub(super) fn run_copy(&mut self, &Copy { to, from, extent, ref staged }: &Copy, step: &Step) -> Answer {
+    pub(super) fn run_copy(
+        &mut self,
+        &Copy { to, from, extent, ref staged }: &Copy,
+        step: &Step,
+    ) -> Answer {
         if extent.contains(&0) {
             return Ok(());
         }
@@ -172,7 +201,9 @@ impl State {
         for (new, old) in to.addresses(extent).zip(from.addresses(extent)) {
             let start = source.map_or(old.start, |it| it.addresses().start);
             let offsets = (old.start - start) as usize..(old.end - start) as usize;
-            let gaps = source.map(|it| self.device.marks.within(&it.memory, offsets.clone())).unwrap_or_default();
+            let gaps = source
+                .map(|it| self.device.marks.within(&it.memory, offsets.clone()))
+                .unwrap_or_default();
             first = first.or(gaps.first().map(|gap| gap.start));
             count += gaps.iter().map(Range::len).sum::<usize>();
             let shifted = |offset: usize| new.start + (offset - offsets.start) as u64;
@@ -184,11 +215,16 @@ impl State {
             self.define(next..new.end);
         }
         if let (Some(block), Some(first), true) = (source, first, is_download) {
-            let message = format!("{count} bytes of {} that nothing has written are copied to the host", block.name());
+            let message = format!(
+                "{count} bytes of {} that nothing has written are copied to the host",
+                block.name()
+            );
             let fault = Fault::new(Kind::Uninitialized, message)
                 .in_buffer(block.name(), Some(vec![first as i64]))
                 .with_note(format!("it was allocated at {:#}", block.site))
-                .with_help("unless they are padding, check that the kernel writes all of its output");
+                .with_help(
+                    "unless they are padding, check that the kernel writes all of its output",
+                );
             let mut finding = step.call.finding(fault);
             finding.severity = Severity::Warning;
             self.report(finding);
@@ -197,12 +233,17 @@ impl State {
 
     pub(super) fn define(&self, addresses: Range<u64>) {
         if let Some(block) = self.memory.at(addresses.start) {
-            let [start, end] = [addresses.start, addresses.end].map(|it| (it - block.addresses().start) as usize);
+            let [start, end] =
+                [addresses.start, addresses.end].map(|it| (it - block.addresses().start) as usize);
             self.device.marks.define(block.memory.range().start, start..end, Vec::new());
         }
     }
 
-    pub(super) fn run_fill(&mut self, &Fill { to, extent, ref element }: &Fill, step: &Step) -> Answer {
+    pub(super) fn run_fill(
+        &mut self,
+        &Fill { to, extent, ref element }: &Fill,
+        step: &Step,
+    ) -> Answer {
         if extent.contains(&0) {
             return Ok(());
         }

@@ -36,7 +36,13 @@ impl State {
     }
 
     /// Under a capture, one that `is_external` becomes a node.
-    pub fn record(&mut self, event: Handle, stream: Handle, call: &Call, is_external: bool) -> Answer {
+    pub fn record(
+        &mut self,
+        event: Handle,
+        stream: Handle,
+        call: &Call,
+        is_external: bool,
+    ) -> Answer {
         self.check()?;
         if self.event(event)?.gpu != self.stream(stream, call.gpu)?.gpu {
             return Err(Code::InvalidResourceHandle);
@@ -61,13 +67,21 @@ impl State {
         Ok(())
     }
 
-    pub fn wait(&mut self, stream: Handle, event: Handle, call: &Call, is_external: bool) -> Answer {
+    pub fn wait(
+        &mut self,
+        stream: Handle,
+        event: Handle,
+        call: &Call,
+        is_external: bool,
+    ) -> Answer {
         self.check()?;
         let capture = self.stream(stream, call.gpu)?.capture.as_ref().map(|it| it.0);
         match (&self.event(event)?.mark, capture) {
             (_, Some(_)) if is_external => self.capture(stream, call, Work::Wait(event)),
             (Mark::Unrecorded, _) => Ok(()),
-            (Mark::Recorded(..), Some(graph)) => Err(self.invalidate(graph, Code::StreamCaptureIsolation)),
+            (Mark::Recorded(..), Some(graph)) => {
+                Err(self.invalidate(graph, Code::StreamCaptureIsolation))
+            }
             (Mark::Recorded(recorded, _), None) => {
                 let recorded = recorded.clone();
                 let mut clock = self.start_of(stream, call.gpu)?;

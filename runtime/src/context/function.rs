@@ -1,6 +1,6 @@
 //! A kernel of a loaded module, with the attributes that a program can set.
 
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use tilesim_frontend::gpu::Signature;
 use tilesim_isa::gpu::LANES;
@@ -52,17 +52,30 @@ impl Function {
     ) -> Result<Function, Error> {
         let signature = module.ptx().signature(&symbol)?;
         let attributes = Mutex::new(Attributes {
-            max_dynamic_shared_bytes: DEFAULT_SHARED_BYTES.saturating_sub(signature.static_shared_bytes),
+            max_dynamic_shared_bytes: DEFAULT_SHARED_BYTES
+                .saturating_sub(signature.static_shared_bytes),
             allows_large_clusters: false,
             cluster: signature.cluster.unwrap_or_default(),
             carveout: -1,
             cluster_policy: 0,
         });
-        Ok(Function { module, symbol, name, signature, chip, resources: LazyLock::new(assemble), attributes })
+        Ok(Function {
+            module,
+            symbol,
+            name,
+            signature,
+            chip,
+            resources: LazyLock::new(assemble),
+            attributes,
+        })
     }
 
-    pub fn attributes(&self) -> MutexGuard<'_, Attributes> {
-        self.attributes.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn attributes(&self) -> Attributes {
+        self.change_attributes(|attributes| *attributes)
+    }
+
+    pub fn change_attributes<T>(&self, change: impl FnOnce(&mut Attributes) -> T) -> T {
+        change(&mut self.attributes.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// `None` if there is no assembler to ask.
@@ -77,7 +90,10 @@ impl Function {
     /// The largest block that can be launched.
     pub fn max_threads(&self) -> u32 {
         let by_registers = self.registers().map(|it| warps_by_registers(it) * LANES as u32);
-        [by_registers, self.signature.max_threads].into_iter().flatten().fold(self.chip.threads_per_block, u32::min)
+        [by_registers, self.signature.max_threads]
+            .into_iter()
+            .flatten()
+            .fold(self.chip.threads_per_block, u32::min)
     }
 
     /// On one multiprocessor.

@@ -119,7 +119,13 @@ impl State {
         Ok(handle)
     }
 
-    pub fn add_node(&mut self, graph: Handle, after: &[Handle], call: &Call, work: Work) -> Answer<Handle> {
+    pub fn add_node(
+        &mut self,
+        graph: Handle,
+        after: &[Handle],
+        call: &Call,
+        work: Work,
+    ) -> Answer<Handle> {
         if let Work::Launch(launch) = &work {
             self.admit(launch, call)?;
         }
@@ -162,7 +168,13 @@ impl State {
     }
 
     /// The new work must be of the old one's kind.
-    pub fn change_node(&mut self, executable: Option<Handle>, node: Handle, call: &Call, work: Work) -> Answer {
+    pub fn change_node(
+        &mut self,
+        executable: Option<Handle>,
+        node: Handle,
+        call: &Call,
+        work: Work,
+    ) -> Answer {
         if let Work::Launch(launch) = &work {
             self.admit(launch, call)?;
         }
@@ -187,7 +199,9 @@ impl State {
     pub fn instantiate(&mut self, graph: Handle, flags: u64) -> Answer<Handle> {
         let (handle, graph) = (self.new_handle(), self.graph(graph)?.clone());
         graph.sorted().ok_or(Code::InvalidValue)?;
-        self.graphs.executables.insert(handle, Executable { graph, flags, latest: Clock::default() });
+        self.graphs
+            .executables
+            .insert(handle, Executable { graph, flags, latest: Clock::default() });
         Ok(handle)
     }
 
@@ -212,7 +226,9 @@ impl State {
         for node in graph.nodes.values() {
             match node.work {
                 Work::Allocate { address, .. } if frees => self.release(address, call),
-                Work::Allocate { address, .. } if !self.queue.is_busy() && self.block_at(address).is_some() => {
+                Work::Allocate { address, .. }
+                    if !self.queue.is_busy() && self.block_at(address).is_some() =>
+                {
                     return Err(Code::InvalidValue);
                 }
                 _ => {}
@@ -228,7 +244,8 @@ impl State {
     fn run_graph(&mut self, graph: &Graph, start: &Clock, place: &Arc<str>) -> Answer<Clock> {
         let (mut ends, mut end) = (HashMap::new(), start.clone());
         for handle in graph.sorted().ok_or(Code::InvalidValue)? {
-            let (Node { work, call, after, is_enabled }, mut clock) = (&graph.nodes[&handle], start.clone());
+            let (Node { work, call, after, is_enabled }, mut clock) =
+                (&graph.nodes[&handle], start.clone());
             after.iter().for_each(|it| clock.join(&ends[it]));
             match work {
                 _ if !is_enabled => {}
@@ -245,7 +262,15 @@ impl State {
                     self.order.pass_time();
                     let starts_early = matches!(work, Work::Launch(it) if it.may_start_early);
                     let (work, call, place) = (work.clone(), call.clone(), Arc::clone(place));
-                    let step = Step { work, call, place, epoch, clock: clock.clone(), overlaps: None, starts_early };
+                    let step = Step {
+                        work,
+                        call,
+                        place,
+                        epoch,
+                        clock: clock.clone(),
+                        overlaps: None,
+                        starts_early,
+                    };
                     self.enqueue(step).or_else(|code| self.stop(code))?;
                 }
             }

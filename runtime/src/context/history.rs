@@ -124,14 +124,20 @@ impl State {
             }
             let (name, offset) = self.memory.name_at(address);
             let help = match step.overlaps == Some(record.epoch) {
-                true => "a kernel with programmatic stream serialization must call `cudaGridDependencySynchronize` first",
-                false => "put them on one stream, or order them with `cudaEventRecord` and `cudaStreamWaitEvent`",
+                true => {
+                    "a kernel with programmatic stream serialization must call `cudaGridDependencySynchronize` first"
+                }
+                false => {
+                    "put them on one stream, or order them with `cudaEventRecord` and `cudaStreamWaitEvent`"
+                }
             };
             let message = format!("two pieces of work touch {name}, and nothing orders them");
             let fault = Fault::new(Kind::Race, message).with_other(other_side).with_help(help);
             let mut finding = step.call.finding(fault.in_buffer(name, Some(vec![offset])));
             finding.at = party(own);
-            if let Some((_, flag)) = self.history.find(step, footprint.of(Use::AtomicRead), Use::AtomicWrite) {
+            if let Some((_, flag)) =
+                self.history.find(step, footprint.of(Use::AtomicRead), Use::AtomicWrite)
+            {
                 let (name, offset) = self.memory.name_at(flag);
                 finding.severity = Severity::Warning;
                 finding.notes.push(format!(

@@ -47,39 +47,82 @@ impl KernelLaunch {
         self.cluster.into_iter().chain([own]).find(|sizes| !sizes.contains(&0))
     }
 
+    /// On one multiprocessor.
+    pub fn resident_blocks(&self) -> u32 {
+        self.function.resident_blocks(product(self.block), self.shared_bytes)
+    }
+
     /// The error that CUDA returns, what is wrong, and how to mend it.
     fn refusal(&self) -> Option<(Code, String, &'static str)> {
         let &KernelLaunch { ref function, grid, block, shared_bytes, .. } = self;
         let (chip, signature, threads) = (function.chip, &function.signature, product(block));
-        let (most_shared, cluster) = (function.attributes().max_dynamic_shared_bytes, self.cluster_or_default());
-        let exceeds = |sizes: [u32; 3], most: [u32; 3]| (0..3).any(|it| !(1..=most[it]).contains(&sizes[it]));
+        let (most_shared, cluster) =
+            (function.attributes().max_dynamic_shared_bytes, self.cluster_or_default());
+        let exceeds =
+            |sizes: [u32; 3], most: [u32; 3]| (0..3).any(|it| !(1..=most[it]).contains(&sizes[it]));
         let most_threads = signature.max_threads.unwrap_or(u32::MAX).min(chip.threads_per_block);
         Some(if exceeds(grid, Shape::MAX_GRID) {
-            let cause = format!("a grid of {grid:?} blocks, but the sizes go from 1 to {:?}", Shape::MAX_GRID);
-            (Code::InvalidValue, cause, "skip a launch that has no work, and put the longest axis along x")
+            let cause = format!(
+                "a grid of {grid:?} blocks, but the sizes go from 1 to {:?}",
+                Shape::MAX_GRID
+            );
+            (
+                Code::InvalidValue,
+                cause,
+                "skip a launch that has no work, and put the longest axis along x",
+            )
         } else if exceeds(block, [1024, 1024, 64]) || threads > most_threads {
-            let cause = format!("blocks of {block:?} threads, but may have 1 to {most_threads}, and 64 along z");
+            let cause = format!(
+                "blocks of {block:?} threads, but may have 1 to {most_threads}, and 64 along z"
+            );
             (Code::InvalidValue, cause, "use smaller blocks, within any `__launch_bounds__`")
         } else if shared_bytes > most_shared as usize {
-            let cause = format!("{shared_bytes} bytes of dynamic shared memory, but may have {most_shared}");
+            let cause = format!(
+                "{shared_bytes} bytes of dynamic shared memory, but may have {most_shared}"
+            );
             let help = "raise the limit with `cudaFuncSetAttribute` and `cudaFuncAttributeMaxDynamicSharedMemorySize`";
             (Code::InvalidValue, cause, help)
-        } else if threads > THREADS_THAT_ALWAYS_FIT && signature.max_threads.is_none() && threads > function.max_threads() {
-            let cause = format!("{threads} threads in a block, but its registers allow {}", function.max_threads());
-            (Code::LaunchOutOfResources, cause, "use smaller blocks, or give the kernel `__launch_bounds__`")
+        } else if threads > THREADS_THAT_ALWAYS_FIT
+            && signature.max_threads.is_none()
+            && threads > function.max_threads()
+        {
+            let cause = format!(
+                "{threads} threads in a block, but its registers allow {}",
+                function.max_threads()
+            );
+            (
+                Code::LaunchOutOfResources,
+                cause,
+                "use smaller blocks, or give the kernel `__launch_bounds__`",
+            )
         } else if let Some(cluster) = cluster.filter(|&it| product(it) > function.max_cluster()) {
-            let cause = format!("clusters of {cluster:?} blocks, but may have {}", function.max_cluster());
-            let help = "use smaller clusters, or set `cudaFuncAttributeNonPortableClusterSizeAllowed`";
+            let cause =
+                format!("clusters of {cluster:?} blocks, but may have {}", function.max_cluster());
+            let help =
+                "use smaller clusters, or set `cudaFuncAttributeNonPortableClusterSizeAllowed`";
             (Code::InvalidClusterSize, cause, help)
-        } else if let Some(cluster) = cluster.filter(|it| (0..3).any(|axis| grid[axis] % it[axis] != 0)) {
-            let cause = format!("a grid of {grid:?} blocks, which does not split into clusters of {cluster:?}");
+        } else if let Some(cluster) =
+            cluster.filter(|it| (0..3).any(|axis| grid[axis] % it[axis] != 0))
+        {
+            let cause = format!(
+                "a grid of {grid:?} blocks, which does not split into clusters of {cluster:?}"
+            );
             (Code::InvalidClusterSize, cause, "round the grid up to whole clusters")
-        } else if signature.cluster.is_some_and(|it| Some(it) != cluster) || (signature.needs_cluster && cluster.is_none()) {
+        } else if signature.cluster.is_some_and(|it| Some(it) != cluster)
+            || (signature.needs_cluster && cluster.is_none())
+        {
             let cause = "other clusters than its `__cluster_dims__` asks for".into();
-            (Code::InvalidClusterSize, cause, "give the launch the kernel's own sizes, or the kernel none")
+            (
+                Code::InvalidClusterSize,
+                cause,
+                "give the launch the kernel's own sizes, or the kernel none",
+            )
         } else if self.is_cooperative {
-            let fitting = function.resident_blocks(threads, shared_bytes) * chip.multiprocessors;
-            let cause = format!("{} cooperating blocks, but the target holds {fitting} at once", product(grid));
+            let fitting = self.resident_blocks() * chip.multiprocessors;
+            let cause = format!(
+                "{} cooperating blocks, but the target holds {fitting} at once",
+                product(grid)
+            );
             let help = "size the grid with `cudaOccupancyMaxActiveBlocksPerMultiprocessor`";
             (product(grid) > fitting).then_some((Code::CooperativeLaunchTooLarge, cause, help))?
         } else {
@@ -129,14 +172,16 @@ impl State {
         let Some((code, cause, help)) = launch.refusal() else { return Ok(()) };
         let message = format!("the launch of `{}` has {cause}", launch.function.name);
         let fault = Fault::new(Kind::ResourceLimit, message).with_help(help);
-        let mut finding = call.finding(fault.with_note("CUDA refuses the launch, so the kernel does not run"));
+        let mut finding =
+            call.finding(fault.with_note("CUDA refuses the launch, so the kernel does not run"));
         finding.at.actor = Actor::Launch;
         self.report(finding);
         Err(code)
     }
 
     fn can_reach(&self, block: &Block, gpu: usize) -> bool {
-        let is_own = !matches!(block.kind, MemoryKind::Device | MemoryKind::Variable) || block.gpu == gpu;
+        let is_own =
+            !matches!(block.kind, MemoryKind::Device | MemoryKind::Variable) || block.gpu == gpu;
         is_own || self.memory.peers.contains(&[gpu, block.gpu])
     }
 
@@ -147,22 +192,32 @@ impl State {
         for place in &function.signature.parameters {
             let (bytes, mut members) = (&kernel.parameters[place.clone()], Vec::new());
             let mut plain = 0;
-            for (at, word) in bytes.as_chunks::<8>().0.iter().enumerate().filter(|_| place.start % 8 == 0) {
+            for (at, word) in
+                bytes.as_chunks::<8>().0.iter().enumerate().filter(|_| place.start % 8 == 0)
+            {
                 let address = u64::from_le_bytes(*word);
-                let reached = self.memory.pointed_to(address).filter(|it| self.can_reach(it, call.gpu));
+                let reached =
+                    self.memory.pointed_to(address).filter(|it| self.can_reach(it, call.gpu));
                 // Variables may share a name, and the launch finds them by their addresses.
-                let Some(block) = reached.filter(|it| it.kind != MemoryKind::Variable) else { continue };
+                let Some(block) = reached.filter(|it| it.kind != MemoryKind::Variable) else {
+                    continue;
+                };
                 if !blocks.iter().any(|it| std::ptr::eq(*it, block)) {
                     blocks.push(block);
                 }
                 let name = block.array.name.as_deref().unwrap_or_default();
                 let mut pointer = Pointer::new(name, block.array.dtype, &block.array.shape);
                 pointer.offset = address - block.addresses().start + block.memory.lead() as u64;
-                members.extend([Param::Bytes(bytes[plain..8 * at].to_vec()), Param::Buffer(pointer)]);
+                members
+                    .extend([Param::Bytes(bytes[plain..8 * at].to_vec()), Param::Buffer(pointer)]);
                 plain = 8 * (at + 1);
             }
             let rest = Param::Bytes(bytes[plain..].to_vec());
-            params.push(if members.is_empty() { rest } else { Param::Struct([members, vec![rest]].concat()) });
+            params.push(if members.is_empty() {
+                rest
+            } else {
+                Param::Struct([members, vec![rest]].concat())
+            });
         }
         let mut ptx = PtxCall::new(&function.symbol, &kernel.grid, &kernel.block, params);
         ptx.cluster = kernel.cluster_or_default().map(Vec::from);
@@ -177,7 +232,8 @@ impl State {
 
     pub(super) fn run_kernel(&mut self, kernel: &KernelLaunch, step: &Step) -> Answer {
         let key = self.repeat_key(kernel, step);
-        if let Some((launched, outcome, footprint)) = key.as_ref().and_then(|key| self.repeat(key)) {
+        if let Some((launched, outcome, footprint)) = key.as_ref().and_then(|key| self.repeat(key))
+        {
             return self.conclude(Some(launched), outcome, &footprint, step);
         }
         let inputs = key.as_ref().and_then(|key| self.digest_inputs(key));
@@ -189,22 +245,37 @@ impl State {
             blocks.map(|it| (it.array.clone(), it.memory)).collect()
         };
         let (module, described) = (&kernel.function.module, Arc::new(launch.clone()));
-        let ran = self.device.launch_then(module, launch, allocations, reachable, &options, footprint_of);
+        let ran =
+            self.device.launch_then(module, launch, allocations, reachable, &options, footprint_of);
         let (outcome, (footprint, is_whole), launched) = match ran {
             Ok((outcome, footprint)) => {
-                let launched = Launched { launch: described, ptx: Arc::clone(module.text()), is_repeat: false };
+                let launched = Launched {
+                    launch: described,
+                    ptx: Arc::clone(module.text()),
+                    is_repeat: false,
+                };
                 (outcome, footprint, Some(launched))
             }
-            Err(error) => (Outcome { failure: Some(error), ..Outcome::default() }, Default::default(), None),
+            Err(error) => {
+                (Outcome { failure: Some(error), ..Outcome::default() }, Default::default(), None)
+            }
         };
         let footprint = Arc::new(footprint);
-        if let (Some(key), Some(launched), true, None) = (key, &launched, is_whole, &outcome.failure) {
+        if let (Some(key), Some(launched), true, None) =
+            (key, &launched, is_whole, &outcome.failure)
+        {
             self.remember(key, inputs, launched, &outcome, &footprint);
         }
         self.conclude(launched, outcome, &footprint, step)
     }
 
-    fn conclude(&mut self, launch: Option<Launched>, mut outcome: Outcome, footprint: &Footprint, step: &Step) -> Answer {
+    fn conclude(
+        &mut self,
+        launch: Option<Launched>,
+        mut outcome: Outcome,
+        footprint: &Footprint,
+        step: &Step,
+    ) -> Answer {
         if let Some(Error::Finding(last)) = &mut outcome.failure {
             self.explain(last, step);
         }
@@ -227,16 +298,24 @@ impl State {
     fn explain(&self, finding: &mut Finding, step: &Step) {
         let fault = finding.address.map(|address| match self.memory.at(address) {
             Some(block) => {
-                let message = format!("the kernel uses {}, which is on GPU {}", block.name(), block.gpu);
-                Fault::new(Kind::OutOfBounds, message).with_help("call `cudaDeviceEnablePeerAccess` first")
+                let message =
+                    format!("the kernel uses {}, which is on GPU {}", block.name(), block.gpu);
+                Fault::new(Kind::OutOfBounds, message)
+                    .with_help("call `cudaDeviceEnablePeerAccess` first")
             }
             None => self.memory.stray(address, "the kernel"),
         });
-        if let Some(Stop::Finding(mut better)) = fault.map(|it| it.at(&finding.at.site, Actor::Launch)) {
+        if let Some(Stop::Finding(mut better)) =
+            fault.map(|it| it.at(&finding.at.site, Actor::Launch))
+        {
             (better.at, better.seed) = (finding.at.clone(), finding.seed);
             better.help = better.help.or(finding.help.take());
             *finding = *better;
         }
-        finding.notes.push(format!("the kernel is {}, launched at {:#}", step.describe(), step.call.site));
+        finding.notes.push(format!(
+            "the kernel is {}, launched at {:#}",
+            step.describe(),
+            step.call.site
+        ));
     }
 }

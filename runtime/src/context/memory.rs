@@ -82,7 +82,12 @@ pub(super) struct Memory {
 }
 
 /// The last that starts at or before `address`, if it is within `reach` of that one's end.
-fn near<T>(blocks: &BTreeMap<u64, T>, address: u64, block: fn(&T) -> &Block, reach: u64) -> Option<&T> {
+fn near<T>(
+    blocks: &BTreeMap<u64, T>,
+    address: u64,
+    block: fn(&T) -> &Block,
+    reach: u64,
+) -> Option<&T> {
     let (_, found) = blocks.range(..=address).next_back()?;
     (address < block(found).addresses().end + reach).then_some(found)
 }
@@ -91,7 +96,8 @@ impl Memory {
     pub fn lend(&mut self, borrowed: Vec<HostArray>) {
         self.borrowed.drain(..).for_each(|address| _ = self.live.remove(&address));
         for (array, memory) in borrowed {
-            let (kind, site, address) = (MemoryKind::Borrowed, Site::default(), memory.device_range().start);
+            let (kind, site, address) =
+                (MemoryKind::Borrowed, Site::default(), memory.device_range().start);
             self.live.entry(address).or_insert_with(|| {
                 self.borrowed.push(address);
                 Block { kind, gpu: 0, array, memory, site, storage: None, _module: None }
@@ -166,13 +172,19 @@ impl Memory {
     /// A name for findings. It has the nearest line of a source file, since headers only wrap the call.
     fn array(&mut self, bytes: usize, site: &Site) -> Array {
         self.count += 1;
-        let is_source = |it: &&Site| [".cu", ".cpp", ".cc", ".c"].iter().any(|end| it.file.ends_with(end));
+        let is_source =
+            |it: &&Site| [".cu", ".cpp", ".cc", ".c"].iter().any(|end| it.file.ends_with(end));
         let site = site.chain().find(is_source).unwrap_or(site);
         let mut name = format!("allocation {}", self.count);
         if let Some(file) = Path::new(&site.file).file_name() {
             name += &format!(" ({}:{})", file.display(), site.line);
         }
-        Array { dtype: Dtype::Uint(8), shape: vec![bytes as u64], name: Some(name), memory_space: None }
+        Array {
+            dtype: Dtype::Uint(8),
+            shape: vec![bytes as u64],
+            name: Some(name),
+            memory_space: None,
+        }
     }
 }
 
@@ -212,19 +224,30 @@ impl State {
         if bytes >> 44 != 0 {
             return Err(Code::MemoryAllocation);
         }
-        let address = (kind == MemoryKind::Device).then(|| self.reserve(bytes, call)).transpose()?;
+        let address =
+            (kind == MemoryKind::Device).then(|| self.reserve(bytes, call)).transpose()?;
         self.map(kind, address, bytes, call)
     }
 
     #[expect(unsafe_code, reason = "a kernel reaches memory by its address")]
-    fn map(&mut self, kind: MemoryKind, address: Option<u64>, bytes: usize, call: &Call) -> Answer<u64> {
+    fn map(
+        &mut self,
+        kind: MemoryKind,
+        address: Option<u64>,
+        bytes: usize,
+        call: &Call,
+    ) -> Answer<u64> {
         let total = self.memory.host_bytes + bytes as u64;
         let Some(mut storage) = MmapMut::map_anon(bytes).ok().filter(|_| has_room(total)) else {
-            self.lacks(format!("allocations of {total} bytes in all, in the memory that this machine has"), call);
+            self.lacks(
+                format!("allocations of {total} bytes in all, in the memory that this machine has"),
+                call,
+            );
             return Err(Code::MemoryAllocation);
         };
         // SAFETY: the block owns the mapping, and only a holder of the state uses it for a GPU.
-        let memory = unsafe { Allocation::borrow(storage.as_mut_ptr().expose_provenance(), bytes, true) };
+        let memory =
+            unsafe { Allocation::borrow(storage.as_mut_ptr().expose_provenance(), bytes, true) };
         let memory = address.map_or(memory, |address| memory.at_device_address(address));
         self.device.marks.allocate(memory, call.site.clone());
         self.memory.host_bytes = total;
@@ -234,11 +257,20 @@ impl State {
         Ok(self.insert(kind, memory, Some(storage), call))
     }
 
-    fn insert(&mut self, kind: MemoryKind, memory: Allocation, storage: Option<MmapMut>, call: &Call) -> u64 {
+    fn insert(
+        &mut self,
+        kind: MemoryKind,
+        memory: Allocation,
+        storage: Option<MmapMut>,
+        call: &Call,
+    ) -> u64 {
         let (site, address) = (call.site.clone(), memory.device_range().start);
         let mut array = self.memory.array(memory.range().len(), &site);
         array.shape[0] += memory.lead() as u64;
-        self.memory.live.insert(address, Block { kind, gpu: call.gpu, array, memory, site, storage, _module: None });
+        self.memory.live.insert(
+            address,
+            Block { kind, gpu: call.gpu, array, memory, site, storage, _module: None },
+        );
         address
     }
 
@@ -249,7 +281,9 @@ impl State {
             return Err(Code::InvalidValue);
         }
         match self.memory.live.range(..end).next_back().filter(|it| it.1.addresses().end > start) {
-            Some((_, Block { kind: MemoryKind::Registered(_), .. })) => Err(Code::HostMemoryAlreadyRegistered),
+            Some((_, Block { kind: MemoryKind::Registered(_), .. })) => {
+                Err(Code::HostMemoryAlreadyRegistered)
+            }
             Some(_) => Err(Code::InvalidValue),
             None => {
                 self.insert(MemoryKind::Registered(flags), memory, None, call);
@@ -260,7 +294,8 @@ impl State {
 
     /// Makes a module's variables reachable for copies, and for the kernels of other modules.
     pub fn add_variables(&mut self, module: &Arc<Module>, gpu: usize) {
-        for (variable, memory) in module.variables().filter(|it| !it.0.is_heap() && it.0.bytes != 0) {
+        for (variable, memory) in module.variables().filter(|it| !it.0.is_heap() && it.0.bytes != 0)
+        {
             let (array, _module) = (variable.array.clone(), Some(Arc::clone(module)));
             let (kind, site) = (MemoryKind::Variable, Site::default());
             let block = Block { kind, gpu, array, memory, site, storage: None, _module };
@@ -268,11 +303,16 @@ impl State {
         }
     }
 
-    /// The GPU whose work may still use memory that is about to be freed. It must be of a kind that `suits`.
-    pub fn check_free(&mut self, address: u64, call: &Call, suits: fn(MemoryKind) -> bool) -> Answer<usize> {
+    /// Memory that is to be freed must be of a kind that `suits`.
+    pub fn check_free(
+        &mut self,
+        address: u64,
+        call: &Call,
+        suits: fn(MemoryKind) -> bool,
+    ) -> Answer {
         let subject = format!("`{}`", call.function);
         let fault = match self.memory.at(address) {
-            Some(block) if block.addresses().start == address && suits(block.kind) => return Ok(block.gpu),
+            Some(block) if block.addresses().start == address && suits(block.kind) => return Ok(()),
             Some(block) => {
                 let part = if suits(block.kind) { "the middle of " } else { "" };
                 let message = format!("{subject} cannot free {part}{}", block.name());
@@ -310,7 +350,9 @@ impl State {
 
     pub(super) fn release_all(&mut self, call: &Call) {
         let own = self.memory.live.iter().filter(|it| it.1.gpu == call.gpu);
-        Vec::from_iter(own.map(|it| *it.0)).into_iter().for_each(|address| self.release(address, call));
+        Vec::from_iter(own.map(|it| *it.0))
+            .into_iter()
+            .for_each(|address| self.release(address, call));
         self.memory.peers.retain(|pair| pair[0] != call.gpu);
     }
 

@@ -23,7 +23,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tilesim_emulator::check::Clock;
-use tilesim_emulator::{Finding, Options, Report};
+use tilesim_emulator::{Fault, Finding, Interrupt, Kind, Options, Report};
 use tilesim_isa::target::Gpu;
 use tilesim_isa::{Target, Unsupported};
 
@@ -50,6 +50,13 @@ pub struct Context {
     has_moved: Condvar,
     /// It is called with no lock held.
     tell: Box<dyn Fn(Notice) + Send + Sync>,
+}
+
+/// What a framework gives for the length of a call.
+#[derive(Default)]
+pub struct Loan {
+    pub arrays: Vec<HostArray>,
+    pub interrupt: Interrupt,
 }
 
 pub struct State {
@@ -82,15 +89,14 @@ impl Context {
     pub fn new(
         (target, chip): (Target, &'static Gpu),
         device: Arc<Device>,
-        options: Options,
         is_guest: bool,
         tell: Box<dyn Fn(Notice) + Send + Sync>,
     ) -> Arc<Context> {
         let state = State {
             target,
             chip,
+            options: device.settings.options(Default::default()),
             device,
-            options,
             is_guest,
             memory: Default::default(),
             order: Default::default(),
@@ -110,21 +116,23 @@ impl Context {
         Arc::new(Context { state: state.into(), has_moved: Condvar::new(), tell })
     }
 
-    /// Does one call of the host. `borrowed` is a framework's memory, which is reachable meanwhile.
+    /// Does one call of the host.
     pub fn call<T>(
         self: &Arc<Self>,
-        borrowed: Vec<HostArray>,
+        loan: Loan,
         work: impl FnOnce(&mut State) -> Answer<T>,
     ) -> Answer<T> {
         let mut state = self.lock();
-        state.memory.lend(borrowed);
+        state.memory.lend(loan.arrays);
+        state.options.interrupt = loan.interrupt;
         let mut answer = work(&mut state);
         state.memory.lend(Vec::new());
         let awaited = state.awaited.take();
         if state.queue.needs_thread() {
             let context = Arc::clone(self);
             std::thread::spawn(move || context.run_callbacks());
-            let waited = self.has_moved.wait_timeout_while(state, PATIENCE, |it| it.queue.is_busy());
+            let waited =
+                self.has_moved.wait_timeout_while(state, PATIENCE, |it| it.queue.is_busy());
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
         if let Some(clock) = awaited {
@@ -189,10 +197,18 @@ impl State {
         self.fail(Error::Unsupported(Unsupported { what: what.into(), site: call.site.clone() }))
     }
 
+    /// For an argument that CUDA would turn down without saying why.
+    pub fn refuse(&mut self, call: &Call, cause: String) -> Code {
+        let fault = Fault::new(Kind::IllegalInstruction, cause);
+        self.report(call.finding(fault.with_note("the call fails with \"invalid argument\"")));
+        Code::InvalidValue
+    }
+
     /// Passes on what kernels have printed. CUDA does so at a launch and when the host waits.
     pub fn flush_prints(&mut self) {
         if !self.printed.is_empty() {
-            let outcome = Outcome { printed: std::mem::take(&mut self.printed), ..Outcome::default() };
+            let outcome =
+                Outcome { printed: std::mem::take(&mut self.printed), ..Outcome::default() };
             self.notices.push(Notice { launch: None, outcome });
         }
     }

@@ -44,7 +44,8 @@ impl Order {
     /// Gives an epoch to work that comes after `clock`, and adds it to that.
     pub fn place(&mut self, clock: &mut Clock, preferred: Option<Epoch>) -> Epoch {
         let is_free = |&timeline: &usize| clock.get(timeline) == self.ends[timeline];
-        let mut timelines = preferred.map(|it| it.timeline as usize).into_iter().chain(0..self.ends.len());
+        let mut timelines =
+            preferred.map(|it| it.timeline as usize).into_iter().chain(0..self.ends.len());
         let timeline = timelines.find(is_free).unwrap_or(self.ends.len());
         if timeline == self.ends.len() {
             self.ends.push(0);

@@ -28,7 +28,9 @@ impl Queue {
 
     /// Whether anything before `clock` has yet to run.
     pub fn holds_back(&self, clock: &Clock) -> bool {
-        let first = |(&timeline, times): (&u32, &VecDeque<u32>)| Some(Epoch { timeline, time: *times.front()? });
+        let first = |(&timeline, times): (&u32, &VecDeque<u32>)| {
+            Some(Epoch { timeline, time: *times.front()? })
+        };
         self.times.iter().filter_map(first).any(|epoch| epoch.happens_before(clock))
     }
 

@@ -68,7 +68,11 @@ const WRITES: [Use; 2] = [Use::Write, Use::AtomicWrite];
 
 impl State {
     /// `None` if every launch must run: a framework's user may look into each.
-    pub(super) fn repeat_key(&self, kernel: &KernelLaunch, step: &Step) -> Option<(Key, Arc<Function>)> {
+    pub(super) fn repeat_key(
+        &self,
+        kernel: &KernelLaunch,
+        step: &Step,
+    ) -> Option<(Key, Arc<Function>)> {
         let key = || Key {
             function: Arc::as_ptr(&kernel.function).addr(),
             sizes: [kernel.grid, kernel.block, kernel.cluster_or_default().unwrap_or_default()],
@@ -90,16 +94,21 @@ impl State {
     }
 
     /// Makes the launch's writes, if they are known.
-    pub(super) fn repeat(&self, key: &(Key, Arc<Function>)) -> Option<(Launched, Outcome, Arc<Footprint>)> {
+    pub(super) fn repeat(
+        &self,
+        key: &(Key, Arc<Function>),
+    ) -> Option<(Launched, Outcome, Arc<Footprint>)> {
         let Entry { footprint, result, .. } = self.repeats.entries.get(&key.0)?;
         let result = result.as_ref().filter(|it| Some(it.inputs) == self.digest_inputs(key))?;
-        let parts: Option<Vec<_>> = runs(footprint, WRITES).map(|run| self.memory.part(run)).collect();
+        let parts: Option<Vec<_>> =
+            runs(footprint, WRITES).map(|run| self.memory.part(run)).collect();
         let mut rest = &result.written[..];
         for part in parts? {
             part.put(rest.split_off(..part.range().len())?);
         }
         runs(footprint, WRITES).for_each(|run| self.define(run.clone()));
-        let launched = Launched { launch: result.launch.clone(), ptx: result.ptx.clone(), is_repeat: true };
+        let launched =
+            Launched { launch: result.launch.clone(), ptx: result.ptx.clone(), is_repeat: true };
         let (printed, verdict) = (result.printed.clone(), result.verdict.clone());
         Some((launched, Outcome { printed, verdict, ..Outcome::default() }, Arc::clone(footprint)))
     }
@@ -116,7 +125,8 @@ impl State {
         let earlier = self.repeats.entries.remove(&key);
         self.repeats.bytes -= earlier.as_ref().map_or(0, |it| it.bytes);
         let size: u64 = runs(footprint, WRITES).map(|run| run.end - run.start).sum();
-        let is_worth_it = size <= MOST_BYTES as u64 && earlier.is_some_and(|it| it.footprint == *footprint);
+        let is_worth_it =
+            size <= MOST_BYTES as u64 && earlier.is_some_and(|it| it.footprint == *footprint);
         let result = inputs.filter(|_| is_worth_it).and_then(|inputs| {
             let mut written = Vec::with_capacity(size as usize);
             for run in runs(footprint, WRITES) {
@@ -132,6 +142,8 @@ impl State {
             self.repeats = Repeats::default();
         }
         self.repeats.bytes += bytes;
-        self.repeats.entries.insert(key, Entry { _function, footprint: Arc::clone(footprint), result, bytes });
+        self.repeats
+            .entries
+            .insert(key, Entry { _function, footprint: Arc::clone(footprint), result, bytes });
     }
 }

@@ -26,15 +26,24 @@ impl Stream {
     fn new(gpu: usize, is_blocking: bool, priority: i32, place: String) -> Stream {
         let (clock, place) = (Clock::default(), place.into());
         let (latest, capture) = (None, None);
-        Stream { gpu, is_blocking, priority, place, clock, latest, ends_with_kernel: false, capture }
+        Stream {
+            gpu,
+            is_blocking,
+            priority,
+            place,
+            clock,
+            latest,
+            ends_with_kernel: false,
+            capture,
+        }
     }
 }
 
 impl State {
-    /// Findings call it `name`, or else by its number and its line.
+    /// Findings call it `name`, or else by its number.
     pub fn create_stream(
         &mut self,
-        call: &Call,
+        gpu: usize,
         is_blocking: bool,
         priority: i32,
         name: Option<&str>,
@@ -45,7 +54,7 @@ impl State {
             Some(name) => format!("on {name}"),
             None => format!("on stream {number}"),
         };
-        self.streams.insert(handle, Stream::new(call.gpu, is_blocking, priority, place));
+        self.streams.insert(handle, Stream::new(gpu, is_blocking, priority, place));
         handle
     }
 
@@ -82,7 +91,9 @@ impl State {
         if handle == Handle::legacy_stream(gpu) {
             self.refuse_under_blocking_capture(gpu)?;
             clock.join(&self.order.of(gpu).blocking);
-        } else if let Some(legacy) = self.streams.get(&Handle::legacy_stream(gpu)).filter(|_| is_blocking) {
+        } else if let Some(legacy) =
+            self.streams.get(&Handle::legacy_stream(gpu)).filter(|_| is_blocking)
+        {
             clock.join(&legacy.clock);
         }
         Ok(clock)
@@ -123,7 +134,8 @@ impl State {
         let waits = launch.is_some_and(|it| it.function.signature.may_wait_for_earlier_grids);
         let stream = self.stream(handle, call.gpu)?;
         (stream.latest, stream.ends_with_kernel) = (Some(epoch), launch.is_some());
-        let (place, overlaps) = (Arc::clone(&stream.place), latest.filter(|_| starts_early && !waits));
+        let (place, overlaps) =
+            (Arc::clone(&stream.place), latest.filter(|_| starts_early && !waits));
         self.enqueue(Step { work, call: call.clone(), place, epoch, clock, overlaps, starts_early })
     }
 

@@ -20,7 +20,10 @@ pub enum Work {
     Fill(Fill),
     Callback(Callback),
     /// Of memory whose address was [reserved](State::reserve).
-    Allocate { address: u64, bytes: usize },
+    Allocate {
+        address: u64,
+        bytes: usize,
+    },
     Free(u64),
     /// Of an event, by a graph.
     Record(Handle),

@@ -46,7 +46,8 @@ impl Accessed {
             let words = chunk[how as usize].get().map_or(&[][..], |words| words);
             for (at, word) in words.iter().enumerate().filter(|it| it.1.load(Relaxed) != 0) {
                 let others = unless.iter().filter_map(|&other| chunk[other as usize].get());
-                let mut bits = others.fold(word.load(Relaxed), |own, it| own & !it[at].load(Relaxed));
+                let mut bits =
+                    others.fold(word.load(Relaxed), |own, it| own & !it[at].load(Relaxed));
                 while bits != 0 {
                     let first = bits.trailing_zeros();
                     let end = first + (bits >> first).trailing_ones();

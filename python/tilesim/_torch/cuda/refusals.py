@@ -1,6 +1,5 @@
 """Whatever would reach NVIDIA's driver or libraries is `Unsupported`, under its public name."""
 
-import contextlib
 import inspect
 import sys
 from collections.abc import Callable
@@ -9,7 +8,6 @@ from unittest import mock
 
 import torch
 
-from tilesim._imports import when_imported
 from tilesim._torch.cuda.answers import Patches, always, answering, own
 from tilesim._torch.refusals import refusal
 
@@ -78,8 +76,6 @@ def patches() -> Patches:
             yield mock.patch.object(kind, "__init__", refusing(what, f"torch.cuda.{name}"))
     if torch.distributed.is_available():
         yield answering(torch.distributed.distributed_c10d, _new_process_group_helper=_new_group)
-    yield (stack := contextlib.ExitStack())
-    when_imported("torch.utils.cpp_extension", lambda: _refuse_extensions(stack), stack)
 
 
 def for_a_cpu_build() -> Patches:
@@ -126,16 +122,3 @@ def _new_group(*args: Any, **kwargs: Any) -> Any:
     if "nccl" in str(groups.BackendConfig(groups.Backend(backend))):
         refuse("NCCL", 'a process group of torch.distributed; the backend "gloo" works')
     return create(*args, **kwargs)
-
-
-def _refuse_extensions(stack: contextlib.ExitStack) -> None:
-    extensions: Any = sys.modules["torch.utils.cpp_extension"]
-    build = own(extensions, "_jit_compile")
-
-    def build_for_host(*args: Any, **kwargs: Any) -> Any:
-        given = inspect.signature(build).bind(*args, **kwargs).arguments
-        if given.get("with_cuda") or any(map(extensions._is_cuda_file, given["sources"])):
-            refuse("CUDA C++ extensions", f"torch.utils.cpp_extension, for {given['name']}")
-        return build(*args, **kwargs)
-
-    stack.enter_context(answering(extensions, _jit_compile=build_for_host))

@@ -94,7 +94,8 @@ fn lower_entry(
     let (entry, chip) = (&module.syntax.functions[key.entry], module.chip);
     let mut linkage = Linkage::new(module);
     if let Some(name) = entry.directives.keys().find(|name| !DIRECTIVES.contains(&&name[1..])) {
-        let (what, site) = (format!("the directive `{name}`"), linkage.locations.in_module(entry.at));
+        let (what, site) =
+            (format!("the directive `{name}`"), linkage.locations.in_module(entry.at));
         return Err(Unsupported { what, site }.into());
     }
     let (mut builder, &Key { cluster, block, shared_bytes, .. }) = (Builder::new(chip), key);

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use tilesim_isa::feature::Architecture;
+
 use super::variables::extent;
 use super::{Builder, Linkage, Lowering, PtxModule};
 use crate::Error;
@@ -11,6 +13,10 @@ pub struct Signature {
     /// The bytes of each, among those of all.
     pub parameters: Vec<Range<usize>>,
     pub static_shared_bytes: u32,
+    /// Of the whole module's constant variables.
+    pub constant_bytes: usize,
+    /// The number of the module's `.target`, such as 90.
+    pub architecture: u32,
     /// From `.maxntid` or `.reqntid`.
     pub max_threads: Option<u32>,
     /// From `.reqnctapercluster`.
@@ -44,8 +50,14 @@ impl PtxModule {
             let given = entry.directives.get(name)?;
             Some(std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(1)))
         };
-        let (threads, cluster) = (sizes(".reqntid").or(sizes(".maxntid")), sizes(".reqnctapercluster"));
+        let (threads, cluster) =
+            (sizes(".reqntid").or(sizes(".maxntid")), sizes(".reqnctapercluster"));
+        let constants = self.syntax.variables.iter().filter(|it| it.space == "const");
         Ok(Signature {
+            constant_bytes: constants
+                .filter_map(|it| Some(extent(it).ok()?.0 as usize))
+                .fold(0, usize::saturating_add),
+            architecture: Architecture::named(&self.syntax.target.0).map_or(0, |it| it.number),
             parameters,
             static_shared_bytes: linkage.layout.static_shared_bytes,
             max_threads: threads.map(|it: [u32; 3]| it.into_iter().fold(1, u32::saturating_mul)),

@@ -1,0 +1,1 @@
+#include <tilesim_torch_cuda.h>

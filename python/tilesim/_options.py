@@ -1,0 +1,79 @@
+"""The options that `python -m tilesim` and `tilesim exec` share."""
+
+import argparse
+from typing import get_args
+
+from tilesim._device import Autotune
+from tilesim._run import Checks, Require, Run, emulate
+
+
+def new_parser(command: str, description: str, example: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=command,
+        description=description,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog=f"Example:\n  {example}\n\n"
+        "Exit status: 0 all is well, 1 a kernel or the program is at fault,\n"
+        "2 bad usage or unreadable input, 3 unsupported.",
+    )
+    parser.add_argument("--target", required=True, help="a chip, such as h100, b200 or tpu-v5e")
+    parser.add_argument(
+        "--checks",
+        choices=get_args(Checks),
+        default="raise",
+        help="what a finding does to a kernel that could go on (default: raise)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="picks among the legal schedules")
+    parser.add_argument(
+        "--strict", action="store_true", help="holds kernels to the letter of the manual"
+    )
+    parser.add_argument(
+        "--ignore",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("KIND", "FILE:LINE"),
+        help="drops the findings of a kind at a line; may be repeated",
+    )
+    parser.add_argument(
+        "--resident-clusters", type=int, metavar="N", help="how many clusters a GPU holds at once"
+    )
+    parser.add_argument(
+        "--step-limit", type=int, metavar="N", help="instructions for a cluster or a grid step"
+    )
+    parser.add_argument(
+        "--require", choices=get_args(Require), help="fails a launch that lacks this verdict"
+    )
+    parser.add_argument(
+        "--schedules", type=int, metavar="N", help="reruns an unproved launch under N schedules"
+    )
+    parser.add_argument("--devices", type=int, metavar="N", help="how many the program sees")
+    parser.add_argument(
+        "--autotune",
+        choices=get_args(Autotune),
+        default="all",
+        help="which of an autotuner's configs are checked (default: all)",
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="ends standard output with the findings and verdicts"
+    )
+    return parser
+
+
+def block_of(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Run:
+    try:
+        return emulate(
+            options.target,
+            checks=options.checks,
+            seed=options.seed,
+            strict=options.strict,
+            ignore=options.ignore,
+            resident_clusters=options.resident_clusters,
+            step_limit=options.step_limit,
+            require=options.require,
+            schedules=options.schedules,
+            autotune=options.autotune,
+            devices=options.devices,
+        )
+    except ValueError as error:
+        parser.error(str(error))
