@@ -7,7 +7,9 @@ import sys
 def main(path: str) -> None:
     library = ctypes.CDLL(path)
     library.cudaGetErrorName.restype = library.cudaGetErrorString.restype = ctypes.c_char_p
-    print("# The words of NVIDIA's CUDA runtime, which programs print and match. See ../../errors.py.")
+    print(
+        "# The words of NVIDIA's CUDA runtime, which programs print and match. See ../../errors.py."
+    )
     for code in (*range(1000), 10000):
         name, text = library.cudaGetErrorName(code), library.cudaGetErrorString(code)
         if name.startswith(b"cuda"):

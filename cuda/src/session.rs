@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tilesim_isa::target::{Chip, Gpu};
 use tilesim_isa::{Site, Target};
-use tilesim_runtime::context::{Context, Function, Handle, Loan, Notice};
+use tilesim_runtime::context::{Context, Function, Handle, Loan, Notice, State};
 use tilesim_runtime::{Device, Module};
 
 /// Whoever the findings are for. None of its methods is called with a lock held.
@@ -31,6 +31,9 @@ pub trait Host: Send + Sync {
     }
 }
 
+/// Its owner, its name and its number.
+type Hint = (Handle, &'static str, u32);
+
 pub struct Session {
     pub(crate) context: Arc<Context>,
     pub(crate) host: Arc<dyn Host>,
@@ -40,8 +43,8 @@ pub struct Session {
     pub(crate) ptxas: Option<PathBuf>,
     pub(crate) process: u32,
     pub(crate) loaded: Mutex<Loaded>,
-    /// What a program can set and read back, and that changes nothing here. Each has its owner and its name.
-    pub(crate) hints: Mutex<HashMap<(Handle, &'static str, u32), [u64; 8]>>,
+    /// What a program can set and read back, and that changes nothing here.
+    pub(crate) hints: Mutex<HashMap<Hint, [u64; 8]>>,
     said: Mutex<HashSet<&'static str>>,
 }
 
@@ -85,21 +88,28 @@ impl Session {
         }))
     }
 
+    /// Waits for all work. Its errors have been told.
+    pub fn synchronize(&self) {
+        let wait =
+            |state: &mut State| (0..self.gpus).try_for_each(|gpu| state.synchronize_device(gpu));
+        _ = self.context.call(Loan::default(), wait);
+    }
+
     pub(crate) fn say_once(&self, text: &'static str) {
         if lock(&self.said).insert(text) {
             _ = writeln!(std::io::stderr(), "tilesim: {text}");
         }
     }
 
-    pub(crate) fn hint(&self, key: (Handle, &'static str, u32)) -> Option<[u64; 8]> {
+    pub(crate) fn hint(&self, key: Hint) -> Option<[u64; 8]> {
         lock(&self.hints).get(&key).copied()
     }
 
-    pub(crate) fn number(&self, key: (Handle, &'static str, u32)) -> Option<u64> {
+    pub(crate) fn number(&self, key: Hint) -> Option<u64> {
         self.hint(key).map(|words| words[0])
     }
 
-    pub(crate) fn set_number(&self, key: (Handle, &'static str, u32), value: u64) {
+    pub(crate) fn set_number(&self, key: Hint, value: u64) {
         lock(&self.hints).insert(key, [value; 8]);
     }
 }

@@ -48,6 +48,15 @@ pub struct StandIn {
     pub site: Site,
 }
 
+impl Verdict {
+    /// For what only the launch's surroundings show.
+    #[doc(hidden)]
+    pub fn doubt(&mut self, site: &Site, message: String) {
+        self.deterministic = false;
+        self.reasons.push(Reason { message, site: site.clone() });
+    }
+}
+
 impl StandIn {
     #[doc(hidden)]
     pub fn all_of(marked: &StandIns, sites: &Sites) -> Vec<StandIn> {

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 use tilesim_cuda::{Host, Obstacle, Session};
@@ -25,8 +25,9 @@ impl Guest {
 
 impl Host for Guest {
     fn tell(&self, Notice { launch, outcome }: Notice) {
-        let launch =
-            launch.map(|it| (serde_json::json!(*it.launch).to_string(), it.ptx.to_string()));
+        let launch = launch.map(|it| {
+            (serde_json::json!(*it.launch).to_string(), it.ptx.to_string(), it.is_repeat)
+        });
         self.ask(|guest| guest.call_method1("tell", (launch, record(outcome, self.1))).map(drop));
     }
 
@@ -51,7 +52,10 @@ impl Host for Guest {
 
 /// While it is open, calls of the CUDA runtime come to its device.
 #[pyclass(frozen)]
-pub struct Cuda(Mutex<Option<Arc<Session>>>);
+pub struct Cuda {
+    own: Option<Arc<Session>>,
+    outer: Option<Arc<Session>>,
+}
 
 #[pymethods]
 impl Cuda {
@@ -65,12 +69,16 @@ impl Cuda {
         let (device, gpus) =
             (Arc::clone(&device.device), (gpus.0.parse().map_err(value_error)?, gpus.1));
         let guest = Arc::new(Guest(guest, device.settings.seed));
-        let session = Session::new(gpus, device, Some(ptxas), guest);
-        Ok(Cuda(tilesim_cuda::install(session).into()))
+        let own = Session::new(gpus, device, Some(ptxas), guest);
+        Ok(Cuda { outer: tilesim_cuda::install(own.clone()), own })
+    }
+
+    fn synchronize(&self, py: Python<'_>) {
+        py.detach(|| self.own.iter().for_each(|session| session.synchronize()));
     }
 
     fn close(&self) {
-        tilesim_cuda::install(self.0.lock().ok().and_then(|mut outer| outer.take()));
+        tilesim_cuda::install(self.outer.clone());
     }
 }
 

@@ -154,7 +154,7 @@ fn fill_rows(
 }
 
 /// Without a stream, it is the blocking form.
-fn run(api: &Api, work: Work, stream: Option<Handle>) -> Answer {
+pub fn run(api: &Api, work: Work, stream: Option<Handle>) -> Answer {
     let handle = api.stream(stream.unwrap_or(Handle::NULL))?;
     api.call(|state, call| state.transfer(handle, call, work, stream.is_none()))
 }

@@ -1,21 +1,26 @@
-//! The few functions of the driver that programs of the runtime need: the encoders of tensor maps.
+//! The few functions of the driver that programs of the runtime need: the encoders of tensor maps, and
+//! the fills of CUTLASS's workspaces.
 
 use std::ffi::{CStr, c_char, c_int};
 
 use tilesim_isa::gpu::tma::{Field, Im2col, MAX_RANK, TensorMap, TensorMapError, TmaType};
-use tilesim_runtime::context::Answer;
+use tilesim_runtime::context::{Answer, Handle};
 
+use super::copies::{fill, run};
 use super::device::VERSION;
 use crate::boundary::{Api, api};
-use crate::types::{List, Out, Text, given, require};
+use crate::types::{List, Out, PitchedPointer, Text, given, require};
 
 type Encoded = [u8; TensorMap::BYTES];
 
-pub const NAMES: [&str; 8] = [
+pub const NAMES: [&str; 11] = [
     "cuTensorMapEncodeTiled",
     "cuTensorMapEncodeIm2col",
     "cuTensorMapEncodeIm2colWide",
     "cuTensorMapReplaceAddress",
+    "cuMemsetD8Async",
+    "cuMemsetD16Async",
+    "cuMemsetD32Async",
     "cuGetErrorName",
     "cuGetErrorString",
     "cuInit",
@@ -29,6 +34,9 @@ fn functions() -> [*const (); NAMES.len()] {
         cuTensorMapEncodeIm2col::function as _,
         cuTensorMapEncodeIm2colWide::function as _,
         cuTensorMapReplaceAddress::function as _,
+        cuMemsetD8Async::function as _,
+        cuMemsetD16Async::function as _,
+        cuMemsetD32Async::function as _,
         cuGetErrorName::function as _,
         cuGetErrorString::function as _,
         cuInit::function as _,
@@ -95,6 +103,12 @@ fn corner(values: &[c_int]) -> [i16; MAX_RANK - 2] {
     std::array::from_fn(|at| {
         values.get(at).map_or(0, |&it| it.clamp(i16::MIN.into(), i16::MAX.into()) as i16)
     })
+}
+
+fn fill_elements(api: &Api, address: u64, element: &[u8], count: usize, stream: Handle) -> Answer {
+    let to = PitchedPointer { address, ..Default::default() };
+    require(address.is_multiple_of(element.len() as u64))?;
+    run(api, fill(to, [count.saturating_mul(element.len()), 1, 1], element)?, Some(stream))
 }
 
 fn entry_point(api: &Api, symbol: Text, function: Out<*const ()>, status: Out<u32>) -> Answer {
@@ -217,6 +231,18 @@ api!(
         map.or_else(|cause| refuse(api, cause))?;
         encoded[Field::Address.place().0..][..8].copy_from_slice(&address.to_le_bytes());
         Ok(())
+    }
+
+    fn cuMemsetD8Async(api: &Api, to: u64, value: u8, count: usize, stream: Handle) -> Answer {
+        fill_elements(api, to, &value.to_ne_bytes(), count, stream)
+    }
+
+    fn cuMemsetD16Async(api: &Api, to: u64, value: u16, count: usize, stream: Handle) -> Answer {
+        fill_elements(api, to, &value.to_ne_bytes(), count, stream)
+    }
+
+    fn cuMemsetD32Async(api: &Api, to: u64, value: u32, count: usize, stream: Handle) -> Answer {
+        fill_elements(api, to, &value.to_ne_bytes(), count, stream)
     }
 
     fn cuGetErrorName(_: &Api, result: c_int, text: Out<*const c_char>) -> Answer {

@@ -16,9 +16,10 @@ use crate::types::{Dim3, List, Out, PitchedPointer, given, require};
 /// The nodes that a new one comes after.
 type After = List<Handle>;
 
-/// By node, the arguments that `cudaGraphKernelNodeGetParams` has shown, and the pointers to them.
-static SHOWN: LazyLock<Mutex<HashMap<Handle, (Vec<u128>, Vec<usize>)>>> =
-    LazyLock::new(Mutex::default);
+/// The arguments that `cudaGraphKernelNodeGetParams` has shown, and the pointers to them.
+type Shown = (Vec<u128>, Vec<usize>);
+
+static SHOWN: LazyLock<Mutex<HashMap<Handle, Shown>>> = LazyLock::new(Mutex::default);
 
 #[derive(Clone, Copy)]
 #[repr(C)]

@@ -47,7 +47,11 @@ fn record(api: &Api, event: Handle, stream: Handle, flags: u32) -> Answer {
 /// CUDA does not call it after an error.
 pub fn host_function(function: HostFunction, data: usize) -> Answer<Work> {
     let function = given(function)?;
-    Ok(Work::Callback(Arc::new(move |error| error.is_none().then(|| function(data)).unwrap_or(()))))
+    Ok(Work::Callback(Arc::new(move |error| {
+        if error.is_none() {
+            function(data)
+        }
+    })))
 }
 
 fn submit(api: &Api, stream: Handle, work: Work) -> Answer {

@@ -26,6 +26,7 @@ pub enum Waiver {
     TensorCoreInOrder,
     DeallocUnderLoad,
     MbarrierScope,
+    InitAfterFence,
     MbarrierLeftValid,
     InvalUnderCommit,
     ResponseToExitedBlock,
@@ -175,7 +176,10 @@ pub const WAIVERS: &[Row] = &[
         waiver: Waiver::DeallocUnderLoad,
         name: "dealloc-under-load",
         pattern: "Tensor memory is freed with a load not awaited",
-        evidence: &[(Mosaic, EMITTED)],
+        evidence: &[
+            (Mosaic, EMITTED),
+            (Cuda, "CUTLASS's epilogue for overlapping accumulators never awaits its last loads"),
+        ],
     },
     Row {
         waiver: Waiver::MbarrierScope,
@@ -187,6 +191,15 @@ pub const WAIVERS: &[Row] = &[
             (Gluon, NO_SCOPE),
             (Cuda, "CUTLASS's `ClusterBarrier` does both"),
         ],
+    },
+    Row {
+        waiver: Waiver::InitAfterFence,
+        name: "init-after-fence",
+        pattern: "An mbarrier is initialised after the `fence.mbarrier_init` that covers others of its block",
+        evidence: &[(
+            Cuda,
+            "CUTLASS's Blackwell GEMMs do it for the one that guards `tcgen05.dealloc`",
+        )],
     },
     Row {
         waiver: Waiver::MbarrierLeftValid,

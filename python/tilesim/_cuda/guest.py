@@ -15,6 +15,7 @@ from tilesim._cuda import toolkit
 from tilesim._device import Device
 from tilesim._findings import unsupported
 from tilesim._launch import Array, Launch, Site
+from tilesim._tally import count
 from tilesim._triton.arguments import allocations
 
 _bridges: dict[pathlib.Path, ctypes.CDLL] = {}
@@ -45,19 +46,32 @@ class Guest:
         if self._device.gpus.recording is not None:
             return "a CUDA C++ kernel under `torch.cuda.graph`", [], CTRL_C.interrupt, None
         views = list(allocations(self._device))
-        return None, [(json.dumps(vars(view.whole(name))), view.lent()) for name, view in views], CTRL_C.interrupt, views
+        return (
+            None,
+            [(json.dumps(vars(view.whole(name))), view.lent()) for name, view in views],
+            CTRL_C.interrupt,
+            views,
+        )
 
-    def tell(self, launched: tuple[str, str] | None, outcome: tuple[str, _native.Kept | None]) -> None:
-        launch = launched and _read_launch(*launched)
+    def tell(
+        self, launched: tuple[str, str, bool] | None, outcome: tuple[str, _native.Kept | None]
+    ) -> None:
+        launch = launched and _read_launch(*launched[:2])
         kept, error = self._device.conclude(launch, *outcome)
-        if launch:
+        if launched and launch:
             self._device.note(launch, kept)
+            count("repeated", launched[2])
         if isinstance(error, InterruptedError) or error is None:
             return
         if _THREAD.errors is None:
             self._device.errors.owe(error)
         else:
             _THREAD.errors.append(error)
+
+    def settle(self) -> None:
+        """The runtime does not see PyTorch's waits, so each return to Python counts as one."""
+        if self._runtime is not None:
+            self._runtime.synchronize()
 
     def __enter__(self) -> None:
         _open.append(self)
@@ -104,6 +118,7 @@ def raising[**P, T](function: Callable[P, T]) -> Callable[P, T]:
                 if not errors:
                     raise
             finally:
+                _open[-1].settle()
                 _THREAD.errors = outer
             if errors:
                 raise errors[0]
@@ -113,8 +128,8 @@ def raising[**P, T](function: Callable[P, T]) -> Callable[P, T]:
 
 
 def _load_bridge(home: pathlib.Path) -> ctypes.CDLL:
-    bridge, own = ctypes.CDLL(str(home / "lib" / toolkit.BRIDGE)), ctypes.CDLL(_native.__file__)
-    names = _native.cuda_functions()
+    bridge = ctypes.CDLL(str(home / "lib" / toolkit.BRIDGE), ctypes.RTLD_GLOBAL)
+    own, names = ctypes.CDLL(_native.__file__), _native.cuda_functions()
     table = (ctypes.c_void_p * len(names)).in_dll(bridge, "tilesim_functions")
     table[:] = [ctypes.cast(own[name], ctypes.c_void_p) for name in names]
     return bridge
@@ -129,6 +144,10 @@ def _shared(text: str) -> str:
 def _read_launch(record: str, ptx: str) -> Launch:
     fields: dict[str, Any] = json.loads(record)
     outputs = (Array(**one | {"shape": tuple(one["shape"])}) for one in fields["outputs"])
-    read = {"module": _shared(ptx), "outputs": tuple(outputs), "call_site": Site(**fields["call_site"])}
+    read = {
+        "module": _shared(ptx),
+        "outputs": tuple(outputs),
+        "call_site": Site(**fields["call_site"]),
+    }
     empty = dict.fromkeys(("inputs", "aliases", "mesh", "scratch"), ())
     return Launch(**fields | read | empty)

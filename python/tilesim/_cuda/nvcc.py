@@ -26,7 +26,9 @@ _REPLACED = re.compile(
     r"(--?(?:arch|gpu-architecture|code|gpu-code|gencode|generate-code|cudart|compress-mode))(=.*)?"
 )
 _FOR_THE_CONTAINER = ("-Xfatbin", "--fatbin-options")
-_LIBRARY = re.compile(r"(?:-l|--library=|.*/lib)(cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|npp)[\w.]*")
+_LIBRARY = re.compile(
+    r"(?:-l|--library=|.*/lib)(cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|npp)[\w.]*"
+)
 
 
 def gpu_named(name: str) -> Target:

@@ -94,10 +94,15 @@ def _refuse_obstacles(program: str, target: Target) -> None:
             raise nvcc.needs_library(name)
         case "driver", names:
             cause = f"{program} needs the driver library, for {names}"
-            raise Refusal(Status.UNSUPPORTED, f"{cause}. tilesim has only the runtime API and the tensor map encoders")
+            raise Refusal(
+                Status.UNSUPPORTED,
+                f"{cause}. Of that, tilesim has little more than the tensor map encoders",
+            )
 
 
-def _environment(folder: pathlib.Path, nvidia: pathlib.Path | None, orders: Mapping[str, Any]) -> dict[str, str]:
+def _environment(
+    folder: pathlib.Path, nvidia: pathlib.Path | None, orders: Mapping[str, Any]
+) -> dict[str, str]:
     """Under the driver's name too, it keeps any process of the run from a real GPU."""
     for name in (toolkit.STAND_IN.name, "libcuda.so.1"):
         (folder / name).symlink_to(toolkit.STAND_IN)
@@ -158,7 +163,9 @@ class _Account:
 
     def _keep(self, capture: pathlib.Path, kernel: str) -> None:
         stem = re.sub(r"\W", "_", kernel.partition("<")[0].rpartition("::")[2], flags=re.ASCII)[:64]
-        paths = (self._options.captures / f"{stem}-{number}.tilesim" for number in range(1, sys.maxsize))
+        paths = (
+            self._options.captures / f"{stem}-{number}.tilesim" for number in range(1, sys.maxsize)
+        )
         path = capture.rename(next(path for path in paths if not path.exists()))
         print(_native.visible(f"tilesim: wrote {path}"), file=sys.stderr)
 
@@ -166,7 +173,10 @@ class _Account:
         """`ended` is the program's own status, or minus its signal."""
         status, cause = ended, f"the program exited with {ended}" if ended else None
         if ended < 0:
-            status, cause = 128 - ended, f"the program was ended by a signal: {signal.strsignal(-ended)}"
+            status, cause = (
+                128 - ended,
+                f"the program was ended by a signal: {signal.strsignal(-ended)}",
+            )
             if -ended == signal.SIGSEGV:
                 cause += ". As with a chip, the host cannot use a pointer from cudaMalloc itself"
             print(f"tilesim: {cause}", file=sys.stderr)

@@ -9,6 +9,7 @@ import hashlib
 import importlib.metadata
 import os
 import pathlib
+import re
 import shlex
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from tilesim._status import Status
 
 STAND_IN = pathlib.Path(_native.__file__).with_name("libtilesim_cuda.so")
 BRIDGE = "libtilesim_bridge.so"
-"""Leads a library that a block loads to `_native`, past the runtime that PyTorch has loaded."""
+"""A table of `_native`'s CUDA functions, for the libraries that a block builds."""
 
 
 class Refusal(Exception):
@@ -37,7 +38,7 @@ def installed() -> pathlib.Path | None:
 
 
 def home(target: str, is_guest: bool = False) -> pathlib.Path:
-    """It is made at its first use. In that of a guest, the runtime is the bridge."""
+    """It is made at its first use. In that of a guest, the runtime leads to the bridge."""
     toolkit = installed()
     if toolkit is None or not (toolkit / "bin/nvcc").exists():
         cause = "nvcc 13 is not installed: pip install 'tilesim[cuda]'"
@@ -75,14 +76,28 @@ def _furnish(path: pathlib.Path, toolkit: pathlib.Path, target: str, is_guest: b
     _replace(path / "bin/nvcc", f'#!/bin/sh\nexec {command} "$@"\n').chmod(0o755)
 
     functions, lib = _native.cuda_functions(), path / "lib"
+    (static := lib / "libcudart_static.a").unlink(missing_ok=True)
     if is_guest:
-        _link(lib / BRIDGE, BRIDGE, _bridge(functions), "-Wl,--default-symver")
-        _replace(lib / "libcuda.so", f"INPUT({BRIDGE})\n")
+        _compile(lib / BRIDGE, [f"void *tilesim_functions[{len(functions)}];"], "-shared")
+        _compile(lib / "bridge.o", _bridge(functions), "-c")
+        subprocess.run(["ar", "rcs", static, lib / "bridge.o"], check=True)
+        for name in ("libcuda.so", "libcudart.so"):
+            _replace(lib / name, f"INPUT({static.name})\n")
     else:
-        drivers = (f"void {name}(void) {{}}" for name in functions if not name.startswith(("cuda", "_")))
-        _link(lib / "libcuda.so", "libcuda.so.1", list(drivers))
-    for name in ("libcudart.so", "libcudart_static.a"):
-        _replace(lib / name, f"INPUT({BRIDGE if is_guest else 'libcudart.so.13'})\n")
+        # Any program links, and `exec` then names what it lacks.
+        drivers = sorted(
+            set(re.findall(r"\bcu[A-Z]\w+", (toolkit / "include/cuda.h").read_text("latin-1")))
+        )
+        stubs = [
+            f"void {name}{end}(void) {{}}"
+            for name in drivers
+            for end in ("", "_ptds", "_ptsz")
+            if "_pt" not in name
+        ]
+        _compile(lib / "libcuda.so", stubs, "-shared", "-Wl,-soname,libcuda.so.1")
+        # CUTLASS's headers call the driver, and its users often forget to link that.
+        _replace(lib / "libcudart.so", "INPUT(libcudart.so.13 AS_NEEDED(libcuda.so))\n")
+        static.symlink_to("libcudart.so.13")
 
 
 def _replace(path: pathlib.Path, text: str) -> pathlib.Path:
@@ -93,17 +108,17 @@ def _replace(path: pathlib.Path, text: str) -> pathlib.Path:
 
 
 def _bridge(functions: Sequence[str]) -> list[str]:
-    """The loader binds each name to what `tilesim_functions` holds for it."""
-    lines = [f"void *tilesim_functions[{len(functions)}];"]
+    """Hidden names, which the loader binds to the table's entries and to no other runtime."""
+    lines = ["extern void *tilesim_functions[];"]
     for at, name in enumerate(functions):
         lines.append(f"static void *find{at}(void) {{ return tilesim_functions[{at}]; }}")
-        lines.append(f'void {name}(void) __attribute__((ifunc("find{at}")));')
+        lines.append(f'void {name}(void) __attribute__((visibility("hidden"), ifunc("find{at}")));')
     return lines
 
 
-def _link(path: pathlib.Path, name: str, source: list[str], *flags: str) -> None:
+def _compile(path: pathlib.Path, source: list[str], *flags: str) -> None:
     path.unlink(missing_ok=True)
-    command = ["gcc", "-xc", "-", "-shared", "-fPIC", "-w", f"-Wl,-soname,{name}", *flags, "-o", str(path)]
+    command = ["gcc", "-xc", "-", "-fPIC", "-w", *flags, "-o", str(path)]
     try:
         subprocess.run(command, input="\n".join(source), text=True, check=True)
     except (OSError, subprocess.CalledProcessError) as error:

@@ -25,7 +25,17 @@ from tilesim._torch import (
 def installed(device: Device) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(placement.opened(device))
-        for part in (tensors, tracing, storages, cuda, random, autocast, modes, compile, extensions):
+        for part in (
+            tensors,
+            tracing,
+            storages,
+            cuda,
+            random,
+            autocast,
+            modes,
+            compile,
+            extensions,
+        ):
             for patch in part.patches(device):
                 stack.enter_context(patch)
         yield

@@ -40,7 +40,9 @@ def _install(stack: contextlib.ExitStack) -> None:
             raise refusal(f"the CUDA C++ extension {given['name']}, which is no Python module")
         home = guest.innermost().home()
         # What was built for a real GPU, or for another target, stays as it is.
-        (folder := pathlib.Path(given["build_directory"], f"tilesim-{home.name}")).mkdir(exist_ok=True)
+        (folder := pathlib.Path(given["build_directory"], f"tilesim-{home.name}")).mkdir(
+            exist_ok=True
+        )
         given["build_directory"] = str(folder)
         given["extra_include_paths"] = [str(_HEADERS), *(given["extra_include_paths"] or ())]
         with (

@@ -182,7 +182,7 @@ impl State {
                 footprint.add(how, rows.addresses(extent));
             }
         }
-        self.touch(step, &footprint)?;
+        self.touch(step, &footprint).0?;
         self.carry_marks(to, from, extent, step);
         for (number, (new, old)) in to.each(extent).zip(from.each(extent)).enumerate() {
             match staged {
@@ -250,7 +250,7 @@ impl State {
         let target = self.reach(to, extent, "destination", &step.call)?;
         let mut footprint = Footprint::default();
         footprint.add(Use::Write, to.addresses(extent));
-        self.touch(step, &footprint)?;
+        self.touch(step, &footprint).0?;
         to.each(extent).for_each(|row| target.part(row).repeat(element));
         to.addresses(extent).for_each(|row| self.define(row));
         Ok(())

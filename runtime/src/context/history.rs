@@ -8,6 +8,7 @@ use rangemap::RangeMap;
 use tilesim_emulator::check::{Clock, Epoch};
 use tilesim_emulator::gpu::Use;
 use tilesim_emulator::{Actor, Fault, Kind, Party, Severity};
+use tilesim_isa::Site;
 
 use super::State;
 use super::call::{Answer, Code};
@@ -37,15 +38,38 @@ fn writes(how: Use) -> bool {
     matches!(how, Use::Write | Use::AtomicWrite)
 }
 
-fn conflict(one: Use, other: Use) -> bool {
-    let is_atomic = |how| matches!(how, Use::AtomicRead | Use::AtomicWrite);
-    (writes(one) || writes(other)) && !(is_atomic(one) && is_atomic(other))
+fn is_atomic(how: Use) -> bool {
+    matches!(how, Use::AtomicRead | Use::AtomicWrite)
 }
 
 /// What a report needs of a step.
 struct Record {
     epoch: Epoch,
-    party: Party,
+    site: Site,
+    work: String,
+    /// The noun and the verb for what it does, unless those of a read or a write will do.
+    words: Option<[&'static str; 2]>,
+}
+
+impl Record {
+    fn of(step: &Step) -> Record {
+        let words = match step.work {
+            Work::Allocate { .. } => Some(["the allocation", "allocates"]),
+            Work::Free(_) => Some(["the freeing", "frees"]),
+            _ => None,
+        };
+        Record { epoch: step.epoch, site: step.call.site.clone(), work: step.describe(), words }
+    }
+
+    fn side(&self, how: Use) -> (&'static str, Party) {
+        let [noun, verb] = self.words.unwrap_or(match how {
+            Use::Read | Use::AtomicRead => ["a read", "reads"],
+            Use::Write => ["a write", "writes"],
+            Use::AtomicWrite => ["an atomic update", "updates"],
+        });
+        let actor = Actor::Host { work: self.work.clone() };
+        (noun, Party { site: self.site.clone(), actor, action: verb.into() })
+    }
 }
 
 impl PartialEq for Record {
@@ -93,52 +117,36 @@ impl History {
     }
 }
 
-fn verb(work: &Work, how: Use) -> &'static str {
-    match (work, how) {
-        (Work::Allocate { .. }, _) => "allocates",
-        (Work::Free(_), _) => "frees",
-        (_, Use::Read | Use::AtomicRead) => "reads",
-        (_, Use::Write) => "writes",
-        (_, Use::AtomicWrite) => "atomically updates",
-    }
-}
-
 impl State {
-    /// Holds what a step has touched against the work that may overlap it.
-    pub(super) fn touch(&mut self, step: &Step, footprint: &Footprint) -> Answer {
-        let actor = Actor::Host { work: step.describe() };
-        let party = |how| Party {
-            site: step.call.site.clone(),
-            actor: actor.clone(),
-            action: verb(&step.work, how).into(),
-        };
+    /// Holds what a step has touched against the work that may overlap it. Also says whether the
+    /// order of the two could matter, as it may for atomics that are no race.
+    pub(super) fn touch(&mut self, step: &Step, footprint: &Footprint) -> (Answer, bool) {
+        let (record, mut findings) = (Record::of(step), Vec::new());
+        let find = |own, other| self.history.find(step, footprint.of(own), other);
+        let flag = find(Use::AtomicRead, Use::AtomicWrite).map(|it| self.memory.name_at(it.1));
         let pairs = USES.into_iter().flat_map(|own| USES.map(|other| (own, other)));
-        let mut findings = Vec::new();
-        for (own, other) in pairs.filter(|&(own, other)| conflict(own, other)) {
-            let Some((record, address)) = self.history.find(step, footprint.of(own), other) else {
+        let mut is_contested = false;
+        for (own, other) in pairs.filter(|&(own, other)| writes(own) || writes(other)) {
+            let Some((earlier, address)) = find(own, other) else { continue };
+            is_contested = true;
+            if is_atomic(own) && is_atomic(other) {
                 continue;
-            };
-            let mut other_side = record.party.clone();
-            if other_side.action == verb(&Work::Nothing, Use::Write) {
-                other_side.action = verb(&Work::Nothing, other).into();
             }
             let (name, offset) = self.memory.name_at(address);
-            let help = match step.overlaps == Some(record.epoch) {
+            let ((own, at), (other, other_side)) = (record.side(own), earlier.side(other));
+            let help = match step.overlaps == Some(earlier.epoch) {
                 true => {
                     "a kernel with programmatic stream serialization must call `cudaGridDependencySynchronize` first"
                 }
                 false => {
-                    "put them on one stream, or order them with `cudaEventRecord` and `cudaStreamWaitEvent`"
+                    "put them on one stream, order them with `cudaEventRecord` and `cudaStreamWaitEvent`, or give a graph an edge"
                 }
             };
-            let message = format!("two pieces of work touch {name}, and nothing orders them");
+            let message = format!("{own} of {name} races with {other} by work that may overlap it");
             let fault = Fault::new(Kind::Race, message).with_other(other_side).with_help(help);
             let mut finding = step.call.finding(fault.in_buffer(name, Some(vec![offset])));
-            finding.at = party(own);
-            if let Some((_, flag)) =
-                self.history.find(step, footprint.of(Use::AtomicRead), Use::AtomicWrite)
-            {
-                let (name, offset) = self.memory.name_at(flag);
+            finding.at = at;
+            if let Some((name, offset)) = &flag {
                 finding.severity = Severity::Warning;
                 finding.notes.push(format!(
                     "the atomics on byte {offset} of {name} may order them, which tilesim does not follow between launches"
@@ -146,10 +154,8 @@ impl State {
             }
             findings.push(finding);
         }
-        self.history.add(Record { epoch: step.epoch, party: party(Use::Write) }, footprint);
-        match findings.into_iter().any(|finding| self.report(finding)) {
-            true => self.stop(Code::LaunchFailure),
-            false => Ok(()),
-        }
+        self.history.add(record, footprint);
+        let is_error = findings.into_iter().any(|finding| self.report(finding));
+        (if is_error { self.stop(Code::LaunchFailure) } else { Ok(()) }, is_contested)
     }
 }

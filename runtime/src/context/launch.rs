@@ -13,12 +13,14 @@ use super::call::{Answer, Call, Code, Launched, Notice};
 use super::function::Function;
 use super::history::Footprint;
 use super::memory::{Block, MemoryKind};
+use super::repeats::Key;
 use super::work::Step;
 use crate::allocation::Allocation;
 use crate::error::Error;
 use crate::module::Ended;
 use crate::outcome::Outcome;
 
+const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 /// Even with 255 registers each, so many threads fit a multiprocessor.
 const THREADS_THAT_ALWAYS_FIT: u32 = 8 * LANES as u32;
 
@@ -67,15 +69,17 @@ impl KernelLaunch {
                 Shape::MAX_GRID
             );
             (
-                Code::InvalidValue,
+                Code::InvalidConfiguration,
                 cause,
                 "skip a launch that has no work, and put the longest axis along x",
             )
-        } else if exceeds(block, [1024, 1024, 64]) || threads > most_threads {
+        } else if exceeds(block, MAX_BLOCK) || threads > most_threads {
             let cause = format!(
                 "blocks of {block:?} threads, but may have 1 to {most_threads}, and 64 along z"
             );
-            (Code::InvalidValue, cause, "use smaller blocks, within any `__launch_bounds__`")
+            let is_legal = !exceeds(block, MAX_BLOCK) && threads <= chip.threads_per_block;
+            let code = if is_legal { Code::InvalidValue } else { Code::InvalidConfiguration };
+            (code, cause, "use smaller blocks, within any `__launch_bounds__`")
         } else if shared_bytes > most_shared as usize {
             let cause = format!(
                 "{shared_bytes} bytes of dynamic shared memory, but may have {most_shared}"
@@ -231,12 +235,11 @@ impl State {
     }
 
     pub(super) fn run_kernel(&mut self, kernel: &KernelLaunch, step: &Step) -> Answer {
-        let key = self.repeat_key(kernel, step);
-        if let Some((launched, outcome, footprint)) = key.as_ref().and_then(|key| self.repeat(key))
-        {
+        let key = Key::of(kernel, step);
+        if let Some((launched, outcome, footprint)) = self.repeat(&key) {
             return self.conclude(Some(launched), outcome, &footprint, step);
         }
-        let inputs = key.as_ref().and_then(|key| self.digest_inputs(key));
+        let inputs = self.digest_inputs(&key);
         let (launch, allocations) = self.describe(kernel, &step.call);
         let mut options = self.options.clone();
         (options.notes_uses, options.starts_early) = (true, step.starts_early);
@@ -261,9 +264,7 @@ impl State {
             }
         };
         let footprint = Arc::new(footprint);
-        if let (Some(key), Some(launched), true, None) =
-            (key, &launched, is_whole, &outcome.failure)
-        {
+        if let (Some(launched), true, None) = (&launched, is_whole, &outcome.failure) {
             self.remember(key, inputs, launched, &outcome, &footprint);
         }
         self.conclude(launched, outcome, &footprint, step)
@@ -286,12 +287,20 @@ impl State {
         } else {
             self.printed += &std::mem::take(&mut outcome.printed);
         }
-        self.notices.push(Notice { launch, outcome });
-        match code {
-            Some(code) => self.stop(code),
-            None if self.options.checks == Checks::Off => Ok(()),
+        let (answer, is_contested) = match code {
+            Some(code) => (self.stop(code), false),
+            None if self.options.checks == Checks::Off => (Ok(()), false),
             None => self.touch(step, footprint),
+        };
+        if let Some(verdict) = outcome.verdict.as_mut().filter(|_| is_contested) {
+            let site = &step.call.site;
+            verdict.doubt(
+                site,
+                format!("the launch at {site:#} shares bytes with work that may overlap it"),
+            );
         }
+        self.notices.push(Notice { launch, outcome });
+        answer
     }
 
     /// Adds what only the host knows.

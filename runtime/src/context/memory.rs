@@ -372,6 +372,6 @@ impl State {
     fn touch_all(&mut self, address: u64, step: &Step) -> Answer {
         let mut footprint = Footprint::default();
         footprint.add(Use::Write, self.memory.at(address).map(Block::addresses));
-        self.touch(step, &footprint)
+        self.touch(step, &footprint).0
     }
 }

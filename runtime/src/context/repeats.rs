@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use by_address::ByAddress;
 use tilesim_emulator::Verdict;
 use tilesim_emulator::gpu::Use;
 use tilesim_frontend::Launch;
@@ -27,7 +28,7 @@ const ENTRY_BYTES: usize = 64 << 10;
 
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Key {
-    function: usize,
+    function: ByAddress<Arc<Function>>,
     sizes: [[u32; 3]; 3],
     shared_bytes: usize,
     switches: [bool; 2],
@@ -36,15 +37,26 @@ pub(super) struct Key {
     site: (String, u32),
 }
 
+impl Key {
+    pub fn of(kernel: &KernelLaunch, step: &Step) -> Key {
+        Key {
+            function: ByAddress(Arc::clone(&kernel.function)),
+            sizes: [kernel.grid, kernel.block, kernel.cluster_or_default().unwrap_or_default()],
+            shared_bytes: kernel.shared_bytes,
+            switches: [kernel.is_cooperative, step.starts_early],
+            parameters: kernel.parameters.clone(),
+            site: (step.call.site.file.clone(), step.call.site.line),
+        }
+    }
+}
+
 struct Entry {
-    /// Keeps the key's address from being used again.
-    _function: Arc<Function>,
     footprint: Arc<Footprint>,
-    result: Option<Result>,
+    result: Option<Replay>,
     bytes: usize,
 }
 
-struct Result {
+struct Replay {
     inputs: u128,
     written: Vec<u8>,
     launch: Arc<Launch>,
@@ -67,25 +79,8 @@ const READS: [Use; 2] = [Use::Read, Use::AtomicRead];
 const WRITES: [Use; 2] = [Use::Write, Use::AtomicWrite];
 
 impl State {
-    /// `None` if every launch must run: a framework's user may look into each.
-    pub(super) fn repeat_key(
-        &self,
-        kernel: &KernelLaunch,
-        step: &Step,
-    ) -> Option<(Key, Arc<Function>)> {
-        let key = || Key {
-            function: Arc::as_ptr(&kernel.function).addr(),
-            sizes: [kernel.grid, kernel.block, kernel.cluster_or_default().unwrap_or_default()],
-            shared_bytes: kernel.shared_bytes,
-            switches: [kernel.is_cooperative, step.starts_early],
-            parameters: kernel.parameters.clone(),
-            site: (step.call.site.file.clone(), step.call.site.line),
-        };
-        (!self.is_guest).then(|| (key(), Arc::clone(&kernel.function)))
-    }
-
     /// Of the bytes that the launch read the last time, as they are now.
-    pub(super) fn digest_inputs(&self, (key, _): &(Key, Arc<Function>)) -> Option<u128> {
+    pub(super) fn digest_inputs(&self, key: &Key) -> Option<u128> {
         let mut hasher = XxHash3_128::new();
         for run in runs(&self.repeats.entries.get(key)?.footprint, READS) {
             self.memory.part(run)?.read(|bytes| hasher.write(bytes));
@@ -94,11 +89,8 @@ impl State {
     }
 
     /// Makes the launch's writes, if they are known.
-    pub(super) fn repeat(
-        &self,
-        key: &(Key, Arc<Function>),
-    ) -> Option<(Launched, Outcome, Arc<Footprint>)> {
-        let Entry { footprint, result, .. } = self.repeats.entries.get(&key.0)?;
+    pub(super) fn repeat(&self, key: &Key) -> Option<(Launched, Outcome, Arc<Footprint>)> {
+        let Entry { footprint, result, .. } = self.repeats.entries.get(key)?;
         let result = result.as_ref().filter(|it| Some(it.inputs) == self.digest_inputs(key))?;
         let parts: Option<Vec<_>> =
             runs(footprint, WRITES).map(|run| self.memory.part(run)).collect();
@@ -116,7 +108,7 @@ impl State {
     /// Comes after a launch has ended. `inputs` is what [`Self::digest_inputs`] gave before it.
     pub(super) fn remember(
         &mut self,
-        (key, _function): (Key, Arc<Function>),
+        key: Key,
         inputs: Option<u128>,
         launched: &Launched,
         outcome: &Outcome,
@@ -134,7 +126,7 @@ impl State {
             }
             let (launch, ptx) = (Arc::clone(&launched.launch), Arc::clone(&launched.ptx));
             let (printed, verdict) = (outcome.printed.clone(), outcome.verdict.clone());
-            Some(Result { inputs, written, launch, ptx, printed, verdict })
+            Some(Replay { inputs, written, launch, ptx, printed, verdict })
         });
         let lists = result.as_ref().map_or(0, |it| it.written.len() + it.printed.len());
         let bytes = ENTRY_BYTES + lists + size_of::<Range<u64>>() * footprint.runs().count();
@@ -142,8 +134,6 @@ impl State {
             self.repeats = Repeats::default();
         }
         self.repeats.bytes += bytes;
-        self.repeats
-            .entries
-            .insert(key, Entry { _function, footprint: Arc::clone(footprint), result, bytes });
+        self.repeats.entries.insert(key, Entry { footprint: Arc::clone(footprint), result, bytes });
     }
 }

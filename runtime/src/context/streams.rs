@@ -17,7 +17,8 @@ pub struct Stream {
     /// What its next work comes after.
     pub(super) clock: Clock,
     pub(super) latest: Option<Epoch>,
-    pub(super) ends_with_kernel: bool,
+    /// Whether its latest work is a kernel that may let the next one start before it ends.
+    pub(super) is_triggering: bool,
     /// The graph that it is captured into, and the nodes that its next work comes after.
     pub(super) capture: Option<(Handle, Vec<Handle>)>,
 }
@@ -26,16 +27,7 @@ impl Stream {
     fn new(gpu: usize, is_blocking: bool, priority: i32, place: String) -> Stream {
         let (clock, place) = (Clock::default(), place.into());
         let (latest, capture) = (None, None);
-        Stream {
-            gpu,
-            is_blocking,
-            priority,
-            place,
-            clock,
-            latest,
-            ends_with_kernel: false,
-            capture,
-        }
+        Stream { gpu, is_blocking, priority, place, clock, latest, is_triggering: false, capture }
     }
 }
 
@@ -102,7 +94,7 @@ impl State {
     /// What is next on a stream comes after `clock`, which includes its [start](Self::start_of).
     pub(super) fn advance(&mut self, handle: Handle, gpu: usize, clock: Clock) -> Answer {
         let stream = self.stream(handle, gpu)?;
-        (stream.clock, stream.ends_with_kernel) = (clock.clone(), false);
+        (stream.clock, stream.is_triggering) = (clock.clone(), false);
         let (gpu, is_blocking) = (stream.gpu, stream.is_blocking);
         let submitted = self.order.of(gpu);
         submitted.all.join(&clock);
@@ -125,15 +117,16 @@ impl State {
             return self.capture(handle, call, work);
         }
         let mut clock = self.start_of(handle, call.gpu)?;
-        let &mut Stream { latest, ends_with_kernel, .. } = self.stream(handle, call.gpu)?;
+        let &mut Stream { latest, is_triggering, .. } = self.stream(handle, call.gpu)?;
         let epoch = self.order.place(&mut clock, latest);
         self.order.pass_time();
         self.advance(handle, call.gpu, clock.clone())?;
         let launch = if let Work::Launch(launch) = &work { Some(launch) } else { None };
-        let starts_early = ends_with_kernel && launch.is_some_and(|it| it.may_start_early);
+        let starts_early = is_triggering && launch.is_some_and(|it| it.may_start_early);
+        let triggers = launch.is_some_and(|it| it.function.signature.may_start_later_grids);
         let waits = launch.is_some_and(|it| it.function.signature.may_wait_for_earlier_grids);
         let stream = self.stream(handle, call.gpu)?;
-        (stream.latest, stream.ends_with_kernel) = (Some(epoch), launch.is_some());
+        (stream.latest, stream.is_triggering) = (Some(epoch), triggers);
         let (place, overlaps) =
             (Arc::clone(&stream.place), latest.filter(|_| starts_early && !waits));
         self.enqueue(Step { work, call: call.clone(), place, epoch, clock, overlaps, starts_early })

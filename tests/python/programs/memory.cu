@@ -11,9 +11,9 @@ __device__ int total = 100;
 __managed__ int shared_with_host = 1;
 
 namespace kernels {
-template <class T> __global__ void twice(T *out, const T *in) { out[threadIdx.x] = 2 * in[threadIdx.x]; } // twice
+template <class T> __global__ void triple(T *out, const T *in) { out[threadIdx.x] = 3 * in[threadIdx.x]; } // triple
 }
-using kernels::twice;
+using kernels::triple;
 __global__ void follow(int *out, int **table, int at) { *out = table[0][at]; } // follow
 __global__ void scale() { total += factors[3] * shared_with_host, shared_with_host = 9; }
 __global__ void checks(int value) { assert(value > 0); } // checks
@@ -27,23 +27,38 @@ __global__ void meet(int *slots) {
     cooperative_groups::this_grid().sync();
     slots[gridDim.x + blockIdx.x] = slots[gridDim.x - 1 - blockIdx.x];
 }
+struct Shape {
+    __device__ virtual int corners() { return 0; }
+};
+struct Square : Shape {
+    __device__ int corners() override { return 4; }
+};
+__global__ void create(Shape **shape) { *shape = new Square; }
+__global__ void ask(Shape **shape, int *out) { *out = (*shape)->corners(); }
+
+SCENARIO(virtual_call) {
+    Shape **shape = upload(std::vector<Shape *>(1));
+    int *out = upload(Ints(1));
+    create<<<1, 1>>>(shape), ask<<<1, 1>>>(shape, out);
+    EXPECT(download(out, 1)[0] == 4);
+}
 
 SCENARIO(unwritten) {
     int *in, *copy, *out = upload(Ints(8));
     cudaMalloc(&in, 32), cudaMalloc(&copy, 32);
     cudaMemset(in, 0, faulty ? 28 : 32);
     cudaMemcpy(copy, in, 32, cudaMemcpyDeviceToDevice);
-    twice<<<1, 8>>>(out, copy);
+    triple<<<1, 8>>>(out, copy);
 }
 
 SCENARIO(half_written) {
     int *out;
     cudaMalloc(&out, 32);
-    twice<<<1, faulty ? 4 : 8>>>(out, upload(Ints(8)));
+    triple<<<1, faulty ? 4 : 8>>>(out, upload(Ints(8)));
     download(out, 8);
 }
 
-SCENARIO(overrun) { twice<<<1, faulty ? 9 : 8>>>(upload(Ints(9)), upload(Ints(8))); }
+SCENARIO(overrun) { triple<<<1, faulty ? 9 : 8>>>(upload(Ints(9)), upload(Ints(8))); }
 
 SCENARIO(far_overrun) {
     int **table = upload(std::vector<int *>{upload(Ints(8, 5))}), *out = upload(Ints(1));
@@ -54,15 +69,15 @@ SCENARIO(far_overrun) {
 SCENARIO(freed) {
     int *in = upload(Ints(8));
     if (faulty) cudaFree(in); // frees
-    twice<<<1, 8>>>(upload(Ints(8)), in);
+    triple<<<1, 8>>>(upload(Ints(8)), in);
 }
 
 SCENARIO(host_pointer) {
     Ints in(8, 4);
     if (!faulty) OK(cudaHostRegister(in.data() + 1, 28, 0));
     int *out = upload(Ints(7));
-    twice<<<1, 7>>>(out, in.data() + 1);
-    EXPECT(download(out, 7) == Ints(7, 8));
+    triple<<<1, 7>>>(out, in.data() + 1);
+    EXPECT(download(out, 7) == Ints(7, 12));
 }
 
 SCENARIO(long_copy) {
@@ -110,8 +125,8 @@ SCENARIO(peer) {
     OK(cudaSetDevice(1));
     if (!faulty) OK(cudaDeviceEnablePeerAccess(0, 0));
     int *out = upload(Ints(8));
-    twice<<<1, 8>>>(out, remote);
-    EXPECT(download(out, 8) == Ints(8, 6));
+    triple<<<1, 8>>>(out, remote);
+    EXPECT(download(out, 8) == Ints(8, 9));
 }
 
 SCENARIO(symbols) {
@@ -120,9 +135,9 @@ SCENARIO(symbols) {
     OK(cudaMemcpyToSymbol(factors, &seven, 4, 12));
     scale<<<1, 1>>>();
     OK(cudaGetSymbolAddress((void **)&address, total));
-    twice<<<1, 1>>>(address, address);
+    triple<<<1, 1>>>(address, address);
     OK(cudaMemcpyFromSymbol(&seven, total, 4));
-    EXPECT(seven == 242 && shared_with_host == 9);
+    EXPECT(seven == 363 && shared_with_host == 9);
 }
 
 SCENARIO(pitched) {
@@ -140,8 +155,8 @@ SCENARIO(pitched) {
 SCENARIO(subnormals) {
     float *values = upload(std::vector<float>{1e-40f});
     _mm_setcsr(_mm_getcsr() | 0x8040);
-    twice<<<1, 1>>>(values, values);
-    EXPECT((_mm_getcsr() & 0x8040) == 0x8040 && download((int *)values, 1)[0] == 2 * 71362);
+    triple<<<1, 1>>>(values, values);
+    EXPECT((_mm_getcsr() & 0x8040) == 0x8040 && download((int *)values, 1)[0] == 3 * 71362);
 }
 
 SCENARIO(properties) {

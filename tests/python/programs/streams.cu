@@ -9,6 +9,10 @@ using Ints = std::vector<int>;
 __global__ void fill(int *out, int value, int step = 1) { out[threadIdx.x * step] = value; }
 __global__ void add(int *out, const int *in) { out[threadIdx.x] += in[threadIdx.x]; }
 __global__ void count(int *counter) { atomicAdd(counter, 1); }
+__global__ void fill_late(int *out, int value) {
+    cudaTriggerProgrammaticLaunchCompletion();
+    out[threadIdx.x] = value;
+}
 __global__ void add_later(int *out, const int *in) {
     cudaGridDependencySynchronize();
     out[threadIdx.x] += in[threadIdx.x];
@@ -130,7 +134,7 @@ SCENARIO(early_start) {
     cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
     early.val.programmaticStreamSerializationAllowed = 1;
     cudaLaunchConfig_t config = {1, 64, 0, s.one, &early, 1};
-    fill<<<1, 64, 0, s.one>>>(s.a, 5); // early_start first
+    fill_late<<<1, 64, 0, s.one>>>(s.a, 5); // early_start first
     cudaLaunchKernelEx(&config, faulty ? add : add_later, s.b, s.a); // early_start second
     s.expect(6);
 }

@@ -13,6 +13,11 @@ __device__ uint64_t describe(const void *start) {
     return __cvta_generic_to_shared(start) >> 4 | (128ull >> 4) << 16 | (16ull * K >> 4) << 32 | 1ull << 46;
 }
 
+__device__ void multiply(uint32_t sums, uint64_t a, uint64_t b, uint32_t instruction, int adds) {
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %4, 0; tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %2, %3, p;}"
+                 ::"r"(sums), "l"(a), "l"(b), "r"(instruction), "r"(adds));
+}
+
 __global__ void gemm(const nv_bfloat16 *a, const nv_bfloat16 *b, float *c, bool skips_wait) {
     __shared__ alignas(128) nv_bfloat16 left[M * K], right[N * K];
     __shared__ uint64_t done;
@@ -31,23 +36,23 @@ __global__ void gemm(const nv_bfloat16 *a, const nv_bfloat16 *b, float *c, bool 
     if (row == 0) {
         uint32_t instruction = 1 << 4 | 1 << 7 | 1 << 10 | N / 8 << 17 | M / 16 << 24;
         for (int k = 0; k < K; k += 16)
-            ptx::tcgen05_mma(ptx::kind_f16, ptx::cta_group_1, accumulator, describe(left + place(0, k)), describe(right + place(0, k)), instruction, k > 0); // multiplies
+            multiply(accumulator, describe(left + place(0, k)), describe(right + place(0, k)), instruction, k); // multiplies
         ptx::tcgen05_commit(ptx::cta_group_1, &done);
     }
     while (!skips_wait && !ptx::mbarrier_try_wait_parity(&done, 0)) {}
     __syncwarp();
     ptx::tcgen05_fence_after_thread_sync();
-    float sums[N];
+    uint32_t sums[N];
     ptx::tcgen05_ld_32x32b(sums, accumulator + (row / 32 * 32 << 16)); // loads
     ptx::tcgen05_wait_ld();
-    for (int column = 0; column < N; column++) c[row * N + column] = sums[column];
+    for (int column = 0; column < N; column++) c[row * N + column] = __uint_as_float(sums[column]);
     ptx::tcgen05_fence_before_thread_sync();
     __syncthreads();
     ptx::tcgen05_fence_after_thread_sync();
     if (row < 32) ptx::tcgen05_dealloc(ptx::cta_group_1, accumulator, 32);
 }
 
-SCENARIO(multiply) {
+SCENARIO(product) {
     std::vector<nv_bfloat16> a(M * K), b(N * K);
     std::vector<float> expected(M * N);
     for (int at = 0; at < M * K; at++) a[at] = at % 13 - 6, b[at % (N * K)] = at % 7 - 3;

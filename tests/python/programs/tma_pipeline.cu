@@ -57,6 +57,12 @@ SCENARIO(pipeline) {
     EXPECT(download(sums, COLUMNS) == expected || faulty);
 }
 
+SCENARIO(wide_fill) {
+    int *words = upload(std::vector<int>(3));
+    EXPECT(cuMemsetD32Async((CUdeviceptr)words, 70000, 2, 0) == CUDA_SUCCESS);
+    EXPECT(download(words, 3) == (std::vector<int>{70000, 70000, 0}));
+}
+
 SCENARIO(stride) {
     CUtensorMap map;
     CUresult result = encode(&map, upload(std::vector<float>(4096)), faulty ? 132 : 144);

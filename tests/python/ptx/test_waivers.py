@@ -124,6 +124,13 @@ KERNELS = {
         {WAIT}  ld.global.u32 u, [data];  st.global.u32 [out], u;
         END: {MEET}""",
     ),
+    "init-after-fence": (
+        PAIR,
+        f"""mbarrier.init.shared.b64 [bars+8], 1;  fence.mbarrier_init.release.cluster;
+        mbarrier.init.shared.b64 [bars], 1;  barrier.cluster.arrive.relaxed;  barrier.cluster.wait;
+        mov.u32 b, bars;  mapa.shared::cluster.u32 b, b, 1;
+        @b0 mbarrier.arrive.release.cluster.shared::cluster.b64 _, [b];  {MEET}""",
+    ),
     "mbarrier-left-valid": (WARP, INIT + "@t0 st.shared.u32 [bars], 0;"),
     "inval-under-commit": (
         GROUP | B200,

@@ -114,7 +114,8 @@ impl Units {
             // Every access takes effect at once, so a fence has nothing to do.
             Op::Fence(Fence::TensorMapAcquire(map)) => {
                 for lane in warp.lanes() {
-                    let at = port.pointer(warp, map, lane)?;
+                    // It reads nothing, and CUTLASS's idle warps give it a null pointer.
+                    let Ok(at) = port.pointer(warp, map, lane) else { continue };
                     port.emit(Event::TensorMapAcquired { warp: warp.actor, at });
                 }
             }

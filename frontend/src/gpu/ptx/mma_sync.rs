@@ -147,7 +147,7 @@ impl Lowering<'_, '_> {
     fn scales(&mut self, data: &Operand, selectors: &Operand) -> Lowered<Scales> {
         let selectors = self.read_fragment(selectors, 2, 16)?;
         let (byte_id, thread_id) = (selectors[0].reg, selectors[1].reg);
-        Ok(Scales { data: self.reg(data, 32)?, byte_id, thread_id })
+        Ok(Scales { data: self.reg(&vector_of(data, 1)?[0], 32)?, byte_id, thread_id })
     }
 
     pub(super) fn read_fragment(

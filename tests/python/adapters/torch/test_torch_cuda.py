@@ -183,11 +183,13 @@ def test_what_cannot_be_emulated_is_named(run, name, use):
         use()
 
 
-def test_cuda_extensions_are_refused(run, tmp_path):
+def test_a_cuda_extension_of_operators_alone_is_refused(run, tmp_path):
     from torch.utils import cpp_extension
 
-    with pytest.raises(tilesim.Unsupported, match=r"CUDA C\+\+ extensions.*mine"):
-        cpp_extension.load_inline("mine", "", "int x;", build_directory=str(tmp_path))
+    with pytest.raises(tilesim.Unsupported, match=r"CUDA C\+\+ extension mine"):
+        cpp_extension.load_inline(
+            "mine", "", "int x;", build_directory=str(tmp_path), is_python_module=False
+        )
 
 
 @pytest.mark.parametrize("backend", ["nccl", "cpu:gloo,cuda:nccl", None])

@@ -150,12 +150,15 @@ impl Races<'_> {
                 let is_after = warp != life.initializer.warp
                     && self.has_executed(warp, Own::Issued.at(life.initializer.warp, life.time));
                 let hazard = if is_after { Hazard::MbarrierFence } else { Hazard::EarlyMbarrier };
-                self.find(
-                    hazard,
-                    Place::Mbarrier(at),
-                    self.side(access, true),
-                    Some(life.initializer),
-                );
+                let mut others = self.mbarriers.iter().filter(|it| it.0.0 == at.block);
+                if is_after
+                    && others.any(|it| it.1.life.released.is_some())
+                    && self.rules.waivers.excuse(Waiver::InitAfterFence)
+                {
+                    return Some(phases);
+                }
+                let (side, initializer) = (self.side(access, true), Some(life.initializer));
+                self.find(hazard, Place::Mbarrier(at), side, initializer);
             }
         }
         Some(phases)

@@ -13,6 +13,7 @@ use super::proof::Doubt;
 use super::record::{Manner, Record, execution_of};
 use super::timelines::{Own, Timeline};
 use super::{Hazard, Place, Races};
+use crate::Producer;
 use crate::check::Waiver;
 use crate::check::shadow::History;
 use crate::gpu::machine::{Access, Effect, Route, warpgroup};
@@ -30,8 +31,10 @@ impl Judge<'_> {
         if !self.warp.has_executed(execution_of(old), self.causality) {
             let was_issued_before = self.warp.has_executed(earlier.issue(), self.causality);
             match (earlier.route, later.route) {
+                // Only Mosaic frees it with no barrier after the load.
                 (Route::TmemLoad, Route::TmemRelease)
-                    if waivers.excuse(Waiver::DeallocUnderLoad) =>
+                    if (was_issued_before || self.rules.program.producer == Producer::Mosaic)
+                        && waivers.excuse(Waiver::DeallocUnderLoad) =>
                 {
                     return None;
                 }

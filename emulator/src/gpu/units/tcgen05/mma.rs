@@ -145,7 +145,7 @@ fn multiply_band(
         }
     }
     let (a, b) = (&operands.a, &operands.b[band.b_part]);
-    let metadata = &scaled_sparse::read_metadata(issued, block, band, port)?;
+    let metadata = &scaled_sparse::read_metadata(issued, block, band, a, port)?;
     match issued.shape.scaling {
         _ if is_plain => {
             let factors = [&a.operand, &b.operand];

@@ -83,6 +83,7 @@ pub fn read_metadata(
     mma: &TensorMma,
     block: usize,
     band: &Band,
+    a: &Fetched,
     port: &mut Port<impl Observer>,
 ) -> Result<Vec<u64>, Fault> {
     let Some(columns) = mma.metadata_columns() else { return Ok(Vec::new()) };
@@ -90,12 +91,17 @@ pub fn read_metadata(
     let (cells, observer) =
         port.tmem(mma.access, AccessKind::Read, block, lanes.clone(), columns)?;
     let is_tf32 = mma.shape.arithmetic.a == Element::Tf32;
+    let rows = a.k_major_bytes();
     let read = |lane| {
         let append = |bits: u64, field| {
             (bits << 16) | u64::from(bits_of(&field, cells, lanes.start, first) as u16)
         };
         let bits = mma.metadata_fields(lane).rfold(0, append);
-        let mut pairs = (0..groups).map(|group| (bits >> (4 * group)) as u8 & 0xf);
+        let kept = rows[(lane - lanes.start) as usize * DEPTH_BYTES..][..DEPTH_BYTES]
+            .chunks(DEPTH_BYTES / groups);
+        // Zeros have the same products with any partners, and CUTLASS's compressor gives them 0b0000.
+        let counted = kept.enumerate().filter(|(_, kept)| kept.iter().any(|&byte| byte != 0));
+        let mut pairs = counted.map(|(group, _)| (bits >> (4 * group)) as u8 & 0xf);
         match pairs.find(|&pair| !metadata_is_meaningful(pair, is_tf32)) {
             Some(pair)
                 if !mma.metadata_fields(lane).any(|it| observer.knows_undefined(block, it)) =>

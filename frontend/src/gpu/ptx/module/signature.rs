@@ -25,6 +25,8 @@ pub struct Signature {
     pub needs_cluster: bool,
     /// Whether it may run `griddepcontrol.wait`.
     pub may_wait_for_earlier_grids: bool,
+    /// Whether it may run `griddepcontrol.launch_dependents`.
+    pub may_start_later_grids: bool,
 }
 
 impl PtxModule {
@@ -64,6 +66,7 @@ impl PtxModule {
             cluster,
             needs_cluster: entry.directives.contains_key(".explicitcluster"),
             may_wait_for_earlier_grids: linkage.layout.waits_for_earlier_grids,
+            may_start_later_grids: linkage.layout.starts_later_grids,
         })
     }
 }

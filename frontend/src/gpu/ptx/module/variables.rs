@@ -26,8 +26,9 @@ pub(super) struct Layout<'p> {
     pub most_local_bytes: u32,
     groups_scratch: Option<SharedId>,
     pub static_shared_bytes: u32,
-    /// Whether a `griddepcontrol.wait` can be reached.
+    /// Whether `griddepcontrol.wait` and `griddepcontrol.launch_dependents` can be reached.
     pub waits_for_earlier_grids: bool,
+    pub starts_later_grids: bool,
 }
 
 fn key(variable: &Variable) -> (usize, usize, &str) {
@@ -70,6 +71,25 @@ pub(super) fn plain_name(symbol: &str) -> &str {
         }),
     };
     name.map_or(symbol, |name| name.0)
+}
+
+/// The names in initial values and in moves, where the address of a function can stand.
+fn addresses_taken(module: &Module) -> Vec<&str> {
+    let mut names = Vec::new();
+    let values = module.variables.iter().chain(&module.statics).flat_map(|it| &it.values);
+    values.for_each(|value| value.for_each_name(&mut |name| names.push(name)));
+    for function in &module.functions {
+        for_each_statement(function.statements(), &mut |statement| match statement {
+            Statement::Instruction(instruction) if instruction.mnemonic() == "mov" => {
+                instruction
+                    .operands
+                    .iter()
+                    .for_each(|it| it.for_each_name(&mut |name| names.push(name)));
+            }
+            _ => {}
+        });
+    }
+    names
 }
 
 impl Layout<'_> {
@@ -150,7 +170,7 @@ impl<'p> Lowering<'_, 'p> {
         let globals = by_name(module);
         let (mut variables, mut seen, mut trees) = (Vec::new(), FxHashSet::default(), 0);
         let functions = &self.linkage().module.globals.functions;
-        let mut waits = false;
+        let (mut waits, mut starts, mut calls_pointers) = (false, false, false);
         // Each with whether it is called right there.
         let mut pending = vec![(&*entry.name, true)];
         while let Some((name, is_called)) = pending.pop() {
@@ -189,7 +209,9 @@ impl<'p> Lowering<'_, 'p> {
                         }
                         Statement::Instruction(instruction) => {
                             waits |= instruction.opcode == "griddepcontrol.wait";
+                            starts |= instruction.opcode == "griddepcontrol.launch_dependents";
                             let called = callee(instruction);
+                            calls_pointers |= called.is_some_and(|it| !functions.contains_key(it));
                             instruction.operands.iter().for_each(|it| {
                                 it.for_each_name(&mut |name| {
                                     if globals.contains_key(name) || functions.contains_key(name) {
@@ -202,8 +224,22 @@ impl<'p> Lowering<'_, 'p> {
                     })
                 }
             }
+            // Another kernel or the host may have stored the pointer.
+            if calls_pointers && seen.insert(("", false)) {
+                let bodies = module.functions.iter().filter_map(|it| it.body.as_ref());
+                if !(self.linkage().module.has_room)(bodies.map(Body::cost).sum()) {
+                    return unsupported(NO_ROOM);
+                }
+                pending.extend(
+                    addresses_taken(module)
+                        .into_iter()
+                        .filter(|it| functions.contains_key(*it))
+                        .map(|it| (it, false)),
+                );
+            }
         }
-        self.linkage().layout.waits_for_earlier_grids = waits;
+        let layout = &mut self.linkage().layout;
+        (layout.waits_for_earlier_grids, layout.starts_later_grids) = (waits, starts);
         variables.sort_by_key(|variable| key(variable));
         Ok(variables)
     }
