@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -20,7 +21,8 @@ thread_local! {
     pub static LAST_ERROR: Cell<Option<Code>> = const { Cell::new(None) };
     pub static GPU: Cell<usize> = const { Cell::new(0) };
     pub static CAPTURE_MODE: Cell<CaptureMode> = const { Cell::new(CaptureMode::Global) };
-    static STREAMS: RefCell<HashMap<usize, Handle>> = RefCell::default();
+    /// It is never dropped, since a destructor may call while its thread ends.
+    static STREAMS: ManuallyDrop<RefCell<HashMap<usize, Handle>>> = ManuallyDrop::default();
 }
 
 /// Makes all later calls go to `session`, and returns the one that had them.
@@ -152,15 +154,14 @@ impl Api {
             return Ok(handle);
         }
         let gpu = self.gpu();
-        // A destructor may call while its thread ends, and then gets a new stream.
-        let known = STREAMS.try_with(|streams| streams.borrow().get(&gpu).copied()).ok().flatten();
+        let known = STREAMS.with(|streams| streams.borrow().get(&gpu).copied());
         let handle = self.state(|state| {
             let known = known.filter(|&it| state.stream(it, gpu).is_ok());
             Ok(known.unwrap_or_else(|| {
                 state.create_stream(gpu, true, 0, Some("a thread's default stream"))
             }))
         })?;
-        _ = STREAMS.try_with(|streams| streams.borrow_mut().insert(gpu, handle));
+        STREAMS.with(|streams| streams.borrow_mut().insert(gpu, handle));
         Ok(handle)
     }
 }

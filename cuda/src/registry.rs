@@ -69,6 +69,8 @@ impl Registry {
 enum Refusal {
     /// The targets for which there is PTX.
     NoPtx(Vec<String>),
+    /// Each GPU has its own copy of a module's variables.
+    Managed,
     Error(Error),
 }
 
@@ -80,6 +82,11 @@ impl Api {
             return Ok(modules.clone());
         }
         let (registry, mut modules, mut targets) = (lock(&REGISTRY), Vec::new(), Vec::new());
+        let is_elsewhere =
+            (0..session.gpus).any(|other| loaded.modules.contains_key(&(image, other)));
+        if is_elsewhere && registry.managed.values().any(|symbol| symbol.0 == image) {
+            return Err(Refusal::Managed);
+        }
         for all in registry.objects(image).into_iter().map(fatbin::modules) {
             targets.extend(all.iter().map(|module| module.0.to_string()));
             if let Some(text) = fatbin::best(&all, session.chip.architecture()) {
@@ -101,6 +108,10 @@ impl Api {
     pub fn modules(&self, image: usize) -> Answer<Vec<Arc<Module>>> {
         self.load(image).map_err(|refusal| match refusal {
             Refusal::Error(error) => self.fail(error),
+            Refusal::Managed => {
+                let what = "the kernels of a file with `__managed__` variables on a second GPU";
+                self.lacks::<()>(what).err().unwrap_or(Code::NotSupported)
+            }
             Refusal::NoPtx(targets) => {
                 let (target, number) = (self.session.target, self.session.chip.architecture().to_string());
                 let number = number.trim_start_matches("sm_");

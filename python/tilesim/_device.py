@@ -99,7 +99,7 @@ class Device:
         native: _native.Kept | None,
         raised: Exception | None = None,
     ) -> tuple[Kept, Exception | None]:
-        """Takes in what a launch came to, or a call of the CUDA runtime. A stop may have `raised`."""
+        """Takes in what a launch or a call of CUDA came to. A stop may have `raised`."""
         outcome, verdict = _read_outcome(record)
         kept = Kept(native, verdict)
         if launch and verdict is not None and verdict.deterministic:

@@ -64,6 +64,22 @@ impl Marks {
         });
     }
 
+    /// Unwritten bytes have been copied to these offsets of an allocation that has no lead.
+    pub(crate) fn undefine(&self, memory: Allocation, site: &Site, mut runs: Vec<Range<usize>>) {
+        let (mut entries, size) = (self.entries(), memory.range().len());
+        if let Some((_, old)) = entries.get(&memory.range().start) {
+            old.bytes.for_each_range(|run| runs.push(run));
+        }
+        runs.sort_by_key(|run| run.start);
+        let (mut bytes, mut end) = (ByteSet::of(0..size), 0);
+        for run in runs.into_iter().chain(std::iter::once(size..size)) {
+            bytes.remove(end..run.start.max(end));
+            end = end.max(run.end);
+        }
+        let unwritten = Unwritten { allocated_at: site.clone(), bytes, stretches: Vec::new() };
+        entries.insert(memory.range().start, (memory, unwritten));
+    }
+
     /// As offsets in the allocation's buffer.
     pub(crate) fn of(&self, memory: &Allocation) -> Option<Unwritten> {
         let entries = self.entries();

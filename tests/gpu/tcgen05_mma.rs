@@ -402,6 +402,16 @@ fn a_sparse_tf32_element_is_not_split() {
 }
 
 #[test]
+fn the_metadata_of_zeros_is_not_looked_at() {
+    let mma = Mma { format: F16, sparse: true, ..PLAIN };
+    let [mut before, _] = mma.memories();
+    *before[0].bytes(32 * (METADATA + 1)) = [0];
+    assert!(mma.run(&before, None).err().unwrap().to_string().contains("metadata 0b0000"));
+    before[0].shared[..SECOND].fill(0);
+    assert!(mma.run(&before, None).is_ok());
+}
+
+#[test]
 fn tf32_is_transposed_in_the_swizzle_with_wide_atoms_only() {
     let wide = Mma { format: F32, shared: "smem.MN.SW128_32B.32", ..PLAIN };
     FORMS.into_iter().for_each(|form| Mma { form, ..wide }.check());

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use tilesim_runtime::context::{Answer, Code, Handle};
 
 use super::attributes::{PROPERTIES_BYTES, attribute, properties};
+use super::modules::place_managed;
 use crate::boundary::{Api, GPU, api};
 use crate::session::lock;
 use crate::types::{List, Out, Text, given, require};
@@ -84,14 +85,15 @@ api!(
         let gpu = api.gpu();
         _ = api.state(|state| state.synchronize_device(gpu));
         let mut loaded = lock(&api.session.loaded);
-        loaded.modules.retain(|key, _| key.1 != gpu);
+        let unloaded = Vec::from_iter(loaded.modules.extract_if(|key, _| key.1 == gpu));
         loaded.functions.retain(|key, _| key.2 != gpu);
         drop(loaded);
         lock(&api.session.hints).retain(|key, _| key.0 != Handle(gpu));
         api.call(|state, call| {
             state.reset(call);
             Ok(())
-        })
+        })?;
+        unloaded.iter().try_for_each(|((image, _), _)| place_managed(api, *image))
     }
 
     fn cudaSetDeviceFlags(api: &Api, flags: u32) -> Answer {

@@ -1,10 +1,11 @@
-//! The few functions of the driver that programs of the runtime need: the encoders of tensor maps, and
-//! the fills of CUTLASS's workspaces.
+//! The few functions of the driver that programs of the runtime need: the encoders of tensor maps, the
+//! fills of CUTLASS's workspaces, and the waits of libcu++.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tilesim_isa::gpu::tma::{Field, Im2col, MAX_RANK, TensorMap, TensorMapError, TmaType};
-use tilesim_runtime::context::{Answer, Handle};
+use tilesim_runtime::context::{Answer, Code, Handle};
 
 use super::copies::{fill, run};
 use super::device::VERSION;
@@ -13,7 +14,7 @@ use crate::types::{List, Out, PitchedPointer, Text, given, require};
 
 type Encoded = [u8; TensorMap::BYTES];
 
-pub const NAMES: [&str; 11] = [
+pub const NAMES: [&str; 14] = [
     "cuTensorMapEncodeTiled",
     "cuTensorMapEncodeIm2col",
     "cuTensorMapEncodeIm2colWide",
@@ -25,6 +26,9 @@ pub const NAMES: [&str; 11] = [
     "cuGetErrorString",
     "cuInit",
     "cuDriverGetVersion",
+    "cuStreamSynchronize",
+    "cuStreamQuery",
+    "cuGetProcAddress_v2",
 ];
 
 /// In the order of [`NAMES`].
@@ -41,15 +45,19 @@ fn functions() -> [*const (); NAMES.len()] {
         cuGetErrorString::function as _,
         cuInit::function as _,
         cuDriverGetVersion::function as _,
+        cuStreamSynchronize::function as _,
+        cuStreamQuery::function as _,
+        cuGetProcAddress_v2::function as _,
     ]
 }
 
 /// What those can return, in the words of NVIDIA's driver. Their codes are also the runtime's.
-const RESULTS: [(c_int, [&CStr; 2]); 6] = [
+const RESULTS: [(c_int, [&CStr; 2]); 7] = [
     (0, [c"CUDA_SUCCESS", c"no error"]),
     (1, [c"CUDA_ERROR_INVALID_VALUE", c"invalid argument"]),
     (3, [c"CUDA_ERROR_NOT_INITIALIZED", c"initialization error"]),
     (100, [c"CUDA_ERROR_NO_DEVICE", c"no CUDA-capable device is detected"]),
+    (600, [c"CUDA_ERROR_NOT_READY", c"device not ready"]),
     (801, [c"CUDA_ERROR_NOT_SUPPORTED", c"operation not supported"]),
     (999, [c"CUDA_ERROR_UNKNOWN", c"unknown error"]),
 ];
@@ -117,7 +125,16 @@ fn entry_point(api: &Api, symbol: Text, function: Out<*const ()>, status: Out<u3
     let found = NAMES.iter().position(|&name| name == symbol).map(|at| functions()[at]);
     status.offer(if found.is_some() { 0 } else { NOT_FOUND });
     function.set(found.unwrap_or(std::ptr::null()))?;
-    found.map_or_else(|| api.lacks(format!("`{symbol}` of the driver library")), |_| Ok(()))
+    // A static runtime starts here, where `exec` could not look at it. It asks for hundreds.
+    static IS_TOLD: AtomicBool = AtomicBool::new(false);
+    match (found, api.function) {
+        (Some(_), _) => Ok(()),
+        (None, "cuGetProcAddress_v2") if IS_TOLD.swap(true, Ordering::Relaxed) => Err(Code::NotSupported),
+        (None, "cuGetProcAddress_v2") => api.lacks(format!(
+            "`{symbol}` of the driver library, or a static CUDA runtime, which `tilesim nvcc` avoids"
+        )),
+        (None, _) => api.lacks(format!("`{symbol}` of the driver library")),
+    }
 }
 
 api!(
@@ -261,8 +278,24 @@ api!(
         version.set(VERSION)
     }
 
-    /// A static runtime starts here, in a program or a library that `exec` could not look at.
-    fn cuGetProcAddress_v2(api: &Api) -> Answer {
-        api.lacks("the driver library, or a static CUDA runtime, which `tilesim nvcc` avoids")
+    fn cuStreamSynchronize(api: &Api, stream: Handle) -> Answer {
+        let stream = api.stream(stream)?;
+        api.state(|state| state.synchronize_stream(stream, api.gpu(), false))
+    }
+
+    fn cuStreamQuery(api: &Api, stream: Handle) -> Answer {
+        let stream = api.stream(stream)?;
+        api.state(|state| state.synchronize_stream(stream, api.gpu(), true))
+    }
+
+    fn cuGetProcAddress_v2(
+        api: &Api,
+        symbol: Text,
+        function: Out<*const ()>,
+        _: c_int,
+        _: u64,
+        status: Out<u32>,
+    ) -> Answer {
+        entry_point(api, symbol, function, status)
     }
 );

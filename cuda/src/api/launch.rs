@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use tilesim_isa::Site;
@@ -47,10 +48,11 @@ pub const HINTS: [u32; 10] = [0, 1, 3, 5, 8, 9, 10, 11, 14, 16];
 
 struct Pushed(Dim3, Dim3, usize, Handle, Site);
 
+// Neither is ever dropped, since a static object's destructor may launch after that.
 thread_local! {
     /// The arguments of a `<<<…>>>` may launch kernels themselves.
-    static PUSHED: RefCell<Vec<Pushed>> = const { RefCell::new(Vec::new()) };
-    static POPPED: RefCell<Option<Site>> = const { RefCell::new(None) };
+    static PUSHED: ManuallyDrop<RefCell<Vec<Pushed>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
+    static POPPED: ManuallyDrop<RefCell<Option<Site>>> = const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
 /// Without its parameters.
@@ -142,9 +144,8 @@ api!(
         stream: Handle,
     ) -> Answer {
         let site = api.session.host.site().unwrap_or_else(sites::caller);
-        PUSHED
-            .try_with(|all| all.borrow_mut().push(Pushed(grid, block, shared_bytes, stream, site)))
-            .map_err(|_| Code::InitializationError)
+        PUSHED.with(|all| all.borrow_mut().push(Pushed(grid, block, shared_bytes, stream, site)));
+        Ok(())
     }
 
     fn __cudaPopCallConfiguration(
@@ -154,8 +155,8 @@ api!(
         shared_bytes: Out<usize>,
         stream: Out<Handle>,
     ) -> Answer {
-        let pushed = PUSHED.with_borrow_mut(Vec::pop).ok_or(Code::MissingConfiguration)?;
-        POPPED.set(Some(pushed.4));
+        let pushed = PUSHED.with(|all| all.borrow_mut().pop()).ok_or(Code::MissingConfiguration)?;
+        POPPED.with(|site| site.replace(Some(pushed.4)));
         grid.set(pushed.0)
             .and(block.set(pushed.1))
             .and(shared_bytes.set(pushed.2))
@@ -172,7 +173,7 @@ api!(
         shared_bytes: usize,
         stream: Handle,
     ) -> Answer {
-        api.site.replace(POPPED.take());
+        api.site.replace(POPPED.with(|site| site.take()));
         submit(api, plain(api, kernel, [grid, block], shared_bytes, arguments)?, stream, &[])
     }
 
@@ -187,7 +188,7 @@ api!(
         shared_bytes: usize,
         stream: Handle,
     ) -> Answer {
-        api.site.replace(POPPED.take());
+        api.site.replace(POPPED.with(|site| site.take()));
         submit(api, plain(api, kernel, [grid, block], shared_bytes, arguments)?, stream, &[])
     }
 

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use tilesim_runtime::Allocation;
-use tilesim_runtime::context::{Answer, Code, Handle, MemoryKind, Work};
+use tilesim_runtime::context::{Answer, Call, Code, Handle, MemoryKind, Work};
 
 use crate::boundary::{Api, api};
 use crate::types::{Extent, List, Location, Out, PitchedPointer, given, require};
@@ -75,6 +75,7 @@ fn allocate_in_order(api: &Api, bytes: usize, stream: Handle) -> Answer<u64> {
         if bytes == 0 {
             return Ok(0);
         }
+        let call = &Call { gpu: state.stream(stream, call.gpu)?.gpu, ..call.clone() };
         let address = state.reserve(bytes, call)?;
         state.submit(stream, call, Work::Allocate { address, bytes }).map(|()| address)
     })
@@ -159,7 +160,12 @@ api!(
     }
 
     fn cudaFree(api: &Api, address: u64) -> Answer {
-        free(api, address, |kind| matches!(kind, MemoryKind::Device | MemoryKind::Managed))
+        if address != 0 {
+            api.outside_capture()?;
+        }
+        api.call(|state, call| Ok(state.free_pooled(address, call)))?.unwrap_or_else(|| {
+            free(api, address, |kind| matches!(kind, MemoryKind::Device | MemoryKind::Managed))
+        })
     }
 
     fn cudaFreeHost(api: &Api, address: u64) -> Answer {

@@ -50,16 +50,18 @@ extern "C" fn __cudaRegisterManagedVar(image: usize, pointer: *mut u64, _: usize
 /// Comes before the host's first use of a managed variable.
 #[unsafe(no_mangle)]
 extern "C" fn __cudaInitModule(image: usize) -> c_char {
-    let code = enter("a managed variable", false, |api| {
-        let managed = lock(&REGISTRY).managed.clone();
-        for (pointer, symbol) in managed.into_iter().filter(|it| it.1.0 == image) {
-            let address = api.global(&symbol)?.start;
-            // SAFETY: `nvcc`'s code has registered this place for the variable's address.
-            unsafe { std::ptr::with_exposed_provenance_mut::<u64>(pointer).write(address) };
-        }
-        Ok(())
-    });
-    (code == 0).into()
+    (enter("a managed variable", false, |api| place_managed(api, image)) == 0).into()
+}
+
+/// Tells the host's code where an image's managed variables are.
+pub fn place_managed(api: &Api, image: usize) -> Answer {
+    let managed = lock(&REGISTRY).managed.clone();
+    for (pointer, symbol) in managed.into_iter().filter(|it| it.1.0 == image) {
+        let address = api.global(&symbol)?.start;
+        // SAFETY: `nvcc`'s code has registered this place for the variable's address.
+        unsafe { std::ptr::with_exposed_provenance_mut::<u64>(pointer).write(address) };
+    }
+    Ok(())
 }
 
 fn load(api: &Api, library: Out<usize>, objects: Vec<Vec<u8>>) -> Answer {

@@ -328,10 +328,7 @@ api!(
         api.state(|state| {
             let graph = state.capture_status(stream, api.gpu())?.ok_or(Code::IllegalState)?.graph;
             require(replaces < 2 && nodes.iter().all(|&node| state.owner(node) == Ok(graph)))?;
-            let frontier = given(state.capture_status(stream, api.gpu())?)?.frontier;
-            frontier.retain(|node| replaces == 0 && !nodes.contains(node));
-            frontier.extend(nodes);
-            Ok(())
+            state.extend_frontier(stream, api.gpu(), nodes, replaces == 1)
         })
     }
 );

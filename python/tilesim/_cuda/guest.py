@@ -144,10 +144,10 @@ def _shared(text: str) -> str:
 def _read_launch(record: str, ptx: str) -> Launch:
     fields: dict[str, Any] = json.loads(record)
     outputs = (Array(**one | {"shape": tuple(one["shape"])}) for one in fields["outputs"])
-    read = {
+    read: dict[str, Any] = {
         "module": _shared(ptx),
         "outputs": tuple(outputs),
         "call_site": Site(**fields["call_site"]),
     }
-    empty = dict.fromkeys(("inputs", "aliases", "mesh", "scratch"), ())
+    empty: dict[str, Any] = dict.fromkeys(("inputs", "aliases", "mesh", "scratch"), ())
     return Launch(**fields | read | empty)

@@ -1,4 +1,4 @@
-"""`tilesim exec`: runs a program over the stand-in for the CUDA runtime, and judges it by its log."""
+"""`tilesim exec`: runs a program over the CUDA runtime's stand-in, and judges it by its log."""
 
 import argparse
 import collections
@@ -106,7 +106,7 @@ def _environment(
     """Under the driver's name too, it keeps any process of the run from a real GPU."""
     for name in (toolkit.STAND_IN.name, "libcuda.so.1"):
         (folder / name).symlink_to(toolkit.STAND_IN)
-    lists = {
+    lists: dict[str, list[object]] = {
         "LD_PRELOAD": [os.environ.get("LD_PRELOAD"), toolkit.STAND_IN.name],
         "LD_LIBRARY_PATH": [folder, os.environ.get("LD_LIBRARY_PATH"), nvidia and nvidia / "lib"],
         # It refuses to start unless it is the first library.

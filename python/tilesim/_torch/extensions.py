@@ -1,6 +1,6 @@
 """CUDA C++ extensions from `load` and `load_inline`, built with `tilesim nvcc`.
 
-To their C++ a "cuda" tensor is a CPU tensor, so the headers in `_cuda/include` come before PyTorch's.
+To their C++ a "cuda" tensor is a CPU tensor, so `_cuda/include` comes before PyTorch's headers.
 """
 
 import contextlib

@@ -28,8 +28,10 @@ pub(super) struct Capture {
     mode: CaptureMode,
     thread: ThreadId,
     is_valid: bool,
-    /// The nodes that the graph had before.
-    earlier: HashSet<Handle>,
+    /// The nodes that it has added, which must all be joined.
+    nodes: Vec<Handle>,
+    /// Those that the program has taken off a frontier, which count as joined.
+    dropped: Vec<Handle>,
 }
 
 impl State {
@@ -54,7 +56,17 @@ impl State {
             return Err(Code::InvalidValue);
         }
         let thread = thread::current().id();
-        self.captures.insert(graph, Capture { origin, mode, thread, is_valid: true, earlier });
+        self.captures.insert(
+            graph,
+            Capture {
+                origin,
+                mode,
+                thread,
+                is_valid: true,
+                nodes: Vec::new(),
+                dropped: Vec::new(),
+            },
+        );
         self.stream(origin, gpu)?.capture = Some((graph, frontier));
         Ok(())
     }
@@ -66,14 +78,15 @@ impl State {
             return Err(self.invalidate(graph, Code::StreamCaptureUnmatched));
         }
         let capture = self.close(graph).ok_or(Code::IllegalState)?;
-        let joined = self.graph(graph)?.ancestors(frontier);
-        let mut nodes = self.graph(graph)?.nodes.keys();
+        let built = self.graph(graph)?;
+        let joined = built.ancestors([frontier, capture.dropped].concat());
+        let mut nodes = capture.nodes.iter().filter(|it| built.nodes.contains_key(it));
         let code =
             if capture.mode != CaptureMode::Relaxed && capture.thread != thread::current().id() {
                 Code::StreamCaptureWrongThread
             } else if !capture.is_valid {
                 Code::StreamCaptureInvalidated
-            } else if !nodes.all(|it| joined.contains(it) || capture.earlier.contains(it)) {
+            } else if !nodes.all(|it| joined.contains(it)) {
                 Code::StreamCaptureUnjoined
             } else {
                 return Ok(graph);
@@ -117,7 +130,26 @@ impl State {
         let CaptureStatus { graph, frontier, .. } = status.ok_or(Code::StreamCaptureInvalidated)?;
         let after = frontier.clone();
         let node = self.insert_node(graph, after, call, work)?;
+        self.captures.entry(graph).and_modify(|it| it.nodes.push(node));
         self.stream(stream, call.gpu)?.capture = Some((graph, vec![node]));
+        Ok(())
+    }
+
+    /// The stream's next work comes after `nodes`, as well as or instead of what it came after.
+    pub fn extend_frontier(
+        &mut self,
+        stream: Handle,
+        gpu: usize,
+        nodes: Vec<Handle>,
+        replaces: bool,
+    ) -> Answer {
+        let CaptureStatus { graph, frontier, .. } =
+            self.capture_status(stream, gpu)?.ok_or(Code::IllegalState)?;
+        let dropped = Vec::from_iter(frontier.extract_if(.., |it| replaces || nodes.contains(it)));
+        frontier.extend(nodes);
+        if replaces {
+            self.captures.entry(graph).and_modify(|it| it.dropped.extend(dropped));
+        }
         Ok(())
     }
 

@@ -196,8 +196,8 @@ impl State {
     /// What is unwritten on a GPU stays so in a copy, and is worth a warning if it reaches the host.
     fn carry_marks(&mut self, to: Rows, from: Rows, extent: [usize; 3], step: &Step) {
         let source = self.memory.at(from.address).filter(|it| it.kind == MemoryKind::Device);
-        let is_download = self.memory.at(to.address).is_none_or(|it| it.kind != MemoryKind::Device);
-        let (mut first, mut count) = (None, 0);
+        let target = self.memory.at(to.address).filter(|it| it.kind == MemoryKind::Device);
+        let (mut first, mut count, mut copied) = (None, 0, Vec::new());
         for (new, old) in to.addresses(extent).zip(from.addresses(extent)) {
             let start = source.map_or(old.start, |it| it.addresses().start);
             let offsets = (old.start - start) as usize..(old.end - start) as usize;
@@ -206,15 +206,17 @@ impl State {
                 .unwrap_or_default();
             first = first.or(gaps.first().map(|gap| gap.start));
             count += gaps.iter().map(Range::len).sum::<usize>();
-            let shifted = |offset: usize| new.start + (offset - offsets.start) as u64;
-            let mut next = new.start;
-            for gap in gaps.iter().filter(|_| !is_download) {
-                self.define(next..shifted(gap.start));
-                next = shifted(gap.end);
+            if let Some(target) = target {
+                let shifted = |at: usize| {
+                    (new.start - target.addresses().start) as usize + at - offsets.start
+                };
+                copied.extend(gaps.iter().map(|gap| shifted(gap.start)..shifted(gap.end)));
             }
-            self.define(next..new.end);
+            self.define(new);
         }
-        if let (Some(block), Some(first), true) = (source, first, is_download) {
+        if let Some(target) = target.filter(|_| !copied.is_empty()) {
+            self.device.marks.undefine(target.memory, &target.site, copied);
+        } else if let (Some(block), Some(first)) = (source, first) {
             let message = format!(
                 "{count} bytes of {} that nothing has written are copied to the host",
                 block.name()

@@ -243,6 +243,8 @@ impl State {
     /// Returns what comes before its end.
     fn run_graph(&mut self, graph: &Graph, start: &Clock, place: &Arc<str>) -> Answer<Clock> {
         let (mut ends, mut end) = (HashMap::new(), start.clone());
+        // The kernels that may let the next one start before they end.
+        let mut triggering = HashMap::new();
         for handle in graph.sorted().ok_or(Code::InvalidValue)? {
             let (Node { work, call, after, is_enabled }, mut clock) =
                 (&graph.nodes[&handle], start.clone());
@@ -260,7 +262,16 @@ impl State {
                 _ => {
                     let epoch = self.order.place(&mut clock, None);
                     self.order.pass_time();
-                    let starts_early = matches!(work, Work::Launch(it) if it.may_start_early);
+                    let (mut starts_early, mut overlaps) = (false, None);
+                    if let Work::Launch(launch) = work {
+                        let signature = &launch.function.signature;
+                        triggering
+                            .extend(signature.may_start_later_grids.then_some((handle, epoch)));
+                        starts_early = launch.may_start_early;
+                        if starts_early && !signature.may_wait_for_earlier_grids {
+                            overlaps = after.iter().find_map(|it| triggering.get(it).copied());
+                        }
+                    }
                     let (work, call, place) = (work.clone(), call.clone(), Arc::clone(place));
                     let step = Step {
                         work,
@@ -268,7 +279,7 @@ impl State {
                         place,
                         epoch,
                         clock: clock.clone(),
-                        overlaps: None,
+                        overlaps,
                         starts_early,
                     };
                     self.enqueue(step).or_else(|code| self.stop(code))?;

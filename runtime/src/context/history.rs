@@ -16,7 +16,7 @@ use super::work::{Step, Work};
 
 const USES: [Use; 4] = [Use::Read, Use::Write, Use::AtomicRead, Use::AtomicWrite];
 
-/// For each [`Use`], device addresses. A byte with an atomic use has no plain one.
+/// For each [`Use`], device addresses. A byte with an atomic read has no plain one.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Footprint([Vec<Range<u64>>; 4]);
 
@@ -123,7 +123,9 @@ impl State {
     pub(super) fn touch(&mut self, step: &Step, footprint: &Footprint) -> (Answer, bool) {
         let (record, mut findings) = (Record::of(step), Vec::new());
         let find = |own, other| self.history.find(step, footprint.of(own), other);
-        let flag = find(Use::AtomicRead, Use::AtomicWrite).map(|it| self.memory.name_at(it.1));
+        let acquires = matches!(&step.work, Work::Launch(it) if it.function.signature.may_acquire);
+        let flag = find(Use::AtomicRead, Use::AtomicWrite).filter(|_| acquires);
+        let flag = flag.map(|it| self.memory.name_at(it.1));
         let pairs = USES.into_iter().flat_map(|own| USES.map(|other| (own, other)));
         let mut is_contested = false;
         for (own, other) in pairs.filter(|&(own, other)| writes(own) || writes(other)) {

@@ -160,7 +160,7 @@ fn footprint_of(ended: &Ended) -> (Footprint, bool) {
         }
         for (how, unless) in [
             (Use::Read, &[Use::AtomicRead][..]),
-            (Use::Write, &[Use::AtomicWrite]),
+            (Use::Write, &[]),
             (Use::AtomicRead, &[]),
             (Use::AtomicWrite, &[]),
         ] {

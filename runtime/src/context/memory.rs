@@ -1,6 +1,6 @@
 //! Every allocation that the GPUs can reach, and the latest that they no longer can.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use tilesim_isa::number::Dtype;
 use super::State;
 use super::call::{Answer, Call, Code};
 use super::history::Footprint;
-use super::work::Step;
+use super::work::{Step, Work};
 use crate::allocation::Allocation;
 use crate::module::{HostArray, Module};
 
@@ -77,6 +77,8 @@ pub(super) struct Memory {
     count: usize,
     host_bytes: u64,
     device_bytes: BTreeMap<usize, u64>,
+    /// The live allocations that were made in a stream's order.
+    pooled: HashSet<u64>,
     /// Each GPU with one whose memory it may reach.
     pub peers: Vec<[usize; 2]>,
 }
@@ -109,9 +111,12 @@ impl Memory {
         near(&self.live, address, |it| it, 0)
     }
 
-    /// A pointer may also be just past the end.
+    /// A pointer may also be just past the end. If another allocation starts there, it is not known
+    /// which one is meant.
     pub fn pointed_to(&self, address: u64) -> Option<&Block> {
+        let before = self.at(address.wrapping_sub(1));
         near(&self.live, address, |it| it, 1)
+            .filter(|&block| before.is_none_or(|it| std::ptr::eq(it, block)))
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Block> {
@@ -238,7 +243,9 @@ impl State {
         call: &Call,
     ) -> Answer<u64> {
         let total = self.memory.host_bytes + bytes as u64;
-        let Some(mut storage) = MmapMut::map_anon(bytes).ok().filter(|_| has_room(total)) else {
+        // The byte to spare keeps an overrun out of the next mapping.
+        let Some(mut storage) = MmapMut::map_anon(bytes + 1).ok().filter(|_| has_room(total))
+        else {
             self.lacks(
                 format!("allocations of {total} bytes in all, in the memory that this machine has"),
                 call,
@@ -329,8 +336,9 @@ impl State {
     pub fn release(&mut self, address: u64, call: &Call) {
         let memory = &mut self.memory;
         let Some(mut block) = memory.live.remove(&address) else { return };
+        memory.pooled.remove(&address);
         self.device.marks.release(block.memory.range().start);
-        let Some(bytes) = block.storage.as_ref().map(|it| it.len()) else { return };
+        let Some(bytes) = block.storage.as_ref().map(|it| it.len() - 1) else { return };
         memory.host_bytes -= bytes as u64;
         if block.kind == MemoryKind::Device {
             *memory.device_bytes.entry(block.gpu).or_default() -= bytes as u64;
@@ -344,7 +352,7 @@ impl State {
             && let Some(oldest) = memory.freed_in_order.pop_front()
         {
             let storage = memory.freed.remove(&oldest).and_then(|it| it.0.storage);
-            memory.freed_bytes -= storage.map_or(0, |it| it.len());
+            memory.freed_bytes -= storage.map_or(0, |it| it.len() - 1);
         }
     }
 
@@ -359,7 +367,16 @@ impl State {
     pub(super) fn allocate_in_order(&mut self, address: u64, bytes: usize, step: &Step) -> Answer {
         self.release(address, &step.call);
         self.map(MemoryKind::Device, Some(address), bytes, &step.call)?;
+        self.memory.pooled.insert(address);
         self.touch_all(address, step)
+    }
+
+    /// `cudaFree` waits for nothing if the memory is from a pool. `None` if it is not.
+    pub fn free_pooled(&mut self, address: u64, call: &Call) -> Option<Answer> {
+        self.memory.pooled.contains(&address).then(|| {
+            let stream = self.add_stream(call.gpu, false, 0, "on the host".into());
+            self.submit(stream, call, Work::Free(address)).and(self.destroy_stream(stream))
+        })
     }
 
     pub(super) fn free_in_order(&mut self, address: u64, step: &Step) -> Answer {

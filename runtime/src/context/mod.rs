@@ -127,7 +127,10 @@ impl Context {
         state.options.interrupt = loan.interrupt;
         let mut answer = work(&mut state);
         state.memory.lend(Vec::new());
-        let awaited = state.awaited.take();
+        let mut awaited = state.awaited.take();
+        if let Some(Err(code)) = awaited.as_ref().map(|clock| state.admit_wait(clock)) {
+            (awaited, answer) = (None, Err(code));
+        }
         if state.queue.needs_thread() {
             let context = Arc::clone(self);
             std::thread::spawn(move || context.run_callbacks());

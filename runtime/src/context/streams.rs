@@ -41,11 +41,21 @@ impl State {
         name: Option<&str>,
     ) -> Handle {
         self.order.streams += 1;
-        let (handle, number) = (self.new_handle(), self.order.streams);
         let place = match name {
             Some(name) => format!("on {name}"),
-            None => format!("on stream {number}"),
+            None => format!("on stream {}", self.order.streams),
         };
+        self.add_stream(gpu, is_blocking, priority, place)
+    }
+
+    pub(super) fn add_stream(
+        &mut self,
+        gpu: usize,
+        is_blocking: bool,
+        priority: i32,
+        place: String,
+    ) -> Handle {
+        let handle = self.new_handle();
         self.streams.insert(handle, Stream::new(gpu, is_blocking, priority, place));
         handle
     }

@@ -125,7 +125,8 @@ def test_commands(page, code, shown, tmp_path):
         if command.startswith(("tilesim ", "python -m tilesim ", "pytest ")):
             done = shell(command, tmp_path)
             assert done.returncode == command.endswith("# exits with 1"), done.stdout + done.stderr
-            assert not shown or done.stderr.replace(f"{tmp_path}{os.sep}", "") == shown
+            said = done.stderr.replace(f"{tmp_path}{os.sep}", "")
+            assert not shown or said == ("" if command.startswith("tilesim nvcc") else shown)
         else:
             words = command.partition("#")[0].split()
             paths = (

@@ -163,6 +163,22 @@ SCENARIO(graph_updates) {
     EXPECT(download(sum, 1)[0] == 141);
 }
 
+SCENARIO(edited_capture) {
+    cudaStream_t stream;
+    cudaGraph_t graph;
+    cudaGraphNode_t apart;
+    cudaStreamCaptureStatus status;
+    size_t count;
+    OK(cudaStreamCreate(&stream)), OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    empty<<<1, 1, 0, stream>>>();
+    OK(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph));
+    OK(cudaGraphAddEmptyNode(&apart, graph, nullptr, 0));
+    OK(cudaStreamUpdateCaptureDependencies(stream, nullptr, nullptr, 0, cudaStreamSetCaptureDependencies));
+    empty<<<1, 1, 0, stream>>>();
+    OK(cudaStreamEndCapture(stream, &graph)), OK(cudaGraphGetRootNodes(graph, nullptr, &count));
+    EXPECT(count == 3);
+}
+
 SCENARIO(library) {
     const char *ptx = ".version 8.0\n.target sm_80\n.address_size 64\n.global .u32 word;\n"
                       ".visible .entry set(.param .u32 value) { .reg .u32 v; ld.param.u32 v, [value]; st.global.u32 [word], v; }";

@@ -152,6 +152,33 @@ SCENARIO(pitched) {
     EXPECT(std::string(out) == "a-cd-fg-ijkl");
 }
 
+SCENARIO(copied_unwritten) {
+    int *out = upload(Ints(8)), *in = upload(Ints(8, 1)), *fresh;
+    cudaMalloc(&fresh, 32), cudaMemset(fresh, 0, 16);
+    cudaMemcpy(in + 1, fresh, faulty ? 20 : 16, cudaMemcpyDeviceToDevice);
+    triple<<<1, 8>>>(out, in);
+    EXPECT(download(out, 8) == Ints({3, 0, 0, 0, 0, 3, 3, 3}));
+}
+
+// The system would put these mappings side by side.
+SCENARIO(managed_overrun) {
+    int *pages[4];
+    for (auto &page : pages) cudaMallocManaged(&page, 4096), cudaMemset(page, 0, 4096);
+    follow<<<1, 1>>>(upload(Ints(1)), upload(std::vector<int *>{pages[2]}), faulty ? 1024 : 1023);
+}
+
+SCENARIO(reset) {
+    shared_with_host = 5;
+    OK(cudaDeviceReset());
+    EXPECT(shared_with_host == 1);
+    scale<<<1, 1>>>(), OK(cudaDeviceSynchronize());
+    EXPECT(shared_with_host == 9);
+}
+
+SCENARIO(managed_on_two) {
+    scale<<<1, 1>>>(), cudaSetDevice(1), scale<<<1, 1>>>();
+}
+
 SCENARIO(subnormals) {
     float *values = upload(std::vector<float>{1e-40f});
     _mm_setcsr(_mm_getcsr() | 0x8040);

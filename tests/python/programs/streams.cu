@@ -1,6 +1,7 @@
 // What orders the work of streams, and what does not.
 #include "scenarios.cuh"
 #include <atomic>
+#include <cuda/stream>
 #include <mutex>
 #include <thread>
 
@@ -9,6 +10,8 @@ using Ints = std::vector<int>;
 __global__ void fill(int *out, int value, int step = 1) { out[threadIdx.x * step] = value; }
 __global__ void add(int *out, const int *in) { out[threadIdx.x] += in[threadIdx.x]; }
 __global__ void count(int *counter) { atomicAdd(counter, 1); }
+__global__ void restart(int *counter) { *counter = 0, atomicAdd(counter, 1); }
+__global__ void count_and_fill(int *counter, int *out) { out[threadIdx.x] = atomicAdd(counter, 1) > 0; }
 __global__ void fill_late(int *out, int value) {
     cudaTriggerProgrammaticLaunchCompletion();
     out[threadIdx.x] = value;
@@ -69,6 +72,31 @@ SCENARIO(atomics) {
     count<<<1, 64, 0, s.other>>>(s.a + 1), count<<<1, 64, 0, s.other>>>(s.a + (faulty ? 1 : 0));
     add<<<1, 1, 0, s.other>>>(s.b, s.a + (faulty ? 0 : 2)); // atomics second
     EXPECT(download(s.a, 1)[0] == 321);
+}
+
+SCENARIO(plain_and_atomic) {
+    Setup s;
+    count<<<1, 1, 0, s.one>>>(s.a); // plain_and_atomic first
+    restart<<<1, 1, 0, faulty ? s.other : s.one>>>(s.a); // plain_and_atomic second
+    s.expect(1);
+}
+
+// A counter that nobody acquires is no reason to think that they synchronise.
+SCENARIO(counter) {
+    Setup s;
+    count_and_fill<<<1, 32, 0, s.one>>>(s.a, s.b); // counter first
+    count_and_fill<<<1, 32, 0, s.other>>>(s.a, s.b + (faulty ? 0 : 32)); // counter second
+    s.expect(1);
+}
+
+SCENARIO(pool_freed_by_host) {
+    Setup s;
+    int *scratch;
+    cudaMallocAsync(&scratch, 256, s.one);
+    fill<<<1, 64, 0, s.one>>>(scratch, 2); // pool_freed_by_host first
+    if (!faulty) cudaStreamSynchronize(s.one);
+    cudaFree(scratch); // pool_freed_by_host second
+    s.expect(1);
 }
 
 SCENARIO(pinned) {
@@ -139,6 +167,21 @@ SCENARIO(early_start) {
     s.expect(6);
 }
 
+SCENARIO(early_in_graph) {
+    Setup s;
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {1, 64, 0, s.one, &early, 1};
+    cudaStreamBeginCapture(s.one, cudaStreamCaptureModeGlobal);
+    fill_late<<<1, 64, 0, s.one>>>(s.a, 5); // early_in_graph first
+    cudaLaunchKernelEx(&config, faulty ? add : add_later, s.b, s.a); // early_in_graph second
+    OK(cudaStreamEndCapture(s.one, &graph)), OK(cudaGraphInstantiate(&executable, graph));
+    cudaGraphLaunch(executable, s.one);
+    s.expect(6);
+}
+
 SCENARIO(per_thread) {
     Setup s;
     cudaStream_t own = faulty ? cudaStreamPerThread : cudaStreamLegacy;
@@ -165,6 +208,39 @@ SCENARIO(callback) {
     OK(cudaStreamSynchronize(s.other));
     gate.unlock();
     s.expect(25);
+}
+
+// The second callback waits for the host, which waits for what is behind the first one only.
+SCENARIO(two_callbacks) {
+    static std::atomic<int> stage;
+    Setup s(cudaStreamNonBlocking);
+    cudaDeviceSynchronize();
+    cudaLaunchHostFunc(s.one, [](void *) { while (stage < 1) std::this_thread::yield(); }, nullptr);
+    cudaLaunchHostFunc(s.other, [](void *) { while (stage < 2) std::this_thread::yield(); }, nullptr);
+    add<<<1, 64, 0, s.one>>>(s.b, s.a);
+    stage = 1;
+    OK(cudaStreamSynchronize(s.one));
+    stage = 2;
+    s.expect(2);
+}
+
+SCENARIO(waiting_callback) {
+    auto wait = [](void *) { EXPECT(cudaDeviceSynchronize() == cudaErrorNotPermitted); };
+    cudaLaunchHostFunc(0, wait, nullptr); // waiting_callback
+}
+
+SCENARIO(libcudacxx) {
+    Setup s;
+    fill<<<1, 64, 0, s.one>>>(s.a, 5);
+    cuda::stream_ref(s.one).sync();
+    add<<<1, 64, 0, s.other>>>(s.b, s.a);
+    s.expect(6);
+}
+
+SCENARIO(at_exit) {
+    static Setup s;
+    add<<<1, 64>>>(s.b, s.a);
+    atexit([] { add<<<1, 64>>>(s.b, s.a), s.expect(3); });
 }
 
 SCENARIO(threads) {

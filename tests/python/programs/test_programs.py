@@ -8,11 +8,14 @@ from cuda_commands import line_of, places, run, tilesim
 
 STREAM_RACES = (
     *("event", "host_wait", "default_stream", "interleaved", "atomics", "pinned", "pool"),
-    *("captured", "constructed", "early_start", "per_thread"),
+    *("captured", "constructed", "early_start", "per_thread", "early_in_graph"),
+    *("plain_and_atomic", "counter", "pool_freed_by_host"),
 )
-# The finding's kind, the marks on its lines, some of its words, and the error that the program gets.
+# The finding's kind, the marks on its lines, some of its words, and the program's error.
 MEMORY_FAULTS = {
     "unwritten": ("uninitialized", ["triple"], "an unwritten part", "LaunchFailure"),
+    "copied_unwritten": ("uninitialized", ["triple"], "an unwritten part", "LaunchFailure"),
+    "managed_overrun": ("out-of-bounds", ["follow"], "whose shape is [4096]", "IllegalAddress"),
     "overrun": ("out-of-bounds", ["triple"], "allocation", "IllegalAddress"),
     "far_overrun": ("out-of-bounds", ["follow"], "which has 32 bytes", "IllegalAddress"),
     "freed": ("out-of-bounds", ["triple", "frees"], "after it was freed", "IllegalAddress"),
@@ -89,14 +92,24 @@ def test_a_fault_with_memory_or_a_launch(built, name):
     assert words in assert_found(done, kind, "memory.cu", marks, error)["report"]
 
 
-@pytest.mark.parametrize("name", ["symbols", "pitched", "subnormals", "virtual_call"])
+@pytest.mark.parametrize("name", ["symbols", "pitched", "subnormals", "virtual_call", "reset"])
 def test_results(built, name):
     assert_clean(run(built("memory.cu"), name))
 
 
-@pytest.mark.parametrize("name", ["callback", "threads"])
+@pytest.mark.parametrize("name", ["callback", "two_callbacks", "threads", "libcudacxx", "at_exit"])
 def test_host_threads(built, name):
     assert_clean(run(built("streams.cu"), name))
+
+
+def test_a_callback_that_waits_is_a_deadlock(built):
+    done = run(built("streams.cu"), "waiting_callback")
+    assert_found(done, "deadlock", "streams.cu", ["waiting_callback"], None)
+
+
+def test_a_managed_variable_is_not_split_between_gpus(built):
+    done = run(built("memory.cu"), "managed_on_two", options=["--devices", "2"])
+    assert done.returncode == 3 and "`__managed__` variables on a second GPU" in done.stderr
 
 
 def test_unwritten_bytes_that_reach_the_host_are_a_warning(built):
@@ -118,7 +131,17 @@ def test_atomics_that_streams_share_are_not_proved(built):
 
 
 @pytest.mark.parametrize(
-    "name", ["last_error", "memory", "launches", "occupancy", "capture", "graph_updates", "library"]
+    "name",
+    [
+        "last_error",
+        "memory",
+        "launches",
+        "occupancy",
+        "capture",
+        "edited_capture",
+        "graph_updates",
+        "library",
+    ],
 )
 def test_results_and_error_codes_are_the_manuals(built, name):
     done = run(built("api.cu"), name, options=["--checks", "off"])

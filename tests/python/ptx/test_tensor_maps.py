@@ -169,6 +169,12 @@ def test_a_wide_load_keeps_its_row_and_adds_halos(mode):
     assert finding(early, None, tile, tensor_map).kind == "race"
 
 
+def test_a_null_map_may_be_acquired():
+    dst = np.zeros(16, np.uint8)
+    acquire = "mov.u64 x, 0;  fence.proxy.tensormap::generic.acquire.gpu [x], 128;"
+    assert not run(acquire + "st.global.u8 [dst], 1;", None, dst).findings and dst[0] == 1
+
+
 def replaced(*fields):
     """Leaves at `src` a copy of the map with these fields."""
     words = "".join(

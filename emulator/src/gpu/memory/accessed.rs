@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::page::{CHUNK_BYTES, split};
 
-/// An atomic access is noted twice: as what it is, and as a plain one.
+/// An atomic read is noted twice: as what it is, and as a plain one.
 #[derive(Clone, Copy)]
 pub enum Use {
     Read,

@@ -231,9 +231,8 @@ impl<'a> Memory<'a> {
                 let mut changed = false;
                 let compare = |part, old: &[u8]| changed |= *old != bytes[part];
                 self.unpublished.write(self.global, buffer, range.start, bytes, compare);
-                if access.atomic {
-                    self.global.note_use(Use::AtomicWrite, buffer, range.clone());
-                }
+                let how = if access.atomic { Use::AtomicWrite } else { Use::Write };
+                self.global.note_use(how, buffer, range.clone());
                 if self.is_heap(buffer) {
                     self.define_heap(buffer, range);
                 }

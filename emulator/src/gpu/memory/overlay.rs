@@ -133,7 +133,6 @@ impl Overlay {
         bytes: &[u8],
         mut replaced: impl FnMut(Range, &[u8]),
     ) {
-        global.note_use(Use::Write, buffer, offset..offset + bytes.len());
         for (start, in_page, in_access) in split::<PAGE_BYTES>(offset..offset + bytes.len()) {
             let (position, mask) = (self.position(global, buffer, start), PageMask::of(&in_page));
             let (page, published) = (&mut self.pages[position], &global.bytes(buffer)[start..]);

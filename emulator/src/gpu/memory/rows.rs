@@ -9,6 +9,7 @@ use tilesim_isa::gpu::memory::Transfer;
 use tilesim_isa::gpu::{Address, LANES, Space};
 
 use super::Memory;
+use super::accessed::Use;
 use crate::gpu::machine::{Issue, Lanes, Pointer, members};
 
 /// Aligned places within the bounds of one buffer.
@@ -130,6 +131,7 @@ impl Memory<'_> {
             let keep = |part: Range<usize>, bytes: &[u8]| old[part].copy_from_slice(bytes);
             let new = data[row.lanes].as_flattened();
             self.unpublished.write(self.global, to.buffer, row.offset, new, keep);
+            self.global.note_use(Use::Write, to.buffer, row.offset..row.offset + new.len());
         }
         let differs = |lane: usize| u32::from(old[lane] != data[lane]) << lane;
         let changed = (0..LANES).fold(0, |lanes, lane| lanes | differs(lane)) & to.lanes;

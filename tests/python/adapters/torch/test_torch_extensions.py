@@ -96,5 +96,5 @@ def test_a_tilelang_gemm_is_right_and_its_findings_name_python(tmp_path, monkeyp
     monkeypatch.setenv("TILELANG_CACHE_DIR", str(tmp_path / "cache"))
     status, out, error = run_module(tmp_path, TILELANG, "--target", "h100", "script.py")
     assert (status, out.splitlines()[-1]) == (1, "right"), error
-    assert "error[uninitialized]" in error and "T.copy(a[y * 64, k * 32], left)" in error
+    assert "error[uninitialized]" in error and "T.copy(sums, c[y * 64, x * 64])" in error
     assert "2 launches checked, 1 error, 0 warnings, 1 proved" in error

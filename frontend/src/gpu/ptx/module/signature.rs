@@ -27,6 +27,8 @@ pub struct Signature {
     pub may_wait_for_earlier_grids: bool,
     /// Whether it may run `griddepcontrol.launch_dependents`.
     pub may_start_later_grids: bool,
+    /// Whether it may run a fence or an acquiring access, without which an atomic orders nothing.
+    pub may_acquire: bool,
 }
 
 impl PtxModule {
@@ -67,6 +69,7 @@ impl PtxModule {
             needs_cluster: entry.directives.contains_key(".explicitcluster"),
             may_wait_for_earlier_grids: linkage.layout.waits_for_earlier_grids,
             may_start_later_grids: linkage.layout.starts_later_grids,
+            may_acquire: linkage.layout.acquires,
         })
     }
 }

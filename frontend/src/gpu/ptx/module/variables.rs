@@ -29,6 +29,8 @@ pub(super) struct Layout<'p> {
     /// Whether `griddepcontrol.wait` and `griddepcontrol.launch_dependents` can be reached.
     pub waits_for_earlier_grids: bool,
     pub starts_later_grids: bool,
+    /// Whether a fence or an acquiring access can be reached.
+    pub acquires: bool,
 }
 
 fn key(variable: &Variable) -> (usize, usize, &str) {
@@ -170,6 +172,7 @@ impl<'p> Lowering<'_, 'p> {
         let globals = by_name(module);
         let (mut variables, mut seen, mut trees) = (Vec::new(), FxHashSet::default(), 0);
         let functions = &self.linkage().module.globals.functions;
+        let mut acquires = false;
         let (mut waits, mut starts, mut calls_pointers) = (false, false, false);
         // Each with whether it is called right there.
         let mut pending = vec![(&*entry.name, true)];
@@ -210,6 +213,10 @@ impl<'p> Lowering<'_, 'p> {
                         Statement::Instruction(instruction) => {
                             waits |= instruction.opcode == "griddepcontrol.wait";
                             starts |= instruction.opcode == "griddepcontrol.launch_dependents";
+                            acquires |= instruction
+                                .opcode
+                                .split('.')
+                                .any(|it| matches!(it, "fence" | "membar" | "acquire" | "acq_rel"));
                             let called = callee(instruction);
                             calls_pointers |= called.is_some_and(|it| !functions.contains_key(it));
                             instruction.operands.iter().for_each(|it| {
@@ -240,6 +247,7 @@ impl<'p> Lowering<'_, 'p> {
         }
         let layout = &mut self.linkage().layout;
         (layout.waits_for_earlier_grids, layout.starts_later_grids) = (waits, starts);
+        layout.acquires = acquires;
         variables.sort_by_key(|variable| key(variable));
         Ok(variables)
     }
