@@ -26,6 +26,7 @@ _JAX_GOALS = {
     "tpu_matmul": "1.4",
     "tpu_flash_attention": "1.4",
     "tpu_splash_attention": "1.5",
+    "tpu_sparse_core_gather": "20",
     "hopper_matmul": "6",
     "hopper_mixed_matmul": "9",
     "hopper_attention": "6",

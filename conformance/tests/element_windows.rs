@@ -40,8 +40,13 @@ fn window(size: u64, indexing: Indexing, is_input: bool) -> Window {
 
 /// The three elements that a body sees at this index of the padded array.
 fn block_at(index: i32) -> Result<[u8; 3], Stop> {
-    let place =
-        |at| Place { reference: Ref(at), starts: vec![Slot(0)], sizes: vec![3], steps: vec![1] };
+    let place = |at| Place {
+        reference: Ref(at),
+        starts: vec![Slot(0)],
+        sizes: vec![3],
+        steps: vec![1],
+        manner: Default::default(),
+    };
     let copy = [
         Op::Load { result: Slot(1), place: place(0) },
         Op::Store { value: Slot(1), place: place(1), mask: None },
@@ -57,6 +62,7 @@ fn block_at(index: i32) -> Result<[u8; 3], Stop> {
         index_map: None,
     };
     let program = Program {
+        subcores: None,
         grid: vec![GridAxis { size: Some(1), parallel: false }],
         parameters: vec![input, output],
         body: Function { references: 2, ..function(0, &[1, 3], copy) },

@@ -118,6 +118,21 @@ pub struct Tpu {
     pub narrowest_mask_bits: u32,
     /// The narrowest integers that can be converted.
     pub narrowest_unpacked_bits: u32,
+    /// Those that Pallas can run kernels on.
+    pub sparse_cores: Option<SparseCores>,
+}
+
+/// The SparseCores of one device, as `pltpu.get_tpu_info` gives them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SparseCores {
+    /// How many there are.
+    pub count: u32,
+    /// The vector subcores of each. It also has one scalar subcore.
+    pub subcores: u32,
+    /// The 32-bit elements of a vector register.
+    pub lanes: u32,
+    /// The vector memory of one vector subcore.
+    pub vmem_bytes: u64,
 }
 
 /// The SXM model.
@@ -207,6 +222,7 @@ const V5E: Tpu = Tpu {
     has_sublane_gather: true,
     narrowest_mask_bits: 8,
     narrowest_unpacked_bits: 2,
+    sparse_cores: None,
 };
 
 const V4: Tpu = Tpu {
@@ -220,16 +236,28 @@ const V4: Tpu = Tpu {
     ..V5E
 };
 
-const V5P: Tpu = Tpu { cores: 2, vmem_bytes: 64 * MIB, reserved_vmem_bytes: 64 * KIB, ..V5E };
+const V5P: Tpu = Tpu {
+    cores: 2,
+    vmem_bytes: 64 * MIB,
+    reserved_vmem_bytes: 64 * KIB,
+    sparse_cores: Some(SparseCores { count: 4, subcores: 16, lanes: 8, vmem_bytes: 512 * KIB }),
+    ..V5E
+};
 
-const V6E: Tpu =
-    Tpu { generation: 6, reserved_vmem_bytes: 64 * KIB, default_vmem_limit_bytes: 32 * MIB, ..V5E };
+const V6E: Tpu = Tpu {
+    generation: 6,
+    reserved_vmem_bytes: 64 * KIB,
+    default_vmem_limit_bytes: 32 * MIB,
+    sparse_cores: Some(SparseCores { count: 2, subcores: 16, lanes: 8, vmem_bytes: 256 * KIB }),
+    ..V5E
+};
 
 const TPU_7X: Tpu = Tpu {
     generation: 7,
     vmem_bytes: 64 * MIB,
     semaphores: 4096,
     has_recorded_refusals: false,
+    sparse_cores: Some(SparseCores { count: 2, subcores: 16, lanes: 16, vmem_bytes: 512 * KIB }),
     ..V6E
 };
 

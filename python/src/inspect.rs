@@ -26,6 +26,7 @@ pub fn probe(watches: &[Watch], on_hit: Py<PyAny>) -> Probe {
             Actor::Core { core, grid_step } => {
                 (record["core"], record["step"]) = (json!(core), json!(grid_step));
             }
+            Actor::Subcore { core, .. } => record["core"] = json!(core),
             _ => {}
         }
         let arguments = (record.to_string(), Snapshot(Arc::new(memory)));

@@ -1,4 +1,4 @@
-"""The Pallas kernels shipped in jax.experimental.pallas.ops, at modest sizes.
+"""The Pallas kernels shipped in jax.experimental.pallas.ops, at modest sizes, and a gather.
 
 Nothing here says how a kernel is executed. To check one:
 
@@ -17,6 +17,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from jax.experimental.pallas import tpu_sc as plsc
 from jax.experimental.pallas.ops.gpu import (
     attention_mgpu,
     blackwell_matmul_mgpu,
@@ -44,7 +47,7 @@ GROUP_SIZES = (200, 56, 468, 300)  # Sums to N; not all on tile boundaries.
 @dataclasses.dataclass(frozen=True)
 class Workload:
     name: str
-    target: str  # "tpu-v5e", "h100" or "b200".
+    target: str  # Such as "tpu-v5e" or "h100".
     fn: Callable[..., jax.Array]  # Jittable; calls the shipped kernel.
     inputs: Callable[[], tuple[np.ndarray, ...]]  # Seeded.
     reference: Callable[..., jax.Array]  # Plain jnp, same arguments as `fn`.
@@ -267,6 +270,29 @@ def _blackwell_ragged_dot(lhs, rhs, sizes):
     return blackwell_ragged_dot_mgpu.ragged_dot_kernel(lhs, rhs, sizes, config)
 
 
+def _gather_inputs():
+    rng, rows = np.random.default_rng(0), 65_536
+    return rng.random((rows, 128), np.float32), rng.integers(rows, size=rows, dtype=np.int32)
+
+
+def _sparse_core_gather(table, indices):
+    """JAX ships none for the SparseCore."""
+
+    def kernel(table_ref, indices_ref, out_ref):
+        pltpu.emit_pipeline(
+            lambda rows, block: pltpu.sync_copy(table_ref.at[rows], block),
+            grid=(len(indices) // 128,),
+            in_specs=[pl.BlockSpec((128,), lambda step: (step,))],
+            out_specs=[pl.BlockSpec((128, 128), lambda step: (step, 0))],
+            core_axis_name=("core", "subcore"),
+            dimension_semantics=(pltpu.PARALLEL,),
+        )(indices_ref, out_ref)
+
+    mesh = plsc.VectorSubcoreMesh(core_axis_name="core", subcore_axis_name="subcore")
+    out = jax.ShapeDtypeStruct((len(indices), 128), table.dtype)
+    return pl.kernel(kernel, out_type=out, mesh=mesh)(table, indices)
+
+
 _p = functools.partial
 _causal = _p(_attend, causal=True)
 _gpu_qkv = _p(_qkv, (1, N, HEADS, HEAD_DIM), F16)
@@ -290,6 +316,14 @@ WORKLOADS: dict[str, Workload] = {
             _p(_qkv, (HEADS, N, HEAD_DIM), BF16),
             _causal,
             1e-2,
+        ),
+        Workload(
+            "tpu_sparse_core_gather",
+            "tpu-7x",
+            _sparse_core_gather,
+            _gather_inputs,
+            _p(jnp.take, axis=0),
+            0,
         ),
         Workload("tpu_gmm", "tpu-v5e", _tpu_gmm, _p(_grouped_inputs, BF16), _grouped_dot, 1e-4),
         Workload(

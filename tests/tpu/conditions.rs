@@ -66,7 +66,8 @@ fn keep_one_block(program: &mut Program) {
         Parameter::Block { operand: Operand::Output(0), window, index_map: None };
     (program.body.code, program.body.lanes) = (Vec::new(), vec![1, MEMORY]);
     let (starts, sizes) = (vec![Slot(0)], vec![MEMORY as i64]);
-    let place = Place { reference: Ref(0), starts, sizes, steps: vec![1] };
+    let place =
+        Place { reference: Ref(0), starts, sizes, steps: vec![1], manner: Default::default() };
     append(program, Op::Store { value: Slot(1), place, mask: None });
 }
 

@@ -52,7 +52,13 @@ impl Builder<'_> {
 
     fn place(&mut self, word: usize) -> Place {
         let starts = vec![self.constant(word as u32)];
-        Place { reference: MEMORY_REF, starts, sizes: vec![1], steps: vec![1] }
+        Place {
+            reference: MEMORY_REF,
+            starts,
+            sizes: vec![1],
+            steps: vec![1],
+            manner: Default::default(),
+        }
     }
 
     fn slice(&mut self, start: usize, words: usize) -> Ref {
@@ -73,8 +79,8 @@ impl Builder<'_> {
         self.body.exposed.extend(used);
         let slot = Some(self.constant(actor as u32));
         match self.sketch.layout {
-            Layout::Devices => Peer { device: slot, core: None },
-            Layout::Cores | Layout::Steps => Peer { device: None, core: slot },
+            Layout::Devices => Peer { device: slot, ..Peer::default() },
+            Layout::Cores | Layout::Steps => Peer { core: slot, ..Peer::default() },
         }
     }
 
@@ -102,6 +108,7 @@ impl Builder<'_> {
                 Op::SemaphoreWait { semaphore, amount: self.constant(amount as u32) }
             }
             Step::Dma(dma) => Op::DmaStart(Box::new(isa::Dma {
+                indirect: None,
                 source: self.slice(dma.source, dma.words),
                 target: self.slice(dma.target, dma.words),
                 semaphore: self.semaphore(dma.landed),
@@ -151,6 +158,7 @@ pub fn program(sketch: &Sketch) -> Program {
     let axis = GridAxis { size: Some(sketch.actors.len() as u64), parallel: true };
     Program {
         grid: if sketch.layout == Layout::Devices { Vec::new() } else { vec![axis] },
+        subcores: None,
         parameters: [memory].into_iter().chain((0..SEMAPHORES).map(semaphore)).collect(),
         body: builder.body,
         aliases: vec![(0, 0)],

@@ -6,11 +6,13 @@ import inspect
 import re
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 import jax
 import pytest
+
+import tilesim
 
 LEFT_OUT = (
     # They look at what a device's compiler or runtime made, not at what the kernel computes.
@@ -34,6 +36,9 @@ def pytest_configure(config: pytest.Config) -> None:
     sys.modules[runtime.__name__] = vars(sys.modules["jax._src.lib"])["mosaic_gpu"] = runtime
     # JAX makes errors of all warnings.
     config.addinivalue_line("filterwarnings", "default::tilesim.KernelWarning")
+    config.addinivalue_line(
+        "filterwarnings", "ignore:jax.experimental.pallas.core_map is deprecated"
+    )
 
 
 def pytest_collection_modifyitems(items: list[Any]) -> None:
@@ -55,3 +60,14 @@ def _is_left_out(function: Callable[..., Any]) -> bool:
 def _unaware_of_pytest(monkeypatch: pytest.MonkeyPatch) -> None:
     """Or the tests that capture output skip themselves."""
     monkeypatch.delitem(sys.modules, "pytest")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_call(item: Any) -> Generator[None]:
+    """tilesim raises a kernel's error again after the test, even if the test has asked for it."""
+    try:
+        yield
+    except tilesim.KernelError:
+        source = inspect.getsource(inspect.unwrap(item.function))
+        if not re.search(r"assertRaises\(\s*jax.errors.JaxRuntimeError", source):
+            raise

@@ -1,6 +1,6 @@
 """A pytest plugin for the kernel tests of tokamax and tpu-inference. See docs/upstream.md.
 
-It leaves out the cases that are too large for a CPU, are for a SparseCore, or run no kernel.
+It leaves out the cases that are too large for a CPU, or run no kernel.
 """
 
 import collections
@@ -105,8 +105,6 @@ def pytest_runtest_makereport(
         signal.setitimer(signal.ITIMER_PROF, 0)
         if report.passed and TALLY["checked"] == item.stash[_CHECKED_BEFORE]:
             _leave_out(report, "no kernel")
-        elif report.failed and "a SparseCore" in report.longreprtext:
-            _leave_out(report, "SparseCore")
         if report.skipped and "left out" in str(report.longrepr):
             _left_out[inspect.unwrap(item.function)] += 1
     return report

@@ -25,6 +25,13 @@ pub enum Actor {
         /// Its index along each axis of the grid; empty if there is none.
         grid_step: Vec<u64>,
     },
+    /// A subcore of a TPU's SparseCore.
+    Subcore {
+        /// The SparseCore, counted from 0 within the device.
+        core: u32,
+        /// The vector subcore, counted from 0. It is absent for the scalar subcore.
+        subcore: Option<u32>,
+    },
     /// A call of the CUDA runtime, or the work that it has put on a stream.
     Host {
         /// Such as "`cudaMemcpyAsync` on stream 1".
@@ -67,6 +74,10 @@ impl fmt::Display for Actor {
             }
             Actor::Core { core, grid_step } if grid_step.is_empty() => write!(f, "core {core}"),
             Actor::Core { core, grid_step } => write!(f, "core {core} at grid step {grid_step:?}"),
+            Actor::Subcore { core, subcore: Some(subcore) } => {
+                write!(f, "subcore {subcore} of SparseCore {core}")
+            }
+            Actor::Subcore { core, .. } => write!(f, "the scalar subcore of SparseCore {core}"),
             Actor::OnDevice { device, actor } => write!(f, "{actor} on device {device}"),
         }
     }

@@ -97,6 +97,7 @@ impl Watch {
         let (block, warp, step) = match actor.split().1 {
             Actor::Warp { block, warp } => (Some(*block), Some(*warp), None),
             Actor::Core { grid_step, .. } => (None, None, Some(grid_step)),
+            Actor::Subcore { .. } => (None, None, None),
             _ => return false,
         };
         (self.block.is_none() || self.block == block)

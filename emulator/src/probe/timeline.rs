@@ -23,14 +23,16 @@ pub struct Timeline {
     fills: VecDeque<Fill>,
 }
 
-/// A warp or a core.
+/// A warp, a core or a subcore.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Track {
     /// Absent if there is only one.
     pub device: Option<u32>,
     /// Absent on a TPU.
     pub block: Option<[u32; 3]>,
-    pub number: u32,
+    pub sparse_core: Option<u32>,
+    /// Absent for a scalar subcore.
+    pub number: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -85,15 +87,23 @@ impl Track {
     pub fn of(actor: &Actor) -> Option<Track> {
         let (device, actor) = actor.split();
         let device = device.map(|device| device as u32);
-        match *actor {
-            Actor::Warp { block, warp } => Some(Track { device, block: Some(block), number: warp }),
-            Actor::Core { core, .. } => Some(Track { device, block: None, number: core }),
-            _ => None,
-        }
+        let (block, sparse_core, number) = match *actor {
+            Actor::Warp { block, warp } => (Some(block), None, Some(warp)),
+            Actor::Core { core, .. } => (None, None, Some(core)),
+            Actor::Subcore { core, subcore } => (None, Some(core), subcore),
+            _ => return None,
+        };
+        Some(Track { device, block, sparse_core, number })
     }
 
     pub fn name(self) -> String {
-        format!("{} {}", if self.block.is_some() { "warp" } else { "core" }, self.number)
+        match (self.block, self.sparse_core, self.number) {
+            (None, None, Some(core)) => format!("core {core}"),
+            (Some(_), _, Some(warp)) => format!("warp {warp}"),
+            (_, core, subcore) => {
+                Actor::Subcore { core: core.unwrap_or_default(), subcore }.to_string()
+            }
+        }
     }
 
     /// What it is a part of.

@@ -1,10 +1,12 @@
 //! What the units and the machine tell an observer. They know nothing else of checks or probes.
 
 use tilesim_isa::SiteId;
-use tilesim_isa::tpu::{Buffer, Function, Instruction, Operand, Parameter, Slot};
+use tilesim_isa::tpu::{
+    Binary, Buffer, Function, Instruction, Manner, Operand, Parameter, Place, Slot,
+};
 
 use super::memory::{AllocationId, Index, Memory, View};
-use crate::{Fault, Stop};
+use crate::{AccessKind, Fault, Stop};
 
 /// Follows a run, and never changes a result. `()` is the observer that costs nothing.
 pub(super) trait Observer {
@@ -74,6 +76,7 @@ pub(super) enum Event<'e> {
         site: SiteId,
         view: &'e View,
         result: Slot,
+        manner: Manner,
     },
     /// A load has left its bounds. The lanes that are inside, if any, have just been `Loaded`.
     Overread {
@@ -90,6 +93,12 @@ pub(super) enum Event<'e> {
         view: &'e View,
         value: Slot,
         mask: Option<(Option<Slot>, &'e [u32])>,
+        manner: Manner,
+    },
+    /// An indirect DMA is about to take its indices from here.
+    Indexed {
+        site: SiteId,
+        list: &'e View,
     },
     /// Its views have no padding, and its target is still as it was.
     DmaStarted(&'e Transfer<'e>),
@@ -166,6 +175,21 @@ pub(super) struct Frame<'e> {
     pub step: &'e [u64],
 }
 
+impl Frame<'_> {
+    /// In the running core's own memory.
+    pub fn locate(&self, place: &Place) -> View {
+        locate(place, self.tiles, self.references)
+    }
+}
+
+#[inline]
+pub(super) fn locate(place: &Place, tiles: &[Vec<u32>], references: &[View]) -> View {
+    let ranges = place.starts.iter().zip(&place.sizes).zip(&place.steps);
+    let range =
+        |((at, &size), &step): ((&Slot, _), _)| ((tiles[at.0][0] as i32).into(), size, step);
+    references[place.reference.0].slice(ranges.map(range))
+}
+
 /// What a window's buffers hold at a step.
 pub(super) struct Staged<'e> {
     pub buffers: Vec<AllocationId>,
@@ -188,6 +212,47 @@ pub(super) struct Transfer<'e> {
     pub peer: Option<u32>,
     /// Absent if the kernel itself starts it.
     pub pipeline: Option<BlockMove<'e>>,
+    /// Present for a gather or a scatter.
+    pub rows: Option<Rows<'e>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Rows<'e> {
+    /// For each row of the side that has no indices, the other side's row, unless it is ignored.
+    pub indices: &'e [Option<i64>],
+    /// Where they are in memory, if they are.
+    pub list: Option<&'e View>,
+    pub scatters: bool,
+    pub add: Option<Binary>,
+}
+
+impl Transfer<'_> {
+    /// Visits each source with its target: the rows that move, or else the whole.
+    pub fn for_each_pair(&self, mut visit: impl FnMut(&View, &View)) {
+        let Some(rows) = self.rows else { return visit(self.source, self.target) };
+        for (row, index) in (0..).zip(rows.indices).filter_map(|(row, &index)| Some((row, index?)))
+        {
+            let [from, to] = if rows.scatters { [row, index] } else { [index, row] };
+            visit(&self.source.slice([(from, 1, 1)]), &self.target.slice([(to, 1, 1)]));
+        }
+    }
+
+    /// Visits what it reads or what it writes, in few parts. Each has its counterpart, if that is one region.
+    pub fn for_each_region(&self, kind: AccessKind, mut visit: impl FnMut(&View, Option<&View>)) {
+        let writes = kind == AccessKind::Write;
+        match self.rows {
+            Some(rows) if rows.scatters != writes && !rows.indices.contains(&None) => {
+                visit(if writes { self.target } else { self.source }, None);
+            }
+            _ if writes => self.for_each_pair(|source, target| visit(target, Some(source))),
+            _ => self.for_each_pair(|source, target| visit(source, Some(target))),
+        }
+    }
+
+    /// How it adds to its target, if other subcores may do so at the same time.
+    pub fn atomic(&self) -> Option<Binary> {
+        self.rows.filter(|it| it.scatters)?.add
+    }
 }
 
 /// A block on its way between a window's array and one of its buffers.

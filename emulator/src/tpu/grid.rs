@@ -61,6 +61,11 @@ impl Grid {
         one == other || axes.all(|((one, other), parallel)| one == other || !parallel)
     }
 
+    /// Only the step with this number.
+    pub fn single(&self, number: u32) -> Steps {
+        Steps(self.step(number.into()).into_iter().map(|at| at..at + 1).collect())
+    }
+
     /// The steps of one of `cores` cores, if it has any.
     pub fn share(&self, core: u32, cores: u32) -> Option<Steps> {
         let mut ranges: Vec<_> = self.sizes.iter().map(|&size| 0..size).collect();

@@ -58,7 +58,8 @@ fn run_here(
     let topology = Topology {
         first_device: devices.start,
         devices: devices.len() as u32,
-        cores_per_device: chip.cores,
+        cores_per_device: program.subcores.map_or(chip.cores, |it| it.sparse_cores * it.per_core()),
+        subcores: program.subcores,
     };
     let inputs = buffers.inputs.len() / devices.len();
     let grids: Vec<_> = (0..devices.len())

@@ -117,6 +117,7 @@ fn keeps_to_its_windows(program: &Program) -> bool {
         Parameter::Semaphores { .. } => false,
     };
     program.aliases.is_empty()
+        && program.subcores.is_none()
         && program.body.exposed.is_empty()
         && program.body.code.iter().all(|instruction| is_local(&instruction.op))
         && program.parameters.iter().all(is_private)

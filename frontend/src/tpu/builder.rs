@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 use tilesim_isa::SiteId;
 use tilesim_isa::tpu::{Binary, Compute, Function, Instruction, Op, Ref, Slot, Space, Unary};
 
-use super::types::{Element, RefType, TileType};
+use super::sparse_core::Mesh;
+use super::types::{CoreType, Element, RefType, TileType};
 use super::{Lowered, slots, stand_ins};
 use crate::Error;
 use crate::mlir::{Attribute, Module, Operation, Value};
@@ -18,6 +19,19 @@ fn known_attributes(operation: &str) -> &'static [&'static str] {
         "arith.constant" => &["value"],
         "arith.cmpi" | "arith.cmpf" => &["predicate"],
         "cf.assert" => &["msg"],
+        "scf.for" => &["sc.loop_unroll_factor", "sc.parallel_access"],
+        "tpu.all_reduce" => &["dim", "kind"],
+        "tpu.compress_store_vreg" | "tpu.enqueue_indirect_dma" | "tpu.vector_store_idx" => &["add"],
+        "tpu.load" => &["sublane_mask", "sublane_stride"],
+        "tpu.store" => &["sublane_mask", "sublane_stride", "add"],
+        "tpu.pack_subelements" => &["pack_format", "positions", "unsigned_integers"],
+        "tpu.unpack_subelements" => {
+            &["index", "integer_extended", "pack_format", "unsigned_integers"]
+        }
+        "tpu.scan" => &["dimension", "kind"],
+        "tpu.sort" => &["descending"],
+        "tpu.vector_compress_store" => &["add", "compress_dim"],
+        "tpu.vector_expand_load" => &["expand_dim"],
         "tpu.alloca_union" => &["group_sizes"],
         "tpu.annotate" => &["no_store", "no_bank_conflict", "no_hazard", "no_hazard_no_deps"],
         "tpu.assume_multiple" => &["multiple"],
@@ -58,7 +72,7 @@ fn known_attributes(operation: &str) -> &'static [&'static str] {
         "tpu.request_p_state" => &["p_state"],
         "tpu.reciprocal" => &["approx", "full_range"],
         "tpu.reduce_index" => &["axis", "kind"],
-        "tpu.strided_load" | "tpu.strided_store" => &["strides"],
+        "tpu.strided_load" | "tpu.strided_store" | "tpu.vector_load" => &["strides"],
         "tpu.trace_start" => &["level", "message"],
         "tpu.trace_value" => &["label"],
         "tpu.transpose" => &["permutation"],
@@ -82,6 +96,10 @@ pub(super) struct Builder<'m, 't> {
     /// Until `slots` has run, every value has a slot of its own.
     pub function: Function,
     pub grid_rank: usize,
+    /// What runs the code being lowered.
+    pub core: CoreType,
+    /// Present for a SparseCore kernel.
+    pub mesh: Option<Mesh>,
     /// The line of the operation being lowered.
     pub site: SiteId,
     /// What the enclosing regions have allocated, innermost last.
@@ -105,19 +123,7 @@ pub(super) fn function(
     grid_rank: usize,
     pins: Vec<Option<Space>>,
 ) -> Lowered<Function> {
-    let mut builder = Builder {
-        module,
-        function: Function::default(),
-        grid_rank,
-        site: op.site,
-        allocations: Vec::new(),
-        splats: FxHashMap::default(),
-        roots: Vec::new(),
-        pins,
-        takeovers: Vec::new(),
-        tiles: FxHashMap::default(),
-        references: FxHashMap::default(),
-    };
+    let mut builder = Builder::new(module, op.site, grid_rank, pins);
     let [region] = &op.regions[..] else { return Err(builder.malformed(op)) };
     for (axis, &argument) in region.arguments.iter().enumerate() {
         if axis < grid_rank {
@@ -133,10 +139,36 @@ pub(super) fn function(
     Ok(slots::optimize(builder.function))
 }
 
+impl<'m, 't> Builder<'m, 't> {
+    pub fn new(
+        module: &'m Module<'t>,
+        site: SiteId,
+        grid_rank: usize,
+        pins: Vec<Option<Space>>,
+    ) -> Self {
+        Builder {
+            module,
+            function: Function::default(),
+            grid_rank,
+            core: CoreType::TensorCore,
+            mesh: None,
+            site,
+            allocations: Vec::new(),
+            splats: FxHashMap::default(),
+            roots: Vec::new(),
+            pins,
+            takeovers: Vec::new(),
+            tiles: FxHashMap::default(),
+            references: FxHashMap::default(),
+        }
+    }
+}
+
 impl Builder<'_, '_> {
     pub fn operation(&mut self, op: &Operation) -> Lowered {
         self.site = op.site;
-        let is_known = self.elementwise(op)?
+        let is_known = self.subcore_operation(op)?
+            || self.elementwise(op)?
             || self.shape_operation(op)?
             || self.memory_operation(op)?
             || self.synchronization(op)?
@@ -224,8 +256,24 @@ impl Builder<'_, '_> {
 
     pub fn reference(&self, value: Value) -> Lowered<(Ref, RefType)> {
         let ty = RefType::of(self.module, value, self.site)?;
+        let owner = match ty.space {
+            Space::SharedVmem => CoreType::VectorSubcore,
+            _ => ty.owner.unwrap_or(self.core),
+        };
+        if (owner == CoreType::TensorCore) != (self.core == CoreType::TensorCore) {
+            return Err(self.unsupported("a reference that a TensorCore and a SparseCore share"));
+        }
         let what = "a reference that comes out of control flow";
         Ok((*self.references.get(&value).ok_or_else(|| self.unsupported(what))?, ty))
+    }
+
+    /// For what a core can do only in its own memory.
+    pub fn own_reference(&self, value: Value) -> Lowered<(Ref, RefType)> {
+        let (reference, ty) = self.reference(value)?;
+        match ty.owner.is_none_or(|it| it == self.core) || ty.space == Space::SharedVmem {
+            true => Ok((reference, ty)),
+            false => Err(self.unsupported("this use of another kind of subcore's memory")),
+        }
     }
 
     pub fn result(&self, op: &Operation) -> Lowered<Value> {
@@ -262,11 +310,20 @@ impl Builder<'_, '_> {
     }
 
     pub fn new_reference(&mut self, value: Value) -> Ref {
+        let reference = self.unbound_reference();
+        self.bind_reference(value, reference);
+        reference
+    }
+
+    pub fn unbound_reference(&mut self) -> Ref {
         let reference = Ref(self.function.references);
         self.function.references += 1;
         self.roots.push(reference);
-        self.bind_reference(value, reference);
         reference
+    }
+
+    pub fn splat(&mut self, lane: u32, lanes: usize) -> Slot {
+        self.compute(Compute::Splat(lane), &[], lanes)
     }
 
     pub fn emit(&mut self, op: Op) {
@@ -304,8 +361,7 @@ impl Builder<'_, '_> {
 
     /// The sum of two tiles of `element`.
     pub fn add(&mut self, element: Element, lhs: Slot, rhs: Slot) -> Slot {
-        let op = if element.is_float() { Binary::Add } else { Binary::AddInt };
-        let sum = self.binary(op, lhs, rhs);
+        let sum = self.binary(element.addition(), lhs, rhs);
         self.unary(element.narrower(), sum)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A value that crosses a region's edge gets a *variable*: a slot that is written more than once.
 
-use tilesim_isa::tpu::{Binary, Compute, Op, Slot};
+use tilesim_isa::tpu::{Binary, Compute, Iteration, Op, Slot};
 
 use super::Lowered;
 use super::builder::Builder;
@@ -84,16 +84,24 @@ impl Builder<'_, '_> {
         self.assign(op, &variables, &[&[start], initial].concat())?;
         let (counter, carried) = (variables[0], &variables[1..]);
         self.require(op, self.lanes(counter) == 1)?;
+        let mark = |builder: &mut Self, iteration| {
+            if op.attribute("sc.parallel_access").is_some() {
+                builder.emit(Op::Parallel(iteration));
+            }
+        };
 
+        mark(self, Iteration::BeforeFirst);
         let head = self.function.code.len();
         let goes_on = self.binary(Binary::CompareSigned(LESS), counter, end);
         let to_end = self.jump_ahead(Some(goes_on));
+        mark(self, Iteration::Next);
         let yielded = self.region(body)?;
         self.assign(op, carried, yielded)?;
         let function = Compute::Binary(Binary::AddInt);
         self.emit(Op::Compute { result: counter, function, operands: vec![counter, step] });
         self.emit(Op::Jump { target: head });
         self.land(to_end);
+        mark(self, Iteration::AfterLast);
         self.bind_all(op, &op.results, carried)
     }
 
@@ -119,7 +127,7 @@ impl Builder<'_, '_> {
         Ok(self.tiles(values)?.into_iter().map(|tile| tile.slot).collect())
     }
 
-    fn bind_all(&mut self, op: &Operation, values: &[Value], slots: &[Slot]) -> Lowered {
+    pub fn bind_all(&mut self, op: &Operation, values: &[Value], slots: &[Slot]) -> Lowered {
         self.require(op, values.len() == slots.len())?;
         values.iter().zip(slots).try_for_each(|(&value, &slot)| self.bind(value, slot))
     }
@@ -150,7 +158,7 @@ impl Builder<'_, '_> {
     }
 
     /// Emits a jump, taken if `unless` is absent or false, whose target [`Self::land`] sets.
-    fn jump_ahead(&mut self, unless: Option<Slot>) -> usize {
+    pub fn jump_ahead(&mut self, unless: Option<Slot>) -> usize {
         self.emit(match unless {
             Some(condition) => Op::JumpUnless { condition, target: 0 },
             None => Op::Jump { target: 0 },
@@ -158,7 +166,7 @@ impl Builder<'_, '_> {
         self.function.code.len() - 1
     }
 
-    fn land(&mut self, jump: usize) {
+    pub fn land(&mut self, jump: usize) {
         let here = self.function.code.len();
         if let Some(target) = self.function.code[jump].op.jump_target_mut() {
             *target = here;

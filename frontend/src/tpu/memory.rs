@@ -1,9 +1,9 @@
 //! Loads, stores, views of references and scoped allocation.
 
-use tilesim_isa::tpu::{Compute, Op, Place, Ref, Size, Slot, Space, Transform};
+use tilesim_isa::tpu::{Compute, Manner, Op, Peer, Place, Ref, Size, Slot, Space, Transform};
 
 use super::Lowered;
-use super::builder::Builder;
+use super::builder::{Builder, Tile};
 use super::types::{self, Element, RefType, TileType};
 use crate::mlir::{Attribute, Operation, Value};
 
@@ -55,6 +55,7 @@ impl Builder<'_, '_> {
         let buffer =
             types::buffer(self.module, value, name.unwrap_or("a scoped buffer"), self.site)?;
         let result = self.new_reference(value);
+        self.share(result, buffer.space)?;
         self.allocations.push(result);
         self.emit(Op::Allocate { result, buffer });
         Ok(result)
@@ -92,14 +93,16 @@ impl Builder<'_, '_> {
     }
 
     /// Where a tile of type `ty` lies. `operands` are a reference and its indices.
-    fn place(&self, op: &Operation, operands: &[Value], ty: &TileType) -> Lowered<Place> {
+    pub fn place(&self, op: &Operation, operands: &[Value], ty: &TileType) -> Lowered<Place> {
         let (&base, indices) = operands.split_first().ok_or_else(|| self.malformed(op))?;
-        let (reference, RefType { shape, element, space }) = self.reference(base)?;
+        let (reference, RefType { shape, element, space, .. }) = self.own_reference(base)?;
         let rank = shape.len();
         self.require(op, indices.len() == rank && ty.shape.len() <= rank)?;
         self.require(op, element == Some(ty.element))?;
-        if space == Space::Hbm {
-            return Err(self.module.invalid(self.site, "HBM can be reached only by a DMA"));
+        if let Space::Hbm | Space::SharedVmem = space {
+            return Err(self
+                .module
+                .invalid(self.site, format!("{space} can be reached only by a DMA")));
         }
         let mut sizes = vec![1; rank - ty.shape.len()];
         sizes.extend(ty.shape.iter().map(|&size| size as i64));
@@ -107,7 +110,7 @@ impl Builder<'_, '_> {
         let steps = steps.filter(|steps| !steps.is_empty()).unwrap_or(vec![1; rank]);
         let is_step = |step| (0..=i32::MAX.into()).contains(step);
         self.require(op, steps.len() == rank && steps.iter().all(is_step))?;
-        Ok(Place { reference, starts: self.indices(indices)?, sizes, steps })
+        Ok(Place { reference, starts: self.indices(indices)?, sizes, steps, manner: Manner::Plain })
     }
 
     pub fn load(&mut self, place: Place, ty: &TileType) -> Slot {
@@ -117,21 +120,29 @@ impl Builder<'_, '_> {
     }
 
     /// `operands` are a value, a reference and its indices.
-    fn store(&mut self, op: &Operation, operands: &[Value], mask: Option<Value>) -> Lowered {
+    pub fn store(&mut self, op: &Operation, operands: &[Value], mask: Option<Value>) -> Lowered {
         let (&value, address) = operands.split_first().ok_or_else(|| self.malformed(op))?;
         let (tile, mask) = (self.tile(value)?, mask.map(|mask| self.tile(mask)).transpose()?);
         let mask_type = TileType { shape: tile.ty.shape.clone(), element: Element::BOOL };
         self.require(op, mask.as_ref().is_none_or(|mask| mask.ty == mask_type))?;
         let place = self.place(op, address, &tile.ty)?;
+        self.store_at(op, place, &tile, mask.map(|mask| mask.slot));
+        Ok(())
+    }
+
+    /// Adds to what is there, if `op` says so.
+    pub fn store_at(&mut self, op: &Operation, mut place: Place, tile: &Tile, mask: Option<Slot>) {
         let mut value = tile.slot;
         if op.attribute("add").is_some_and(Attribute::is_set) {
+            if self.mesh.is_some() {
+                place.manner = Manner::Atomic(tile.ty.element.addition(), Peer::default());
+            }
             let old = self.load(place.clone(), &tile.ty);
             value = self.add(tile.ty.element, old, value);
         }
         let value = self.unary(tile.ty.element.encoder(), value);
         self.take_over(place.reference);
-        self.emit(Op::Store { value, place, mask: mask.map(|mask| mask.slot) });
-        Ok(())
+        self.emit(Op::Store { value, place, mask });
     }
 
     fn view(&mut self, op: &Operation) -> Lowered {

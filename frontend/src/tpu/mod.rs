@@ -15,6 +15,7 @@ mod refusals;
 mod shape;
 mod signature;
 mod slots;
+mod sparse_core;
 mod stand_ins;
 mod synchronization;
 #[cfg(test)]
@@ -33,9 +34,13 @@ use crate::{Error, Launch};
 /// The program, and the reasons why `chip`'s compiler would refuse it.
 pub fn lower(launch: &Launch, chip: &Tpu) -> Result<(Program, Vec<Refusal>), Error> {
     let module = Module::parse(&launch.module, &launch.call_site)?;
-    let mut program = signature::program(launch, &module)?;
+    let mut program = signature::program(launch, &module, chip)?;
     program.parameters.iter_mut().for_each(|parameter| restore_signedness(launch, parameter));
-    let refusals = refusals::find(&module, &program, chip);
+    // Nothing is recorded of the SparseCore's compiler.
+    let refusals = match program.subcores {
+        Some(_) => Vec::new(),
+        None => refusals::find(&module, &program, chip),
+    };
     Ok((program, refusals))
 }
 

@@ -1,6 +1,6 @@
 //! `debug_print`.
 
-use tilesim_isa::tpu::{Compute, Notation, Op, Place, Printed};
+use tilesim_isa::tpu::{Compute, Manner, Notation, Op, Place, Printed};
 
 use super::Lowered;
 use super::builder::{Builder, Tile};
@@ -63,6 +63,7 @@ impl Builder<'_, '_> {
             starts: vec![self.compute(Compute::Splat(0), &[], 1); shape.len()],
             sizes: shape.iter().map(|&size| size as i64).collect(),
             steps: vec![1; shape.len()],
+            manner: Manner::Plain,
         };
         Ok(Tile { slot: self.load(place, &ty), ty })
     }

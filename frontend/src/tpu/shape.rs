@@ -92,7 +92,7 @@ impl Builder<'_, '_> {
         Ok(true)
     }
 
-    fn restride(&mut self, source: Slot, offset: usize, dimensions: Vec<Dimension>) -> Slot {
+    pub fn restride(&mut self, source: Slot, offset: usize, dimensions: Vec<Dimension>) -> Slot {
         let lanes = dimensions.iter().map(|dimension| dimension.size).product();
         let dimensions = coalesce(dimensions);
         if lanes == self.lanes(source)

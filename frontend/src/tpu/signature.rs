@@ -1,13 +1,14 @@
 //! Matches the kernel's function with its launch: the grid, and where each parameter lives.
 
 use tilesim_isa::number::Dtype;
+use tilesim_isa::target::Tpu;
 use tilesim_isa::tpu::{
-    Buffer, Function, GridAxis, Indexing, Operand, Parameter, Program, Space, Window,
+    Buffer, Function, GridAxis, Indexing, Operand, Parameter, Program, Space, Subcores, Window,
 };
 use tilesim_isa::{SiteId, Sites};
 
 use super::types::{self, integer_lists, is_addressable};
-use super::{Lowered, builder};
+use super::{Lowered, builder, sparse_core};
 use crate::mlir::{Attribute, DYNAMIC, Module, Operation, Value};
 use crate::{Array, Error, Launch};
 
@@ -30,32 +31,37 @@ struct Signature<'a, 't> {
     call_site: SiteId,
 }
 
-pub(super) fn program(launch: &Launch, module: &Module) -> Lowered<Program> {
+pub(super) fn program(launch: &Launch, module: &Module, chip: &Tpu) -> Lowered<Program> {
     let mut sites = module.sites.clone();
     let call_site = sites.push(launch.call_site.clone());
-    let mut kernels = module.functions().filter(|op| op.attribute("dimension_semantics").is_some());
+    let kernels = module.functions().filter(|op| op.attribute("dimension_semantics").is_some());
+    let kernels = Vec::from_iter(kernels);
     let missing = || module.invalid(module.root.site, "the module has no kernel function");
-    let kernel = kernels.next().ok_or_else(missing)?;
+    let kernel = *kernels.first().ok_or_else(missing)?;
     let mut signature = Signature { launch, module, kernel, sites, call_site };
-    if kernels.next().is_some() {
-        return Err(signature.unsupported("a kernel with a function for each kind of core"));
-    }
-    if kernel.attribute("tpu.core_type").is_some_and(|core| core.case() != Some("tc")) {
-        return Err(signature.unsupported("a SparseCore kernel"));
-    }
-    if let Some((name, _)) = kernel.attributes.iter().find(|a| !KERNEL_ATTRIBUTES.contains(&a.0)) {
+    let mut attributes = kernels.iter().flat_map(|kernel| &kernel.attributes);
+    if let Some((name, _)) = attributes.find(|a| !KERNEL_ATTRIBUTES.contains(&a.0)) {
         return Err(signature.unsupported(format!("the kernel attribute `{name}`")));
     }
-    let grid = signature.grid()?;
-    let parameters = signature.parameters(&grid)?;
+    let subcores = sparse_core::subcores(launch, module, &kernels, chip)?;
+    let mut grid = signature.grid()?;
+    let parameters = signature.parameters(&grid, subcores)?;
     let pins = parameters.iter().map(|parameter| pin(launch, parameter)).collect();
-    let body = builder::function(module, kernel, grid.len(), pins)?;
+    let body = match subcores {
+        Some(subcores) => {
+            let axis = |size: u32| GridAxis { size: Some(size.into()), parallel: false };
+            grid = vec![axis(subcores.sparse_cores), axis(subcores.per_core())];
+            sparse_core::body(module, &kernels, subcores, &parameters, pins)?
+        }
+        None => builder::function(module, kernel, grid.len(), pins)?,
+    };
     let (aliases, sites) = (launch.aliases.clone(), signature.sites);
     let vmem_limit_bytes = launch.compiler_params.get("vmem_limit_bytes").and_then(|v| v.as_u64());
     let is_set = |name| launch.compiler_params.get(name).is_some_and(|value| value == true);
     let starts_together = body.barrier.is_none() && !is_set("skip_device_barrier");
     Ok(Program {
         grid,
+        subcores,
         parameters,
         body,
         aliases,
@@ -92,7 +98,7 @@ impl Signature<'_, '_> {
                 _ => return Err(self.invalid("a size of the grid is not between 0 and 2^31 - 1")),
             };
             let parallel = match semantics.case().unwrap_or_default() {
-                "parallel" | "core_parallel" => true,
+                "parallel" | "core_parallel" | "subcore_parallel" => true,
                 "arbitrary" => false,
                 other => return Err(self.unsupported(format!("the dimension semantics `{other}`"))),
             };
@@ -107,7 +113,11 @@ impl Signature<'_, '_> {
         bounds.iter().zip(semantics).map(axis).collect()
     }
 
-    fn parameters(&mut self, grid: &[GridAxis]) -> Lowered<Vec<Parameter>> {
+    fn parameters(
+        &mut self,
+        grid: &[GridAxis],
+        subcores: Option<Subcores>,
+    ) -> Lowered<Vec<Parameter>> {
         let (launch, kernel) = (self.launch, self.kernel);
         let bounds = grid.iter().filter(|axis| axis.size.is_none()).count();
         let is_bound = |array: &Array| array.dtype == Dtype::Int(32) && holds(array, 4);
@@ -143,6 +153,17 @@ impl Signature<'_, '_> {
                     return Err(self.invalid(format!("`{name}` needs 32 bits for each semaphore")));
                 }
                 parameters.push(Parameter::Semaphores { operand, buffer });
+                continue;
+            }
+            if let Some(subcores) = subcores {
+                if buffer.space != Space::Hbm && subcores.sparse_cores * subcores.per_core() > 1 {
+                    let what = format!("an operand in {} for several subcores", buffer.space);
+                    return Err(self.unsupported(what));
+                }
+                if !holds(array, buffer.bytes()) {
+                    return Err(self.invalid(format!("`{name}` and its array differ in size")));
+                }
+                parameters.push(Parameter::Whole { operand, buffer });
                 continue;
             }
             let entries = match at.checked_sub(scalars).and_then(|at| windows?.get(at)) {

@@ -2,7 +2,7 @@
 
 use tilesim_isa::SiteId;
 use tilesim_isa::number::{Dtype, Float, sign_extend};
-use tilesim_isa::tpu::{Buffer, Dimension, Space, Unary};
+use tilesim_isa::tpu::{Binary, Buffer, Dimension, Space, Unary};
 
 use crate::mlir::{Module, Type, Value};
 
@@ -41,6 +41,10 @@ impl Element {
 
     pub fn is_float(self) -> bool {
         matches!(self, Element::Float(_))
+    }
+
+    pub fn addition(self) -> Binary {
+        if self.is_float() { Binary::Add } else { Binary::AddInt }
     }
 
     /// The lane that holds the value with this encoding.
@@ -122,6 +126,26 @@ pub(super) struct RefType {
     /// Absent for semaphores.
     pub element: Option<Element>,
     pub space: Space,
+    /// The kind of core whose memory it is in, if the type says so.
+    pub owner: Option<CoreType>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CoreType {
+    TensorCore,
+    ScalarSubcore,
+    VectorSubcore,
+}
+
+impl CoreType {
+    pub fn named(name: &str) -> Option<CoreType> {
+        match name {
+            "tc" => Some(CoreType::TensorCore),
+            "sc_scalar_subcore" => Some(CoreType::ScalarSubcore),
+            "sc_vector_subcore" => Some(CoreType::VectorSubcore),
+            _ => None,
+        }
+    }
 }
 
 impl RefType {
@@ -132,20 +156,21 @@ impl RefType {
         if memref.strided.is_some() {
             return Err(module.unsupported(site, "a reference with a strided layout"));
         }
-        let space = match memref.attributes[..] {
-            ["#tpu.memory_space<any>" | "#tpu.memory_space<hbm>" | "#tpu.memory_space<host>"] => {
-                Space::Hbm
-            }
-            ["#tpu.memory_space<vmem>" | "#tpu.memory_space<vmem, tc>"] => Space::Vmem,
-            ["#tpu.memory_space<smem>" | "#tpu.memory_space<smem, tc>"] => Space::Smem,
-            ["#tpu.memory_space<semaphore_mem>" | "#tpu.memory_space<semaphore_mem, tc>"] => {
-                Space::Semaphore
-            }
-            _ => {
-                let what = format!("a reference in `{}`", memref.attributes.join(", "));
-                return Err(module.unsupported(site, what));
-            }
+        let unknown = || {
+            module.unsupported(site, format!("a reference in `{}`", memref.attributes.join(", ")))
         };
+        let [attribute] = memref.attributes[..] else { return Err(unknown()) };
+        let text = attribute.strip_prefix("#tpu.memory_space<").and_then(|it| it.strip_suffix('>'));
+        let mut words = text.ok_or_else(unknown)?.split(", ");
+        let space = match words.next() {
+            Some("any" | "hbm" | "host") => Space::Hbm,
+            Some("vmem") => Space::Vmem,
+            Some("vmem_shared") => Space::SharedVmem,
+            Some("smem") => Space::Smem,
+            Some("semaphore_mem") => Space::Semaphore,
+            _ => return Err(unknown()),
+        };
+        let owner = words.next().map(|it| CoreType::named(it).ok_or_else(unknown)).transpose()?;
         let element = match (&*memref.element, space) {
             (Type::Other("!tpu.semaphore" | "!tpu.dma_semaphore"), Space::Semaphore) => None,
             (_, Space::Semaphore) => {
@@ -156,7 +181,7 @@ impl RefType {
         if !is_addressable(memref.shape.iter().flatten().copied()) {
             return Err(module.invalid(site, "a reference is too large to address"));
         }
-        Ok(RefType { shape: memref.shape.clone(), element, space })
+        Ok(RefType { shape: memref.shape.clone(), element, space, owner })
     }
 
     pub fn element_bits(&self) -> u32 {

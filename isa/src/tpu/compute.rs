@@ -59,6 +59,21 @@ pub enum Compute {
     },
     /// Operands: the left and the right matrices.
     Matmul(Matmul),
+    /// Works on each row of this many lanes. Operands: the values, and a mask of those that count.
+    Across(Across, usize),
+}
+
+/// What a SparseCore's cross-lane unit does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Across {
+    /// Combines each lane with those before it. The lanes before the first that counts pass through.
+    Scan(Binary),
+    /// The lanes' numbers in the stable order of their values, and then those that do not count.
+    Order { is_float: bool, is_descending: bool },
+    /// How often the lane's value has come so far. It is 1 for a lane that does not count.
+    Occurrences,
+    /// Whether the lane counts, and its value does not come again.
+    IsLast,
 }
 
 impl Compute {

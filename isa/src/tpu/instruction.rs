@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Buffer, Compute, VREG_LANES};
+use super::{Binary, Buffer, Compute, VREG_LANES};
 use crate::number::Dtype;
 use crate::{SiteId, StandIns};
 
@@ -71,6 +71,15 @@ pub enum Op {
     DeviceId {
         result: Slot,
     },
+    /// A copy of `value` on which a kernel may not rely.
+    Undefined {
+        result: Slot,
+        value: Slot,
+        /// What findings call it.
+        name: &'static str,
+    },
+    /// Marks a `parallel_loop`.
+    Parallel(Iteration),
     /// Reads the elements' encodings, zero-extended.
     Load {
         result: Slot,
@@ -151,6 +160,13 @@ pub enum Op {
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Iteration {
+    BeforeFirst,
+    Next,
+    AfterLast,
+}
+
 /// A place for tiles in the matrix unit of this number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MxuQueue {
@@ -204,13 +220,37 @@ pub struct Dma {
     /// A DMA semaphore gets the copy's size in bytes, and a regular one gets 1 unless that is 0.
     pub counts_bytes: bool,
     pub peer: Peer,
+    pub indirect: Option<Indirect>,
+}
+
+/// Makes a DMA a gather of rows from its source, or a scatter of rows to its target.
+#[derive(Clone, Copy, Debug)]
+pub struct Indirect {
+    pub indices: Indices,
+    pub scatters: bool,
+    /// The index for which no row moves.
+    pub ignored: Option<Slot>,
+    /// Combines each element with the one that it would replace.
+    pub add: Option<Binary>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Indices {
+    Tile(Slot),
+    /// They are read while the DMA is in flight.
+    Memory(Ref),
 }
 
 /// A core. What is absent is the same as the running core's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Peer {
     pub device: Option<Slot>,
+    /// A TensorCore, or a SparseCore.
     pub core: Option<Slot>,
+    /// A vector subcore.
+    pub subcore: Option<Slot>,
+    /// Whether a vector subcore means the scalar one.
+    pub is_scalar: bool,
 }
 
 impl Peer {
@@ -219,11 +259,11 @@ impl Peer {
     }
 
     pub fn slots(self) -> impl Iterator<Item = Slot> {
-        self.device.into_iter().chain(self.core)
+        self.device.into_iter().chain(self.core).chain(self.subcore)
     }
 
     fn slots_mut(&mut self) -> impl Iterator<Item = &mut Slot> {
-        self.device.iter_mut().chain(&mut self.core)
+        self.device.iter_mut().chain(&mut self.core).chain(&mut self.subcore)
     }
 }
 
@@ -234,6 +274,28 @@ pub struct Place {
     pub starts: Vec<Slot>,
     pub sizes: Vec<i64>,
     pub steps: Vec<i64>,
+    pub manner: Manner,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Manner {
+    #[default]
+    Plain,
+    /// One lane of a gathering load, which must be within bounds even if its value is dropped.
+    Indexed,
+    /// The load or the store of an atomic update, perhaps in another subcore's memory.
+    Atomic(Binary, Peer),
+}
+
+impl Place {
+    pub fn peer(&self) -> Peer {
+        if let Manner::Atomic(_, peer) = self.manner { peer } else { Peer::default() }
+    }
+
+    fn slots_mut(&mut self) -> impl Iterator<Item = &mut Slot> {
+        let peer = if let Manner::Atomic(_, peer) = &mut self.manner { Some(peer) } else { None };
+        self.starts.iter_mut().chain(peer.into_iter().flat_map(Peer::slots_mut))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -265,6 +327,7 @@ impl Op {
             | Op::DeviceId { result }
             | Op::RandomBits { result }
             | Op::MxuPop { result, .. }
+            | Op::Undefined { result, .. }
             | Op::Load { result, .. }
             | Op::SemaphoreRead { result, .. } => Some(result),
             _ => None,
@@ -280,9 +343,9 @@ impl Op {
     pub fn for_each_operand(&mut self, mut visit: impl FnMut(&mut Slot)) {
         match self {
             Op::Compute { operands, .. } => operands.iter_mut().for_each(visit),
-            Op::Load { place, .. } => place.starts.iter_mut().for_each(visit),
+            Op::Load { place, .. } => place.slots_mut().for_each(visit),
             Op::Store { value, place, mask } => {
-                place.starts.iter_mut().chain([value]).chain(mask).for_each(visit);
+                place.slots_mut().chain([value]).chain(mask).for_each(visit);
             }
             Op::View { transform: Transform::Slice(ranges), .. } => {
                 for (start, size) in ranges {
@@ -292,13 +355,21 @@ impl Op {
                     }
                 }
             }
-            Op::DmaStart(dma) => dma.peer.slots_mut().for_each(visit),
+            Op::DmaStart(dma) => {
+                if let Some(Indirect { indices, ignored, .. }) = &mut dma.indirect {
+                    ignored.iter_mut().for_each(&mut visit);
+                    if let Indices::Tile(indices) = indices {
+                        visit(indices);
+                    }
+                }
+                dma.peer.slots_mut().for_each(visit);
+            }
             Op::SemaphoreSignal { amount, peer, .. } => {
                 peer.slots_mut().chain([amount]).for_each(visit);
             }
             Op::SemaphoreWait { amount, .. } => visit(amount),
             Op::SeedRandom(seeds) => seeds.iter_mut().for_each(visit),
-            Op::MxuPush { value, .. } => visit(value),
+            Op::MxuPush { value, .. } | Op::Undefined { value, .. } => visit(value),
             Op::Print(parts) => {
                 for part in parts {
                     if let Printed::Value { slot, .. } = part {
@@ -312,6 +383,7 @@ impl Op {
             | Op::View { .. }
             | Op::Allocate { .. }
             | Op::Release(_)
+            | Op::Parallel(_)
             | Op::TakeOver { .. }
             | Op::DeviceId { .. }
             | Op::RandomBits { .. }

@@ -9,12 +9,14 @@ mod instruction;
 mod program;
 pub mod vmem;
 
-pub use compute::{Binary, Compute, Dimension, Matmul, Relation, Unary};
+pub use compute::{Across, Binary, Compute, Dimension, Matmul, Relation, Unary};
 pub use instruction::{
-    Dma, Function, Instruction, MxuQueue, Notation, Op, Peer, Place, Printed, Ref, Size, Slot,
-    Transform,
+    Dma, Function, Indices, Indirect, Instruction, Iteration, Manner, MxuQueue, Notation, Op, Peer,
+    Place, Printed, Ref, Size, Slot, Transform,
 };
-pub use program::{Buffer, GridAxis, Indexing, Operand, Parameter, Program, Space, Window, tiling};
+pub use program::{
+    Buffer, GridAxis, Indexing, Operand, Parameter, Program, Space, Subcores, Window, tiling,
+};
 
 /// The columns of a vector register.
 pub const LANES: u64 = 128;

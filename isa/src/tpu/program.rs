@@ -10,6 +10,8 @@ use crate::{SiteId, Sites};
 #[derive(Clone, Debug)]
 pub struct Program {
     pub grid: Vec<GridAxis>,
+    /// Present for a SparseCore kernel, whose grid has one step for each subcore.
+    pub subcores: Option<Subcores>,
     /// One for each reference that the body takes. Index maps take the leading `Scalars`.
     pub parameters: Vec<Parameter>,
     pub body: Function,
@@ -33,6 +35,27 @@ impl Program {
         });
         let mut code = index_maps.chain([&self.body]).flat_map(|function| &function.code);
         code.any(|instruction| matches!(instruction.op, Op::DeviceId { .. }))
+    }
+}
+
+/// Those that a kernel uses on each device.
+#[derive(Clone, Copy, Debug)]
+pub struct Subcores {
+    pub sparse_cores: u32,
+    /// Whether each SparseCore's scalar subcore runs. It comes first along the grid's second axis.
+    pub has_scalar: bool,
+    /// How many of its vector subcores do.
+    pub vector: u32,
+    /// Whether arrays are padded to whole vector registers, and not to a TensorCore's tiles.
+    pub has_own_tiling: bool,
+}
+
+impl Subcores {
+    /// What their barrier is called in findings.
+    pub const BARRIER: &str = "subcore_barrier";
+
+    pub fn per_core(self) -> u32 {
+        u32::from(self.has_scalar) + self.vector
     }
 }
 
@@ -141,6 +164,8 @@ pub fn tiling(shape: &[u64], element_bits: u32) -> impl Iterator<Item = u64> {
 pub enum Space {
     Hbm,
     Vmem,
+    /// One for all the subcores of a SparseCore.
+    SharedVmem,
     Smem,
     Semaphore,
 }
@@ -150,6 +175,7 @@ impl fmt::Display for Space {
         f.write_str(match self {
             Space::Hbm => "HBM",
             Space::Vmem => "VMEM",
+            Space::SharedVmem => "VMEM_SHARED",
             Space::Smem => "SMEM",
             Space::Semaphore => "semaphore memory",
         })

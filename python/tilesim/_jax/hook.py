@@ -214,6 +214,8 @@ class Hook:
         if (module := self._tpu_modules.get(config.lowered_module_asm)) is None:
             raise unsupported("a TPU module serialised outside this `emulate` block", call_site())
         settings = {key: _plain(getattr(config, key, None)) for key in _TPU_PARAMS}
+        if getattr(getattr(config, "tiling", None), "name", None) == "SPARSE_CORE":
+            settings["tiling"] = "SPARSE_CORE"
         name = params["kernel_name"] or "kernel"
         aliases, communicates = params["input_output_aliases"], config.has_communication
         pinned = config.input_memory_spaces or (), config.output_memory_spaces or ()

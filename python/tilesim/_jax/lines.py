@@ -175,7 +175,7 @@ def _inherited_location(ctx: Any, primitive: Any, name_stack: Any, traceback: An
     frames = _calls(traceback) if _frames(traceback) else ()
     callers = [outer for inner, outer in itertools.pairwise(frames) if not _wraps(outer, inner)]
     # The body of an unrolled loop is inlined as a cached lowering is, but has lines of its own.
-    is_loop = primitive is not None and primitive.name == "scan"
+    is_loop = primitive is not None and primitive.name in ("scan", "parallel_loop")
     if not callers and not is_loop:
         return location
     places = [_place(ctx, frame) for frame in (*frames[:1], *callers)]

@@ -62,7 +62,7 @@ impl<'h> Window<'h> {
 fn latest(timeline: &Timeline, party: &Party, moment: EventId) -> Option<EventId> {
     let track = Track::of(&party.actor)?;
     let is_its = |event: &Event| {
-        (event.track.block, event.track.number) == (track.block, track.number)
+        Track { device: track.device, ..event.track } == track
             && (event.track.device.is_none() || event.track.device == track.device)
             && timeline.sites[event.site].is_at(&party.site.file, party.site.line)
     };

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
-from jax.experimental.pallas import tpu_sc as plsc
 
 import tilesim
 
@@ -103,11 +102,6 @@ def failed_check(bug):
         return pl.pallas_call(kernel, OUT, grid=(2,))(X)
 
 
-def on_a_sparse_core():
-    mesh = plsc.ScalarSubcoreMesh(axis_name="core", num_cores=1)
-    return pl.kernel(pltpu.sync_copy, out_type=jax.ShapeDtypeStruct(X.shape, X.dtype), mesh=mesh)(X)
-
-
 def marked_line(function):
     lines, first = inspect.getsourcelines(function)
     return next(first + at for at, line in enumerate(lines) if line.endswith("# here\n"))
@@ -136,15 +130,6 @@ def test_a_fault_and_its_twin(case, kind, buffer, index):
     assert (finding.buffer, finding.index) == (buffer, index)
     with tilesim.emulate("tpu-v5e"):
         np.testing.assert_array_equal(case(bug=False), X)
-
-
-def test_a_sparse_core_kernel_is_unsupported():
-    with (
-        pytest.raises(tilesim.Unsupported, match="SparseCore") as caught,
-        tilesim.emulate("tpu-v6e"),
-    ):
-        on_a_sparse_core()
-    assert caught.value.file == __file__
 
 
 def run_pinned(kernel, space):

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tilesim_isa::SiteId;
-use tilesim_isa::tpu::{Buffer, Op, Operand, Parameter, Ref};
+use tilesim_isa::tpu::{Buffer, Op, Operand, Parameter, Ref, Subcores};
 
 use super::Context;
 use super::handover::Handover;
@@ -195,6 +195,9 @@ impl<'p> Core<'p> {
             Until::Bytes(_) => {
                 "`start()` a copy of this size on this semaphore, on every path to the `wait()`"
             }
+            _ if memory.name(&wait.semaphore) == Subcores::BARRIER => {
+                "every vector subcore of a SparseCore must reach the barrier as often as the others"
+            }
             _ => "signal the semaphore as much as is awaited, with `pl.semaphore_signal`",
         };
         let (what, count) = wait.describe(memory);
@@ -217,20 +220,20 @@ impl<'p> Core<'p> {
         }
     }
 
-    /// What the core is doing, for a finding about another.
-    pub fn describe(&self, memory: &Memory) -> Option<String> {
+    /// The core and what it is doing, for a finding about another.
+    pub fn describe(&self, memory: &Memory) -> Option<(Actor, String)> {
         if !self.context.takes_turns || !self.has_steps {
             return None;
         }
         Some(match self.body.wait() {
             Some(wait @ Wait { site, .. }) => {
-                let (actor, (what, count)) =
-                    (self.context.actor(self.pipeline.step()), wait.describe(memory));
+                let (what, count) = wait.describe(memory);
                 let site = &self.context.program.sites[*site];
-                format!("{actor} is in {what} at {site}, and the semaphore holds {count}")
+                let state = format!("is in {what} at {site}, and the semaphore holds {count}");
+                (self.context.actor(self.pipeline.step()), state)
             }
-            None if self.is_done => format!("{} has finished", self.context.actor(&[])),
-            None => format!("{} is not waiting", self.context.actor(&[])),
+            None if self.is_done => (self.context.actor(&[]), "has finished".into()),
+            None => (self.context.actor(&[]), "is not waiting".into()),
         })
     }
 }

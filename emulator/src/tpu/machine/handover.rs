@@ -27,7 +27,8 @@ impl Handover {
         earlier: &[Handover],
         bus: &mut Bus<impl Observer>,
     ) -> Result<Handover, Fault> {
-        if context.topology.cores_per_device > 1 && context.grid.has_parallel_axis() {
+        let is_split = context.grid.has_parallel_axis() || context.topology.subcores.is_some();
+        if context.topology.cores_per_device > 1 && is_split {
             return Err(Fault::unsupported("a semaphore operand of a kernel on two cores"));
         }
         let (length, words) =

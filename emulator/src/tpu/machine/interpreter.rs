@@ -4,17 +4,21 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tilesim_isa::SiteId;
 use tilesim_isa::tpu::{
-    Compute, Dma, Function, Instruction, Op, Peer, Place, Ref, Size, Slot, Transform,
+    Compute, Dma, Function, Indices, Instruction, Manner, Op, Peer, Place, Ref, Size, Slot,
+    Transform,
 };
 
 use super::Context;
 use super::wait::{Polling, Until, Wait};
 use crate::random::Random;
-use crate::tpu::events::{Event, Frame, Observer, Safepoint, Transfer};
-use crate::tpu::memory::{Index, Overread, View, host_limit_bytes};
+use crate::tpu::events::{Event, Frame, Observer, Rows, Safepoint, Transfer, locate};
+use crate::tpu::memory::{Index, Memory, Overread, View, host_limit_bytes, lanes_for};
 use crate::tpu::units::mxu::MatrixUnits;
-use crate::tpu::units::{Bus, compute, dma, print};
+use crate::tpu::units::{Bus, compute, dma, indirect, print};
 use crate::{EXPLORING_SEEDS, Fault, Kind, Stop, printed};
+
+/// As JAX's tests of the SparseCore expect it.
+const STRAY_GATHER: &str = "Trying to perform an indexed vector load from out of bounds address.";
 
 pub(super) enum Progress {
     Done,
@@ -172,25 +176,37 @@ impl<'p> Interpreter<'p> {
                 self.tiles[result.0][0] =
                     self.context.topology.first_device + self.context.device();
             }
-            &Op::Load { result, ref place } => {
-                let (view, lanes) = (&self.locate(place), &mut self.tiles[result.0]);
+            Op::Undefined { result, value, .. } => self.compute(*result, &Compute::Copy, &[*value]),
+            Op::Parallel(_) => {}
+            &Op::Load { result, place: ref place @ Place { manner, .. } } => {
+                let (view, lanes) = (&self.locate(place, &bus.memory)?, &mut self.tiles[result.0]);
                 if let Err(fault) = bus.memory.read(view, lanes) {
+                    if manner == Manner::Indexed {
+                        return Err(fault.with_note(format!(
+                            "the chip's bounds checker says: \"{STRAY_GATHER}\""
+                        )));
+                    }
                     let Overread { part, is_inside } = &bus.memory.overread(view, lanes, fault)?;
-                    part.iter().for_each(|view| bus.emit(Event::Loaded { site, view, result }));
+                    part.iter()
+                        .for_each(|view| bus.emit(Event::Loaded { site, view, result, manner }));
                     let is_padding = view.reaches_padding(false);
                     bus.emit(Event::Overread { site, view, result, is_inside, is_padding });
                 } else {
-                    bus.emit(Event::Loaded { site, view, result });
+                    bus.emit(Event::Loaded { site, view, result, manner });
                 }
             }
             Op::Store { value, place, mask } => {
                 let (view, enabled) =
-                    (&self.locate(place), mask.map(|mask| &self.tiles[mask.0][..]));
+                    (&self.locate(place, &bus.memory)?, mask.map(|mask| &self.tiles[mask.0][..]));
                 let unpadded = view.reaches_padding(true).then(|| view.lanes_inside(enabled));
                 let enabled = unpadded.as_deref().or(enabled);
                 bus.memory.write(view, &self.tiles[value.0], enabled)?;
                 let mask = enabled.map(|enabled| (*mask, enabled));
-                bus.emit(Event::Stored { site, view, value: *value, mask });
+                bus.emit(Event::Stored { site, view, value: *value, mask, manner: place.manner });
+                // A loop may poll with it.
+                if place.peer().is_named() {
+                    return Ok(Flow::Paused(Progress::Polled));
+                }
             }
             Op::View { result, source, transform } => {
                 self.references[result.0] = self.transform(*source, transform)?;
@@ -292,10 +308,13 @@ impl<'p> Interpreter<'p> {
         self.tiles[result.0] = lanes;
     }
 
-    fn locate(&self, Place { reference, starts, sizes, steps }: &Place) -> View {
-        let ranges = starts.iter().zip(sizes).zip(steps);
-        self.view(*reference)
-            .slice(ranges.map(|((&at, &size), &step)| (self.scalar(at), size, step)))
+    #[inline]
+    fn locate(&self, place: &Place, memory: &Memory) -> Result<View, Fault> {
+        let view = locate(place, &self.tiles, &self.references);
+        match place.peer() {
+            peer if peer.is_named() => Ok(memory.on_core(&view, self.core_of(peer)?)),
+            _ => Ok(view),
+        }
     }
 
     fn transform(&self, source: Ref, how: &Transform) -> Result<View, Fault> {
@@ -315,9 +334,9 @@ impl<'p> Interpreter<'p> {
         }
     }
 
-    fn core_of(&self, Peer { device, core }: Peer) -> Result<u32, Fault> {
-        let [device, core] = [device, core].map(|slot| slot.map(|slot| self.scalar(slot)));
-        self.context.topology.peer(self.context.core, device, core)
+    fn core_of(&self, Peer { device, core, subcore, is_scalar }: Peer) -> Result<u32, Fault> {
+        let indices = [device, core, subcore].map(|slot| slot.map(|slot| self.scalar(slot)));
+        self.context.topology.peer(self.context.core, indices, is_scalar)
     }
 
     fn start_dma(
@@ -329,7 +348,8 @@ impl<'p> Interpreter<'p> {
         let peer = self.core_of(dma.peer)?;
         let [target, semaphore] =
             &[dma.target, dma.semaphore].map(|there| bus.memory.on_core(self.view(there), peer));
-        let bytes = dma::size(target);
+        let scatters = dma.indirect.is_some_and(|it| it.scatters);
+        let bytes = dma::size(if scatters { self.view(dma.source) } else { target });
         let transfer = Transfer {
             site,
             source: self.view(dma.source),
@@ -339,8 +359,25 @@ impl<'p> Interpreter<'p> {
             amount: if dma.counts_bytes { bytes } else { bytes.min(1) },
             peer: dma.peer.is_named().then_some(peer),
             pipeline: None,
+            rows: None,
         };
-        dma::start(bus, transfer)
+        let Some(how) = dma.indirect else { return dma::start(bus, transfer) };
+        let (lanes, list) = match how.indices {
+            Indices::Tile(slot) => (self.tiles[slot.0].clone(), None),
+            Indices::Memory(reference) => {
+                let list = self.view(reference);
+                bus.memory.check_bounds(list, None, "a DMA's read")?;
+                bus.emit(Event::Indexed { site, list });
+                let mut lanes = lanes_for(list, 0)?;
+                bus.memory.read(list, &mut lanes)?;
+                (lanes, Some(list))
+            }
+        };
+        let ignored = how.ignored.map(|slot| self.scalar(slot));
+        let index = |lane: u32| Some(i64::from(lane as i32)).filter(|&it| Some(it) != ignored);
+        let indices = &Vec::from_iter(lanes.into_iter().map(index));
+        let rows = Rows { indices, list, scatters, add: how.add };
+        indirect::start(bus, Transfer { rows: Some(rows), ..transfer }, rows)
     }
 
     fn try_wait(

@@ -31,7 +31,10 @@ pub(super) fn run(
     let mut cores = Vec::new();
     for core in 0..topology.cores() {
         let grid = &grids[topology.device_of(core) as usize];
-        let steps = grid.share(topology.within_device(core), topology.cores_per_device);
+        let steps = match topology.subcores {
+            Some(_) => Some(grid.single(topology.within_device(core))),
+            None => grid.share(topology.within_device(core), topology.cores_per_device),
+        };
         // A core with nothing to do still has memory that others may reach.
         if steps.is_some() || takes_turns {
             let interrupts = [&options.interrupt; 2];

@@ -105,7 +105,19 @@ fn with_the_others(
     cores.iter().for_each(|core| core.show_wait(bus));
     if let Stop::Finding(finding) = &mut stop {
         let others = cores.iter().enumerate().filter(|other| other.0 != culprit);
-        finding.notes.extend(others.filter_map(|(_, core)| core.describe(&bus.memory)));
+        // There are too many subcores to list, so one stands for all that do the same.
+        let (is_brief, mut listed) =
+            (bus.memory.topology.subcores.is_some(), Vec::<(_, String, u32)>::new());
+        for (actor, state) in others.filter_map(|(_, core)| core.describe(&bus.memory)) {
+            match listed.iter_mut().find(|it| is_brief && it.1 == state) {
+                Some(same) => same.2 += 1,
+                None => listed.push((actor, state, 0)),
+            }
+        }
+        finding.notes.extend(listed.into_iter().map(|(actor, state, more)| match more {
+            0 => format!("{actor} {state}"),
+            _ => format!("{actor}, like {more} more, {state}"),
+        }));
     }
     stop
 }

@@ -9,8 +9,8 @@ use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
-use tilesim_isa::target::Tpu;
-use tilesim_isa::tpu::{Buffer, Operand, Space};
+use tilesim_isa::target::{SparseCores, Tpu};
+use tilesim_isa::tpu::{Buffer, Operand, Space, tiling};
 
 pub(super) use self::fields::lanes_for;
 use self::fields::{copy, gather, scatter};
@@ -171,7 +171,27 @@ impl<'a> Memory<'a> {
         };
         let id = self.twin(on_first_device, device * self.topology.cores_per_device);
         self.allocations[id.0].name.clone_from(&buffer.name);
-        View::tiled(id, shape, buffer.element_bits)
+        self.tiled(id, shape, buffer.element_bits)
+    }
+
+    fn tiled(&self, id: AllocationId, shape: &[u64], element_bits: u32) -> View {
+        match self.chip.sparse_cores.zip(self.topology.subcores).filter(|it| it.1.has_own_tiling) {
+            Some((SparseCores { lanes, .. }, _)) => {
+                let last = u64::from(lanes * (32 / element_bits));
+                let tile = (1..=shape.len()).map(|end| if end == shape.len() { last } else { 1 });
+                View::tiled(id, shape, element_bits, tile)
+            }
+            None => View::tiled(id, shape, element_bits, tiling(shape, element_bits)),
+        }
+    }
+
+    /// The buffer that a subcore shares with the first of its SparseCore, which has allocated it.
+    pub fn shared_with(&self, core: u32, buffer: &Buffer) -> Option<View> {
+        let first = self.topology.first_sibling(core);
+        (buffer.space == Space::SharedVmem && first != core).then(|| {
+            let id = self.lasting[first as usize][self.lasting[core as usize].len()];
+            self.tiled(id, &buffer.shape, buffer.element_bits)
+        })
     }
 
     fn twin(&self, id: AllocationId, core: u32) -> AllocationId {
@@ -213,12 +233,16 @@ impl<'a> Memory<'a> {
     /// Semaphores start at zero, and everything else poisoned.
     pub fn allocate(&mut self, core: u32, buffer: &Buffer) -> Result<View, Fault> {
         let Buffer { name, space, shape, element_bits, .. } = buffer;
-        let (capacity, holder) = match space {
-            Space::Smem => (self.chip.smem_bytes, "a core has"),
-            // The compiler drops VMEM that is never really read, so the frontend judges what fits.
-            Space::Vmem | Space::Hbm | Space::Semaphore => {
-                (host_limit_bytes(self.lasting.len() as u32), "tilesim allows")
+        let (capacity, holder) = match (space, self.topology.subcores.and(self.chip.sparse_cores)) {
+            (Space::Vmem, Some(chip)) => (chip.vmem_bytes, "a subcore has"),
+            // It is striped over the subcores' own, by the text of `tpu.shared_memref_slice`.
+            (Space::SharedVmem, Some(chip)) => {
+                (chip.vmem_bytes * u64::from(chip.subcores), "a SparseCore has")
             }
+            (Space::Smem, None) => (self.chip.smem_bytes, "a core has"),
+            // The compiler drops a TensorCore's VMEM that is never really read, so the frontend judges
+            // what fits. The size of a subcore's SMEM is not published.
+            _ => (host_limit_bytes(self.lasting.len() as u32), "tilesim allows"),
         };
         let (bytes, in_use) = (buffer.bytes(), self.in_use.entry((core, *space)).or_default());
         if bytes > capacity - *in_use {
@@ -245,7 +269,7 @@ impl<'a> Memory<'a> {
             None => self.allocations.push(allocation),
         }
         Ok(match space {
-            Space::Hbm | Space::Vmem => View::tiled(id, shape, *element_bits),
+            Space::Hbm | Space::Vmem | Space::SharedVmem => self.tiled(id, shape, *element_bits),
             Space::Smem | Space::Semaphore => View::dense(id, shape, *element_bits),
         })
     }

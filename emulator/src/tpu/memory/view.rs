@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tilesim_isa::tpu::tiling;
 
 use crate::Fault;
 
@@ -123,9 +122,14 @@ impl View {
     }
 
     /// A dense array that the chip pads to whole tiles. The padding has no storage here.
-    pub fn tiled(allocation: AllocationId, shape: &[u64], element_bits: u32) -> View {
+    pub fn tiled(
+        allocation: AllocationId,
+        shape: &[u64],
+        element_bits: u32,
+        tile: impl Iterator<Item = u64>,
+    ) -> View {
         let mut view = View::dense(allocation, shape, element_bits);
-        for (axis, tile) in view.axes.iter_mut().zip(tiling(shape, element_bits)) {
+        for (axis, tile) in view.axes.iter_mut().zip(tile) {
             axis.padding = (axis.size as u64).next_multiple_of(tile) as i64 - axis.size;
         }
         view

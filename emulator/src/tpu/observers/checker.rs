@@ -1,6 +1,7 @@
 //! The checks of a run, as one observer.
 
 use super::definedness::Definedness;
+use super::iterations::Iterations;
 use super::outlasting::Outlasting;
 use super::promises::Promises;
 use super::races::Races;
@@ -19,6 +20,7 @@ pub(super) struct Checker<'a> {
     revisits: Revisits,
     sharing: Sharing,
     outlasting: Option<Box<Outlasting>>,
+    iterations: Option<Box<Iterations>>,
 }
 
 impl<'a> Checker<'a> {
@@ -30,6 +32,7 @@ impl<'a> Checker<'a> {
             revisits: Revisits::default(),
             sharing: Sharing::new(&reporter),
             outlasting: Outlasting::new(&reporter),
+            iterations: Iterations::new(&reporter),
             reporter,
         }
     }
@@ -47,16 +50,22 @@ impl Observer for Checker<'_> {
         if let Some(outlasting) = &mut self.outlasting {
             outlasting.observe(event, &mut self.reporter);
         }
+        if let Some(iterations) = &mut self.iterations {
+            iterations.observe(event, memory, &mut self.reporter);
+        }
     }
 
     #[inline(always)]
-    fn safepoint(&mut self, point: Safepoint, _: &Memory) -> Result<(), Stop> {
+    fn safepoint(&mut self, point: Safepoint, memory: &Memory) -> Result<(), Stop> {
         self.races.safepoint(point, &mut self.reporter);
         self.definedness.safepoint(point, &mut self.reporter);
         self.promises.safepoint(point, &mut self.reporter);
         self.sharing.safepoint(point, &mut self.reporter);
         if let (Some(outlasting), Safepoint::End) = (&mut self.outlasting, point) {
             outlasting.end(&mut self.reporter);
+        }
+        if let Some(iterations) = &mut self.iterations {
+            iterations.safepoint(point, memory, &mut self.reporter);
         }
         self.reporter.safepoint(point)
     }

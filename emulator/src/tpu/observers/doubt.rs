@@ -21,6 +21,10 @@ pub(super) enum Doubt {
     LocalSend,
     OverlappingCopy,
     EqualWriteBacks,
+    EqualWrites,
+    EqualStores,
+    OrderOfAtomics,
+    OrderOfSums,
     UnrecordedAccess,
     WrittenScalars,
     SharedBlock,
@@ -68,6 +72,16 @@ impl Doubt {
             Doubt::EqualWriteBacks => {
                 format!("write-backs of the window at {at} overlap, and land in any order")
             }
+            Doubt::EqualWrites => {
+                format!("several subcores write the same values at {at}, in any order")
+            }
+            Doubt::EqualStores => format!(
+                "iterations of a `parallel_loop` store the same values at {at}, in any order"
+            ),
+            Doubt::OrderOfAtomics => {
+                format!("what the `fetch_and_add` at {at} returns depends on timing")
+            }
+            Doubt::OrderOfSums => format!("the floats at {at} are added in any order"),
             Doubt::UnrecordedAccess => {
                 format!("the access at {at} to an operand that two cores share was not recorded")
             }

@@ -6,6 +6,7 @@ mod checker;
 mod definedness;
 mod doubt;
 mod isolation;
+mod iterations;
 mod outlasting;
 mod probe;
 mod promises;

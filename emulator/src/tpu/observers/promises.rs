@@ -101,6 +101,7 @@ impl Promises {
             _ => {}
         }
         if let Op::Load { result, .. }
+        | Op::Undefined { result, .. }
         | Op::GridIndex { result, .. }
         | Op::GridSize { result, .. }
         | Op::DeviceId { result }

@@ -33,7 +33,10 @@ impl<'a, O: Observer> Bus<'a, O> {
 
     /// For the whole run. Every core must allocate the same buffers in the same order.
     pub fn allocate(&mut self, core: u32, buffer: &Buffer) -> Result<View, Fault> {
-        self.allocate_scoped(core, buffer).inspect(|view| self.memory.make_lasting(core, view))
+        let shared = self.memory.shared_with(core, buffer);
+        let view = shared.map_or_else(|| self.allocate_scoped(core, buffer), Ok)?;
+        self.memory.make_lasting(core, &view);
+        Ok(view)
     }
 
     pub fn allocate_scoped(&mut self, core: u32, buffer: &Buffer) -> Result<View, Fault> {

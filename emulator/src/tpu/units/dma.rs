@@ -9,7 +9,7 @@ use crate::{Fault, Kind, POISON};
 
 /// Moves the data and signals the semaphores, all at once unless the schedule delays the signals.
 pub(in crate::tpu) fn start(bus: &mut Bus<impl Observer>, transfer: Transfer) -> Result<(), Fault> {
-    let Transfer { source, target, semaphore, send_semaphore, amount, .. } = transfer;
+    let Transfer { source, target, .. } = transfer;
     let (from, to) = (source.shape(), target.shape());
     if from != to || source.element_bits != target.element_bits {
         let message = format!(
@@ -24,14 +24,21 @@ pub(in crate::tpu) fn start(bus: &mut Bus<impl Observer>, transfer: Transfer) ->
     let target = clipped[1].as_ref().unwrap_or(target);
     bus.memory.check_bounds(source, None, "a DMA's read")?;
     bus.memory.check_bounds(target, None, "a DMA's write")?;
+    take_off(bus, &Transfer { source, target, ..transfer })?;
+    copy(&mut bus.memory, source, target)
+}
+
+/// Signals the semaphores of a DMA that is within its bounds. Its data must move next.
+pub(super) fn take_off(bus: &mut Bus<impl Observer>, transfer: &Transfer) -> Result<(), Fault> {
+    let &Transfer { semaphore, send_semaphore, amount, .. } = transfer;
     for semaphore in send_semaphore.into_iter().chain([semaphore]) {
         bus.memory.check_bounds(semaphore, None, "a use")?;
         if transfer.pipeline.is_some() || !bus.delays.hold(semaphore, amount, &mut bus.memory) {
             bus.memory.add_to_count(semaphore, amount)?;
         }
     }
-    bus.emit(Event::DmaStarted(&Transfer { source, target, ..transfer }));
-    copy(&mut bus.memory, source, target)
+    bus.emit(Event::DmaStarted(transfer));
+    Ok(())
 }
 
 /// What a DMA reads from the padding is poison, and what it writes there is lost.

@@ -4,6 +4,7 @@ mod bus;
 pub(super) mod compute;
 pub(super) mod delays;
 pub(super) mod dma;
+pub(super) mod indirect;
 pub(super) mod mxu;
 pub(super) mod pipeline;
 pub(super) mod print;

@@ -1,7 +1,7 @@
 //! How the marks of a computation's operands become those of its result.
 
 use smallvec::SmallVec;
-use tilesim_isa::tpu::{Binary, Compute, Dimension, Matmul, Unary};
+use tilesim_isa::tpu::{Across, Binary, Compute, Dimension, Matmul, Unary};
 
 use super::origins::{DEFINED, Mark, Origins};
 use crate::tpu::observers::reporter::Stamp;
@@ -83,6 +83,25 @@ impl Origins {
                 for (row, narrow) in out.chunks_exact_mut(columns).enumerate() {
                     narrow.copy_from_slice(&marks[0][row / parts * columns..][..columns]);
                 }
+            }
+            Compute::Across(how, size) => {
+                // A lane that surely does not count spoils no other.
+                let counted = marks[0].iter().zip(operands[1].0).zip(marks[1]);
+                let counted =
+                    counted.map(|((&value, &counts), &choice)| (value & counts).max(choice));
+                let counted = Vec::from_iter(counted);
+                if let Across::Scan(_) = how {
+                    let worst_so_far = Compute::Across(Across::Scan(Binary::MaxUnsigned), size);
+                    rearrange(&mut out, &worst_so_far, &[&counted, &vec![!0; lanes]]);
+                    let mut passed = out.clone();
+                    rearrange(&mut passed, &worst_so_far, &[marks[0], operands[1].0]);
+                    worsen(&mut out, &passed);
+                } else {
+                    out.chunks_mut(size)
+                        .zip(counted.chunks(size))
+                        .for_each(|(out, row)| out.fill(worst(row)));
+                }
+                self.use_marks(now, &mut out);
             }
             Compute::Matmul(Matmul { m, k, n, rhs_transposed, .. }) => {
                 let rows = worst_along(marks[0], Dimension { size: k, stride: 1 });

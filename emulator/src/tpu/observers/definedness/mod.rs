@@ -14,10 +14,10 @@ use tilesim_isa::tpu::{Operand, Parameter, Slot, Space};
 use self::origins::{DEFINED, Mark, Origins};
 use self::registers::Registers;
 use super::reporter::{ByAllocation, Reporter, Stamp};
-use crate::Severity;
 use crate::check::{Budget, Ranges};
-use crate::tpu::events::{Event, Safepoint, Transfer};
+use crate::tpu::events::{Event, Rows, Safepoint, Transfer};
 use crate::tpu::memory::{AllocationId, View, for_each_run};
+use crate::{AccessKind, Severity};
 
 #[derive(Default)]
 struct Shadow {
@@ -75,12 +75,21 @@ impl Definedness {
                 }
             }
             Event::Released { view, .. } => self.define(view, run),
-            Event::Loaded { site, view, result } => self.load(site, view, result, run),
+            Event::Loaded { site, view, result, .. } => self.load(site, view, result, run),
             Event::Overread { site, view, result, is_inside, is_padding } => {
                 self.overread(site, view, result, is_inside, is_padding, run);
             }
-            Event::Stored { site, view, value, mask } => self.store(site, view, value, mask, run),
-            Event::DmaStarted(transfer) if transfer.amount != 0 => self.copy(transfer, run),
+            Event::Stored { site, view, value, mask, .. } => {
+                self.store(site, view, value, mask, run)
+            }
+            Event::Indexed { site, list } => {
+                let (now, mut marks) = (Some(run.now(site)), Vec::new());
+                self.shadows[list.allocation].read(now, list, &mut marks, &mut self.origins, run);
+                if let Some(mark) = marks.into_iter().find(|&mark| mark != DEFINED) {
+                    self.report_dependence(site, mark, "a DMA's address", run);
+                }
+            }
+            Event::DmaStarted(transfer) if transfer.amount != 0 => self.transfer(transfer, run),
             _ => {}
         }
     }
@@ -220,9 +229,35 @@ impl Definedness {
         self.shadows[view.allocation].write(Some(now), view, mask.map(|mask| mask.1), &marks, run);
     }
 
-    fn copy(&mut self, transfer: &Transfer, run: &mut Reporter) {
-        let &Transfer { site, source, target, pipeline, .. } = transfer;
-        let (now, mut marks) = (pipeline.is_none().then(|| run.now(site)), Vec::new());
+    fn transfer(&mut self, transfer: &Transfer, run: &mut Reporter) {
+        let &Transfer { site, source, pipeline, rows, .. } = transfer;
+        let now = pipeline.is_none().then(|| run.now(site));
+        match (rows, now) {
+            (Some(Rows { add: Some(_), .. }), Some(now)) => {
+                transfer.for_each_pair(|from, to| self.add(now, from, to, run))
+            }
+            (Some(_), _) if self.shadows[source.allocation].marks.uniform() == Some(&DEFINED) => {
+                transfer.for_each_region(AccessKind::Write, |view, _| {
+                    self.shadows[view.allocation].write(now, view, None, &[], run);
+                });
+            }
+            _ => transfer.for_each_pair(|from, to| self.copy(now, from, to, run)),
+        }
+    }
+
+    fn add(&mut self, now: Stamp, source: &View, target: &View, run: &mut Reporter) {
+        let mut sums = Vec::new();
+        for view in [source, target] {
+            let mut marks = Vec::new();
+            self.shadows[view.allocation].read(Some(now), view, &mut marks, &mut self.origins, run);
+            sums.resize(marks.len().max(sums.len()), DEFINED);
+            self.origins.worsen_by_use(now, &mut sums, &marks);
+        }
+        self.shadows[target.allocation].write(Some(now), target, None, &sums, run);
+    }
+
+    fn copy(&mut self, now: Option<Stamp>, source: &View, target: &View, run: &mut Reporter) {
+        let mut marks = Vec::new();
         let common = source.common_part(target);
         let [from, to] = common.as_ref().map_or([source, target], |views| views.each_ref());
         self.shadows[source.allocation].read(now, from, &mut marks, &mut self.origins, run);

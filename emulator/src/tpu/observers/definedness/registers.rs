@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use smallvec::SmallVec;
-use tilesim_isa::tpu::{Function, MxuQueue, Op, Peer, Place, Ref, Size, Slot, Transform};
+use tilesim_isa::tpu::{Function, Indices, MxuQueue, Op, Peer, Place, Ref, Size, Slot, Transform};
 
 use super::origins::{DEFINED, Mark, Origins};
 use crate::check::Budget;
@@ -45,8 +45,8 @@ impl Registers {
         peer.slots().map(|slot| self.scalar(slot)).fold(DEFINED, Mark::max)
     }
 
-    fn address(&self, Place { reference, starts, .. }: &Place) -> Mark {
-        self.worst(starts).max(self.references[reference.0])
+    fn address(&self, place @ Place { reference, starts, .. }: &Place) -> Mark {
+        self.worst(starts).max(self.references[reference.0]).max(self.peer(place.peer()))
     }
 
     /// Follows an instruction that is about to run, but for its loads and stores. Returns the mark
@@ -83,6 +83,11 @@ impl Registers {
             | Op::DeviceId { result }
             | Op::RandomBits { result }
             | Op::SemaphoreRead { result, .. } => self.tiles[result.0].clear(),
+            Op::Undefined { result, name, .. } => {
+                let unwritten = origins.unwritten(name);
+                let mark = origins.after_read(unwritten, run.now(instruction.site), Vec::new);
+                self.tiles[result.0] = vec![mark; values[result.0].len()];
+            }
             Op::View { result, source, transform } => {
                 let (mut mark, mut of_size) = (reference(source), self.sizes[source.0]);
                 if let Transform::Slice(ranges) = transform {
@@ -102,7 +107,18 @@ impl Registers {
             Op::DmaStart(dma) => {
                 let references = [dma.source, dma.target, dma.semaphore].into_iter();
                 let marks = references.chain(dma.send_semaphore).map(|at| reference(&at));
-                return (marks.fold(self.peer(dma.peer), Mark::max), "a DMA's address");
+                let indices = dma.indirect.map_or(DEFINED, |it| {
+                    self.worst(it.ignored.as_slice()).max(match it.indices {
+                        Indices::Tile(slot) => {
+                            self.tiles[slot.0].iter().copied().fold(DEFINED, Mark::max)
+                        }
+                        Indices::Memory(list) => reference(&list),
+                    })
+                });
+                return (
+                    marks.fold(self.peer(dma.peer).max(indices), Mark::max),
+                    "a DMA's address",
+                );
             }
             Op::DmaWait { sized_by, .. } if self.sizes[sized_by.0] != DEFINED => {
                 return (self.sizes[sized_by.0], "the size of a DMA's wait");
@@ -125,6 +141,7 @@ impl Registers {
             Op::MxuPop { result, queue, .. } => self.pop(*queue, *result, values[result.0].len()),
             Op::Allocate { .. }
             | Op::Release(_)
+            | Op::Parallel(_)
             | Op::TakeOver { .. }
             | Op::Jump { .. }
             | Op::Print(_) => {}

@@ -19,7 +19,7 @@ use crate::probe::{Moment, Probe};
 use crate::tpu::events::{Event, Frame, Safepoint, Staged};
 use crate::tpu::memory::{AllocationId, Memory, View, for_each_run};
 use crate::tpu::topology::Topology;
-use crate::{Actor, Options, Stop};
+use crate::{AccessKind, Actor, Options, Stop};
 
 /// What a snapshot is made from. Definedness is absent if checks are off.
 type State<'s, 'm> = (&'s Memory<'m>, Option<&'s Definedness>);
@@ -96,7 +96,9 @@ impl<'a> Probed<'a> {
             }
             Event::DmaStarted(transfer) => {
                 self.record_dma(transfer, memory);
-                self.note_write(transfer.site, transfer.target, None);
+                transfer.for_each_region(AccessKind::Write, |view, _| {
+                    self.note_write(transfer.site, view, None)
+                });
             }
             Event::Signalled { site, semaphore, amount } => {
                 self.record_signal(site, semaphore, amount)

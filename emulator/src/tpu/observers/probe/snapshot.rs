@@ -23,6 +23,9 @@ impl Probed<'_> {
                     snapshot.barriers.extend(self.semaphores(tracked, state.0.bytes(id)))
                 }
                 Space::Vmem => snapshot.buffers.push(self.buffer(state, id, tracked, "VMEM")),
+                Space::SharedVmem => {
+                    snapshot.buffers.push(self.buffer(state, id, tracked, "VMEM_SHARED"))
+                }
                 Space::Smem => snapshot.buffers.push(self.buffer(state, id, tracked, "SMEM")),
                 Space::Hbm => {}
             }

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 use tilesim_isa::SiteId;
-use tilesim_isa::tpu::{Indexing, Operand, Parameter};
+use tilesim_isa::tpu::{Binary, Indexing, Manner, Operand, Parameter};
 
 use self::flight::Flight;
 use self::semaphores::Semaphores;
@@ -27,22 +27,31 @@ enum Route {
     Core(Epoch),
     Dma(Flight),
     Pipeline(Flight),
+    /// A subcore's atomic update, and a scatter that adds. Each may overlap others of its kind.
+    Atomic(Epoch),
+    AddingDma(Flight),
 }
 
 impl Route {
     fn flight(&self) -> Option<&Flight> {
         match self {
-            Route::Core(_) => None,
-            Route::Dma(flight) | Route::Pipeline(flight) => Some(flight),
+            Route::Core(_) | Route::Atomic(_) => None,
+            Route::Dma(flight) | Route::Pipeline(flight) | Route::AddingDma(flight) => Some(flight),
         }
+    }
+
+    fn is_atomic(&self) -> bool {
+        matches!(self, Route::Atomic(_) | Route::AddingDma(_))
     }
 }
 
 impl Completion for Route {
     fn happens_before(&self, clock: &Clock) -> bool {
         match self {
-            Route::Core(epoch) => epoch.happens_before(clock),
-            Route::Dma(flight) | Route::Pipeline(flight) => flight.happens_before(clock),
+            Route::Core(epoch) | Route::Atomic(epoch) => epoch.happens_before(clock),
+            Route::Dma(flight) | Route::Pipeline(flight) | Route::AddingDma(flight) => {
+                flight.happens_before(clock)
+            }
         }
     }
 }
@@ -80,8 +89,8 @@ fn watch_operand(device: u32, parameter: usize, operand: Operand, run: &Reporter
 }
 
 /// For each lane, whether a DMA will alter what its target holds.
-fn changes(transfer: &Transfer, memory: &Memory) -> Vec<bool> {
-    let [new, old] = [transfer.source, transfer.target].map(|view| {
+fn changes(source: &View, target: &View, memory: &Memory) -> Vec<bool> {
+    let [new, old] = [source, target].map(|view| {
         let mut lanes = vec![0; view.elements() as usize];
         memory.read(view, &mut lanes).map_or(Vec::new(), |()| lanes)
     });
@@ -134,11 +143,25 @@ impl Races {
                     self.report(at, view, &race, run);
                 }
             }
+            // Its store stands for both.
+            Event::Loaded { manner: Manner::Atomic(..), .. } => {}
             Event::Loaded { site, view, .. } => {
-                self.access(site, AccessKind::Read, view, None, run)
+                self.access(site, (AccessKind::Read, false), view, None, run)
             }
-            Event::Stored { site, view, mask, .. } => {
-                self.access(site, AccessKind::Write, view, mask.map(|mask| mask.1), run);
+            Event::Stored { site, view, mask, manner, .. } => {
+                let how = (AccessKind::Write, matches!(manner, Manner::Atomic(..)));
+                self.access(site, how, view, mask.map(|mask| mask.1), run);
+            }
+            Event::Indexed { site, list } => {
+                if let Some(race) = self.find(AccessKind::Read, list, None, run.core, |_, _| false)
+                {
+                    self.report(
+                        run.here(site, &report::dma_action(AccessKind::Read, false)),
+                        list,
+                        &race,
+                        run,
+                    );
+                }
             }
             Event::DmaStarted(transfer) if transfer.amount != 0 => {
                 self.start_dma(transfer, memory, run)
@@ -172,28 +195,13 @@ impl Races {
         let by_pipeline = transfer.pipeline.is_some();
         self.semaphores.matches.close(run);
         self.check_peer_has_started(transfer, run);
-        let overlaps_a_write_back = Cell::new(false);
-        let changes = LazyCell::new(|| changes(transfer, memory));
         let sides = [(AccessKind::Read, source), (AccessKind::Write, target)];
-        for (kind, view) in sides {
-            let is_harmless = |old: &Access, lanes: Range<usize>| match &old.end {
-                _ if kind != AccessKind::Write || !old.writes() => false,
-                // Write-backs of equal bytes may land in any order.
-                Route::Pipeline(_) => {
-                    let is_equal = by_pipeline && !changes[lanes].contains(&true);
-                    overlaps_a_write_back.set(overlaps_a_write_back.get() || is_equal);
-                    is_equal
-                }
-                Route::Dma(flight) => semaphores::queues_behind(transfer, run.core, flight),
-                Route::Core(_) => false,
-            };
-            if let Some(race) = self.find(kind, view, None, run.core, is_harmless) {
-                let at = run.here(site, &report::dma_action(kind, by_pipeline));
-                self.report(at, view, &race, run);
+        for (kind, side) in sides {
+            if !self.shadows[side.allocation].history.uniform().is_some_and(SmallVec::is_empty) {
+                transfer.for_each_region(kind, |view, counterpart| {
+                    self.check_dma(transfer, kind, (view, counterpart), memory, run);
+                });
             }
-        }
-        if overlaps_a_write_back.get() {
-            run.doubt(site, Doubt::EqualWriteBacks);
         }
         let watched = sides.map(|side| match self.shadows[side.1.allocation].watched {
             Watched::Nothing => None,
@@ -206,16 +214,76 @@ impl Races {
             let read = flights[0].clone();
             for (side, flight) in watched.into_iter().zip(flights) {
                 let Some((kind, view)) = side else { continue };
-                let end = if by_pipeline { Route::Pipeline(flight) } else { Route::Dma(flight) };
+                let end = match (by_pipeline, kind, transfer.atomic()) {
+                    (true, ..) => Route::Pipeline(flight),
+                    (_, AccessKind::Write, Some(_)) => Route::AddingDma(flight),
+                    _ => Route::Dma(flight),
+                };
                 if kind == AccessKind::Write
                     && source.allocation == target.allocation
                     && self.has_record(view, |old| !old.writes() && old.end.flight() == Some(&read))
                 {
                     run.doubt(site, Doubt::OverlappingCopy);
                 }
-                self.remember(view, None, Access { by: run.now(site), kind, end }, run);
+                let access = Access { by: run.now(site), kind, end };
+                transfer.for_each_region(kind, |view, _| {
+                    self.remember(view, None, access.clone(), run)
+                });
+            }
+            if let Some(list) = transfer.rows.and_then(|it| it.list) {
+                let (kind, end) = (AccessKind::Read, Route::Dma(read));
+                self.remember(list, None, Access { by: run.now(site), kind, end }, run);
             }
         }
+    }
+
+    /// For one region of a DMA.
+    fn check_dma(
+        &self,
+        transfer: &Transfer,
+        kind: AccessKind,
+        (view, counterpart): (&View, Option<&View>),
+        memory: &Memory,
+        run: &mut Reporter,
+    ) {
+        let (by_pipeline, doubt) = (transfer.pipeline.is_some(), Cell::new(None));
+        let source = counterpart.filter(|_| transfer.rows.is_none_or(|it| it.add.is_none()));
+        let changes = LazyCell::new(|| source.map(|source| changes(source, view, memory)));
+        // Writes of equal bytes may land in any order.
+        let is_equal = |lanes: Range<usize>, cause| {
+            let is_equal =
+                changes.as_ref().and_then(|it| it.get(lanes)).is_some_and(|it| !it.contains(&true));
+            doubt.set(doubt.get().or(is_equal.then_some(cause)));
+            is_equal
+        };
+        let is_harmless =
+            |old: &Access, lanes: Range<usize>| match &old.end {
+                _ if kind != AccessKind::Write || !old.writes() => false,
+                Route::Pipeline(_) => by_pipeline && is_equal(lanes, Doubt::EqualWriteBacks),
+                // JAX's own examples have several subcores do the same work.
+                Route::Dma(flight) => {
+                    semaphores::queues_behind(transfer, run.core, flight)
+                        || (run.topology.subcores.is_some()
+                            && old.by.core != run.core
+                            && is_equal(lanes, Doubt::EqualWrites))
+                }
+                Route::AddingDma(_) => {
+                    doubt.set(doubt.get().or(
+                        (transfer.atomic() == Some(Binary::Add)).then_some(Doubt::OrderOfSums),
+                    ));
+                    transfer.atomic().is_some()
+                }
+                Route::Core(_) | Route::Atomic(_) => false,
+            };
+        if let Some(race) = self.find(kind, view, None, run.core, is_harmless) {
+            self.report(
+                run.here(transfer.site, &report::dma_action(kind, by_pipeline)),
+                view,
+                &race,
+                run,
+            );
+        }
+        doubt.get().into_iter().for_each(|doubt| run.doubt(transfer.site, doubt));
     }
 
     /// Until a device has entered the kernel, its memory may belong to whatever ran before.
@@ -233,7 +301,7 @@ impl Races {
     fn access(
         &mut self,
         site: SiteId,
-        kind: AccessKind,
+        (kind, is_atomic): (AccessKind, bool),
         view: &View,
         mask: Option<&[u32]>,
         run: &mut Reporter,
@@ -243,12 +311,22 @@ impl Races {
         if self.semaphores.matches.has_open(core) && self.has_record(view, is_foreign) {
             self.semaphores.matches.close(run);
         }
-        if let Some(race) = self.find(kind, view, mask, run.core, |_, _| false) {
+        let is_contested = Cell::new(false);
+        let is_harmless = |old: &Access, _| {
+            let are_atomic = is_atomic && matches!(old.end, Route::Atomic(_));
+            is_contested.set(is_contested.get() || are_atomic);
+            are_atomic
+        };
+        if let Some(race) = self.find(kind, view, mask, run.core, is_harmless) {
             self.report(run.here(site, &format!("{kind}s it")), view, &race, run);
+        }
+        if is_contested.get() {
+            run.doubt(site, Doubt::OrderOfAtomics);
         }
         match self.shadows[view.allocation].watched {
             Watched::Everything => {
-                let end = Route::Core(self.agents[core as usize].now());
+                let now = self.agents[core as usize].now();
+                let end = if is_atomic { Route::Atomic(now) } else { Route::Core(now) };
                 self.remember(view, mask, Access { by: run.now(site), kind, end }, run);
             }
             Watched::AllDmas
@@ -316,10 +394,13 @@ impl Races {
         let clock = &self.agents[run.core as usize].clock;
         // What happens after the new access happens after all that came before it. Only a write has
         // to outlast a read, since another core's read would race with the write alone.
+        // Likewise, a plain access has to outlast an atomic one.
+        let replaces_own = new.writes() && !new.end.is_atomic();
         let still_matters = |old: &&Access| {
             (old.writes() && !new.writes())
+                || (new.end.is_atomic() && !old.end.is_atomic())
                 || (old.end != new.end && !old.end.happens_before(clock))
-                    && !(old.writes() && new.writes() && old.by.core == new.by.core)
+                    && !(old.writes() && replaces_own && old.by.core == new.by.core)
         };
         let (history, budget) = (&mut self.shadows[view.allocation].history, &mut run.budget);
         for_each_run(view, mask, |span| {

@@ -35,7 +35,7 @@ impl Race {
     /// The fault, and the party of the earlier access.
     pub(super) fn describe(&self, view: &View, watched: Watched, run: &Reporter) -> (Fault, Party) {
         let action = match &self.old.end {
-            Route::Core(_) => format!("{}s it", self.old.kind),
+            Route::Core(_) | Route::Atomic(_) => format!("{}s it", self.old.kind),
             route => dma_action(self.old.kind, matches!(route, Route::Pipeline(_))),
         };
         (self.fault(view, watched, run), run.party(self.old.by, &action))
@@ -49,6 +49,13 @@ impl Race {
         let outlived_a_wait = old.end.flight().is_some_and(|flight| {
             flight.0.outlived_a_wait.get() && flight.0.awaited.get().is_none()
         });
+        if old.by.core != run.core && !outlived_a_wait && run.topology.subcores.is_some() {
+            return fault(format!("two subcores use {place}, and one of them writes it"))
+                .with_help(
+                    "give each subcore its own part, or `wait()` for the copy and then meet at a \
+                 `plsc.subcore_barrier()` or a semaphore",
+                );
+        }
         if old.by.core != run.core && !outlived_a_wait {
             let (note, help) = match watched {
                 Watched::Everything => (

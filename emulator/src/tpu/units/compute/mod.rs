@@ -1,5 +1,6 @@
 //! The vector and matrix units: pure functions over lanes.
 
+mod across;
 mod convert;
 mod elementwise;
 mod matmul;
@@ -46,5 +47,11 @@ pub(in crate::tpu) fn apply(
             shape::unpack_rows(out, operands[0], parts, bits, columns);
         }
         Compute::Matmul(sizes) => matmul::multiply(out, operands[0], operands[1], sizes),
+        Compute::Across(how, size) => {
+            let rows = operands[0].chunks(size).zip(operands[1].chunks(size));
+            for (out, (values, mask)) in out.chunks_mut(size).zip(rows) {
+                across::row(how, out, values, mask);
+            }
+        }
     }
 }

@@ -256,6 +256,7 @@ impl Stream<'_> {
             Direction::WriteBack => (&in_buffer, &in_array),
         };
         let transfer = Transfer {
+            rows: None,
             site: self.window.site,
             source,
             target,
