@@ -66,6 +66,9 @@ pub struct Options {
     pub producer: Option<Producer>,
     /// Findings to drop, unless they leave the kernel no way to go on.
     pub ignore: Vec<Ignore>,
+    /// From a baseline: an error that all of one list cover is listed, and lets the kernel go on.
+    #[doc(hidden)]
+    pub known: Vec<Vec<Ignore>>,
     /// Picks among the legal schedules.
     pub seed: u64,
     /// How many clusters a GPU holds at once, in place of the number that the target would.
@@ -116,6 +119,12 @@ impl Options {
     #[doc(hidden)]
     pub fn ignores(&self, finding: &Finding) -> bool {
         self.ignore.iter().any(|ignore| ignore.covers(finding))
+    }
+
+    #[doc(hidden)]
+    pub fn stops_at(&self, finding: &Finding) -> bool {
+        let is_known = || self.known.iter().any(|sides| sides.iter().all(|it| it.covers(finding)));
+        self.checks == Checks::Raise && finding.severity == Severity::Error && !is_known()
     }
 }
 
@@ -236,7 +245,7 @@ impl Report {
             return Ok(());
         }
         options.probe.iter().for_each(|probe| probe.note_finding(&finding));
-        if options.checks == Checks::Raise && finding.severity == Severity::Error {
+        if options.stops_at(&finding) {
             return Err(Stop::Finding(Box::new(finding)));
         }
         if !self.index.has(&self.findings, &finding) {

@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str]) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
-    block = block_of(parser, options)
+    block, review = block_of(parser, options)
     try:
         if options.script != "-":
             open(options.script, "rb").close()
@@ -42,7 +42,8 @@ def main(argv: Sequence[str]) -> int:
         answer = {"ok": not cause, "error": cause or None, "findings": findings}
         print(json.dumps(answer | {"launches": [_summary(one) for one in block.launches]}))
     sys.stdout.flush()
-    print(closing_line(TALLY), file=sys.stderr)
+    lines = review.close(has_passed=not status and bool(TALLY["checked"]))
+    print(*lines, closing_line(TALLY), sep="\n", file=sys.stderr)
     if isinstance(status, KeyboardInterrupt):
         raise status
     return status

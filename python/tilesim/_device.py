@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 from tilesim import _native
+from tilesim._ci.review import Review
 from tilesim._ctrl_c import CTRL_C
 from tilesim._errors import Errors
 from tilesim._findings import (
@@ -69,7 +70,14 @@ class Device:
         self.errors = Errors()
         self.first_fault: str | None = None
         """The report of the first `KernelError`, whatever became of it."""
-        self._checks_nothing = settings["checks"] == "off"
+        self._checks_nothing, self._keeps = settings["checks"] == "off", keeps
+        self._review: Review | None = None
+
+    def submit_to(self, review: Review) -> None:
+        """It must come before the block is entered."""
+        self._review = review
+        self.settings = self.settings | review.settings(self.settings["checks"])
+        self.native = _native.Device(json.dumps(self.settings), self.stops.to_json(), self._keeps)
 
     def note(self, launch: Launch, kept: Kept) -> None:
         self.launches.append(launch._having(kept))
@@ -125,9 +133,14 @@ class Device:
     def _list_findings(self, outcome: Mapping[str, Any]) -> None:
         for finding in map(read_finding, outcome["findings"]):
             finding = with_note(finding, _note.get()())
+            if self._review and self._review.accepts(finding, has_ended_launch=False):
+                continue
             self.findings.append(finding)
-            self.unannounced.append(finding)
             count(finding.severity)
+            if self._review and self._review.has_baseline and finding.severity == "error":
+                self.errors.owe(KernelError(finding))
+            else:
+                self.unannounced.append(finding)
 
     def ask[T](self, native: Callable[..., T], *args: object) -> T:
         """Calls the runtime, and raises what that refuses as an error of its own class."""
@@ -141,6 +154,8 @@ class Device:
         if isinstance(error, KernelError):
             error = KernelError(with_note(error.finding, note))
             self.findings.append(error.finding)
+            if self._review:
+                self._review.accepts(error.finding, has_ended_launch=True)
             self.first_fault = self.first_fault or str(error)
             count("error")
         elif isinstance(error, Unsupported):

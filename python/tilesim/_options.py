@@ -1,10 +1,14 @@
 """The options that `python -m tilesim` and `tilesim exec` share."""
 
 import argparse
+import pathlib
 from typing import get_args
 
+from tilesim._ci import project
+from tilesim._ci.review import Review
 from tilesim._device import Autotune
 from tilesim._run import Checks, Require, Run, emulate
+from tilesim._status import Status
 
 
 def new_parser(command: str, description: str, example: str) -> argparse.ArgumentParser:
@@ -16,7 +20,13 @@ def new_parser(command: str, description: str, example: str) -> argparse.Argumen
         "Exit status: 0 all is well, 1 a kernel or the program is at fault,\n"
         "2 bad usage or unreadable input, 3 unsupported.",
     )
-    parser.add_argument("--target", required=True, help="a chip, such as h100, b200 or tpu-v5e")
+    try:
+        settings = project.settings()
+    except ValueError as error:
+        parser.exit(Status.BAD_USAGE, f"{parser.prog}: {error}\n")
+    parser.add_argument(
+        "--target", required="target" not in settings, help="a chip, such as h100, b200 or tpu-v5e"
+    )
     parser.add_argument(
         "--checks",
         choices=get_args(Checks),
@@ -57,12 +67,25 @@ def new_parser(command: str, description: str, example: str) -> argparse.Argumen
     parser.add_argument(
         "--json", action="store_true", help="ends standard output with the findings and verdicts"
     )
+    parser.add_argument(
+        "--baseline",
+        type=pathlib.Path,
+        metavar="FILE",
+        help="accepts the findings in it, and no others",
+    )
+    parser.add_argument(
+        "--update-baseline", action="store_true", help="writes this run's findings to that file"
+    )
+    parser.add_argument(
+        "--sarif", type=pathlib.Path, metavar="FILE", help="writes the new findings as SARIF"
+    )
+    parser.set_defaults(**settings)
     return parser
 
 
-def block_of(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Run:
+def block_of(parser: argparse.ArgumentParser, options: argparse.Namespace) -> tuple[Run, Review]:
     try:
-        return emulate(
+        block = emulate(
             options.target,
             checks=options.checks,
             seed=options.seed,
@@ -75,5 +98,8 @@ def block_of(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Ru
             autotune=options.autotune,
             devices=options.devices,
         )
-    except ValueError as error:
+        review = Review(options.baseline, options.update_baseline, options.sarif)
+        block._device.submit_to(review)
+    except (ValueError, TypeError) as error:
         parser.error(str(error))
+    return block, review

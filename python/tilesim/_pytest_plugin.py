@@ -2,17 +2,37 @@
 
 import argparse
 import contextlib
+import hashlib
+import json
+import os
+import pathlib
+import re
+import subprocess
+import sys
+import tempfile
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
 import tilesim
+from tilesim._ci import project
+from tilesim._ci.review import Review
 from tilesim._tally import TALLY, closing_line
 
 _Phase = Generator[None, object, object]
 _SESSION = pytest.StashKey["tilesim.Run"]()
 _LEAVE = pytest.StashKey[contextlib.ExitStack]()
+_REVIEW = pytest.StashKey[Review]()
+_PART = "TILESIM_PYTEST_PART"
+"""For a process that runs one of several targets: that target, and the file for its account."""
+_SHORT: dict[str, dict[str, Any]] = {
+    "devices": {"type": int},
+    "baseline": {"type": pathlib.Path},
+    "update-baseline": {"action": "store_true"},
+    "sarif": {"type": pathlib.Path},
+}
+"""These options work without their `emulate-` too, unless another plugin has the name."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -20,7 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--emulate",
         metavar="TARGET",
-        help="run Mosaic and Triton kernels on an emulated chip, such as h100, b200 or tpu-v5e",
+        help="run kernels on an emulated chip, such as h100, or on each of several: h100,b200",
     )
     group.addoption(
         "--emulate-checks",
@@ -49,6 +69,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="N",
         help="how many devices the tests see; also --devices, unless another plugin has that",
     )
+    for name, words in {
+        "baseline": "accept the findings in this file, and no others",
+        "update-baseline": "write this run's findings to that file",
+        "sarif": "write the new findings to this file as SARIF",
+    }.items():
+        group.addoption(f"--emulate-{name}", help=f"{words}; also --{name}", **_SHORT[name])
+    group.addoption(
+        "--emulate-captures",
+        type=pathlib.Path,
+        metavar="FOLDER",
+        help="save a capture and a report page for each test that a kernel fails",
+    )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -57,36 +89,87 @@ def pytest_load_initial_conftests(
 ) -> _Phase:
     """A `conftest.py` may ask about the device as it loads, and so may the test modules."""
     options = argparse.Namespace(**vars(early_config.known_args_namespace))
-    count = _unclaimed_devices(parser, args)
-    if count is not None and count.isdecimal():
-        options.emulate_devices = int(count)
-    _session(early_config, options)
+    unclaimed = _unclaimed(parser, args)
+    _session(early_config, _with_short(options, unclaimed, args))
     result = yield
-    # Only now, since a `conftest.py` that defines the option too would fail on ours.
-    if _unclaimed_devices(parser, args) is not None:
-        parser.getgroup("tilesim").addoption("--devices", type=int, dest="emulate_devices")
-    elif count is not None and _SESSION in early_config.stash:
+    # Only now, since a `conftest.py` that defines an option too would fail on ours.
+    left = _unclaimed(parser, args)
+    _add_short(parser.getgroup("tilesim").addoption, left)
+    if left != unclaimed and _SESSION in early_config.stash:
         early_config.stash[_LEAVE].close()
-        _session(early_config, early_config.known_args_namespace)
+        _session(early_config, _with_short(options, left, args))
     return result
 
 
-def _unclaimed_devices(parser: pytest.Parser, args: list[str]) -> str | None:
-    """The value of `--devices`, if it is given and no plugin knows it."""
-    _, unknown = parser.parse_known_and_unknown_args(args)
-    if not any(one.partition("=")[0] == "--devices" for one in unknown):
-        return None
-    alone = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    alone.add_argument("--devices", nargs="?", const="")
-    return str(alone.parse_known_args(args)[0].devices)
+def _unclaimed(parser: pytest.Parser, args: list[str]) -> list[str]:
+    """The short options that are given, and that no plugin knows."""
+    unknown = [one.partition("=")[0] for one in parser.parse_known_and_unknown_args(args)[1]]
+    return [name for name in _SHORT if f"--{name}" in unknown]
+
+
+def _add_short(add: Any, names: list[str]) -> None:
+    for name in names:
+        add(f"--{name}", dest=f"emulate_{name.replace('-', '_')}", **_SHORT[name])
+
+
+def _with_short(options: Any, names: list[str], args: list[str]) -> argparse.Namespace:
+    alone = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    _add_short(alone.add_argument, names)
+    try:
+        return alone.parse_known_args(args, argparse.Namespace(**vars(options)))[0]
+    except argparse.ArgumentError as error:
+        raise pytest.UsageError(error) from None
+
+
+def _targets(options: Any) -> list[str]:
+    if options.emulate is None:
+        return []
+    if _PART in os.environ:
+        return [json.loads(os.environ[_PART])["target"]]
+    return list(dict.fromkeys(one.strip() for one in options.emulate.split(",")))
+
+
+def _settings(options: Any) -> dict[str, Any]:
+    """The command line's, over the project's. Its `target` is for the other commands only."""
+    names = ("checks", "require", "schedules", "autotune", "devices", *project.PATHS)
+    given = {name: getattr(options, f"emulate_{name}") for name in names}
+    try:
+        settings = project.settings() | {key: it for key, it in given.items() if it is not None}
+    except ValueError as error:
+        raise pytest.UsageError(error) from None
+    for name in ("schedules", "devices"):
+        if settings.get(name, 1) < 1:
+            raise pytest.UsageError(f"--emulate-{name} must be positive, not {settings[name]}")
+    settings.pop("target", None)
+    return settings
+
+
+def _review(options: Any) -> Review:
+    settings = _settings(options)
+    try:
+        return Review(
+            settings.get("baseline"), options.emulate_update_baseline, settings.get("sarif")
+        )
+    except ValueError as error:
+        raise pytest.UsageError(error) from None
+
+
+def _block(target: str, settings: dict[str, Any], review: Review) -> "tilesim.Run":
+    run = tilesim.emulate(
+        target, **{key: it for key, it in settings.items() if key not in project.PATHS}
+    )
+    run._device.submit_to(review)
+    return run
 
 
 def _session(config: pytest.Config, options: Any) -> "tilesim.Run | None":
     """Enters the block of `--emulate`, unless it is open."""
     if options.emulate is not None and _SESSION not in config.stash:
+        config.stash[_REVIEW] = review = _review(options)
         try:
-            run = tilesim.emulate(options.emulate, **_defaults(options)).__enter__()
-        except (ValueError, ImportError) as error:
+            run, *_ = [_block(one, _settings(options), review) for one in _targets(options)]
+            run.__enter__()
+        except (ValueError, TypeError, ImportError) as error:
             raise pytest.UsageError(f"--emulate: {error}") from None
         config.stash[_SESSION], config.stash[_LEAVE] = run, (leave := contextlib.ExitStack())
         leave.callback(config.stash.__delitem__, _SESSION)
@@ -95,14 +178,30 @@ def _session(config: pytest.Config, options: Any) -> "tilesim.Run | None":
     return config.stash.get(_SESSION, None)
 
 
-def _defaults(options: Any) -> dict[str, Any]:
-    names = ("checks", "require", "schedules", "autotune", "devices")
-    given = {name: getattr(options, f"emulate_{name}") for name in names}
-    defaults = {name: value for name, value in given.items() if value is not None}
-    for name in ("schedules", "devices"):
-        if defaults.get(name, 1) < 1:
-            raise pytest.UsageError(f"--emulate-{name} must be positive, not {defaults[name]}")
-    return defaults
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    """Each of several targets gets a process, since modules ask about the device as they load."""
+    if len(targets := _targets(config.option)) < 2 or config.option.help or config.option.version:
+        return None
+    review, statuses = _review(config.option), {}
+    with tempfile.TemporaryDirectory() as folder:
+        for number, target in enumerate(targets):
+            account = pathlib.Path(folder, str(number))
+            part = {_PART: json.dumps({"target": target, "account": str(account)})}
+            command = [sys.executable, "-m", "pytest", *config.invocation_params.args]
+            statuses[target] = subprocess.run(command, env=os.environ | part).returncode
+            if account.exists():
+                _absorb(json.loads(account.read_text()), review)
+    status = next(filter(None, statuses.values()), 0)
+    ends = ", ".join(f"{name} {'FAILED' if it else 'passed'}" for name, it in statuses.items())
+    lines = review.close(has_passed=not status and bool(TALLY["checked"]))
+    print(*lines, f"tilesim: {ends}", closing_line(TALLY), sep="\n")
+    return status
+
+
+def _absorb(account: dict[str, Any], review: Review) -> None:
+    TALLY.update(account["tally"])
+    review.absorb(account["findings"])
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -111,75 +210,112 @@ def pytest_configure(config: pytest.Config) -> None:
         "emulate(target, **options): run this test inside tilesim.emulate; "
         "the target defaults to that of --emulate",
     )
-    session, defaults = _session(config, config.option), _defaults(config.option)
-    config.pluginmanager.register(_Emulation(session, defaults), "tilesim-emulation")
+    session = _session(config, config.option)
+    review = config.stash[_REVIEW] if session else _review(config.option)
+    emulation = _Emulation(session, _settings(config.option), review)
+    emulation.is_used |= any(
+        it for key, it in vars(config.option).items() if key.startswith("emulate_")
+    )
+    config.pluginmanager.register(emulation, "tilesim-emulation")
 
 
 class _Emulation:
-    def __init__(self, session: "tilesim.Run | None", defaults: dict[str, Any]) -> None:
-        self._session, self._defaults = session, defaults
+    def __init__(
+        self, session: "tilesim.Run | None", settings: dict[str, Any], review: Review
+    ) -> None:
+        self._session, self._settings, self._review = session, settings, review
         self._marked: tilesim.Run | None = None
-        self._is_used = session is not None or any(defaults.values())
+        self.is_used = session is not None
+        self._lines: list[str] = []
+        self._captures = settings.get("captures") and settings["captures"].absolute()
 
     def pytest_report_header(self) -> list[str]:
         return [f"tilesim: emulating {self._session.target}"] if self._session else []
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._is_used and hasattr(session.config, "workeroutput"):
-            session.config.workeroutput["tilesim"] = dict(TALLY)
+        if not self.is_used:
+            return
+        account = {"tally": dict(TALLY), "findings": self._review.records()}
+        if hasattr(session.config, "workeroutput"):
+            session.config.workeroutput["tilesim"] = account
+        elif _PART in os.environ:
+            pathlib.Path(json.loads(os.environ[_PART])["account"]).write_text(json.dumps(account))
+        else:
+            has_passed = not session.exitstatus and bool(TALLY["checked"])
+            self._lines = self._review.close(has_passed=has_passed)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         """Adds up the workers of xdist."""
-        if (tally := getattr(node, "workeroutput", {}).get("tilesim")) is not None:
-            self._is_used = True
-            TALLY.update(tally)
+        if (account := getattr(node, "workeroutput", {}).get("tilesim")) is not None:
+            self.is_used = True
+            _absorb(account, self._review)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
         # After pytest's own list of failures.
         yield
-        if self._is_used:
+        if self.is_used:
+            for line in self._lines:
+                terminalreporter.write_line(line)
             is_bad = bool(TALLY["error"]) or not TALLY["checked"]
             terminalreporter.write_line(closing_line(TALLY), red=is_bad, bold=is_bad)
 
-    def _settled(self) -> _Phase:
+    def _settled(self, item: pytest.Item) -> _Phase:
         if (run := self._marked or self._session) is None:
             return (yield)
         try:
-            result = yield
-        except BaseException as error:
-            run._settle(error)
+            try:
+                result = yield
+            except BaseException as error:
+                run._settle(error)
+                raise
+            run._settle(None)
+        except tilesim.KernelError as error:
+            if self._captures and error.launch:
+                error.add_note(_save(error.launch, self._captures, f"{item.nodeid}-{run.target}"))
             raise
-        run._settle(None)
         return result
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> _Phase:
         try:
             if marker := item.get_closest_marker("emulate"):
-                self._is_used = True
+                self.is_used = True
                 self._marked = self._block(*marker.args, **marker.kwargs).__enter__()
         except (Exception, pytest.skip.Exception):
             # pytest tears down only what it has set up.
             yield
             raise
-        return (yield from self._settled())
+        return (yield from self._settled(item))
 
     def _block(self, target: str | None = None, **options: Any) -> "tilesim.Run":
         if (target := target or (self._session.target if self._session else None)) is None:
             pytest.skip("the emulate marker names no target, and neither does --emulate")
-        return tilesim.emulate(target, **self._defaults | options)
+        return _block(target, self._settings | options, self._review)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> _Phase:
-        return (yield from self._settled())
+    def pytest_runtest_call(self, item: pytest.Item) -> _Phase:
+        return (yield from self._settled(item))
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self) -> _Phase:
+    def pytest_runtest_teardown(self, item: pytest.Item) -> _Phase:
         try:
-            return (yield from self._settled())
+            return (yield from self._settled(item))
         finally:
             if run := self._marked:
                 self._marked = None
                 run.__exit__(None, None, None)
+
+
+def _save(launch: "tilesim.Launch", folder: pathlib.Path, test: str) -> str:
+    """Says what has become of the capture and the page."""
+    name = re.sub(r"[^\w-]+", "_", test.rpartition("/")[2], flags=re.ASCII)[-100:]
+    stem = folder / f"{name}-{hashlib.sha256(test.encode()).hexdigest()[:6]}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        launch.save(f"{stem}.tilesim")
+        launch.inspect().save_page(f"{stem}.html")
+    except (OSError, ValueError, RuntimeError) as error:
+        return f"tilesim could not save {stem}.*: {error}"
+    return f"tilesim wrote {stem}.tilesim and {stem}.html"

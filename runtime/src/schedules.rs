@@ -10,9 +10,7 @@ use tilesim_isa::gpu::heap;
 use tilesim_isa::number::{Dtype, Float};
 
 use crate::writes::Writes;
-use crate::{
-    Buffers, Checks, Error, Finding, Launch, Options, Reason, Report, Severity, Unsupported,
-};
+use crate::{Buffers, Error, Finding, Launch, Options, Reason, Report, Severity, Unsupported};
 
 /// The first element that another schedule leaves with other bits.
 pub(crate) struct Difference {
@@ -41,11 +39,11 @@ pub(crate) fn judge(
     if let Some((seed, difference)) = explore(options, report, rerun)? {
         let mut finding = with_reasons(difference.fault(launch, [options.seed, seed]), &reasons);
         finding.seed = Some(seed);
-        match options.checks {
+        match options.stops_at(&finding) {
             _ if options.ignores(&finding) => {}
-            Checks::Raise => return Err(Error::Finding(finding)),
+            true => return Err(Error::Finding(finding)),
             // Even with checks off, since the comparison was asked for.
-            _ => report.findings.push(*finding),
+            false => report.findings.push(*finding),
         }
     }
     if options.require.is_none() {

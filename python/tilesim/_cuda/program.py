@@ -16,8 +16,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilesim import _native
+from tilesim._ci.review import Review
 from tilesim._cuda import nvcc, toolkit
 from tilesim._cuda.toolkit import Refusal
+from tilesim._findings import read_finding
 from tilesim._launch import Target
 from tilesim._options import block_of, new_parser
 from tilesim._status import Status
@@ -47,7 +49,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: list[str]) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
-    settings, target = block_of(parser, options)._device.settings, nvcc.gpu_named(options.target)
+    block, review = block_of(parser, options)
+    settings, target = block._device.settings, nvcc.gpu_named(options.target)
     _refuse_obstacles(options.program, target)
     with tempfile.TemporaryDirectory(prefix="tilesim-") as name:
         folder, nvidia = pathlib.Path(name), toolkit.installed()
@@ -61,7 +64,7 @@ def main(arguments: list[str]) -> int:
             "captures": options.captures and str(_made(options.captures)),
         }
         ended = _run([options.program, *options.args], _environment(folder, nvidia, orders))
-        account = _Account(options)
+        account = _Account(options, review)
         with log.open(encoding="utf-8") as lines:
             # The last may have been cut short with its process.
             for line in filter(lambda line: line.endswith("\n"), lines):
@@ -136,17 +139,22 @@ def _run(command: list[str], environment: Mapping[str, str]) -> int:
 class _Account:
     """What the log says, one record after the other."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
-        self._options = options
+    def __init__(self, options: argparse.Namespace, review: Review) -> None:
+        self._options, self._review = options, review
         self._tally = collections.Counter[Item]()
         self._findings: list[Any] = []
         self._launches: list[Any] = []
         self._failures: dict[Status, str] = {}
 
     def add(self, record: Mapping[str, Any]) -> None:
-        findings, failure, verdict = record["findings"], record["failure"], record["verdict"]
+        failure, verdict = record["failure"], record["verdict"]
+        findings = [one for one in record["findings"] if not self._accepts(one, False)]
+        for error in (one for one in findings if one["severity"] == "error"):
+            if self._review.has_baseline:
+                self._failures.setdefault(Status.KERNEL_FAULT, error["report"])
         if failure:
-            findings = [*findings, *filter(None, [failure.get("finding")])]
+            if (last := failure.get("finding")) and not self._accepts(last, True):
+                findings.append(last)
             status = _FAILURES.get(failure["type"], Status.BAD_USAGE)
             self._failures.setdefault(status, failure.get("text") or failure["finding"]["report"])
             self._tally["unsupported"] += status == Status.UNSUPPORTED
@@ -160,6 +168,9 @@ class _Account:
                 self._launches.append(launch | {"verdict": verdict})
             if record.get("capture"):
                 self._keep(pathlib.Path(record["capture"]), launch["name"])
+
+    def _accepts(self, finding: Mapping[str, Any], has_ended_launch: bool) -> bool:
+        return self._review.accepts(read_finding(finding), has_ended_launch=has_ended_launch)
 
     def _keep(self, capture: pathlib.Path, kernel: str) -> None:
         stem = re.sub(r"\W", "_", kernel.partition("<")[0].rpartition("::")[2], flags=re.ASCII)[:64]
@@ -185,5 +196,6 @@ class _Account:
         if self._options.json:
             answer = {"ok": not status, "error": cause, "findings": self._findings}
             print(json.dumps(answer | {"launches": self._launches}), flush=True)
-        print(closing_line(self._tally), file=sys.stderr)
+        lines = self._review.close(has_passed=not status and bool(self._tally["checked"]))
+        print(*lines, closing_line(self._tally), sep="\n", file=sys.stderr)
         return status

@@ -21,6 +21,8 @@ pub struct Settings {
     pub checks: Checks,
     pub strict: bool,
     pub ignore: Vec<Ignore>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub known: Vec<Vec<Ignore>>,
     pub seed: u64,
     pub resident_clusters: Option<NonZeroU32>,
     pub stop_at_nan: bool,
@@ -38,7 +40,7 @@ impl Settings {
         let mut options = Options::default();
         (options.checks, options.strict, options.seed) = (self.checks, self.strict, self.seed);
         (options.ignore, options.resident_clusters) = (self.ignore.clone(), self.resident_clusters);
-        options.step_limit = self.step_limit;
+        (options.step_limit, options.known) = (self.step_limit, self.known.clone());
         (options.require, options.schedules) = (self.require, self.schedules.map_or(0, u32::from));
         probe.stops_at_nan = self.stop_at_nan;
         options.probe = probe.has_work().then(|| Arc::new(probe));

@@ -196,3 +196,13 @@ def test_a_function_that_is_lacking_fails_the_run_by_name(built):
     file, line = line_of("memory.cu", "texture")
     assert (done.returncode, done.lines) == (3, ["cudaSuccess"])
     assert f"does not support `cudaMallocArray`, used at {file}:{line}" in done.stderr
+
+
+def test_a_baseline_accepts_one_race_and_stops_the_program_at_another(built, tmp_path):
+    streams, options = built("streams.cu"), ["--baseline", tmp_path / "baseline.json"]
+    assert_clean(run(streams, "event", "faulty", options=[*options, "--update-baseline"]))
+    assert_clean(run(streams, "event", "faulty", options=options))
+    done = run(streams, "pinned", "faulty", options=[*options, "--sarif", tmp_path / "out.sarif"])
+    assert_found(done, "race", "streams.cu", ["pinned first"], "LaunchFailure")
+    assert "stale in the baseline" in done.stderr
+    assert '"ruleId": "race"' in (tmp_path / "out.sarif").read_text()
