@@ -15,6 +15,8 @@ def new_parser(command: str, description: str, example: str) -> argparse.Argumen
     parser = argparse.ArgumentParser(
         prog=command,
         description=description,
+        # Or a program's own `--c=32` would be refused as ambiguous.
+        allow_abbrev=False,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         epilog=f"Example:\n  {example}\n\n"
         "Exit status: 0 all is well, 1 a kernel or the program is at fault,\n"

@@ -2,9 +2,10 @@
 
 use rustc_hash::FxHashMap;
 use tilesim_isa::SiteId;
-use tilesim_isa::tpu::{Binary, Compute, Function, Instruction, Op, Ref, Slot, Space, Unary};
+use tilesim_isa::tpu::{
+    Binary, Compute, Function, Instruction, Op, Ref, Slot, Space, Subcores, Unary,
+};
 
-use super::sparse_core::Mesh;
 use super::types::{CoreType, Element, RefType, TileType};
 use super::{Lowered, slots, stand_ins};
 use crate::Error;
@@ -89,6 +90,17 @@ fn known_attributes(operation: &str) -> &'static [&'static str] {
 pub(super) struct Tile {
     pub slot: Slot,
     pub ty: TileType,
+}
+
+/// What a SparseCore kernel's functions share.
+#[derive(Clone, Copy)]
+pub(super) struct Mesh {
+    pub subcores: Subcores,
+    /// The semaphores of `subcore_barrier`: one counts the arrivals, and the other lets a subcore go.
+    pub barrier: Option<[Ref; 2]>,
+    /// The semaphore that stands in for `sem=None`, and how many such DMAs have yet to be awaited.
+    pub pushes: Option<Ref>,
+    pub pending: Slot,
 }
 
 pub(super) struct Builder<'m, 't> {

@@ -182,6 +182,10 @@ def test_the_properties_are_the_targets(built):
     assert said == "NVIDIA H100 80GB HBM3 9.0 132 80 232448 1024 65535 1 -1"
 
 
+def test_a_programs_own_options_are_not_taken_for_ours(built):
+    assert_clean(run(built("memory.cu"), "symbols", "--c=32"))
+
+
 def test_a_kernel_prints_when_the_host_waits(built):
     assert run(built("memory.cu"), "prints").lines == ["host", "kernel", "cudaSuccess"]
 

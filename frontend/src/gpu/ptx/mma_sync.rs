@@ -139,7 +139,8 @@ impl Lowering<'_, '_> {
             self.builder.mark_stand_in("a sparse MMA of floats");
         }
         let [metadata, selector] = operands_of(operands)?;
-        let (metadata, selector) = (self.reg(metadata, 32)?, self.small_immediate(selector)?);
+        let (metadata, selector) =
+            (self.reg(&vector_of(metadata, 1)?[0], 32)?, self.small_immediate(selector)?);
         let element_bytes = product.element_bits().div_ceil(8);
         Ok(Sparsity { metadata, selector, is_ordered, element_bytes, kept_bytes })
     }

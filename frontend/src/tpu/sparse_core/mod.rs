@@ -9,22 +9,12 @@ mod vectors;
 use tilesim_isa::target::Tpu;
 use tilesim_isa::tpu::{Binary, Compute, Function, Op, Parameter, Ref, Slot, Space, Subcores};
 
-use super::builder::Builder;
+use super::builder::{Builder, Mesh};
 use super::elementwise::LESS;
 use super::types::CoreType;
 use super::{Lowered, slots};
 use crate::Launch;
 use crate::mlir::{Attribute, Module, Operation};
-
-#[derive(Clone, Copy)]
-pub(super) struct Mesh {
-    subcores: Subcores,
-    /// The semaphores of `subcore_barrier`: one counts the arrivals, and the other lets a subcore go.
-    barrier: Option<[Ref; 2]>,
-    /// The semaphore that stands in for `sem=None`, and how many such DMAs have yet to be awaited.
-    pushes: Option<Ref>,
-    pending: Slot,
-}
 
 fn core_type(kernel: &Operation) -> Option<CoreType> {
     match kernel.attribute("tpu.core_type") {
