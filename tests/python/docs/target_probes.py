@@ -309,7 +309,7 @@ PROBES = {
             F16_ONES,
             2,
             2,
-            ", r11, 0",
+            ", {r11}, 0",  # CUTLASS has such braces.
         ),
         8.0,
     ),
