@@ -1,0 +1,70 @@
+# scripts/site gathers the pages, and builds this.
+site_name: tilesim
+docs_dir: target/site-pages
+site_dir: target/site
+use_directory_urls: false
+strict: true
+theme: {name: readthedocs, highlightjs: false}
+markdown_extensions: [tables, fenced_code]
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+not_in_nav: /frontend/**
+nav:
+  - Start:
+      - README.md
+      - docs/tutorial.md
+      - docs/pytorch.md
+      - docs/cuda.md
+  - Guides:
+      - docs/inspect.md
+      - docs/ci.md
+      - docs/fuzz.md
+      - docs/devices.md
+      - docs/conformance.md
+  - Findings:
+      - docs/findings/README.md
+      - docs/findings/race.md
+      - docs/findings/missing-fence.md
+      - docs/findings/deadlock.md
+      - docs/findings/barrier-misuse.md
+      - docs/findings/uninitialized.md
+      - docs/findings/out-of-bounds.md
+      - docs/findings/resource-limit.md
+      - docs/findings/pipeline-misuse.md
+      - docs/findings/illegal-instruction.md
+      - docs/findings/assertion.md
+      - docs/findings/nondeterministic.md
+      - docs/findings/unproved.md
+  - Reference:
+      - docs/python.md
+      - docs/cli.md
+      - docs/targets.md
+      - docs/limits.md
+      - docs/verdict.md
+      - docs/ordering.md
+      - docs/gpu.md
+      - docs/ptx.md
+      - docs/ptx-runtime.md
+      - docs/pallas-triton.md
+      - docs/matrices.md
+      - docs/tma.md
+      - docs/tpu.md
+      - docs/sparsecore.md
+      - docs/tpu-compiler.md
+      - docs/numbers.md
+      - docs/checks.md
+      - docs/async-copy.md
+      - docs/block-pipeline.md
+      - docs/mma.md
+      - docs/tmem.md
+      - CHANGELOG.md
+  - Evidence:
+      - docs/faults.md
+      - docs/upstream.md
+      - docs/performance.md
+  - Internals:
+      - docs/architecture.md
+      - CONTRIBUTING.md
