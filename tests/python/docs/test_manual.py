@@ -142,7 +142,12 @@ def test_configs(page, code, shown, tmp_path):
 
 
 @examples("toml")
-def test_spaces(page, code, shown, tmp_path):
+def test_spaces_and_settings(page, code, shown, tmp_path):
+    if code.startswith("[tool.tilesim]"):
+        (tmp_path / "pyproject.toml").write_text(code)
+        done = shell("python -m tilesim --update-baseline -", tmp_path)
+        assert done.returncode == 0 and list(tmp_path.glob("*.json")), done.stderr
+        return
     done = shell("tilesim fuzz --space - --list | tilesim check -", tmp_path, code)
     assert done.returncode == 0 and " ok, 0 refused" in done.stdout, done.stdout + done.stderr
 
