@@ -23,7 +23,7 @@ def new_parser(command: str, description: str, example: str) -> argparse.Argumen
         "2 bad usage or unreadable input, 3 unsupported.",
     )
     try:
-        settings = project.settings()
+        settings = project.settings(emulate)
     except ValueError as error:
         parser.exit(Status.BAD_USAGE, f"{parser.prog}: {error}\n")
     parser.add_argument(

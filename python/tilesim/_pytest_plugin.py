@@ -134,9 +134,10 @@ def _settings(options: Any) -> dict[str, Any]:
     names = ("checks", "require", "schedules", "autotune", "devices", *project.PATHS)
     given = {name: getattr(options, f"emulate_{name}") for name in names}
     try:
-        settings = project.settings() | {key: it for key, it in given.items() if it is not None}
+        settings = project.settings(tilesim.emulate)
     except ValueError as error:
         raise pytest.UsageError(error) from None
+    settings |= {key: it for key, it in given.items() if it is not None}
     for name in ("schedules", "devices"):
         if settings.get(name, 1) < 1:
             raise pytest.UsageError(f"--emulate-{name} must be positive, not {settings[name]}")

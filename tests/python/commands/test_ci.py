@@ -104,11 +104,12 @@ def test_a_stale_entry_is_listed_and_a_failed_update_keeps_it(project):
     [
         ("pyproject.toml", "[tool.tilesim]\nstep_limit = 4", "no key 'step_limit'. Did you mean"),
         ("pyproject.toml", "[tool.tilesim]\nseed = '1'", "seed must be a whole number"),
-        ("pyproject.toml", "[tool.tilesim]\nchecks = 'on'", "checks must be"),
+        ("pyproject.toml", "[tool.tilesim]\nchecks = 'on'", "pyproject.toml: checks must be"),
+        ("pyproject.toml", "[tool.tilesim]\ntarget = 'h1000'", "pyproject.toml: "),
         ("pyproject.toml", "[tool.tilesim", "line 1"),
         ("b.json", '{"version": 2}', "needs a later tilesim"),
         ("b.json", '{"version": 1, "findings": [{"kind": "race"}]}', "a list of sides"),
-        ("b.json", "<<<<<<< HEAD", "line 1 column 1"),
+        ("b.json", "<<<<<<< HEAD", "it is not JSON: Expecting value: line 1 column 1"),
     ],
 )
 def test_a_bad_file_is_named_before_anything_runs(project, name, content, words):
