@@ -10,12 +10,7 @@ import sys
 import types
 from typing import Any
 
-try:
-    import cloudpickle
-except ImportError as error:
-    raise ImportError("tilesim.fuzz needs cloudpickle: `pip install cloudpickle`") from error
-
-__all__ = ["Pickler", "cloudpickle", "pack"]
+import cloudpickle
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -18,7 +18,9 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from tilesim._fuzz.pickling import Pickler, cloudpickle
+import cloudpickle
+
+from tilesim._fuzz.pickling import Pickler
 
 Read = tuple[str, str, str | None]
 """Either "file" or "variable", its name, and a digest of its value, if it has one."""

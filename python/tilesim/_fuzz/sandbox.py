@@ -21,7 +21,9 @@ import uuid
 from collections.abc import Mapping
 from typing import IO, Any, Self, cast
 
-from tilesim._fuzz.pickling import cloudpickle, pack
+import cloudpickle
+
+from tilesim._fuzz.pickling import pack
 from tilesim._fuzz.sameness import Reads, digest, fingerprint, is_users_file, native_variables
 from tilesim._fuzz.trial import BROKEN, End, Job
 from tilesim._imports import when_imported
