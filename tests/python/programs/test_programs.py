@@ -92,6 +92,28 @@ def test_a_fault_with_memory_or_a_launch(built, name):
     assert words in assert_found(done, kind, "memory.cu", marks, error)["report"]
 
 
+def gives_up_bits(done):
+    """Whether the first launch's verdict says that unwritten bits count as written."""
+    reasons = done.answer["launches"][0]["verdict"]["reasons"]
+    return any("counts the other bits as written" in one["message"] for one in reasons)
+
+
+@pytest.mark.parametrize("name", ["swap_loop", "two_atomics", "nibbles", "bytes", "shared"])
+def test_new_memory_may_be_filled_field_by_field(built, name):
+    assert_clean(done := run(program := built("bit_fields.cu"), name))
+    assert gives_up_bits(done)
+    done = run(program, name, "faulty")
+    assert_found(done, "uninitialized", "bit_fields.cu", ["reads"], "LaunchFailure")
+
+
+@pytest.mark.parametrize("name", ["or_into", "add_into"])
+def test_accumulating_into_new_memory_is_no_write_of_a_field(built, name):
+    assert_clean(done := run(program := built("bit_fields.cu"), name))
+    assert not gives_up_bits(done)
+    done = run(program, name, "faulty")
+    assert_found(done, "uninitialized", "bit_fields.cu", [name], "LaunchFailure")
+
+
 @pytest.mark.parametrize("name", ["symbols", "pitched", "subnormals", "virtual_call", "reset"])
 def test_results(built, name):
     assert_clean(run(built("memory.cu"), name))
@@ -151,7 +173,7 @@ def test_results_and_error_codes_are_the_manuals(built, name):
 def test_a_timing_loop_runs_again_only_when_its_inputs_change(built):
     assert_clean(done := run(built("streams.cu"), "timing"))
     assert "100 launches checked" in done.stderr and "97 taken from an equal" in done.stderr
-    assert done.stderr.count("times mean nothing") == 1
+    assert done.stderr.count("does not model time") == 1
 
 
 def test_checks_and_ignore_let_a_race_pass(built):
@@ -205,7 +227,8 @@ def test_a_function_that_is_lacking_fails_the_run_by_name(built):
 def test_a_baseline_accepts_one_race_and_stops_the_program_at_another(built, tmp_path):
     streams, options = built("streams.cu"), ["--baseline", tmp_path / "baseline.json"]
     assert_clean(run(streams, "event", "faulty", options=[*options, "--update-baseline"]))
-    assert_clean(run(streams, "event", "faulty", options=options))
+    assert_clean(done := run(streams, "event", "faulty", options=options))
+    assert "error[" not in done.stderr and "accepts 1 of 1" in done.stderr
     done = run(streams, "pinned", "faulty", options=[*options, "--sarif", tmp_path / "out.sarif"])
     assert_found(done, "race", "streams.cu", ["pinned first"], "LaunchFailure")
     assert "stale in the baseline" in done.stderr

@@ -4,6 +4,7 @@
 //! without a tainted register pays nothing for its arithmetic. What is not followed counts as defined.
 
 mod arithmetic;
+mod fields;
 mod matrices;
 mod registers;
 mod report;
@@ -162,6 +163,8 @@ pub struct Definedness<'a> {
     a: Lines,
     b: [Lines; 4],
     readings: Readings,
+    /// A line that has written a bit-field beside unwritten bits, until the verdict is told.
+    field_write: Option<SiteId>,
     /// The undefined bytes stored in global memory, by buffer and offset. They may yet be overwritten.
     output: BTreeMap<(usize, usize), (Mark, Access)>,
     /// Those of them that were only copied, once the cluster has exited.
@@ -220,6 +223,13 @@ impl Observer for Definedness<'_> {
                 format!("the checker has stopped following unwritten values at {at}")
             });
         }
+        if let Some(site) = self.field_write.take() {
+            evidence.doubt(&self.program.sites[site], |at| {
+                format!(
+                    "the write at {at} sets only some bits of unwritten memory, and the checker counts the other bits as written too"
+                )
+            });
+        }
     }
 
     fn knows_undefined(&self, block: usize, Field { lane, column, bytes }: Field) -> bool {
@@ -268,6 +278,7 @@ impl<'a> Definedness<'a> {
             a: Lines::default(),
             b: Default::default(),
             readings: Readings::default(),
+            field_write: None,
             output: BTreeMap::new(),
             copied: Vec::new(),
             escapes: Vec::new(),

@@ -121,6 +121,15 @@ impl Taints {
         }
     }
 
+    /// Defines every register of a lane that has this mark.
+    pub fn define_copies(&mut self, mark: Mark, lane: usize) {
+        for index in 0..self.slots.len() {
+            if self.slot(index).is_some_and(|slot| slot.taints[lane].mark == mark) {
+                self.set_word(index, lane, Taint::default());
+            }
+        }
+    }
+
     #[inline]
     pub fn shuffle(&mut self, [dst, in_range, value]: [Reg; 3], lanes: u32, sources: &Lanes) {
         if !self.is_empty() {

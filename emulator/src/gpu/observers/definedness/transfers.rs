@@ -140,9 +140,7 @@ impl Definedness<'_> {
             if let Places::Rows(_) = to {
                 self.define(by, at, bytes);
             }
-            let taints = &self.taints[by.actor as usize];
-            let marks = src.iter().flat_map(|&reg| taints.get(reg, lane).bytes::<4>());
-            let marks: Vec<Mark> = marks.take(bytes).collect();
+            let marks = self.stored_marks(by, src, lane, at, bytes);
             // A store that is ordered still only copies its value.
             self.store(Access { atomic: false, ..by }, at, &marks);
         }
@@ -161,11 +159,15 @@ impl Definedness<'_> {
         let Update { op, lane, at, size, values: [b, c], operands, dst } = *update;
         let read =
             self.marks(by, at, size, memory).map_or_else(Taint::default, |it| Taint::of_bytes(&it));
-        let taints = &mut self.taints[by.actor as usize];
+        let taints = &self.taints[by.actor as usize];
         let [of_b, of_c] = operands.map(|words| Taint::of_words(taints, words, lane));
         let new = propagate(op, [old, b, c], [read, of_b, of_c]);
+        if new.bits != 0 && self.follow_field_update(by, update, [read, of_b, of_c], new) {
+            self.staged = None;
+            return;
+        }
         self.staged = (new.bits != 0).then(|| new.bytes::<8>().to_vec());
-        dst.into_iter().for_each(|dst| taints.set(dst, lane, read));
+        dst.into_iter().for_each(|dst| self.taints[by.actor as usize].set(dst, lane, read));
     }
 
     #[cold]
