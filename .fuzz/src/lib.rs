@@ -1,4 +1,4 @@
-//! What the targets share. docs/limits.md says how to run them.
+//! What the targets share. docs/evidence/testing.md says how to run them.
 
 mod mutate;
 

@@ -1,4 +1,4 @@
-//! Checks a file of configs, and runs and explains a small one.
+//! Checks a file of configs or a space of them, and runs and explains a small one.
 #![no_main]
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
@@ -13,6 +13,10 @@ fuzz_target!(|data: &[u8]| {
     let files = [("config", data)];
     command(&files, "check @config");
     let file = ConfigFile::new(data, None);
+    if let Ok(space) = file.space() {
+        let points = space.samples().take(64).flat_map(|number| space.point(number, None, None));
+        points.for_each(|config| drop(config.check()));
+    }
     if file.records(None).flatten().all(|record| is_quick(&record.config.operation)) {
         command(&files, "run @config");
         command(&files, "explain @config --svg @drawing");
