@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tilesim_isa::Site;
 use tilesim_isa::gpu::{ByteSet, Unwritten};
+use tilesim_isa::number::runs_of;
 
 use crate::allocation::Allocation;
 
@@ -95,11 +96,9 @@ impl Marks {
         };
         for start in (offsets.start / LINE * LINE..offsets.end).step_by(LINE) {
             let wanted = offsets.start.saturating_sub(start)..(offsets.end - start).min(LINE);
-            let mut line = unwritten.bytes.line(start) & ByteSet::mask(&wanted);
-            while line != 0 {
-                let first = line.trailing_zeros() as usize;
-                let end = first + (line >> first).trailing_ones() as usize;
-                line &= !ByteSet::mask(&(first..end));
+            for Range { start: first, end } in
+                runs_of(unwritten.bytes.line(start) & ByteSet::mask(&wanted))
+            {
                 match runs.last_mut() {
                     Some(last) if last.end == start + first => last.end = start + end,
                     _ => runs.push(start + first..start + end),

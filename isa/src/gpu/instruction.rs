@@ -158,6 +158,16 @@ impl Instruction {
         uses
     }
 
+    /// The instructions that may run next, if this one is number `pc`.
+    pub fn successors(&self, pc: usize) -> impl Iterator<Item = usize> + use<> {
+        let (target, ends) = match self.op {
+            Op::Branch { target } => (Some(target as usize), true),
+            Op::Exit | Op::Trap { .. } => (None, true),
+            _ => (None, false),
+        };
+        target.into_iter().chain((self.guard.is_some() || !ends).then_some(pc + 1))
+    }
+
     pub fn visit_registers(&mut self, mut visit: impl FnMut(&mut Reg, Role)) {
         let v = &mut Visitor(&mut visit);
         v.reads(self.guard.as_mut().map(|guard| &mut guard.predicate));

@@ -35,6 +35,7 @@ pub use element_layout::ElementLayout;
 pub use instruction::{Caveat, Claim, Guard, Instruction, Op, Special, Uses};
 pub use program::{
     GlobalBuffer, LocalArray, Program, RegisterBounds, Residency, Shape, SharedBuffer, TmemBuffer,
+    product,
 };
 pub use register::{Reg, Role};
 pub use swizzle::{Swizzle, TmaSwizzle};

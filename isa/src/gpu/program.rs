@@ -69,7 +69,8 @@ impl Shape {
     }
 }
 
-fn product(sizes: [u32; 3]) -> u32 {
+/// How many blocks or threads such sizes make, at most `u32::MAX`.
+pub fn product(sizes: [u32; 3]) -> u32 {
     sizes.into_iter().fold(1, u32::saturating_mul)
 }
 

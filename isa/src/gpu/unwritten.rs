@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::Site;
+use crate::number::runs_of;
 
 /// Memory that was allocated without values, as a launch finds it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -194,13 +195,8 @@ impl Node {
             Node::Empty => {}
             Node::Full => visit(start..start + span),
             Node::Leaf(lines) => {
-                for (start, mut line) in (start..).step_by(ByteSet::LINE_BYTES).zip(**lines) {
-                    while line != 0 {
-                        let first = line.trailing_zeros() as usize;
-                        let end = first + (line >> first).trailing_ones() as usize;
-                        line &= !ByteSet::mask(&(first..end));
-                        visit(start + first..start + end);
-                    }
+                for (start, line) in (start..).step_by(ByteSet::LINE_BYTES).zip(**lines) {
+                    runs_of(line).for_each(|run| visit(start + run.start..start + run.end));
                 }
             }
             Node::Branch(children) => {

@@ -17,6 +17,17 @@ pub const fn low_mask(bits: u32) -> u64 {
     if bits >= 64 { u64::MAX } else { (1 << bits) - 1 }
 }
 
+/// The runs of set bits, in order.
+#[inline]
+pub fn runs_of(mut bits: u128) -> impl Iterator<Item = std::ops::Range<usize>> {
+    std::iter::from_fn(move || {
+        let start = (bits != 0).then(|| bits.trailing_zeros())?;
+        let end = start + (bits >> start).trailing_ones();
+        bits &= u128::MAX.unbounded_shl(end);
+        Some(start as usize..end as usize)
+    })
+}
+
 /// Reads the low `bits` bits of `value`, 1 to 64 of them, as two's complement.
 #[inline(always)]
 pub const fn sign_extend(value: u64, bits: u32) -> i64 {

@@ -6,7 +6,7 @@ use tilesim_emulator::gpu::Use;
 use tilesim_emulator::{Actor, Checks, Fault, Finding, Kind, Stop};
 use tilesim_frontend::{Launch, Param, Pointer, PtxCall};
 use tilesim_isa::Producer;
-use tilesim_isa::gpu::{LANES, Shape};
+use tilesim_isa::gpu::{LANES, Shape, product};
 
 use super::State;
 use super::call::{Answer, Call, Code, Launched, Notice};
@@ -37,10 +37,6 @@ pub struct KernelLaunch {
     pub may_start_early: bool,
     /// As the function's signature lays them out.
     pub parameters: Vec<u8>,
-}
-
-fn product(sizes: [u32; 3]) -> u32 {
-    sizes.into_iter().fold(1, u32::saturating_mul)
 }
 
 impl KernelLaunch {
@@ -115,11 +111,11 @@ impl KernelLaunch {
         } else if signature.cluster.is_some_and(|it| Some(it) != cluster)
             || (signature.needs_cluster && cluster.is_none())
         {
-            let cause = "other clusters than its `__cluster_dims__` asks for".into();
+            let cause = "a cluster size that differs from its `__cluster_dims__`".into();
             (
                 Code::InvalidClusterSize,
                 cause,
-                "give the launch the kernel's own sizes, or the kernel none",
+                "launch it with the kernel's own cluster size, or remove `__cluster_dims__`",
             )
         } else if self.is_cooperative {
             let fitting = self.resident_blocks() * chip.multiprocessors;

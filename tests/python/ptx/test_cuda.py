@@ -145,7 +145,7 @@ def test_a_barrier_under_divergence():
     out, line = np.zeros(64, np.int32), line_of("language.cu", "divergent")
     lanes = finding(run, "skips_barrier", out, 16)
     assert (lanes.kind, place(lanes)) == ("illegal-instruction", line)
-    with pytest.warns(tilesim.KernelWarning, match="warps of the block go round it"):
+    with pytest.warns(tilesim.KernelWarning, match="warps of the block skip it"):
         run("skips_barrier", out, 32, block=64)
     assert run("skips_barrier", out, 64, block=64).findings == []
 

@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use tilesim_isa::number::runs_of;
+
 use super::page::{CHUNK_BYTES, split};
 
 /// An atomic read is noted twice: as what it is, and as a plain one.
@@ -46,13 +48,9 @@ impl Accessed {
             let words = chunk[how as usize].get().map_or(&[][..], |words| words);
             for (at, word) in words.iter().enumerate().filter(|it| it.1.load(Relaxed) != 0) {
                 let others = unless.iter().filter_map(|&other| chunk[other as usize].get());
-                let mut bits =
-                    others.fold(word.load(Relaxed), |own, it| own & !it[at].load(Relaxed));
-                while bits != 0 {
-                    let first = bits.trailing_zeros();
-                    let end = first + (bits >> first).trailing_ones();
-                    bits &= u64::MAX.unbounded_shl(end);
-                    let [first, end] = [first, end].map(|bit| start + 64 * at + bit as usize);
+                let bits = others.fold(word.load(Relaxed), |own, it| own & !it[at].load(Relaxed));
+                for run in runs_of(bits.into()) {
+                    let [first, end] = [run.start, run.end].map(|bit| start + 64 * at + bit);
                     match runs.last_mut() {
                         Some(last) if last.end == first => last.end = end,
                         _ => runs.push(first..end),

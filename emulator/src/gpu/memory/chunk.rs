@@ -1,10 +1,11 @@
 //! Publishes writes to one chunk of a buffer. Chunks share nothing, so each may have a thread.
 
 use tilesim_isa::gpu::ByteSet;
+use tilesim_isa::number::runs_of;
 
 use super::journal::Saved;
 use super::overlay::Page;
-use super::page::{CHUNK_BYTES, Coverage, PAGE_BYTES, runs_of};
+use super::page::{CHUNK_BYTES, Coverage, PAGE_BYTES};
 
 /// A page of some cluster's, with its buffer and its start.
 pub(super) type Write<'a> = ((usize, usize), &'a mut Page);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::alu::{AluOp, FloatOp, IntOp};
 use tilesim_isa::gpu::{LANES, Program};
-use tilesim_isa::number::Float;
+use tilesim_isa::number::{Float, runs_of};
 
 use super::{Global, Memory, Overlay, Poll, Use};
 use crate::gpu::machine::{Access, Lanes, members};
@@ -232,13 +232,8 @@ impl Page {
     }
 
     fn written_runs(&self) -> impl Iterator<Item = Range<usize>> {
-        (0..).step_by(64).zip(self.is_written).flat_map(|(first, mut rest)| {
-            std::iter::from_fn(move || {
-                let skipped = (rest != 0).then(|| rest.trailing_zeros())?;
-                let end = skipped + (rest >> skipped).trailing_ones();
-                rest &= u64::MAX.unbounded_shl(end);
-                Some(first + skipped as usize..first + end as usize)
-            })
+        (0..).step_by(64).zip(self.is_written).flat_map(|(first, word)| {
+            runs_of(word.into()).map(move |run| first + run.start..first + run.end)
         })
     }
 }

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 use tilesim_isa::gpu::{ByteSet, Unwritten};
+use tilesim_isa::number::runs_of;
 
 use super::accessed::{Accessed, Use};
-use super::page::{CHUNK_BYTES, Coverage, PAGE_BYTES, PageMask, runs_of};
+use super::page::{CHUNK_BYTES, Coverage, PAGE_BYTES, PageMask};
 use crate::has_room;
 
 /// The process is asked for room again once so much more has been saved.

@@ -120,16 +120,6 @@ impl Coverage {
     }
 }
 
-/// The runs of set bits, in order.
-pub(super) fn runs_of(mut bits: u128) -> impl Iterator<Item = Range<usize>> {
-    std::iter::from_fn(move || {
-        let start = (bits != 0).then(|| bits.trailing_zeros())?;
-        let end = start + (bits >> start).trailing_ones();
-        bits &= u128::MAX.unbounded_shl(end);
-        Some(start as usize..end as usize)
-    })
-}
-
 /// For each piece of `SIZE` that has some of `bytes`: its start, and their common bytes within the
 /// piece and within `bytes`.
 #[inline]

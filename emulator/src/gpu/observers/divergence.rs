@@ -76,13 +76,13 @@ impl Observer for Divergence<'_> {
             findings.push(Finding {
                 kind: Kind::IllegalInstruction,
                 severity,
-                message: format!("a barrier is under divergence: some {who} go round it"),
+                message: format!("a barrier is in divergent code: some {who} skip it"),
                 at: party(own, "waits here"),
-                other: Some(party(other, "has threads that come here without having waited")),
+                other: Some(party(other, "has threads that get here without waiting at the barrier")),
                 buffer: None,
                 index: None,
                 notes: vec![
-                    "it ends only because those threads exit, and orders nothing that they do"
+                    "the barrier completes only because those threads exit, and it does not order their accesses"
                         .into(),
                 ],
                 seed: None,
@@ -134,11 +134,7 @@ fn reaches(program: &Program, from: usize, to: usize) -> bool {
     while let Some(at) = pending.pop() {
         let Some(instruction) = program.instructions.get(at) else { continue };
         if !std::mem::replace(&mut is_seen[at], true) {
-            let ends = matches!(instruction.op, Op::Branch { .. } | Op::Exit | Op::Trap { .. });
-            pending.extend((instruction.guard.is_some() || !ends).then_some(at + 1));
-            if let Op::Branch { target } = instruction.op {
-                pending.push(target as usize);
-            }
+            pending.extend(instruction.successors(at));
         }
     }
     is_seen[to]

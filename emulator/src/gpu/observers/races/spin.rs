@@ -22,19 +22,10 @@ pub fn is_live(program: &Program, start: usize, reg: Reg) -> bool {
             return true;
         }
         if instruction.guard.is_some() || !uses.writes.iter().any(is_it) {
-            pending.extend(successors(pc, instruction));
+            pending.extend(instruction.successors(pc));
         }
     }
     false
-}
-
-fn successors(pc: usize, instruction: &Instruction) -> impl Iterator<Item = usize> {
-    let (target, ends) = match instruction.op {
-        Op::Branch { target } => (Some(target as usize), true),
-        Op::Exit | Op::Trap { .. } => (None, true),
-        _ => (None, false),
-    };
-    target.into_iter().chain((instruction.guard.is_some() || !ends).then_some(pc + 1))
 }
 
 /// Repeating one of these changes nothing but registers.
@@ -66,7 +57,7 @@ impl Loop {
                 |next: &&Instruction| at != head && is_idle(&next.op) && !seen.contains(&at);
             if let Some(next) = program.instructions.get(at).filter(is_new) {
                 seen.push(at);
-                let mut next = Vec::from_iter(successors(at, next));
+                let mut next = Vec::from_iter(next.successors(at));
                 // Backward jumps first.
                 next.sort_unstable_by(|one, other| other.cmp(one));
                 pending.extend(next);
