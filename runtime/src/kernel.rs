@@ -221,7 +221,7 @@ pub(crate) fn defined<'b>(launch: &Launch, buffers: &'b Buffers) -> [Vec<&'b [u8
 pub(crate) fn read_ptx(text: &str, file: &str, target: Target) -> Result<PtxModule, Error> {
     match target.chip {
         Chip::Gpu(chip) => Ok(PtxModule::read(text, file, chip, has_room)?),
-        Chip::Tpu(_) => Err(Error::Invalid(format!("PTX runs on a GPU, and {target} is none"))),
+        Chip::Tpu(_) => Err(Error::Invalid(format!("PTX runs on a GPU, and {target} is not one"))),
     }
 }
 

@@ -158,7 +158,9 @@ impl Module {
             launch.unwritten.keys().map(|&at| (at, allocations[at].range().start)).collect();
         let mut loan = Loan::new(allocations).map_err(|pair| {
             let [one, other] = pair.map(name);
-            Error::Invalid(format!("`{one}` overlaps `{other}`, and neither is a view"))
+            Error::Invalid(format!(
+                "`{one}` overlaps `{other}`, and neither is a view of the other"
+            ))
         })?;
         let (mut buffers, mut report) = (loan.buffers(), Report::default());
         let run = |buffers: &mut [Lent], options: &Options, report: &mut Report| {
@@ -217,7 +219,7 @@ impl Module {
         let marked =
             allocations.iter().enumerate().filter_map(|(at, it)| Some((at, marks.of(it)?)));
         launch.unwritten = marked.collect();
-        let no_call = || Error::Invalid("the launch is no call of a PTX entry".into());
+        let no_call = || Error::Invalid("the launch is not a call of a PTX entry".into());
         let addresses = allocations.iter().map(|it| it.device_range().start - it.lead() as u64);
         launch.ptx.as_mut().ok_or_else(no_call)?.addresses = addresses.collect();
         Ok(self.code.ptx.bind(launch, launch.ptx.as_ref().ok_or_else(no_call)?)?)

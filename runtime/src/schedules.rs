@@ -53,7 +53,9 @@ pub(crate) fn judge(
         format!("`{}` is required to be deterministic, and that is not proved", launch.name);
     let help = match options.schedules {
         0 => "remove these causes; `schedules=16` looks for two schedules that differ",
-        _ => "remove these causes; schedules that agree are no proof",
+        _ => {
+            "remove these causes; the schedules that were tried agree, but that does not prove that all do"
+        }
     };
     Err(Error::Finding(with_reasons(Fault::new(Kind::Unproved, message).with_help(help), &reasons)))
 }

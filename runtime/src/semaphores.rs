@@ -235,7 +235,7 @@ impl Entry {
         let fault = Fault::new(Kind::BarrierMisuse, message);
         match wait {
             Some(wait) => fault.with_other(wait.clone()).with_help(
-                "give every `start()` a `wait()` of the same size, and take every signal",
+                "give every `start()` a `wait()` of the same size, and wait for every signal",
             ),
             None => fault
                 .with_note(

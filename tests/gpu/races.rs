@@ -62,7 +62,7 @@ fn a_peers_mbarrier_is_used_only_after_it_is_known_to_be_initialized() {
             kernel
         };
         with("bar.sync 0;").assert_finding("barrier-misuse", 3, "initialised");
-        with(RELAXED_SYNC).assert_finding("missing-fence", 3, "need not see");
+        with(RELAXED_SYNC).assert_finding("missing-fence", 3, "may not be visible");
         with(&fenced).run().unwrap();
         with(CLUSTER_SYNC).run().unwrap();
     }

@@ -139,7 +139,7 @@ fn exploring_seeds_show_every_count_that_a_read_can_see() {
 #[test]
 fn merged_signals_are_a_reason() {
     let flood = |count| verdict(Devices, &[&vec![signal(1); count], &[wait(0, count as i32)]]);
-    assert_reason(flood(1025), "their records were merged");
+    assert_reason(flood(1025), "has merged its records");
     assert_eq!(flood(1024), "deterministic");
 }
 
@@ -163,7 +163,7 @@ fn semaphores_that_pass_between_kernels_are_a_reason() {
         let buffer = Buffer { shape: vec![1], ..Buffer::semaphore("passed".into()) };
         add(program, Parameter::Semaphores { operand: Operand::Output(0), buffer });
     });
-    assert_reason(verdict, "shares semaphores with others");
+    assert_reason(verdict, "shares semaphores with other launches");
 }
 
 #[test]
@@ -198,7 +198,10 @@ fn the_indices_of_a_parallel_axis_must_not_share_anything() {
     let idle = Sketch::new(Steps, &[&[], &[]]);
     assert_reason(verdict_with(&idle, keep_one_block), "the output block at kernel.py:1 is kept");
     let to_a_core = Sketch::new(Steps, &[&[send(0, 1), wait(2, 4), wait(3, 4)], &[]]);
-    assert_reason(verdict_with(&to_a_core, |_| {}), "another core is reached at kernel.py:100");
+    assert_reason(
+        verdict_with(&to_a_core, |_| {}),
+        "at kernel.py:100 signals or accesses another core",
+    );
     let random = |is_seeded: bool| {
         verdict_with(&idle, |program| {
             if is_seeded {

@@ -245,7 +245,7 @@ api!(
         end: Handle,
     ) -> Answer {
         let elapsed = api.state(|state| state.elapsed([start, end]))?;
-        api.session.say_once("tilesim does not model time: each launch and copy counts as 1 ms");
+        api.session.say_once("time is not modelled: each launch and copy counts as 1 ms");
         milliseconds.set(elapsed as f32)
     }
 

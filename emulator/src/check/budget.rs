@@ -47,10 +47,10 @@ impl Budget {
         let Budget { limit, used, .. } = *self;
         // A table that grows is copied, and the allocator takes up to twice what is charged.
         let what = if used > limit {
-            format!("checks whose records take over {limit} bytes")
+            format!("a launch whose checks need over {limit} bytes of memory")
         } else if !has_room(2 * (used + STEP)) {
             format!(
-                "checks whose records take {used} bytes of the memory that this process has left"
+                "a launch whose checks need {used} bytes, which is too much for the memory that this process has left"
             )
         } else {
             return self.assured = limit.min(used + STEP);

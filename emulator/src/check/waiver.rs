@@ -53,7 +53,7 @@ const PTXAS_WAITS: &str =
     "`ptxas` then adds the wait itself, and warns that it serialises the `wgmma`s";
 const PTXAS_FENCES: &str = "`ptxas` supplies the fence";
 const EMITTED: &str = "Its compiler emits it";
-const NO_SAY: &str = "Its compiler emits it, and the language has no say in it";
+const NO_SAY: &str = "Its compiler emits it, and a kernel's author cannot change that";
 const SPECIALIZED: &str = "Version 3.6 emits it for `warp_specialize=True`";
 const NO_SCOPE: &str = "The language cannot name an mbarrier's scope";
 const NO_GLOBAL_FENCE: &str = "The language has no proxy fence for global memory";
@@ -70,7 +70,7 @@ pub const WAIVERS: &[Row] = &[
     Row {
         waiver: Waiver::WarpgroupWgmmaWait,
         name: "warpgroup-wgmma-wait",
-        pattern: "One warp's `wgmma` wait stands for its warpgroup's",
+        pattern: "One warp's `wgmma` wait counts for its whole warpgroup",
         evidence: &[
             (Mosaic, EMITTED),
             (Triton, EMITTED),
@@ -81,7 +81,7 @@ pub const WAIVERS: &[Row] = &[
     Row {
         waiver: Waiver::FirstWgmmaFence,
         name: "first-wgmma-fence",
-        pattern: "A warp's first `wgmma` follows no `wgmma.fence`",
+        pattern: "A warp's first `wgmma` has no `wgmma.fence` before it",
         evidence: &[(Mosaic, PTXAS_FENCES), (Cuda, PTXAS_FENCES)],
     },
     Row {
@@ -121,7 +121,7 @@ pub const WAIVERS: &[Row] = &[
     Row {
         waiver: Waiver::SharedFenceForGlobal,
         name: "shared-fence-for-global",
-        pattern: "A proxy fence for shared memory stands for one on global memory",
+        pattern: "A proxy fence for shared memory is used where global memory needs one",
         evidence: &[(Mosaic, NO_GLOBAL_FENCE), (Triton, NO_GLOBAL_FENCE), (Gluon, NO_GLOBAL_FENCE)],
     },
     Row {
@@ -148,7 +148,7 @@ pub const WAIVERS: &[Row] = &[
     Row {
         waiver: Waiver::WarpgroupTcgen05Fence,
         name: "warpgroup-tcgen05-fence",
-        pattern: "One warp's `tcgen05` fence stands for its warpgroup's, which needs none within itself",
+        pattern: "One warp's `tcgen05` fence counts for its whole warpgroup, and the warps of one warpgroup need no fence between them",
         evidence: &[(Mosaic, EMITTED)],
     },
     Row {
@@ -175,7 +175,7 @@ pub const WAIVERS: &[Row] = &[
     Row {
         waiver: Waiver::DeallocUnderLoad,
         name: "dealloc-under-load",
-        pattern: "Tensor memory is freed with a load not awaited",
+        pattern: "Tensor memory is freed before a load from it has been waited for",
         evidence: &[
             (Mosaic, EMITTED),
             (Cuda, "CUTLASS's epilogue for overlapping accumulators never awaits its last loads"),
@@ -204,7 +204,7 @@ pub const WAIVERS: &[Row] = &[
     Row {
         waiver: Waiver::MbarrierLeftValid,
         name: "mbarrier-left-valid",
-        pattern: "An mbarrier that is done with is overwritten or initialised again, with no `inval`",
+        pattern: "An mbarrier that is no longer needed is overwritten or initialised again, with no `inval`",
         evidence: &[(Mosaic, "Its compiler never invalidates one"), (Triton, SPECIALIZED)],
     },
     Row {
@@ -270,13 +270,13 @@ pub const WAIVERS: &[Row] = &[
         pattern: "A TPU's DMA goes to a device whose start does not happen before it. A warning remains",
         evidence: &[(
             Mosaic,
-            "It is harmful only if the kernel before still uses that memory, which one launch does not show",
+            "It is harmful only if the previous kernel still uses that memory, which one launch does not show",
         )],
     },
     Row {
         waiver: Waiver::GrowingTmemAllocation,
         name: "growing-tmem-allocation",
-        pattern: "A block allocates more columns of tensor memory than in its allocation before",
+        pattern: "A block allocates more columns of tensor memory than in its previous allocation",
         evidence: &[(
             Mosaic,
             "It allocates `TMEM` scratch in the order of declaration, and JAX's `test_mma_block_scaled_basic` has 64 columns follow 32",
@@ -332,7 +332,7 @@ mod tests {
 
     #[test]
     fn the_manual_has_every_row() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/ordering.md");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/waivers.md");
         let title = |producer: Producer| match producer {
             Mosaic => "**Pallas**",
             Triton => "**Triton**",

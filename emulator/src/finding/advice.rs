@@ -51,13 +51,13 @@ impl Advice {
             Advice::SharedBounds => [
                 "clamp the index with `jnp.minimum`, or guard the access with `pl.when`",
                 TRITONS_OWN,
-                "keep what `.index` and `.slice` are given within the shape of `gl.allocate_shared_memory`",
+                "keep the arguments of `.index` and `.slice` within the shape of `gl.allocate_shared_memory`",
                 "check the index against the `__shared__` array's size, or the launch's bytes of dynamic shared memory",
             ],
             Advice::TensorBounds => [
                 "keep the slice within its `plgpu.TMEM` buffer",
                 TRITONS_OWN,
-                "keep what `.index` and `.slice` are given within the shape of `allocate_tensor_memory`",
+                "keep the arguments of `.index` and `.slice` within the shape of `allocate_tensor_memory`",
                 "use only the columns that `tcgen05.alloc` gave, and only until `tcgen05.dealloc`",
             ],
             Advice::UnwrittenMemory => [
@@ -79,7 +79,7 @@ impl Advice {
                 "new memory does not start as zeros: clear it, as with `cudaMemset`, or write these elements first",
             ],
             Advice::StuckMbarrier => [
-                "each `plgpu.barrier_wait` needs as many copies or `plgpu.barrier_arrive` as the barrier's `num_arrivals`",
+                "each `plgpu.barrier_wait` needs as many copies or calls of `plgpu.barrier_arrive` as the barrier's `num_arrivals`",
                 TRITONS_OWN,
                 "match the `count` of `mbarrier.init` with the arrivals, the bytes of `mbarrier.expect` with the copies, and flip the phase of `mbarrier.wait` at each use",
                 "match the count of `mbarrier.init` with the arrivals, the bytes of `expect_tx` with the copies, and flip the wait's parity at each use",
@@ -88,7 +88,7 @@ impl Advice {
                 "all threads of the block must enter a collective `pl.run_scoped`, so keep it out of `pl.when`",
                 TRITONS_OWN,
                 "all warps of a partition must reach each `gl.barrier`, and each partition of `gl.warp_specialize` must end",
-                "all threads of the block must reach each `__syncthreads()`, and as many as it names each `bar.sync`",
+                "all threads of the block must reach each `__syncthreads()`, and each `bar.sync` needs as many threads as its count",
             ],
             Advice::StuckClusterBarrier => [
                 "all blocks of the cluster must get this far, so look at what the others wait for",
@@ -104,21 +104,21 @@ impl Advice {
             ],
             Advice::StuckPoll => [
                 "the increments of `pl.semaphore_signal` must add up to what `pl.semaphore_wait` asks for",
-                "check that another program does set this flag, as with `tl.atomic_xchg` or `tl.atomic_add`, and what it starts from",
-                "check that another program does set this flag, as with `gl.atomic_xchg` or `gl.atomic_add`, and what it starts from",
-                "check that another thread does set this flag, as with `atomicExch` or `atomicAdd`, and what it starts from",
+                "check that another program does set this flag, as with `tl.atomic_xchg` or `tl.atomic_add`, and check the flag's initial value",
+                "check that another program does set this flag, as with `gl.atomic_xchg` or `gl.atomic_add`, and check the flag's initial value",
+                "check that another thread does set this flag, as with `atomicExch` or `atomicAdd`, and check the flag's initial value",
             ],
             Advice::StuckAllocation => [
                 "make the `plgpu.TMEM` buffers smaller, or overlap them in a `plgpu.RefUnion`",
                 "use smaller blocks for `tl.dot`, or a lower `num_stages`",
-                "ask `allocate_tensor_memory` for less",
+                "ask `allocate_tensor_memory` for fewer columns",
                 "free columns with `tcgen05.dealloc` first",
             ],
             Advice::StuckRegisters => [
-                "the counts of all warpgroups may add up to no more than they started with: ask `plgpu.set_max_registers` for fewer, or release more with it",
+                "the register counts of all warpgroups may add up to no more than they started with: ask `plgpu.set_max_registers` for fewer, or release more with it",
                 "lower `num_warps`, or raise `maxnreg`",
-                "the counts of all partitions may add up to no more than they started with: give `gl.warp_specialize` fewer registers for its workers, or raise `maxnreg`",
-                "the counts of all warpgroups may add up to no more than they started with: ask for fewer, or release more with `setmaxnreg.dec`",
+                "the register counts of all partitions may add up to no more than they started with: give `gl.warp_specialize` fewer registers for its workers, or raise `maxnreg`",
+                "the register counts of all warpgroups may add up to no more than they started with: ask for fewer, or release more with `setmaxnreg.dec`",
             ],
             Advice::TooManyThreads => [
                 "lower `num_threads`: each is a warpgroup of 128",
@@ -141,7 +141,7 @@ impl Advice {
             Advice::TensorMemoryLeak => [
                 "let the kernel's body run to its end, where its `plgpu.TMEM` is freed",
                 TRITONS_OWN,
-                "let the kernel run to its end, where what `allocate_tensor_memory` gave is freed",
+                "let the kernel run to its end, where the memory of `allocate_tensor_memory` is freed",
                 "have one warp execute `tcgen05.dealloc` on every path to the exit",
             ],
         }

@@ -129,7 +129,7 @@ impl State {
                 );
                 Fault::new(Kind::OutOfBounds, message)
                     .in_buffer(name, Some(vec![size as i64]))
-                    .with_help("sizes count bytes, in the allocation and here alike")
+                    .with_help("sizes are in bytes, both here and in the allocation")
             });
         }
         if rows.may_be_pageable

@@ -141,7 +141,7 @@ impl State {
                     "a kernel with programmatic stream serialization must call `cudaGridDependencySynchronize` first"
                 }
                 false => {
-                    "put them on one stream, order them with `cudaEventRecord` and `cudaStreamWaitEvent`, or give a graph an edge"
+                    "put them on one stream, order them with `cudaEventRecord` and `cudaStreamWaitEvent`, or add an edge between them in the graph"
                 }
             };
             let message = format!("{own} of {name} races with {other} by work that may overlap it");

@@ -324,7 +324,7 @@ impl State {
                 let part = if suits(block.kind) { "the middle of " } else { "" };
                 let message = format!("{subject} cannot free {part}{}", block.name());
                 Fault::new(Kind::IllegalInstruction, message)
-                    .with_help("pass the pointer that the allocation returned to the function that goes with it")
+                    .with_help("pass the unchanged pointer to the matching function: `cudaFree` for `cudaMalloc`, `cudaFreeHost` for `cudaMallocHost`")
             }
             None => self.memory.stray(address, &subject),
         };

@@ -119,8 +119,11 @@ impl State {
         let Some(callback) = self.queue.steps.values().next().filter(|_| is_stuck) else {
             return Ok(());
         };
-        let fault = Fault::new(Kind::Deadlock, "a host callback waits for work that waits for it")
-            .with_help("a callback must not call CUDA");
+        let fault = Fault::new(
+            Kind::Deadlock,
+            "a host callback waits for work that is itself waiting for the callback",
+        )
+        .with_help("a callback must not call CUDA");
         self.report(callback.call.finding(fault));
         Err(Code::NotPermitted)
     }

@@ -1,4 +1,4 @@
-//! A capture's file: a ZIP archive of `capture.json` and the raw arrays. docs/inspect.md has the format.
+//! A capture's file: a ZIP archive of `capture.json` and the raw arrays. docs/reference/formats.md has the format.
 
 use std::io::{self, BufWriter, Cursor, Read, Write};
 use std::path::Path;
@@ -93,7 +93,7 @@ impl Capture {
         let damaged = |cause: &dyn std::fmt::Display| format!("the capture is damaged: {cause}");
         let mut archive = ZipArchive::new(Cursor::new(file)).map_err(|cause| damaged(&cause))?;
         if archive.index_for_name(RECORD).is_none() {
-            return Err(format!("it is no capture, since it has no `{RECORD}`"));
+            return Err(format!("it is not a capture, since it has no `{RECORD}`"));
         }
         // Reading to the end compares the checksum.
         let mut extract = |name: &str, limit: u64| {

@@ -131,7 +131,7 @@ def test_a_tpu_kernel_whose_records_outgrow_the_process_is_refused():
     """Its output fits. The history of its 4 million half rows does not."""
     command = [sys.executable, "-c", FRAGMENTING_DMA]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0 and "checks whose records take" in done.stdout, done.stderr[-500:]
+    assert done.returncode == 0 and "whose checks need" in done.stdout, done.stderr[-500:]
 
 
 BYTE_BY_BYTE = """
@@ -167,7 +167,7 @@ def test_a_gpu_kernel_whose_records_outgrow_the_process_is_refused():
     """Its array fits. A history for each of the 4 million words that it uses does not."""
     command = [sys.executable, "-c", BYTE_BY_BYTE]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0 and "checks whose records take" in done.stdout, done.stderr[-500:]
+    assert done.returncode == 0 and "whose checks need" in done.stdout, done.stderr[-500:]
 
 
 @pytest.mark.parametrize("checks", ["raise", "warn", "off"])

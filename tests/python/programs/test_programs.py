@@ -173,7 +173,7 @@ def test_results_and_error_codes_are_the_manuals(built, name):
 def test_a_timing_loop_runs_again_only_when_its_inputs_change(built):
     assert_clean(done := run(built("streams.cu"), "timing"))
     assert "100 launches checked" in done.stderr and "97 taken from an equal" in done.stderr
-    assert done.stderr.count("does not model time") == 1
+    assert done.stderr.count("counts as 1 ms") == 1
 
 
 def test_checks_and_ignore_let_a_race_pass(built):

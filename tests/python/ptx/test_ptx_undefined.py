@@ -215,7 +215,7 @@ def test_setmaxnreg_goes_the_way_that_it_says():
     # Without `.maxnreg`, a thread may start with fewer than the most that fit.
     run(*shares(40, 160), block=384)
     known = {"block": 384, "directives": ".maxnreg 168"}
-    refused("illegal-instruction", 1, "which has 168", *shares(40, 160), **known)
+    refused("illegal-instruction", 1, "but each has 168", *shares(40, 160), **known)
     refused("illegal-instruction", 0, "at most 168", *shares(176, 168), block=384)
     with pytest.raises(ValueError, match="multiple of 8"):
         run(*shares(44, 168), block=384)

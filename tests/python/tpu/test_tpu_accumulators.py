@@ -105,7 +105,7 @@ def staged_in_the_other_unit(a, b, first, second):
 
 
 def never_loaded(a, b, first, second):
-    pltpu.matmul_acc_lhs(first, a)  # MXU 1 does not hold what is taken
+    pltpu.matmul_acc_lhs(first, a)  # MXU 1 does not hold the data
     return pltpu.matmul_pop(first)
 
 
@@ -132,7 +132,7 @@ def through_a_fifo(a, b, first, second):
         (left_staged, "ends with data in staging register 1 of MXU 1"),
         (staged_twice, "already holds a right operand"),
         (staged_in_the_other_unit, "staging register 0 of MXU 1 does not hold"),
-        (never_loaded, "MXU 1 does not hold what is taken"),
+        (never_loaded, "MXU 1 does not hold the data"),
         (too_narrow, "right operand has the shape [128, 256]"),
         (no_such_unit, "MXU 2 does not exist"),
         (through_a_fifo, "have no result FIFO"),

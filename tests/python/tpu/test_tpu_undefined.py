@@ -113,7 +113,9 @@ def test_a_false_promise_that_places_an_access(use):
 
     finding = error_of(kernel, [5, 0])
     assert (finding.kind, finding.line) == ("illegal-instruction", line_of("promise", __file__))
-    assert finding.message.startswith("5 is promised to be a multiple of 8")
+    assert finding.message.startswith(
+        "`pl.multiple_of` promises a multiple of 8, but the value is 5"
+    )
     assert finding.other.callers[0].line == finding.line
     assert run_kernel(kernel, [-8, 2])[1] == []
 

@@ -95,7 +95,7 @@ def test_a_dma_that_a_later_kernel_awaits_is_not_proved():
     found = reasons(lambda: jax.jit(copy_across_kernels, static_argnums=1)(tiles(1), 1))
     starts, inherits, awaits = (reason.message for reason in found)
     assert "shares semaphores" in starts and "shares semaphores" in awaits
-    assert "an earlier one's DMA is in flight" in inherits
+    assert "an earlier launch's DMA is in flight" in inherits
 
 
 def test_the_last_index_of_a_parallel_axis_need_not_come_last():

@@ -111,7 +111,7 @@ impl Stacks {
         let is_it = |it: &mut Allocation| it.holds_registers == holds_registers;
         match self.threads.get_mut(thread).and_then(|stack| stack.allocations.pop_if(is_it)) {
             Some(_) => Ok(()),
-            None => Err(illegal("the stack is restored to a place that it has not had in this call")
+            None => Err(illegal("the stack pointer is restored to a value that it has not had in this call")
                 .with_help("give `stackrestore` the unchanged result of a `stacksave` whose memory is still there")),
         }
     }

@@ -42,7 +42,7 @@ impl TensorMemory {
                 "a {kind} of columns {columns:?} of tensor memory comes after they were freed"
             );
             return Fault::new(Kind::OutOfBounds, message).with_other(free).with_help(
-                "free tensor memory only after a barrier that every warp reaches once it has awaited its last use",
+                "have every warp wait for its last use of tensor memory and then reach a barrier, and free the memory after that barrier",
             );
         }
         let message = format!(

@@ -66,7 +66,7 @@ impl Observer for Allocations<'_> {
             notes: Vec::new(),
             seed: None,
             address: None,
-            help: Some("allocate the largest first, or allocate once and share the columns out".to_owned()),
+            help: Some("allocate the largest first, or allocate once and divide the columns between the buffers".to_owned()),
         }));
     }
 }

@@ -82,11 +82,11 @@ pub fn report(clusters: &[Stuck], global: &Global, backlogs: &[Backlog]) -> Stop
         describe_unstarted(clusters, device, backlog).filter(|_| cause.suspicion == Suspicion::Poll)
     }));
     let help = match cause.wait {
-        _ if !unstarted.is_empty() => {
-            Some("a block can wait only for resident ones: launch no more than the GPU holds")
-        }
+        _ if !unstarted.is_empty() => Some(
+            "a block can wait only for blocks that are resident: launch no more blocks than the GPU holds at once",
+        ),
         Some(Wait::Peer(_)) => Some(
-            "it may wait for the peer's, so one warp of each block must reach it without waiting for what the other does afterwards",
+            "this instruction may wait for the same one in the peer block, so one warp of each block must reach it without first waiting for anything that the peer does after it",
         ),
         _ => None,
     };
@@ -257,7 +257,10 @@ fn explain(
                 let bytes = match pending_bytes {
                     0 => String::new(),
                     1.. => format!(" and {pending_bytes} bytes"),
-                    _ => format!(", and has {} bytes more than announced", -pending_bytes),
+                    _ => format!(
+                        ", and has {} bytes more than `expect_tx` has announced",
+                        -pending_bytes
+                    ),
                 };
                 let name = mbarrier::describe(program, mbarrier);
                 let awaited = format!(

@@ -238,7 +238,7 @@ impl Barriers {
             .map(|warps| 32 * u64::from(warps.unwrap_or(everyone)));
         if named.arrived_warps > 0 && earlier != own {
             let message = format!(
-                "barrier {id} is told to expect {own} threads while it waits for {earlier}"
+                "barrier {id} is given a count of {own} threads while it is still waiting with a count of {earlier}"
             );
             return Err(Fault::new(Kind::BarrierMisuse, message));
         }

@@ -176,5 +176,5 @@ fn left_out(op: &WarpOp, lane: usize, mask: u32) -> Fault {
         WarpOp::Sync { .. } => "a `bar.warp.sync`",
     };
     illegal(format!("lane {lane} executes {what} whose mask {mask:#010x} leaves it out"))
-        .with_help("name every lane that executes it in the mask, or branch round it in the others")
+        .with_help("name every lane that executes it in the mask, or have the other lanes skip it")
 }

@@ -59,7 +59,7 @@ impl RegisterPools {
                 if increases { ("inc", "dec", "lower") } else { ("dec", "inc", "raise") };
             let bound = if share.is_exact { "" } else { "at most " };
             return Err(illegal(format!(
-                "`setmaxnreg.{own}` asks for {count} registers for each thread, which has {bound}{held}"
+                "`setmaxnreg.{own}` asks for {count} registers for each thread, but each has {bound}{held}"
             ))
             .with_help(format!("only `setmaxnreg.{other}` can {verb} the count")));
         }

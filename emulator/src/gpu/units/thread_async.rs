@@ -99,7 +99,9 @@ fn copy_by_lane<const N: usize>(
     for lane in warp.lanes() {
         let read_bytes = warp.word(read_bytes, lane);
         let Some(read) = data[lane].get_mut(..read_bytes as usize) else {
-            return Err(illegal(format!("a `cp.async` of {N} bytes cannot read {read_bytes}")));
+            return Err(illegal(format!(
+                "a `cp.async` of {N} bytes cannot read {read_bytes} bytes from its source"
+            )));
         };
         if !read.is_empty() {
             let from = port.pointer(warp, src, lane)?.aligned(N as u32, "a `cp.async`'s source")?;

@@ -51,18 +51,19 @@ impl Doubt {
             }
             Doubt::NegativeAmount => format!("a semaphore is given a negative amount at {at}"),
             Doubt::MergedSignals => {
-                format!("so many signals from {at} were waiting that their records were merged")
+                format!(
+                    "so many signals from {at} were pending that the checker has merged its records of them"
+                )
             }
             Doubt::LeftSignals => format!("nothing awaits the signal or DMA at {at}"),
             Doubt::HandedOver => {
                 format!(
-                    "the launch at {at} shares semaphores with others, and what XLA does to the \
-                     arrays of their DMAs is not seen"
+                    "the launch at {at} shares semaphores with other launches, and tilesim cannot see what XLA does to the arrays of their DMAs"
                 )
             }
             Doubt::InheritedDma => {
                 format!(
-                    "the launch at {at} has an array on which an earlier one's DMA is in flight"
+                    "the launch at {at} has an array on which an earlier launch's DMA is in flight"
                 )
             }
             Doubt::LocalSend => {
@@ -70,7 +71,7 @@ impl Doubt {
             }
             Doubt::OverlappingCopy => format!("the DMA at {at} writes to its own source"),
             Doubt::EqualWriteBacks => {
-                format!("write-backs of the window at {at} overlap, and land in any order")
+                format!("write-backs of the output block at {at} overlap, and land in any order")
             }
             Doubt::EqualWrites => {
                 format!("several subcores write the same values at {at}, in any order")
@@ -100,7 +101,9 @@ impl Doubt {
             Doubt::CarriedState => format!(
                 "the random generator or matrix unit at {at} may keep its state across {ANY_ORDER}"
             ),
-            Doubt::PeerOfAnyCore => format!("another core is reached at {at} under {ANY_ORDER}"),
+            Doubt::PeerOfAnyCore => {
+                format!("the code at {at} signals or accesses another core from within {ANY_ORDER}")
+            }
         }
     }
 }

@@ -106,8 +106,8 @@ impl Outlasting {
             let message = format!("the kernel ends while a DMA may still {} `{name}`", verb(&dma));
             let fault = Fault::new(Kind::Race, message)
                 .in_buffer(name, None)
-                .with_note("scratch and windows end with their kernel, and the next reuses them")
-                .with_help("`wait()` in this kernel, or copy between operands that have no window");
+                .with_note("scratch buffers and pipelined blocks last only as long as their kernel, and the next kernel reuses their memory")
+                .with_help("`wait()` in this kernel, or copy between operands that are not pipelined, such as those in `pl.ANY`");
             run.error(fault, dma.started, None);
         }
         if let Some(handover) = &run.options.handover {

@@ -135,7 +135,9 @@ impl Promises {
 /// `what` is placed at `site` by a value that is `broken`, if it is.
 fn report(broken: Option<Broken>, site: SiteId, what: &str, run: &mut Reporter) {
     let Some(Broken { by, value, multiple }) = broken else { return };
-    let message = format!("{value} is promised to be a multiple of {multiple}, and places {what}");
+    let message = format!(
+        "`pl.multiple_of` promises a multiple of {multiple}, but the value is {value}, and it is an index of {what}"
+    );
     let fault = Fault::new(Kind::IllegalInstruction, message)
         .with_note("the compiler relies on the promise, so a chip may reach other elements")
         .with_help("round the index, or give `pl.multiple_of` a number that does divide it");

@@ -47,7 +47,7 @@ impl MatrixUnits {
                 MxuQueue::Staged { .. } => {
                     let message = format!("{} already holds a right operand", name(queue));
                     return Err(misuse(message)
-                        .with_help("first load that with `load_staged_rhs`, or use another"));
+                        .with_help("first load that operand with `load_staged_rhs`, or use another staging register"));
                 }
                 MxuQueue::Results { .. } if contents.lanes.len() > MAX_LANES => {
                     return Err(misuse(format!("{} is full", name(queue))));
@@ -97,7 +97,8 @@ impl MatrixUnits {
 }
 
 fn lack(queue: MxuQueue) -> Fault {
-    let fault = misuse(format!("{} does not hold what is taken from it", name(queue)));
+    let fault =
+        misuse(format!("{} does not hold the data that this operation takes from it", name(queue)));
     match queue {
         MxuQueue::Results { .. } => fault.with_note(
             "the TPU compiler says: Cannot schedule FIFO pop instruction when the FIFO is empty",

@@ -177,7 +177,7 @@ impl<'m, 't> Lowering<'m, 't> {
             return Err(Refusal::TensorMap(TensorMapError::Rank(rank)));
         }
         let Some(swizzle) = Swizzle::from_span(swizzle).map(Into::into) else {
-            return invalid(format!("no swizzle has {swizzle} bytes"));
+            return invalid(format!("there is no swizzle of {swizzle} bytes"));
         };
         let [mut sizes, strides] =
             [self.host.dimensions(sizes, rank)?, self.host.dimensions(strides, rank)?];

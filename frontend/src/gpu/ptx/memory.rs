@@ -39,7 +39,7 @@ impl Lowering<'_, '_> {
         let elements = vector_of(data, count)?;
         let bytes = count * ty.bits() as usize / 8;
         if !bytes.is_power_of_two() || bytes > Transfer::MAX_BYTES {
-            return invalid(format!("no access has {bytes} bytes"));
+            return invalid(format!("an access cannot have a size of {bytes} bytes"));
         }
         let (bytes, element) = (bytes as u8, (bytes / count) as u8);
         let transfer = Transfer { bytes, alignment: bytes, element, semantics };

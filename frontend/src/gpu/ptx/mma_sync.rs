@@ -225,6 +225,6 @@ fn scaling(m: &mut Modifiers) -> Lowered<Scaling> {
         }
         ("kind::mxf4nvf4", Some(4), "ue8m0") => Scaling::Mxf4Block16,
         ("kind::mxf4nvf4", Some(4), "ue4m3") => Scaling::Nvf4,
-        _ => return invalid("the kind does not have such scales"),
+        _ => return invalid("this `.kind` does not support these scale factors"),
     })
 }

@@ -65,7 +65,7 @@ impl Lowering<'_, '_> {
         let op = reduction(m, accumulator)?;
         let bytes = vector_of(dst, count)?.len() * ty.bits() as usize / 8;
         if !matches!(bytes, 4 | 8 | 16) {
-            return invalid(format!("no access has {bytes} bytes"));
+            return invalid(format!("an access cannot have a size of {bytes} bytes"));
         }
         let (bytes, element) = (bytes as u8, (bytes / count) as u8);
         let transfer = Transfer { bytes, alignment: bytes, element, semantics };

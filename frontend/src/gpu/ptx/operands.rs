@@ -30,7 +30,7 @@ impl Lowering<'_, '_> {
                     unsupported(format!("the special register `{name}`"))
                 }
                 None if name.split_once('.').is_some_and(|it| self.is_vector(it.0)) => {
-                    unsupported(format!("`{name}`, which is no element of its vector"))
+                    unsupported(format!("`{name}`, which is not an element of its vector"))
                 }
                 _ => invalid(format!("register `{name}` is not declared")),
             },
@@ -283,7 +283,7 @@ impl Lowering<'_, '_> {
         if let (128, &Operand::Integer(value)) = (ty.bits(), operand) {
             return match value >> 63 {
                 0 => Ok(vec![self.builder.constant(value, 64), self.builder.constant(0, 64)]),
-                _ => unsupported("a constant of 128 bits whose sign is set"),
+                _ => unsupported("a negative constant of 128 bits"),
             };
         }
         if ty.bits() == 128 {

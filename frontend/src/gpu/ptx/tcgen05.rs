@@ -140,7 +140,9 @@ impl Lowering<'_, '_> {
         };
         let count = repetitions * shape.registers();
         if !count.is_power_of_two() || count > 128 {
-            return invalid("a thread moves a power of two of registers, up to 128");
+            return invalid(
+                "the number of registers for each thread must be a power of two, up to 128",
+            );
         }
         let address = self.tmem_address(address)?;
         let transfer = |registers| TmemTransfer { registers, address, shape, packed };

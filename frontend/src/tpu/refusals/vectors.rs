@@ -23,7 +23,7 @@ impl Compiler<'_, '_> {
             ("tpu.reduce_index", &[source], _)
                 if self.bits(source) == 16 && self.chip.generation < 6 =>
             {
-                lacks("find the index of an extreme in", source)
+                lacks("take the argmax or argmin of", source)
             }
             ("tpu.dynamic_rotate", &[source, _], _) if self.bits(source) == 1 => {
                 lacks("roll", source)
@@ -102,7 +102,7 @@ impl Compiler<'_, '_> {
         } else if integers == 2 && (types[0] != types[1] || !matches!(self.bits(lhs), 4 | 8)) {
             lacks("integer operands must both have 8 bits, or both 4", "convert both to int8")
         } else if has(Float::E2m1) || types.contains(&&Type::Int(1)) || has(Float::F16) {
-            lacks("it has no such format", to_bfloat16)
+            lacks("the matrix unit does not support this format", to_bfloat16)
         } else if (has(Float::E4m3) || has(Float::E5m2)) && !self.chip.has_narrow_matmuls {
             lacks("this generation has no 8-bit float matmul", to_bfloat16)
         } else if is_exact && integers != 1 && [lhs, rhs].iter().any(|&v| self.bits(v) != 32) {

@@ -51,7 +51,9 @@ impl Builder<'_, '_> {
                 if self.core != CoreType::VectorSubcore
                     || self.splats.get(&self.index(number)?) != Some(&0)
                 {
-                    return Err(self.unsupported("a barrier other than the vector subcores' first"));
+                    return Err(
+                        self.unsupported("a barrier other than number 0 of the vector subcores")
+                    );
                 }
                 self.barrier();
             }

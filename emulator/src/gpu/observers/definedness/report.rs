@@ -103,7 +103,7 @@ impl Escape {
                 buffer: index.is_some().then_some(buffer),
                 index,
                 notes: vec![format!(
-                    "lane {reader}, for one, reads lane {source}, which is outside the mask, has exited or is beyond the block"
+                    "for example, lane {reader} reads lane {source}, which is outside the mask, has exited or is beyond the block"
                 )],
                 seed: None,
                 address: None,

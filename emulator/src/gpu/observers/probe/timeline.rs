@@ -93,7 +93,7 @@ impl Probed<'_> {
         let (track, is_done) = (self.track(warp), matches!(ended, Ok(Flow::Next) | Err(_)));
         let arrival = self.releases.arrival.take();
         if let Some((barrier, is_last)) = arrival.filter(|arrival| arrival.1 || is_done) {
-            let verb = if is_last { "is the last at" } else { "arrives at" };
+            let verb = if is_last { "is the last to arrive at" } else { "arrives at" };
             let id = self.add(Event::new(track, kind, site, format!("{verb} {label}")));
             self.releases.last_arrivals.insert(barrier, id);
         }

@@ -52,16 +52,16 @@ fn remedies(hazard: Hazard, later: Side, earlier: Side, place: Place) -> Remedie
             "put `__syncwarp()` between the accesses and the lane that signals, and between the lane that waits and the accesses",
         ],
         Hazard::Unreleased => [
-            "order them with `pl.semaphore_signal` and `pl.semaphore_wait`, or with a barrier, of a scope that has both sides",
-            "signal with `sem=\"release\"` and wait with `sem=\"acquire\"`, at a `scope` that has both sides",
-            "signal with `sem=\"release\"` and wait with `sem=\"acquire\"`, at a `scope` that has both sides, and use no relaxed barrier",
-            "release on one side and acquire on the other, at a scope that has both: with `cuda::atomic_ref`, or with `__threadfence()` before the signal and after the wait",
+            "order them with `pl.semaphore_signal` and `pl.semaphore_wait`, or with a barrier, at a scope that includes both sides",
+            "signal with `sem=\"release\"` and wait with `sem=\"acquire\"`, at a `scope` that includes both sides",
+            "signal with `sem=\"release\"` and wait with `sem=\"acquire\"`, at a `scope` that includes both sides, and use no relaxed barrier",
+            "release on one side and acquire on the other, at a scope that includes both: with `cuda::atomic_ref`, or with `__threadfence()` before the signal and after the wait",
         ],
         Hazard::NarrowScope => [
             "order them with a semaphore, or give each side its own part of the array",
-            "give both a `scope` that has both sides, such as `\"gpu\"`",
-            "give both a `scope` that has both sides, such as `\"gpu\"`",
-            "give both a scope that has both sides, as `atomicAdd` has and `atomicAdd_block` has not",
+            "give both a `scope` that includes both sides, such as `\"gpu\"`",
+            "give both a `scope` that includes both sides, such as `\"gpu\"`",
+            "give both a scope that includes both sides, for example with `atomicAdd` in place of `atomicAdd_block`",
         ],
         Hazard::MixedSize => ["access those bytes with one type everywhere, or order the two"; 4],
         Hazard::NonCoherent => [
@@ -81,7 +81,7 @@ fn remedies(hazard: Hazard, later: Side, earlier: Side, place: Place) -> Remedie
             "run `cp.async.bulk.wait_group 0`, without `.read`, then signal with an atomic that the other side waits on",
         ],
         Hazard::OtherDevice => {
-            let atomics = "order them with atomics of the system's scope";
+            let atomics = "order them with atomics at system scope";
             [
                 "have one side call `pl.semaphore_signal` after its access, and the other `pl.semaphore_wait` before its own",
                 atomics,
@@ -100,20 +100,20 @@ fn remedies(hazard: Hazard, later: Side, earlier: Side, place: Place) -> Remedie
             ]
         }
         Hazard::OutlivesOwner => {
-            ["signal a semaphore on that device when the access is over, and have it wait for that before it exits";
+            ["signal a semaphore on that device once the access has completed, and have that device wait for that before it exits";
                 4]
         }
         Hazard::ProxyFence if matches!(place, Place::Global { .. }) => [
             "put a proxy fence between them: `fence.proxy.async`, or in Pallas `plgpu.commit_smem()`",
             "access those bytes through pointers only, or through descriptors only",
-            "put `fence_async_shared()` after the first, and before the barrier that follows it",
-            "put `fence.proxy.async` after the first, and before the barrier that follows it",
+            "put `fence_async_shared()` after the first access, and before the barrier that follows it",
+            "put `fence.proxy.async` after the first access, and before the barrier that follows it",
         ],
         Hazard::ProxyFence => [
             "call `plgpu.commit_smem()` between them",
             COMPILERS_OWN,
-            "put `fence_async_shared()` after the first, and before the barrier that follows it",
-            "put `fence.proxy.async` after the first, and before the barrier that follows it",
+            "put `fence_async_shared()` after the first access, and before the barrier that follows it",
+            "put `fence.proxy.async` after the first access, and before the barrier that follows it",
         ],
         Hazard::MapFence => {
             let fences = "run `fence.proxy.tensormap::generic.release` after the write, and its `.acquire` in the block that copies";
@@ -219,7 +219,7 @@ fn unordered(later: Side, earlier: Side, place: Place) -> Remedies {
     let bulk = "have the thread that started it run `cp.async.bulk.commit_group` and `wait_group`, and then synchronise the threads";
     match earlier.route {
         Route::Counted { .. } => on_mbarrier(
-            "call `plgpu.barrier_wait` on the copy's barrier first; another block or warpgroup must then be told through a barrier",
+            "call `plgpu.barrier_wait` on the copy's barrier first; if another block or warpgroup uses the data, signal it through a barrier after that wait",
         ),
         Route::Posted { .. } => on_mbarrier(
             "call `plgpu.barrier_wait` on the store's barrier first, in the block that it goes to",

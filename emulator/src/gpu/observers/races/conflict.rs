@@ -34,7 +34,7 @@ pub enum Hazard {
     ProxyFence,
     /// A copy uses a tensor map that the kernel has written, and has not released and acquired.
     MapFence,
-    /// A warp's first `wgmma` follows no `wgmma.fence`.
+    /// A warp's first `wgmma` has no `wgmma.fence` before it.
     WgmmaFence,
     /// A `tcgen05.ld` or `tcgen05.st` comes first as written, but is not awaited.
     TmemWait,

@@ -1,4 +1,4 @@
-//! What keeps one run from speaking for every schedule. `docs/verdict.md` has the argument.
+//! What keeps one run from speaking for every schedule. `docs/guides/determinism.md` has the argument.
 //!
 //! A run with no race proves the rest only if all that orders its accesses would do so again. This file
 //! has the doubts and the conditions on single instructions. `proof_barriers` has those on barriers
@@ -86,7 +86,7 @@ fn sentence(doubt: Doubt, at: &str, other: &str) -> String {
     let both = if at == other { at.to_owned() } else { format!("{at} and {other}") };
     match doubt {
         Doubt::FloatSum => format!("float atomics at {both} add in any order"),
-        Doubt::BulkReduction => format!("the reductions of copies at {both} apply in any order"),
+        Doubt::BulkReduction => format!("the bulk reductions at {both} apply in any order"),
         Doubt::UsedResult => format!(
             "the result of the atomic at {at} is used, and depends on which thread comes first"
         ),
@@ -97,10 +97,12 @@ fn sentence(doubt: Doubt, at: &str, other: &str) -> String {
             format!("the load at {at} can come before or after the write at {other}")
         }
         Doubt::Luck => format!(
-            "what the access at {at} acquires depends on the schedule, and nothing checks its value"
+            "which release the read at {at} synchronises with depends on the schedule, and the kernel does not check the value that it reads"
         ),
         Doubt::SeveralValues => {
-            format!("the poll at {at} may end on another value, or its failed tries have an effect")
+            format!(
+                "the polling loop at {at} may end on another value, or its failed iterations have an effect"
+            )
         }
         Doubt::Residency => format!(
             "the poll at {at} waits for another block, and not all blocks are resident at once"
@@ -109,16 +111,16 @@ fn sentence(doubt: Doubt, at: &str, other: &str) -> String {
             "the test of an mbarrier at {at} does more than wait, and its result depends on timing"
         ),
         Doubt::BarrierRound => {
-            format!("the arrival at {at} could count in another round of its barrier")
+            format!("the arrival at {at} could count towards another phase of its barrier")
         }
         Doubt::Phase => format!(
             "nothing fixes the order of the uses of an mbarrier at {both}, so its phases could differ"
         ),
         Doubt::Twin => format!(
-            "several threads write the same bytes at {at}, and not all of them are ordered with other accesses to those"
+            "several threads write the same bytes at {at}, and not all of these writes are ordered with the other accesses to those bytes"
         ),
         Doubt::Forgotten => format!(
-            "the checker has dropped or merged records that the access at {at} must be held against"
+            "the checker has dropped or merged records of earlier accesses, which the access at {at} could race with"
         ),
         Doubt::WrittenInput => format!(
             "the write at {at} goes to an input, whose earlier reads the checker has not recorded"
@@ -132,10 +134,12 @@ fn sentence(doubt: Doubt, at: &str, other: &str) -> String {
             )
         }
         Doubt::Allocation => {
-            format!("tensor memory is allocated, freed or given up in either order at {both}")
+            format!(
+                "the tensor memory operations at {both} (`alloc`, `dealloc` or `relinquish_alloc_permit`) can run in either order"
+            )
         }
         Doubt::Registers => format!(
-            "the registers given up at {at} come too late for all requests to be met in any order"
+            "the registers that `setmaxnreg` releases at {at} come too late for all requests to be met in any order"
         ),
         Doubt::LateCopy => format!("the copy at {at} may land after its block has exited"),
         Doubt::CutShort => {
@@ -151,7 +155,7 @@ fn sentence(doubt: Doubt, at: &str, other: &str) -> String {
         }
         Doubt::Caveat(Caveat::FenceOfReads) => {
             format!(
-                "the fence at {at} orders only reads, and the checker takes it to order writes too"
+                "the fence at {at} orders only reads, but the checker assumes that it orders writes too"
             )
         }
         Doubt::TwoIssuers => {

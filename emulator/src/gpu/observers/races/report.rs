@@ -74,13 +74,13 @@ pub fn too_many_releases(program: &Program) -> Finding {
         buffer: None,
         index: None,
         notes: vec![
-            "from there on, each strong read counts as ordered after all that came before"
+            "past that limit, the checker assumes that everything earlier happens before each atomic or other strong read"
                 .to_owned(),
         ],
         seed: None,
         address: None,
         help: Some(
-            "check a smaller problem, or make the atomics relaxed that only accumulate".to_owned(),
+            "check a smaller problem, or use relaxed atomics where they only accumulate".to_owned(),
         ),
     }
 }
@@ -111,17 +111,17 @@ fn describe(
         Hazard::Unreleased => (
             MissingFence,
             follows("through a signal that does not order memory"),
-            "that takes a release and an acquire of one word or barrier, each with a scope that has both threads",
+            "ordering needs a release and an acquire on the same word or barrier, each at a scope that includes both threads",
         ),
         Hazard::NarrowScope => (
             Race,
             races(" from outside the scope of one of them"),
-            "an atomic or a strong access is so only among the threads of its scope",
+            "an atomic or other strong access is atomic only for the threads in its scope",
         ),
         Hazard::MixedSize => (
             Race,
             races(" of another size"),
-            "atomics and strong accesses are so only with those of the very same bytes",
+            "two atomics or other strong accesses are atomic with each other only if they cover exactly the same bytes",
         ),
         Hazard::NonCoherent => (
             Race,
@@ -131,7 +131,7 @@ fn describe(
         Hazard::OlderWgmma => (
             Race,
             format!("{this} of {buffer} relies on an earlier `wgmma` having finished"),
-            "a later `wgmma` was issued, and JAX documents that this awaits the earlier one, but it emits no wait",
+            "a later `wgmma` was issued, and JAX documents that this waits for the earlier one, but JAX emits no wait",
         ),
         Hazard::OtherCluster => (
             Race,
@@ -153,7 +153,7 @@ fn describe(
         Hazard::ProxyFence => (
             MissingFence,
             follows("without a proxy fence"),
-            "asynchronous units reach memory by another route than threads, and only a fence orders the two",
+            "copies and MMAs access memory through the async proxy and threads through the generic proxy, and only a proxy fence orders the two",
         ),
         Hazard::MapFence => (
             MissingFence,
@@ -162,7 +162,7 @@ fn describe(
         ),
         Hazard::WgmmaFence => (
             MissingFence,
-            "a warp's first `wgmma` follows no `wgmma.fence`".to_owned(),
+            "a warp's first `wgmma` has no `wgmma.fence` before it".to_owned(),
             "a `wgmma` uses its registers asynchronously, and only that fence orders it after the warp's own accesses",
         ),
         Hazard::TmemWait => (
@@ -178,12 +178,12 @@ fn describe(
         Hazard::Unpipelined => (
             Race,
             races(", although it is issued later"),
-            "an MMA is sure to follow only a copy, a shift, or an MMA of the same shape into the same accumulator; a shift only an MMA; and a copy only a shift, if it is `.4x256b`",
+            "`tcgen05` keeps only these pairs in order: an MMA after a copy, a shift, or an MMA of the same shape into the same accumulator; a shift after an MMA; and a `.4x256b` copy after a shift",
         ),
         Hazard::SkippedPhase => (
             BarrierMisuse,
             format!("{buffer} can complete again before a waiter has seen the last phase"),
-            "a wait knows its phase only by parity, so one that is overtaken hangs or goes on too early",
+            "a wait identifies its phase only by parity, so a waiter that misses a phase hangs or continues too early",
         ),
         Hazard::StrayBytes => (
             BarrierMisuse,
@@ -193,7 +193,7 @@ fn describe(
         Hazard::LateExpectation => (
             BarrierMisuse,
             format!("a phase of {buffer} can complete before its bytes are expected"),
-            "no arrival is ordered after this, so nothing holds the phase open until it comes",
+            "no arrival is ordered after this `expect_tx`, so the phase can complete without it",
         ),
         Hazard::EarlyMbarrier => (
             BarrierMisuse,
@@ -202,23 +202,25 @@ fn describe(
         ),
         Hazard::MbarrierFence => (
             MissingFence,
-            format!("a thread uses {buffer}, whose initialisation it need not see"),
-            "a relaxed arrival releases nothing",
+            format!(
+                "a thread uses {buffer}, but its initialisation may not be visible to that thread"
+            ),
+            "a relaxed arrival is not a release, so it does not make earlier writes visible",
         ),
         Hazard::RetiredMbarrier => (
             BarrierMisuse,
-            format!("{buffer} may still be in use when its life ends"),
-            "nothing orders the other use before this, and to use an mbarrier that is not valid is undefined",
+            format!("{buffer} may still be in use when it is invalidated or overwritten"),
+            "nothing orders the other use before this, and using an invalid mbarrier is undefined behaviour",
         ),
         Hazard::ReinitializedMbarrier => (
             BarrierMisuse,
             format!("{buffer} is initialised again while it is valid"),
-            "that is undefined, unless it has been invalidated",
+            "initialising an mbarrier again is undefined behaviour, unless `mbarrier.inval` comes first",
         ),
         Hazard::OverwrittenMbarrier => (
             BarrierMisuse,
             format!("{this} overwrites {buffer} while it is valid"),
-            "an mbarrier's bytes are for its own instructions only, until it has been invalidated",
+            "only `mbarrier` instructions may access an mbarrier's bytes, until it has been invalidated",
         ),
         Hazard::ClobberedMbarrier => (
             BarrierMisuse,
@@ -242,12 +244,12 @@ fn describe(
         Hazard::UnstartedBlock => (
             Race,
             format!("{this} of {buffer} in another block races with that block's start"),
-            "a block has no shared memory before it starts, and nothing shows that it has",
+            "a block has no shared memory before it starts, and nothing orders its start before this access",
         ),
         Hazard::ExitUnderCopy => (
             Race,
             format!("a block exits while a copy may still read {buffer}"),
-            "a block's shared memory goes to the next one when it exits, and nothing waits for this copy",
+            "a block's shared memory is reused by the next block when it exits, and nothing waits for this copy",
         ),
         Hazard::Spill => (
             Kind::OutOfBounds,
@@ -359,7 +361,7 @@ fn unordered(later: Side, earlier: Side, place: Place) -> &'static str {
             "the store is in flight until a wait on its barrier, and no such wait is ordered before this"
         }
         Route::Bulk { .. } if earlier.writes => {
-            "the copy is in flight until its group is awaited in full, and no such wait is ordered before this"
+            "the copy is in flight until a wait for its group that covers its writes too, and no such wait is ordered before this"
         }
         Route::Bulk { .. } => {
             "the copy reads its source until its group is awaited, and no such wait is ordered before this"

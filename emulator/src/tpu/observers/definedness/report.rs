@@ -178,7 +178,7 @@ impl Definedness {
         {
             let fault = fault
                 .with_note(
-                    "an aliased output shares HBM with its input, but not its window, which \
+                    "an aliased output shares HBM with its input, but has its own block in VMEM, which \
                      starts unwritten and is written back whole",
                 )
                 .with_help("copy the input's block first, as in `o_ref[...] = x_ref[...]`");

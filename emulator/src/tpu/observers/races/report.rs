@@ -21,7 +21,7 @@ pub(super) fn unstarted_device(
     let message = format!("a DMA writes `{name}` on device {device}, which may not have started");
     let fault = Fault::new(Kind::Race, message)
         .in_buffer(name, None)
-        .with_note("the devices do not meet before a kernel that has a barrier of its own")
+        .with_note("the devices are not synchronised at the start of a kernel that has its own barrier semaphore")
         .with_help("first wait on the barrier semaphore for a signal from that device");
     let severity = if run.waivers.excuse(Waiver::DmaToUnstartedDevice) {
         Severity::Warning
@@ -52,8 +52,7 @@ impl Race {
         if old.by.core != run.core && !outlived_a_wait && run.topology.subcores.is_some() {
             return fault(format!("two subcores use {place}, and one of them writes it"))
                 .with_help(
-                    "give each subcore its own part, or `wait()` for the copy and then meet at a \
-                 `plsc.subcore_barrier()` or a semaphore",
+                    "give each subcore its own part, or `wait()` for the copy and then synchronise with a `plsc.subcore_barrier()` or a semaphore",
                 );
         }
         if old.by.core != run.core && !outlived_a_wait {
@@ -82,7 +81,7 @@ impl Race {
                 ),
             _ if outlived_a_wait => fault
                 .with_note(
-                    "another DMA on the same semaphore could have satisfied the wait between",
+                    "another DMA on the same semaphore could have satisfied the wait between the two accesses",
                 )
                 .with_help(
                     "give each copy a semaphore of its own, or `wait()` for all of them first",

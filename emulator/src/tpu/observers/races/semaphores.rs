@@ -362,7 +362,7 @@ impl Semaphores {
                     "give every `start()` a `wait()` of the same size, and skip a prefetch that \
                      no later step awaits",
                 ),
-                false => ("", "signals it last", "take every signal with `pl.semaphore_wait`"),
+                false => ("", "signals it last", "consume every signal with `pl.semaphore_wait`"),
             };
             let index = array.index(bit);
             let message = format!(

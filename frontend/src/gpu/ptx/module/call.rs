@@ -53,7 +53,7 @@ fn shape(formal: &ptx::Variable) -> Lowered<(PtxType, usize)> {
     let length = 1 << formal.vector_shift;
     match PtxType::named(&formal.ty).filter(|_| formal.count == Some(length as u64)) {
         Some(ty) if length * ty.bits() as usize <= 128 => Ok((ty, length)),
-        _ => unsupported(format!("a call that has registers for `{}`", formal.name)),
+        _ => unsupported(format!("a call that passes `{}` in registers", formal.name)),
     }
 }
 

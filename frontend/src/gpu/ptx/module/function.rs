@@ -220,7 +220,7 @@ impl<'p> Lowering<'_, 'p> {
             return invalid("expected an index and a list");
         };
         let Some(Symbol::Targets(names)) = self.scopes.find(list) else {
-            return invalid(format!("`{list}` is no list of `.branchtargets`"));
+            return invalid(format!("`{list}` is not a list of `.branchtargets`"));
         };
         let index = self.read(index, 32)?;
         self.store_carried();

@@ -57,7 +57,7 @@ impl Legality {
 fn check_header(module: &Module, chip: &Gpu, locations: &Locations) -> Result<(), Error> {
     let (target, at) = (&module.target.0, module.target.1);
     let Some(architecture) = Architecture::named(target) else {
-        return Err(locations.malformed(at, format!("`{target}` is no target")));
+        return Err(locations.malformed(at, format!("`{target}` is not a known target")));
     };
     let (own, site) = (chip.architecture().number, locations.in_module(at));
     if !architecture.runs_on(chip.architecture()) {
@@ -65,7 +65,7 @@ fn check_header(module: &Module, chip: &Gpu, locations: &Locations) -> Result<()
         return Err(Error::Refused { cause, by: "the driver", site });
     }
     let Some(first) = first_version(target) else {
-        return Err(locations.malformed(at, format!("`{target}` is no target")));
+        return Err(locations.malformed(at, format!("`{target}` is not a known target")));
     };
     if first > module.version {
         let version = module.version;
