@@ -27,10 +27,13 @@ struct Orders {
     log: PathBuf,
     /// A folder for captures, which `exec` names afterwards.
     captures: Option<PathBuf>,
+    /// If so, `exec` shows the findings that end no launch, since only it can tell which are new.
+    has_baseline: bool,
 }
 
 struct Standalone {
     seed: u64,
+    has_baseline: bool,
     log: File,
     captures: Option<PathBuf>,
     /// The kernels that have a capture.
@@ -42,12 +45,13 @@ unsafe extern "C" {
 }
 
 pub fn session() -> Option<Arc<Session>> {
-    let Orders { target, devices, settings, ptxas, log, captures } =
+    let Orders { target, devices, settings, ptxas, log, captures, has_baseline } =
         serde_json::from_str(&std::env::var("TILESIM_EXEC").ok()?).ok()?;
     let seed = settings.seed;
     let device = Arc::new(Device::new(settings, captures.is_none().then_some(false)));
     let log = File::options().append(true).open(log).ok()?;
-    let host = Arc::new(Standalone { seed, log, captures, captured: Mutex::default() });
+    let host =
+        Arc::new(Standalone { seed, has_baseline, log, captures, captured: Mutex::default() });
     Session::new((target, devices), device, ptxas, host)
 }
 
@@ -79,6 +83,7 @@ impl Host for Standalone {
         record["printed"] = Value::Null;
         let findings = record["findings"]
             .as_array()
+            .filter(|_| !self.has_baseline)
             .into_iter()
             .flatten()
             .chain([&record["failure"]["finding"]]);

@@ -24,7 +24,7 @@ pub use finding::{Actor, Fault, Finding, Kind, Party, Severity, Stop};
 pub use host::has_room;
 use run::POISON;
 pub use run::{
-    Buffers, Checks, EXPLORING_SEEDS, Ignore, Interrupt, Options, Progress, Report, Require,
+    Buffers, Checks, EXPLORING_SEEDS, Ignore, Interrupt, Known, Options, Progress, Report, Require,
     report_at_launch,
 };
 pub use tensor::{Element, Tensor};

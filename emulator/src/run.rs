@@ -66,9 +66,9 @@ pub struct Options {
     pub producer: Option<Producer>,
     /// Findings to drop, unless they leave the kernel no way to go on.
     pub ignore: Vec<Ignore>,
-    /// From a baseline: an error that all of one list cover is listed, and lets the kernel go on.
+    /// From a baseline. An error that matches one is reported, and the kernel goes on.
     #[doc(hidden)]
-    pub known: Vec<Vec<Ignore>>,
+    pub known: Vec<Known>,
     /// Picks among the legal schedules.
     pub seed: u64,
     /// How many clusters a GPU holds at once, in place of the number that the target would.
@@ -123,7 +123,7 @@ impl Options {
 
     #[doc(hidden)]
     pub fn stops_at(&self, finding: &Finding) -> bool {
-        let is_known = || self.known.iter().any(|sides| sides.iter().all(|it| it.covers(finding)));
+        let is_known = || self.known.iter().any(|known| known.covers(finding));
         self.checks == Checks::Raise && finding.severity == Severity::Error && !is_known()
     }
 }
@@ -144,6 +144,34 @@ impl Ignore {
     fn covers(&self, finding: &Finding) -> bool {
         let is_here = |party: &Party| party.site.is_at(&self.file, self.line);
         finding.kind == self.kind && std::iter::once(&finding.at).chain(&finding.other).any(is_here)
+    }
+}
+
+/// An entry of a baseline, at the lines that it has now.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Known {
+    kind: Kind,
+    /// Each has a statement and then its callers, as a file's name and a first and a last line.
+    sides: Vec<Vec<(String, u32, u32)>>,
+}
+
+impl Known {
+    fn covers(&self, finding: &Finding) -> bool {
+        let is_at = |side: &[(String, u32, u32)], party: &Party| {
+            side.len() == party.site.chain().count()
+                && side.iter().zip(party.site.chain()).all(|((file, first, last), site)| {
+                    site.is_at(file, site.line.max(*first).min(*last))
+                })
+        };
+        finding.kind == self.kind
+            && match (&self.sides[..], &finding.at, &finding.other) {
+                ([side], at, None) => is_at(side, at),
+                ([a, b], at, Some(other)) => {
+                    (is_at(a, at) && is_at(b, other)) || (is_at(b, at) && is_at(a, other))
+                }
+                _ => false,
+            }
     }
 }
 

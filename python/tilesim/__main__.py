@@ -9,6 +9,7 @@ import threading
 from collections.abc import Sequence
 
 import tilesim
+from tilesim._launch import Site
 from tilesim._options import block_of, new_parser
 from tilesim._status import Status
 from tilesim._tally import TALLY, closing_line
@@ -17,10 +18,10 @@ from tilesim._tally import TALLY, closing_line
 def _parser() -> argparse.ArgumentParser:
     parser = new_parser(
         "python -m tilesim",
-        "Runs a script, with its Pallas and Triton kernels on an emulated chip.",
+        "Run a Python script, and check its Pallas and Triton kernels on an emulated chip.",
         "python -m tilesim --target b200 --checks warn train.py --steps 2",
     )
-    parser.add_argument("script", help="a Python file; - is standard input")
+    parser.add_argument("script", help="the Python file to run; - reads it from standard input")
     parser.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
     return parser
 
@@ -36,7 +37,8 @@ def main(argv: Sequence[str]) -> int:
         cause = f"cannot read {options.script}: {error.strerror}"
         parser.exit(Status.BAD_USAGE, f"{parser.prog}: {cause}\n")
 
-    status, cause = _run(block, options.script, options.args)
+    review.origin = Site(os.path.abspath(options.script), 1)
+    status, cause = _run(block, options.script, options.args, review.has_files)
     if options.json:
         findings = [json.loads(finding.to_json()) for finding in block.findings]
         answer = {"ok": not cause, "error": cause or None, "findings": findings}
@@ -46,7 +48,7 @@ def main(argv: Sequence[str]) -> int:
     print(*lines, closing_line(TALLY), sep="\n", file=sys.stderr)
     if isinstance(status, KeyboardInterrupt):
         raise status
-    return status
+    return status or (Status.BAD_USAGE if review.has_failed else Status.OK)
 
 
 def _summary(launch: tilesim.Launch) -> dict[str, object]:
@@ -55,9 +57,9 @@ def _summary(launch: tilesim.Launch) -> dict[str, object]:
 
 
 def _run(
-    block: tilesim.Run, script: str, arguments: Sequence[str]
+    block: tilesim.Run, script: str, arguments: Sequence[str], awaits_children: bool
 ) -> tuple[int | KeyboardInterrupt, str]:
-    """Returns how the process is to end, and why if that is not well. Errors are shown here."""
+    """Returns how the process is to end, and why if it has failed. Errors are shown here."""
     status, cause = 0, ""
     try:
         with block:
@@ -67,6 +69,8 @@ def _run(
                 status, cause = _status_of(asked), repr(asked) if asked.code else ""
             # As Python does before it exits: a thread's kernels belong in the block too.
             vars(threading)["_shutdown"]()
+            if awaits_children and (children := sys.modules.get("multiprocessing.util")):
+                children._exit_function()
     except (tilesim.KernelError, tilesim.Unsupported) as error:
         print(cause := "\n".join([str(error), *getattr(error, "__notes__", ())]), file=sys.stderr)
         is_fault = isinstance(error, tilesim.KernelError) or block._device.first_fault

@@ -7,12 +7,14 @@ import contextlib
 import multiprocessing.spawn
 import multiprocessing.util
 import os
+import pickle
 import sys
 import traceback
 from typing import Any
 from unittest import mock
 
 import tilesim
+from tilesim._ci.review import Review
 from tilesim._tally import TALLY, closing_line
 
 _LAST = -100
@@ -21,27 +23,33 @@ _prepare = multiprocessing.spawn.get_preparation_data
 _blocks: list[Any] = []
 
 
-def inheriting(options: dict[str, Any]) -> contextlib.AbstractContextManager[Any]:
+def inheriting(
+    options: dict[str, Any], review: Review | None
+) -> contextlib.AbstractContextManager[Any]:
     """A child unpickles this record first of all, even before it imports the main module."""
 
     def prepare(name: str) -> dict[str, Any]:
-        return _prepare(name) | {"tilesim": _Entrance(options)}
+        return _prepare(name) | {"tilesim": _Entrance(pickle.dumps((options, review)))}
 
     return mock.patch.object(multiprocessing.spawn, "get_preparation_data", prepare)
 
 
 class _Entrance:
-    def __init__(self, options: dict[str, Any]) -> None:
-        self._options = options
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The child does not have our `sys.path` yet, and may need it to find tilesim.
-        code = f"import sys; sys.path[:] = path; import {__name__} as it; it.enter(options)"
-        return exec, (code, {"path": sys.path, "options": self._options})
+        code = f"import sys; sys.path[:] = path; import {__name__} as it; it.enter(pickled)"
+        return exec, (code, {"path": sys.path, "pickled": self._pickled})
 
 
-def enter(options: dict[str, Any]) -> None:
-    _blocks.append(block := tilesim.emulate(**options).__enter__())
+def enter(pickled: bytes) -> None:
+    options, review = pickle.loads(pickled)
+    block = tilesim.emulate(**options)
+    if review:
+        block._device.submit_to(review)
+    _blocks.append(block.__enter__())
     # A child drops the finalizers that it has when it starts its work. So does a child of its own.
     ours = os.getpid()
 
@@ -54,7 +62,7 @@ def enter(options: dict[str, Any]) -> None:
 
 
 def _leave(block: "tilesim.Run") -> None:
-    """A fault that the child has lost fails it."""
+    """An error that the child has swallowed fails it."""
     has_failed = False
     try:
         block.__exit__(None, None, None)

@@ -61,7 +61,7 @@ class Device:
         self.native = _native.Device(json.dumps(settings), stops.to_json(), keeps)
         self.findings: list[Finding] = []
         self.unannounced: list[Finding] = []
-        """Those that did not stop their kernel, until a warning tells of them."""
+        """Those that did not stop their kernel, until a warning reports them."""
         self.launches: list[Launch] = []
         self.described: dict[object, tuple[Launch, _native.Entry]] = {}
         """The latest calls of PTX entries."""
@@ -71,11 +71,11 @@ class Device:
         self.first_fault: str | None = None
         """The report of the first `KernelError`, whatever became of it."""
         self._checks_nothing, self._keeps = settings["checks"] == "off", keeps
-        self._review: Review | None = None
+        self.review: Review | None = None
 
     def submit_to(self, review: Review) -> None:
         """It must come before the block is entered."""
-        self._review = review
+        self.review = review
         self.settings = self.settings | review.settings(self.settings["checks"])
         self.native = _native.Device(json.dumps(self.settings), self.stops.to_json(), self._keeps)
 
@@ -107,7 +107,7 @@ class Device:
         native: _native.Kept | None,
         raised: Exception | None = None,
     ) -> tuple[Kept, Exception | None]:
-        """Takes in what a launch or a call of CUDA came to. A stop may have `raised`."""
+        """Records the outcome of a launch or of a CUDA call. A stop may have `raised`."""
         outcome, verdict = _read_outcome(record)
         kept = Kept(native, verdict)
         if launch and verdict is not None and verdict.deterministic:
@@ -117,30 +117,41 @@ class Device:
             sys.stdout.flush()
             with open(1, "wb", closefd=False) as stdout:
                 stdout.write(outcome["printed"].encode())
-        self._list_findings(outcome)
-        error = raised or (outcome["failure"] and self.error_of(outcome["failure"]))
+        self._list_findings(outcome, launch, kept)
+        error = raised or (outcome["failure"] and self.error_of(outcome["failure"], launch))
         if launch and isinstance(error, KernelError):
             error.launch = launch._having(kept)
         return kept, error
 
     def end_program(self) -> None:
-        """Reports the DMAs and signals that TPU kernels have left to later ones, in vain."""
+        """Reports the DMAs and signals that TPU kernels left pending, and none consumed."""
         outcome = json.loads(self.native.end_program())
         self._list_findings(outcome)
         if outcome["failure"]:
             self.errors.owe(self.error_of(outcome["failure"]))
 
-    def _list_findings(self, outcome: Mapping[str, Any]) -> None:
+    def _list_findings(
+        self, outcome: Mapping[str, Any], launch: Launch | None = None, kept: Kept | None = None
+    ) -> None:
         for finding in map(read_finding, outcome["findings"]):
             finding = with_note(finding, _note.get()())
-            if self._review and self._review.accepts(finding, has_ended_launch=False):
+            if self._is_accepted(finding, launch, has_ended_launch=False):
                 continue
             self.findings.append(finding)
             count(finding.severity)
-            if self._review and self._review.has_baseline and finding.severity == "error":
-                self.errors.owe(KernelError(finding))
+            if self.review and self.review.has_baseline and finding.severity == "error":
+                self.errors.owe(error := KernelError(finding))
+                error.launch = launch._having(kept) if launch and kept else None
             else:
                 self.unannounced.append(finding)
+
+    def _is_accepted(
+        self, finding: Finding, launch: Launch | None, *, has_ended_launch: bool
+    ) -> bool:
+        site = launch.call_site if launch else None
+        return self.review is not None and self.review.accepts(
+            finding, site, has_ended_launch=has_ended_launch
+        )
 
     def ask[T](self, native: Callable[..., T], *args: object) -> T:
         """Calls the runtime, and raises what that refuses as an error of its own class."""
@@ -149,13 +160,12 @@ class Device:
         except _native.Failure as failure:
             raise self.error_of(json.loads(str(failure))) from None
 
-    def error_of(self, record: dict[str, object]) -> Exception:
+    def error_of(self, record: dict[str, object], launch: Launch | None = None) -> Exception:
         error, note = read_failure(record), _note.get()()
         if isinstance(error, KernelError):
             error = KernelError(with_note(error.finding, note))
             self.findings.append(error.finding)
-            if self._review:
-                self._review.accepts(error.finding, has_ended_launch=True)
+            self._is_accepted(error.finding, launch, has_ended_launch=True)
             self.first_fault = self.first_fault or str(error)
             count("error")
         elif isinstance(error, Unsupported):

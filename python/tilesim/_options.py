@@ -7,8 +7,18 @@ from typing import get_args
 from tilesim._ci import project
 from tilesim._ci.review import Review
 from tilesim._device import Autotune
+from tilesim._help import HELP
 from tilesim._run import Checks, Require, Run, emulate
 from tilesim._status import Status
+
+_EPILOG = """\
+[tool.tilesim] in pyproject.toml can set other defaults, and the target.
+
+Exit status:
+  0  success
+  1  a kernel has an error, or the program fails
+  2  bad usage or unreadable input
+  3  tilesim does not support something that a kernel uses"""
 
 
 def new_parser(command: str, description: str, example: str) -> argparse.ArgumentParser:
@@ -18,69 +28,65 @@ def new_parser(command: str, description: str, example: str) -> argparse.Argumen
         # Or a program's own `--c=32` would be refused as ambiguous.
         allow_abbrev=False,
         formatter_class=argparse.RawDescriptionHelpFormatter,
-        epilog=f"Example:\n  {example}\n\n"
-        "Exit status: 0 all is well, 1 a kernel or the program is at fault,\n"
-        "2 bad usage or unreadable input, 3 unsupported.",
+        epilog=f"Example:\n  {example}\n\n{_EPILOG}",
     )
     try:
         settings = project.settings(emulate)
     except ValueError as error:
         parser.exit(Status.BAD_USAGE, f"{parser.prog}: {error}\n")
-    parser.add_argument(
-        "--target", required="target" not in settings, help="a chip, such as h100, b200 or tpu-v5e"
+    add = parser.add_argument
+    add(
+        "--target",
+        required="target" not in settings,
+        help="the chip to emulate, such as h100, b200 or tpu-v5e",
     )
-    parser.add_argument(
-        "--checks",
-        choices=get_args(Checks),
-        default="raise",
-        help="what a finding does to a kernel that could go on (default: raise)",
+    add("--checks", choices=get_args(Checks), default="raise", help=HELP["checks"])
+    add(
+        "--seed",
+        type=int,
+        default=0,
+        metavar="N",
+        help="the seed that picks one of the legal schedules (default: 0)",
     )
-    parser.add_argument("--seed", type=int, default=0, help="picks among the legal schedules")
-    parser.add_argument(
-        "--strict", action="store_true", help="holds kernels to the letter of the manual"
+    add(
+        "--strict",
+        action="store_true",
+        help="also report patterns that break the vendor's documented rules but work on real chips",
     )
-    parser.add_argument(
+    add(
         "--ignore",
         nargs=2,
         action="append",
         default=[],
         metavar=("KIND", "FILE:LINE"),
-        help="drops the findings of a kind at a line; may be repeated",
+        help="drop the findings of this kind at this line, as in `race a.py:12`; may be repeated",
     )
-    parser.add_argument(
-        "--resident-clusters", type=int, metavar="N", help="how many clusters a GPU holds at once"
+    add(
+        "--resident-clusters",
+        type=int,
+        metavar="N",
+        help="how many clusters of blocks a GPU runs at once (default: as many as fit)",
     )
-    parser.add_argument(
-        "--step-limit", type=int, metavar="N", help="instructions for a cluster or a grid step"
+    add(
+        "--step-limit",
+        type=int,
+        metavar="N",
+        help="fail if a GPU cluster or a TPU grid step runs more than N instructions "
+        "(default: 250000000)",
     )
-    parser.add_argument(
-        "--require", choices=get_args(Require), help="fails a launch that lacks this verdict"
+    add("--require", choices=get_args(Require), help=HELP["require"])
+    add("--schedules", type=int, metavar="N", help=HELP["schedules"])
+    add("--devices", type=int, metavar="N", help=HELP["devices"])
+    add("--autotune", choices=get_args(Autotune), default="all", help=HELP["autotune"])
+    add(
+        "--json",
+        action="store_true",
+        help="print the findings and verdicts as JSON, on the last line of standard output",
     )
-    parser.add_argument(
-        "--schedules", type=int, metavar="N", help="reruns an unproved launch under N schedules"
-    )
-    parser.add_argument("--devices", type=int, metavar="N", help="how many the program sees")
-    parser.add_argument(
-        "--autotune",
-        choices=get_args(Autotune),
-        default="all",
-        help="which of an autotuner's configs are checked (default: all)",
-    )
-    parser.add_argument(
-        "--json", action="store_true", help="ends standard output with the findings and verdicts"
-    )
-    parser.add_argument(
-        "--baseline",
-        type=pathlib.Path,
-        metavar="FILE",
-        help="accepts the findings in it, and no others",
-    )
-    parser.add_argument(
-        "--update-baseline", action="store_true", help="writes this run's findings to that file"
-    )
-    parser.add_argument(
-        "--sarif", type=pathlib.Path, metavar="FILE", help="writes the new findings as SARIF"
-    )
+    add("--baseline", type=pathlib.Path, metavar="FILE", help=HELP["baseline"])
+    add("--update-baseline", action="store_true", help=HELP["update-baseline"])
+    add("--prune-baseline", action="store_true", help=HELP["prune-baseline"])
+    add("--sarif", type=pathlib.Path, metavar="FILE", help=HELP["sarif"])
     parser.set_defaults(**settings)
     return parser
 
@@ -100,7 +106,9 @@ def block_of(parser: argparse.ArgumentParser, options: argparse.Namespace) -> tu
             autotune=options.autotune,
             devices=options.devices,
         )
-        review = Review(options.baseline, options.update_baseline, options.sarif)
+        review = Review(
+            options.baseline, options.update_baseline, options.sarif, options.prune_baseline
+        )
         block._device.submit_to(review)
     except (ValueError, TypeError) as error:
         parser.error(str(error))

@@ -1,86 +1,64 @@
-"""`pytest --emulate=b200` and the `emulate` marker. Each fault is blamed on its own test."""
+"""`pytest --emulate=b200` and the `emulate` marker. A kernel's error fails its own test."""
 
 import argparse
 import contextlib
 import hashlib
 import json
-import os
 import pathlib
 import re
-import subprocess
-import sys
-import tempfile
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
 import tilesim
-from tilesim._ci import project
+from tilesim._ci import project, targets
 from tilesim._ci.review import Review
+from tilesim._help import HELP
+from tilesim._launch import Site
 from tilesim._tally import TALLY, closing_line
 
 _Phase = Generator[None, object, object]
 _SESSION = pytest.StashKey["tilesim.Run"]()
 _LEAVE = pytest.StashKey[contextlib.ExitStack]()
 _REVIEW = pytest.StashKey[Review]()
-_PART = "TILESIM_PYTEST_PART"
-"""For a process that runs one of several targets: that target, and the file for its account."""
-_SHORT: dict[str, dict[str, Any]] = {
-    "devices": {"type": int},
-    "baseline": {"type": pathlib.Path},
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "checks": {"choices": ["raise", "warn", "off"]},
+    "require": {"choices": ["deterministic"]},
+    "schedules": {"type": int, "metavar": "N"},
+    "autotune": {"choices": ["all", "first"]},
+    "devices": {"type": int, "metavar": "N"},
+    "baseline": {"type": pathlib.Path, "metavar": "FILE"},
     "update-baseline": {"action": "store_true"},
-    "sarif": {"type": pathlib.Path},
+    "prune-baseline": {"action": "store_true"},
+    "sarif": {"type": pathlib.Path, "metavar": "FILE"},
 }
+_SHORT = ("devices", "baseline", "update-baseline", "prune-baseline", "sarif")
 """These options work without their `emulate-` too, unless another plugin has the name."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("tilesim")
+    group = parser.getgroup(
+        "tilesim", "tilesim ([tool.tilesim] in pyproject.toml can set other defaults)"
+    )
     group.addoption(
         "--emulate",
         metavar="TARGET",
-        help="run kernels on an emulated chip, such as h100, or on each of several: h100,b200",
+        help="check the tests' kernels on an emulated chip, such as h100 or tpu-v5e, or on each of "
+        "several, as in h100,b200 (default: only tests with the emulate marker are emulated)",
     )
-    group.addoption(
-        "--emulate-checks",
-        choices=["raise", "warn", "off"],
-        help="what a finding does to a kernel that could go on (default: raise)",
-    )
-    group.addoption(
-        "--emulate-require",
-        choices=["deterministic"],
-        help="fail a test whose launch lacks this verdict",
-    )
-    group.addoption(
-        "--emulate-schedules",
-        type=int,
-        metavar="N",
-        help="rerun a launch that is not proved deterministic under N schedules, and compare them",
-    )
-    group.addoption(
-        "--emulate-autotune",
-        choices=["all", "first"],
-        help="check all of an autotuner's configs (the default), or the first that compiles",
-    )
-    group.addoption(
-        "--emulate-devices",
-        type=int,
-        metavar="N",
-        help="how many devices the tests see; also --devices, unless another plugin has that",
-    )
-    for name, words in {
-        "baseline": "accept the findings in this file, and no others",
-        "update-baseline": "write this run's findings to that file",
-        "sarif": "write the new findings to this file as SARIF",
-    }.items():
-        group.addoption(f"--emulate-{name}", help=f"{words}; also --{name}", **_SHORT[name])
+    for name, details in _OPTIONS.items():
+        short = f"; also --{name}, unless another plugin has that" if name in _SHORT else ""
+        group.addoption(f"--emulate-{name}", help=HELP[name] + short, **details)
     group.addoption(
         "--emulate-captures",
         type=pathlib.Path,
         metavar="FOLDER",
-        help="save a capture and a report page for each test that a kernel fails",
+        help="for each failed test, save the launch that failed, or else its last, in this folder: "
+        "a capture that `tilesim run` replays, and an HTML report (default: save none)",
     )
+    # Where the process for one of several targets leaves its results.
+    group.addoption("--emulate-results", type=pathlib.Path, help=argparse.SUPPRESS)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -90,14 +68,18 @@ def pytest_load_initial_conftests(
     """A `conftest.py` may ask about the device as it loads, and so may the test modules."""
     options = argparse.Namespace(**vars(early_config.known_args_namespace))
     unclaimed = _unclaimed(parser, args)
-    _session(early_config, _with_short(options, unclaimed, args))
+    given, others = _with_short(options, unclaimed, args)
+    if unclaimed:
+        # pytest took their values for paths of tests, where it would look for `conftest.py`.
+        early_config.known_args_namespace.file_or_dir = parser.parse_known_args(others).file_or_dir
+    _session(early_config, given)
     result = yield
     # Only now, since a `conftest.py` that defines an option too would fail on ours.
     left = _unclaimed(parser, args)
     _add_short(parser.getgroup("tilesim").addoption, left)
     if left != unclaimed and _SESSION in early_config.stash:
         early_config.stash[_LEAVE].close()
-        _session(early_config, _with_short(options, left, args))
+        _session(early_config, _with_short(options, left, args)[0])
     return result
 
 
@@ -109,14 +91,17 @@ def _unclaimed(parser: pytest.Parser, args: list[str]) -> list[str]:
 
 def _add_short(add: Any, names: list[str]) -> None:
     for name in names:
-        add(f"--{name}", dest=f"emulate_{name.replace('-', '_')}", **_SHORT[name])
+        add(f"--{name}", dest=f"emulate_{name.replace('-', '_')}", **_OPTIONS[name])
 
 
-def _with_short(options: Any, names: list[str], args: list[str]) -> argparse.Namespace:
+def _with_short(
+    options: Any, names: list[str], args: list[str]
+) -> tuple[argparse.Namespace, list[str]]:
+    """Also returns the other arguments."""
     alone = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     _add_short(alone.add_argument, names)
     try:
-        return alone.parse_known_args(args, argparse.Namespace(**vars(options)))[0]
+        return alone.parse_known_args(args, argparse.Namespace(**vars(options)))
     except argparse.ArgumentError as error:
         raise pytest.UsageError(error) from None
 
@@ -124,8 +109,6 @@ def _with_short(options: Any, names: list[str], args: list[str]) -> argparse.Nam
 def _targets(options: Any) -> list[str]:
     if options.emulate is None:
         return []
-    if _PART in os.environ:
-        return [json.loads(os.environ[_PART])["target"]]
     return list(dict.fromkeys(one.strip() for one in options.emulate.split(",")))
 
 
@@ -149,7 +132,10 @@ def _review(options: Any) -> Review:
     settings = _settings(options)
     try:
         return Review(
-            settings.get("baseline"), options.emulate_update_baseline, settings.get("sarif")
+            settings.get("baseline"),
+            options.emulate_update_baseline,
+            settings.get("sarif"),
+            options.emulate_prune_baseline,
         )
     except ValueError as error:
         raise pytest.UsageError(error) from None
@@ -181,28 +167,9 @@ def _session(config: pytest.Config, options: Any) -> "tilesim.Run | None":
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
-    """Each of several targets gets a process, since modules ask about the device as they load."""
-    if len(targets := _targets(config.option)) < 2 or config.option.help or config.option.version:
+    if len(names := _targets(config.option)) < 2 or config.option.help or config.option.version:
         return None
-    review, statuses = _review(config.option), {}
-    with tempfile.TemporaryDirectory() as folder:
-        for number, target in enumerate(targets):
-            account = pathlib.Path(folder, str(number))
-            part = {_PART: json.dumps({"target": target, "account": str(account)})}
-            command = [sys.executable, "-m", "pytest", *config.invocation_params.args]
-            statuses[target] = subprocess.run(command, env=os.environ | part).returncode
-            if account.exists():
-                _absorb(json.loads(account.read_text()), review)
-    status = next(filter(None, statuses.values()), 0)
-    ends = ", ".join(f"{name} {'FAILED' if it else 'passed'}" for name, it in statuses.items())
-    lines = review.close(has_passed=not status and bool(TALLY["checked"]))
-    print(*lines, f"tilesim: {ends}", closing_line(TALLY), sep="\n")
-    return status
-
-
-def _absorb(account: dict[str, Any], review: Review) -> None:
-    TALLY.update(account["tally"])
-    review.absorb(account["findings"])
+    return targets.run_each(names, config, _review(config.option))
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -236,21 +203,28 @@ class _Emulation:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self.is_used:
             return
-        account = {"tally": dict(TALLY), "findings": self._review.records()}
+        # A child may have outlived its test.
+        self._lines += map(str, self._review.errors_of_children())
+        if self._lines:
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         if hasattr(session.config, "workeroutput"):
-            session.config.workeroutput["tilesim"] = account
-        elif _PART in os.environ:
-            pathlib.Path(json.loads(os.environ[_PART])["account"]).write_text(json.dumps(account))
+            results = targets.results(self._review) | {"errors": self._lines}
+            session.config.workeroutput["tilesim"] = results
+        elif path := session.config.option.emulate_results:
+            path.write_text(json.dumps(targets.results(self._review)))
         else:
             has_passed = not session.exitstatus and bool(TALLY["checked"])
-            self._lines = self._review.close(has_passed=has_passed)
+            self._lines += self._review.close(has_passed=has_passed)
+            if self._review.has_failed:
+                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         """Adds up the workers of xdist."""
-        if (account := getattr(node, "workeroutput", {}).get("tilesim")) is not None:
+        if (results := getattr(node, "workeroutput", {}).get("tilesim")) is not None:
             self.is_used = True
-            _absorb(account, self._review)
+            targets.add_results(results, self._review)
+            self._lines += results["errors"]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
@@ -265,6 +239,8 @@ class _Emulation:
     def _settled(self, item: pytest.Item) -> _Phase:
         if (run := self._marked or self._session) is None:
             return (yield)
+        self._review.origin = Site(str(item.path), (item.location[1] or 0) + 1)
+        earlier = len(run.launches)
         try:
             try:
                 result = yield
@@ -272,9 +248,11 @@ class _Emulation:
                 run._settle(error)
                 raise
             run._settle(None)
-        except tilesim.KernelError as error:
-            if self._captures and error.launch:
-                error.add_note(_save(error.launch, self._captures, f"{item.nodeid}-{run.target}"))
+        except Exception as error:
+            last = run.launches[-1] if len(run.launches) > earlier else None
+            launch = error.launch if isinstance(error, tilesim.KernelError) else last
+            if self._captures and launch:
+                error.add_note(_save(launch, self._captures, f"{item.nodeid}-{run.target}"))
             raise
         return result
 
@@ -310,7 +288,7 @@ class _Emulation:
 
 
 def _save(launch: "tilesim.Launch", folder: pathlib.Path, test: str) -> str:
-    """Says what has become of the capture and the page."""
+    """Returns a note that names the files, or says why there are none."""
     name = re.sub(r"[^\w-]+", "_", test.rpartition("/")[2], flags=re.ASCII)[-100:]
     stem = folder / f"{name}-{hashlib.sha256(test.encode()).hexdigest()[:6]}"
     try:

@@ -11,7 +11,7 @@ from tilesim import _native, _triton
 from tilesim._arguments import file_and_line, whole_number
 from tilesim._ctrl_c import CTRL_C, shield
 from tilesim._device import Autotune, Device
-from tilesim._findings import Finding, KernelWarning
+from tilesim._findings import Finding, KernelError, KernelWarning
 from tilesim._gpus import Gpus
 from tilesim._imports import when_imported
 from tilesim._launch import Launch, Target
@@ -42,25 +42,31 @@ def emulate(
     devices: int | None = None,
     autotune: Autotune = "all",
 ) -> "Run":
-    """Returns a context manager in which Mosaic and Triton kernels run on an emulated `target`.
+    """Returns a context manager in which Pallas, Triton and CUDA kernels run on an emulated chip.
+
+    Each launch is checked. An error in a kernel raises `KernelError`, at the latest when the `with`
+    block ends, and a feature that tilesim lacks raises `Unsupported`.
 
     Args:
       target: A chip, such as "h100", "b200" or "tpu-v5e", in any letter case.
-      checks: What a finding does to a kernel that could go on. One that cannot always raises.
-      seed: Picks among the legal schedules.
-      strict: Holds kernels to the letter of the manual, even where working kernels depart from it.
+      checks: "raise" stops a kernel at its first error, "warn" reports errors as warnings and goes
+        on, and "off" skips the checks. A kernel that cannot go on, as in a deadlock, always raises.
+      seed: Picks the schedule: one of the legal orders in which warps, copies and cores run.
+      strict: Also reports patterns that break the vendor's documented rules but work on real chips.
       ignore: Findings to drop, such as `[("race", "kernel.py:12")]`: a kind, and the line of
         either side. The file is a whole path or its last components.
-      resident_clusters: How many clusters a GPU holds at once; by default, as many as fit.
-      stops: Callbacks, from `at_line` and `on_write`.
-      stop_at_nan: Makes a finding of the first NaN or infinity that comes from finite inputs.
+      resident_clusters: How many clusters of blocks a GPU runs at once; by default, as many as fit.
+      stops: Breakpoints and watchpoints, made by `at_line` and `on_write`.
+      stop_at_nan: Stops at the first NaN or infinity that is computed from finite inputs.
       keep_inputs: Whether launches keep their inputs, for `save` and `inspect`. By default the
         first 64 MiB are kept, and those of launches with findings.
-      step_limit: How many instructions a cluster or a grid step may run; by default, 250 million.
-      require: With "deterministic", a launch that is not proved so is an error, whatever `checks`
-        and `ignore` say.
-      schedules: Runs a launch that is not proved again, under so many other schedules, and reports
-        their findings or else the first element that differs. The results are the first run's.
+      step_limit: How many instructions a GPU cluster or a TPU grid step may run; by default,
+        250 million.
+      require: With "deterministic", a launch fails unless its run proves that every schedule gives
+        the same result. `checks` and `ignore` do not change that.
+      schedules: Reruns a launch that is not proved deterministic under this many other schedules,
+        and reports their findings, or else the first element that differs. The program gets the
+        results of the first run.
       devices: How many devices the program sees. By default JAX has as many as it is configured
         for, and PyTorch one, or as many as the program has named.
       autotune: Whether an autotuner checks "all" of its configs, or the "first" that compiles.
@@ -143,11 +149,14 @@ class Run:
         if not self._is_new:
             raise RuntimeError("this block has been entered before; call tilesim.emulate again")
         if not _patching.acquire(blocking=False):
-            raise RuntimeError("another thread has a tilesim.emulate block open")
+            raise RuntimeError(
+                "another thread has a tilesim.emulate block open; open one block around all threads"
+            )
         with contextlib.ExitStack() as unless_entered:
             undo = unless_entered.enter_context(self._undo)
             undo.callback(_patching.release)
             undo.enter_context(CTRL_C.listening())
+            when_imported("multiprocessing", self._install_multiprocessing, undo)
             when_imported("jax", self._install_jax, undo)
             if self._device.target.family == "GPU":
                 when_imported("torch", self._install_torch, undo)
@@ -159,6 +168,11 @@ class Run:
         self._is_new = False
         return self
 
+    def _install_multiprocessing(self) -> None:
+        from tilesim import _children
+
+        self._undo.enter_context(_children.inheriting(self._inherited, self._device.review))
+
     def _install_jax(self) -> None:
         from tilesim._jax import Hook
 
@@ -166,10 +180,9 @@ class Run:
         self._wait_for_launches = hook.wait_for_launches
 
     def _install_torch(self) -> None:
-        from tilesim import _children, _torch
+        from tilesim import _torch
         from tilesim._cuda.guest import Guest
 
-        self._undo.enter_context(_children.inheriting(self._inherited))
         self._undo.enter_context(_torch.installed(self._device))
         self._undo.enter_context(Guest(self._device))
 
@@ -179,10 +192,8 @@ class Run:
         self._undo.enter_context(tilelang.installed())
 
     def _install_triton(self) -> None:
-        from tilesim import _children
         from tilesim._triton import driver
 
-        self._undo.enter_context(_children.inheriting(self._inherited))
         self._undo.enter_context(driver.active(self._device))
 
     @shield
@@ -209,6 +220,8 @@ class Run:
     def _report(self, raised: BaseException | None) -> None:
         if raised is None and self._device.target.family == "TPU":
             self._device.end_program()
+        for finding in self._device.review.errors_of_children() if self._device.review else ():
+            self._device.errors.owe(KernelError(finding))
         findings, self._device.unannounced = self._device.unannounced, []
         try:
             for finding in [] if isinstance(raised, KeyboardInterrupt) else findings:

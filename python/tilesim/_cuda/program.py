@@ -1,4 +1,4 @@
-"""`tilesim exec`: runs a program over the CUDA runtime's stand-in, and judges it by its log."""
+"""`tilesim exec`: runs a program on tilesim's CUDA runtime library, and reads its log."""
 
 import argparse
 import collections
@@ -20,7 +20,7 @@ from tilesim._ci.review import Review
 from tilesim._cuda import nvcc, toolkit
 from tilesim._cuda.toolkit import Refusal
 from tilesim._findings import read_finding
-from tilesim._launch import Target
+from tilesim._launch import Site, Target
 from tilesim._options import block_of, new_parser
 from tilesim._status import Status
 from tilesim._tally import Item, closing_line
@@ -32,16 +32,17 @@ _PR_SET_PDEATHSIG = 1
 def _parser() -> argparse.ArgumentParser:
     parser = new_parser(
         "tilesim exec",
-        "Runs a CUDA program from `tilesim nvcc`, with its kernels on an emulated GPU.",
+        "Run a CUDA program built with `tilesim nvcc`, and check it on an emulated GPU.",
         "tilesim exec --target b200 ./gemm --m=256",
     )
     parser.add_argument(
         "--captures",
         type=pathlib.Path,
         metavar="FOLDER",
-        help="saves each kernel's first launch, and each launch with a new finding",
+        help="save each kernel's first launch, and each launch with a new finding, in this folder; "
+        "`tilesim run` replays them (default: save none)",
     )
-    parser.add_argument("program", help="a CUDA program, or a command that starts some")
+    parser.add_argument("program", help="a CUDA program, or a command that starts CUDA programs")
     parser.add_argument("args", nargs=argparse.REMAINDER, help="the program's own arguments")
     return parser
 
@@ -61,6 +62,7 @@ def main(arguments: list[str]) -> int:
             "settings": settings,
             "ptxas": nvidia and str(nvidia / "bin/ptxas"),
             "log": str(log),
+            "has_baseline": review.has_baseline,
             "captures": options.captures and str(_made(options.captures)),
         }
         ended = _run([options.program, *options.args], _environment(folder, nvidia, orders))
@@ -91,7 +93,7 @@ def _refuse_obstacles(program: str, target: Target) -> None:
             cause = f"{program} has a static CUDA runtime, which tilesim cannot replace"
             raise Refusal(Status.BAD_USAGE, f"{cause}. {rebuild}")
         case "runtime", name:
-            cause = f"{program} needs {name}, and tilesim stands in for CUDA 13"
+            cause = f"{program} needs {name}, and tilesim provides only the runtime of CUDA 13"
             raise Refusal(Status.BAD_USAGE, f"{cause}. {rebuild}")
         case "library", name:
             raise nvcc.needs_library(name)
@@ -99,7 +101,7 @@ def _refuse_obstacles(program: str, target: Target) -> None:
             cause = f"{program} needs the driver library, for {names}"
             raise Refusal(
                 Status.UNSUPPORTED,
-                f"{cause}. Of that, tilesim has little more than the tensor map encoders",
+                f"{cause}. tilesim has little of that API: use the runtime API instead",
             )
 
 
@@ -148,19 +150,22 @@ class _Account:
 
     def add(self, record: Mapping[str, Any]) -> None:
         failure, verdict = record["failure"], record["verdict"]
-        findings = [one for one in record["findings"] if not self._accepts(one, False)]
-        for error in (one for one in findings if one["severity"] == "error"):
-            if self._review.has_baseline:
-                self._failures.setdefault(Status.KERNEL_FAULT, error["report"])
+        site = Site(launch["file"], launch["line"]) if (launch := record.get("launch")) else None
+        findings = [one for one in record["findings"] if not self._accepts(one, site, False)]
+        # With a baseline, the library leaves the printing of these to us.
+        for finding in findings if self._review.has_baseline else ():
+            print(_native.visible(finding["report"]), end="\n\n", file=sys.stderr)
+            if finding["severity"] == "error":
+                self._failures.setdefault(Status.KERNEL_FAULT, finding["report"])
         if failure:
-            if (last := failure.get("finding")) and not self._accepts(last, True):
+            if (last := failure.get("finding")) and not self._accepts(last, site, True):
                 findings.append(last)
             status = _FAILURES.get(failure["type"], Status.BAD_USAGE)
             self._failures.setdefault(status, failure.get("text") or failure["finding"]["report"])
             self._tally["unsupported"] += status == Status.UNSUPPORTED
         self._findings += findings
         self._tally.update(finding["severity"] for finding in findings)
-        if launch := record.get("launch"):
+        if launch:
             self._tally["unchecked" if self._options.checks == "off" else "checked"] += 1
             self._tally["proved"] += bool(verdict and verdict["deterministic"])
             self._tally["repeated"] += launch.pop("repeat")
@@ -169,8 +174,8 @@ class _Account:
             if record.get("capture"):
                 self._keep(pathlib.Path(record["capture"]), launch["name"])
 
-    def _accepts(self, finding: Mapping[str, Any], has_ended_launch: bool) -> bool:
-        return self._review.accepts(read_finding(finding), has_ended_launch=has_ended_launch)
+    def _accepts(self, finding: Mapping[str, Any], site: Site | None, has_ended: bool) -> bool:
+        return self._review.accepts(read_finding(finding), site, has_ended_launch=has_ended)
 
     def _keep(self, capture: pathlib.Path, kernel: str) -> None:
         stem = re.sub(r"\W", "_", kernel.partition("<")[0].rpartition("::")[2], flags=re.ASCII)[:64]
@@ -189,7 +194,7 @@ class _Account:
                 f"the program was ended by a signal: {signal.strsignal(-ended)}",
             )
             if -ended == signal.SIGSEGV:
-                cause += ". As with a chip, the host cannot use a pointer from cudaMalloc itself"
+                cause += ". Check that host code does not dereference a pointer from cudaMalloc"
             print(f"tilesim: {cause}", file=sys.stderr)
         if self._failures and ended != -signal.SIGINT:
             status, cause = min(self._failures.items())
@@ -198,4 +203,4 @@ class _Account:
             print(json.dumps(answer | {"launches": self._launches}), flush=True)
         lines = self._review.close(has_passed=not status and bool(self._tally["checked"]))
         print(*lines, closing_line(self._tally), sep="\n", file=sys.stderr)
-        return status
+        return status or (Status.BAD_USAGE if self._review.has_failed else Status.OK)

@@ -22,7 +22,7 @@ pub struct Settings {
     pub strict: bool,
     pub ignore: Vec<Ignore>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub known: Vec<Vec<Ignore>>,
+    pub known: Vec<tilesim_emulator::Known>,
     pub seed: u64,
     pub resident_clusters: Option<NonZeroU32>,
     pub stop_at_nan: bool,

@@ -82,9 +82,13 @@ def test_settings_serve_a_run_or_are_named(folder, table):
     assert tilesim.emulate(**{"target": "h100"} | options).target == "h100"
 
 
-@pytest.mark.parametrize("name", ["x" * 300, "loop", "missing/b.json"], ids=lambda name: name[:9])
+@pytest.mark.parametrize(
+    "name", ["x" * 300, "loop", "file/b.json", "folder"], ids=lambda name: name[:9]
+)
 def test_a_path_that_cannot_be_written_is_named(tmp_path, name):
     (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "file").touch()
+    (tmp_path / "folder").mkdir()
     with pytest.raises(ValueError, match=f"cannot (use|write) .*{name}"):
         Review(None, False, tmp_path / name)
 

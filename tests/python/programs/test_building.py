@@ -88,7 +88,7 @@ def test_machine_code_alone_is_told_the_flags(folder):
     [
         ("libcublas.so.13", "cublasCreate_v2", "needs cuBLAS"),
         ("libcuda.so.1", "cuModuleLoad", "needs the driver library, for cuModuleLoad"),
-        ("libcudart.so.12", "cudaMalloc", "stands in for CUDA 13"),
+        ("libcudart.so.12", "cudaMalloc", "only the runtime of CUDA 13"),
     ],
 )
 def test_a_program_is_told_what_it_needs(folder, library, function, words):
