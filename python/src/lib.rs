@@ -89,10 +89,6 @@ impl Interrupt {
     fn request(&self) {
         self.0.request();
     }
-
-    fn is_requested(&self) -> bool {
-        self.0.is_requested()
-    }
 }
 
 #[pyfunction]

@@ -1,4 +1,8 @@
-"""Runs Hopper, Blackwell and TPU kernels on a CPU.
+"""Runs Ampere, Hopper, Blackwell and TPU kernels on a CPU, and checks them for races and more.
+
+Start with `emulate`, which runs the Pallas and Triton kernels of a `with` block on an emulated
+chip. `run_ptx` runs a PTX kernel, `fuzz` tests a kernel over many configs, and `check` says whether
+one copy, MMA or block spec is legal.
 
 This package imports neither JAX nor Triton before the program does. Its modules load on first use,
 because the `tilesim` command comes through here and must start at once.

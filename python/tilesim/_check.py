@@ -29,9 +29,9 @@ Only a refusal has the other keys: JAX's exception `"class"` and `"message"`, th
 
 
 def check(config: Mapping[str, Any]) -> Verdict:
-    """Says whether the operation in `config` is legal, as a line of `tilesim check --json` does.
+    """Says whether the copy, MMA or block spec in `config` is legal, like `tilesim check --json`.
 
-    A refusal has `"ok": False`, JAX's exception `"class"` and `"message"`, and the help: the
+    An illegal one gives `"ok": False`, JAX's exception `"class"` and `"message"`, the broken
     `"rule"`, its `"reason"`, and the `"fix"`, a list of changes that make the config pass.
 
     Raises `ValueError` if `config` is malformed. Values may be NumPy's or JAX's integers and types.

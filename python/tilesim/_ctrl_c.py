@@ -48,7 +48,7 @@ class _CtrlC:
         self._reader, writer = socket.socketpair()
         self._reader.setblocking(False)
         writer.setblocking(False)
-        # An event loop may have been listening, and still needs to hear of signals.
+        # An event loop may have been listening, and still needs to get signals.
         self._forward_to = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGINT, self._handle)
         watcher = threading.Thread(target=self._watch, name="tilesim-ctrl-c", daemon=True)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Party:
-    """The other side of a finding."""
+    """The second operation of a finding, such as the other access of a race."""
 
     file: str
     """Empty if the place is unknown."""
@@ -38,11 +38,11 @@ class Finding:
     kind: str
     """Such as "race" or "missing-fence". Each has a page in docs/findings."""
     severity: Literal["error", "warning"]
-    """An error if a chip can go wrong, and a warning if it is only suspicious."""
+    """An error if it can go wrong on a real chip, and a warning if it is only suspicious."""
     message: str
     """One sentence, without the places."""
     file: str
-    """Of the operation at which the fault showed. Empty if the place is unknown."""
+    """The source file of the operation at which it was found. Empty if that is unknown."""
     line: int
     """Counted from 1; 0 if the place is unknown."""
     where: str
@@ -62,7 +62,7 @@ class Finding:
     seed: int | None
     """The seed that replays it; `None` if it was found before the kernel ran."""
     report: str = dataclasses.field(repr=False)
-    """All of this laid out for people, with the source lines."""
+    """The whole report as it is printed, with the source lines."""
     column: int = 0
     """Counted from 0."""
     callers: tuple[Site, ...] = ()
@@ -72,12 +72,12 @@ class Finding:
         return self.report
 
     def to_json(self) -> str:
-        """One object with every field, `report` included."""
+        """A JSON object with every field, `report` included."""
         return json.dumps(dataclasses.asdict(self))
 
 
 class KernelError(Exception):
-    """The kernel is at fault. `kind`, `file` and `line` are those of its `finding`."""
+    """An error in a kernel, such as a race. `kind`, `file` and `line` come from its `finding`."""
 
     def __init__(self, finding: Finding) -> None:
         # Not `super()`: a subclass may also derive from an error of JAX that takes only text.
@@ -110,7 +110,7 @@ class KernelWarning(UserWarning):
 
 
 class Unsupported(Exception):
-    """The kernel may well be right, but tilesim cannot run what it uses at `file` and `line`."""
+    """The kernel may be correct, but it uses a feature that tilesim lacks, at `file` and `line`."""
 
     def __init__(self, message: str, file: str = "", line: int = 0) -> None:
         super().__init__(message)

@@ -38,12 +38,12 @@ class Inspection:
         """What the replay reports, under the options of the original run."""
         verdict = json.loads(self._replay.verdict())
         self.verdict = read_verdict(verdict) if verdict else None
-        """The replay's, if it has run to its end."""
+        """The replay's verdict, or `None` if the kernel did not run to its end."""
         self.memory = Memory(snapshot)
-        """Where the run stopped, or else just after its first finding, or else at its end."""
+        """The memory where the run stopped, or else after its first finding, or else at its end."""
 
     def save_page(self, path: str | os.PathLike[str]) -> None:
-        """Writes one HTML file that needs nothing else."""
+        """Writes the report as one self-contained HTML file."""
         self._replay.save_page(path)
 
     def save_timeline(self, path: str | os.PathLike[str]) -> None:

@@ -89,12 +89,12 @@ class Kept:
 
 @dataclasses.dataclass(frozen=True)
 class Launch:
-    """A kernel as JAX would have handed it to the device compiler."""
+    """One launch of a kernel: its lowered code, its operands' types, and its verdict."""
 
     target: str
     """The chip's name in lower case, such as "h100"."""
     name: str
-    """What messages call the kernel."""
+    """The kernel's name, as messages give it."""
     module: str = dataclasses.field(repr=False)
     """The Mosaic module, in MLIR's generic form; or the PTX."""
     inputs: tuple[Array, ...]
@@ -104,21 +104,21 @@ class Launch:
     aliases: tuple[tuple[int, int], ...]
     """Pairs of an input and the output that shares its memory."""
     call_site: Site
-    """The user's call of the kernel: the place of whatever has no line of its own."""
+    """The line that launches the kernel. A finding with no line of its own is reported here."""
     function_sites: Mapping[str, Site]
     """The places of the module's functions by symbol, such as a TPU window's index map."""
     compiler_params: Mapping[str, Any]
-    """Those that are not in the module, such as `vmem_limit_bytes`."""
+    """The compiler's parameters that are not in the module, such as `vmem_limit_bytes`."""
     mesh: tuple[MeshAxis, ...]
     """The axes of the enclosing `shard_map`, outermost first."""
     communicates: bool
-    """Whether the devices of the mesh reach one another, and so run together."""
+    """Whether the devices of the mesh communicate, and so run together."""
     scratch: tuple[Scratch, ...]
     """The names and places of a GPU kernel's scratch buffers, for findings."""
     ptx: Mapping[str, Any] | None = None
     """If the module is PTX: its entry, grid, block and parameters. Only JAX gives it inputs."""
     producer: Producer | None = None
-    """Whose compiler made the module, if the launch says. Otherwise it is told from the module."""
+    """The compiler that built the module. If it is `None`, it is inferred from the module."""
     _kept: Kept | None = dataclasses.field(default=None, repr=False, compare=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -128,7 +128,7 @@ class Launch:
         capture(self).save(path)
 
     def inspect(self) -> "Inspection":
-        """Runs it again, and keeps its memory and its timeline."""
+        """Replays the launch, and returns its findings, its memory and its timeline."""
         from tilesim._inspect import Inspection
 
         return Inspection(self)
@@ -140,7 +140,7 @@ class Launch:
 
     @property
     def devices(self) -> int:
-        """How many run it together."""
+        """How many devices run it together."""
         return math.prod(axis.size for axis in self.mesh) if self.communicates else 1
 
     def to_json(self) -> str:

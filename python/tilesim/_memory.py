@@ -15,10 +15,10 @@ from tilesim._launch import Site
 
 @dataclasses.dataclass(frozen=True)
 class Barrier:
-    """An mbarrier, or a semaphore. What it does not have is `None`."""
+    """An mbarrier or a semaphore. The fields that belong to the other kind are `None`."""
 
     name: str
-    """The kernel's own. One of an array has its index, as in "full[1]"."""
+    """Its name in the kernel. An element of an array has its index, as in "full[1]"."""
     owner: str
     """The block or core that has it, such as "block (0, 0, 0)"."""
     phase: int | None
@@ -28,7 +28,7 @@ class Barrier:
     pending_bytes: int | None
     """How many bytes of copies the current phase still expects."""
     count: int | None
-    """What a semaphore holds."""
+    """A semaphore's value."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,9 +44,9 @@ class Buffer:
     dtype: str
     """The type of `values`, by JAX's name, such as "bfloat16"."""
     shape: tuple[int, ...]
-    """Of `values`, `defined` and `lines`."""
+    """The shape of `values`, `defined` and `lines`."""
     is_logical: bool
-    """If not, its layout is unknown, and its elements are bytes or the cells of TMEM."""
+    """Whether its layout is known. If not, its elements are bytes, or the cells of TMEM."""
     _source: tuple[_native.Snapshot, int] = dataclasses.field(repr=False)
 
     @functools.cached_property
@@ -59,12 +59,12 @@ class Buffer:
 
     @property
     def values(self) -> npt.NDArray[Any]:
-        """As the kernel would index it, with any tiling and swizzle undone."""
+        """The elements as the kernel indexes them, with any tiling and swizzle undone."""
         return self._field(0, getattr(ml_dtypes, self.dtype, self.dtype))
 
     @property
     def defined(self) -> npt.NDArray[np.bool]:
-        """Which elements were written, with values that owe nothing to unwritten memory."""
+        """Which elements were written, with values that do not depend on uninitialized memory."""
         return self._field(1, np.bool)
 
     @property
@@ -95,7 +95,7 @@ class Memory:
             Buffer(**one | {"shape": tuple(one["shape"])}, _source=(snapshot, number))
             for number, one in enumerate(record["buffers"])
         )
-        """Those of the whole cluster, or of all cores."""
+        """The barriers and semaphores of the whole cluster, or of all cores."""
         self.barriers = tuple(Barrier(**one) for one in record["barriers"])
 
     def __getitem__(self, name: str) -> Buffer:
@@ -107,7 +107,7 @@ class Memory:
         return self._snapshot.position(name) is not None
 
     def barrier(self, name: str) -> Barrier:
-        """One of an array of them is called as in `"full[1]"`."""
+        """Finds a barrier or a semaphore by its name, or in an array as `"full[1]"`."""
         for barrier in self.barriers:
             if barrier.name == name:
                 return barrier

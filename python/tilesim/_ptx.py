@@ -137,10 +137,10 @@ def run_ptx(
       grid, block, cluster: Up to three sizes each, x first.
       args: For each parameter, an array for a pointer, a `TensorMap`, a number, `None` for a
         null pointer, or a tuple of those or `bytes` for a struct.
-      shared_bytes: Of dynamic shared memory.
+      shared_bytes: The size of the dynamic shared memory.
       cooperative: Whether all blocks must be resident at once. A grid that cannot be is refused.
-      producer: Whose compiler made the module, which picks the waivers and the advice. By
-        default it is "triton" if the module bears the marks of that compiler, and else "cuda".
+      producer: The compiler that built the module, which decides the tolerated patterns and the
+        suggested fixes. By default it is "triton" if the module looks like Triton's, else "cuda".
       **options: As for `emulate`.
     """
     shape: dict[str, Any] = {"grid": grid, "block": block, "cluster": cluster}

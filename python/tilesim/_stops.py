@@ -17,10 +17,10 @@ _ANY_INDEX = range(2**32)
 
 @dataclasses.dataclass(frozen=True)
 class Stop:
-    """What a callback gets. It stays valid afterwards. What the chip does not have is `None`."""
+    """A kernel's state, as a callback gets it and may keep it. Other chips' fields are `None`."""
 
     file: str
-    """Of the line that is about to run, or that has just written."""
+    """The source file of the line that is about to run, or that has just written."""
     line: int
     """Counted from 1."""
     where: str
@@ -32,7 +32,7 @@ class Stop:
     block: tuple[int, int, int] | None = None
     """A GPU block's x, y and z in the grid."""
     warp: int | None = None
-    """Counted from 0 within the block. Each four make a warpgroup."""
+    """Counted from 0 within the block. Four warps make a warpgroup."""
     core: int | None = None
     """A TPU's core, counted from 0 within the device."""
     step: tuple[int, ...] | None = None
@@ -41,7 +41,7 @@ class Stop:
 
 @dataclasses.dataclass(frozen=True)
 class Watch:
-    """An entry of `emulate`'s `stops`. `at_line` and `on_write` make them."""
+    """A breakpoint or watchpoint for `emulate(stops=...)`, from `at_line` or `on_write`."""
 
     description: str
     """Such as "at kernel.py:12". The warning about a stop that is never reached quotes it."""
@@ -58,7 +58,7 @@ def at_line(
     step: Sequence[int] | None = None,
     device: int | None = None,
 ) -> Watch:
-    """Calls back each time that a warp or a core is about to run a line, such as "kernel.py:12".
+    """Calls `callback` whenever a warp or a core is about to run a line, such as "kernel.py:12".
 
     `block` and `warp` pick a GPU's warps as findings name them, `step` a TPU's grid step, and
     `device` a place in the mesh.
@@ -78,7 +78,7 @@ def on_write(
     step: Sequence[int] | None = None,
     device: int | None = None,
 ) -> Watch:
-    """Calls back after each write to one element of an on-chip buffer, or to any without `index`.
+    """Calls `callback` after each write to an on-chip buffer, or only to its element `index`.
 
     The other arguments are those of `at_line`, and pick the writer.
     """

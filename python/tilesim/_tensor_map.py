@@ -40,7 +40,7 @@ class TensorMap:
     swizzle_flip: bool = False
     """Whether the halves of each 16 bytes change places on odd lines. It needs atoms of 32."""
     element_type: int | None = None
-    """A `CUtensorMapDataType`, by default the array's. Those of 4 or 6 bits are packed in it."""
+    """A `CUtensorMapDataType`, by default the array's. Types of 4 or 6 bits need packed bytes."""
     element_strides: Sequence[int] | None = None
     """The step along each axis. By default all are 1."""
     interleave: int = 0

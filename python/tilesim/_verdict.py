@@ -10,7 +10,7 @@ from tilesim._launch import Site, with_callers
 
 @dataclasses.dataclass(frozen=True)
 class Reason:
-    """Something that keeps a launch from being proved. `str()` gives its sentence."""
+    """Why a launch is not proved deterministic. `str()` gives the message."""
 
     message: str
     """Such as "float atomics at kernel.py:41 add in any order"."""
@@ -29,7 +29,7 @@ class Reason:
 
 @dataclasses.dataclass(frozen=True)
 class StandIn:
-    """An instruction that has its documented properties, but not a chip's bits."""
+    """An instruction whose result follows the documentation, but may differ from a chip's bits."""
 
     name: str
     """Such as "exp" or "%clock"."""
@@ -48,16 +48,16 @@ class StandIn:
 
 @dataclasses.dataclass(frozen=True)
 class LaunchVerdict:
-    """Whether a launch does the same under every schedule, for its inputs."""
+    """Whether a launch gives the same result under every schedule, for its inputs."""
 
     deterministic: bool
     """Whether every schedule is proved to end, with no finding and with the same bytes."""
     reasons: tuple[Reason, ...]
     """Why that is not proved. Empty if it is."""
     waivers: tuple[str, ...]
-    """The names of the waivers that it rests on."""
+    """The tolerated patterns that the proof relies on, by name. `strict=True` reports them."""
     stand_ins: tuple[StandIn, ...]
-    """The kernel's instructions whose bits are not a chip's. They are no reasons."""
+    """The instructions whose bits may differ from a chip's. They do not affect the proof."""
 
     def __str__(self) -> str:
         text = "deterministic" if self.deterministic else "not proved"
@@ -70,7 +70,7 @@ class LaunchVerdict:
         return text
 
     def to_json(self) -> str:
-        """One object with every field."""
+        """A JSON object with every field."""
         return json.dumps(dataclasses.asdict(self))
 
 

@@ -21,7 +21,7 @@ pub struct Arguments {
     /// Print one line of JSON for each config
     #[arg(long)]
     json: bool,
-    /// Use this target instead of each config's own
+    /// The chip to check for, such as h100, b200 or tpu-v5e [default: each config's `target`]
     #[arg(long)]
     target: Option<Target>,
 }

@@ -15,14 +15,14 @@ const SHOWN: usize = 5;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tilesim conform conformance/golden/h100 my_verdicts.jsonl")]
 pub struct Arguments {
-    /// Folders or files of golden cases; `-` is verdicts on standard input
+    /// Folders or files of recorded cases; `-` reads configs and their expected answers from standard input
     /// [default: tilesim's own, in its source tree]
     #[arg(value_name = "DIR")]
     paths: Vec<PathBuf>,
     /// Show every case that has not passed, not only the first few of each file
     #[arg(long)]
     all: bool,
-    /// Print the counts and every miss as one line of JSON
+    /// Print the counts and every failed case as one line of JSON
     #[arg(long)]
     json: bool,
 }

@@ -27,13 +27,13 @@ use clap::{CommandFactory, Parser, Subcommand};
 pub use self::status_line::show_status;
 use tilesim_runtime::files::terminal::{Visible, visible};
 
-/// Standard output. It and [`complain`] are the ways to the terminal.
+/// Standard output. Only it and [`complain`] write to the terminal.
 type Out = Visible<BufWriter<io::StdoutLock<'static>>>;
 
 /// What a shell reports for a process that a closed pipe ended.
 const CLOSED_PIPE: u8 = 141;
 
-/// Checks and runs Hopper, Blackwell and TPU operations on a CPU.
+/// Runs GPU and TPU kernels on a CPU, and checks them for races and other errors.
 #[derive(Parser)]
 #[command(name = "tilesim", bin_name = "tilesim", version, after_help = EXAMPLE_AND_STATUSES)]
 struct Arguments {
@@ -42,34 +42,40 @@ struct Arguments {
 }
 
 const EXAMPLE_AND_STATUSES: &str = "\
-Example:
+A config is a JSON or TOML file that describes one copy, MMA or block spec.
+
+Examples:
   tilesim check copy.toml
+  tilesim exec --target h100 ./program
 
-For a JAX script, run `python -m tilesim --target b200 script.py`.
+To check the Pallas or Triton kernels of a script, run `python -m tilesim --target b200 script.py`.
 
-Exit status: 0 all is well, 1 a kernel, config or case is at fault, 2 bad usage or unreadable input, \
-3 unsupported.";
+Exit status:
+  0  success
+  1  a kernel has an error, a config is illegal, or a case fails
+  2  bad usage or unreadable input
+  3  tilesim does not support something in the input";
 
 #[derive(Subcommand)]
 enum Command {
-    /// Says whether each config is legal, and if not, why and what would be
+    /// Check whether configs are legal, and suggest legal values for those that are not
     Check(check::Arguments),
-    /// Runs one config, a PTX launch or a captured launch
+    /// Run one config, a PTX kernel, or a capture (a launch saved with its inputs)
     Run(run::Arguments),
-    /// Draws a config's swizzle, TMEM layout or block schedule
+    /// Draw a config's swizzle, TMEM layout or block schedule
     Explain(explain::Arguments),
-    /// Replays golden cases
+    /// Compare tilesim's results with recorded ones, such as those of a real chip
     Conform(conform::Arguments),
-    /// Draws configs, holds their runs against independent references, and shrinks failures
+    /// Run random configs, compare the results with a reference, and minimize failures
     Fuzz(fuzz::Arguments),
-    /// Builds a CUDA program for `exec`
+    /// Build a CUDA program for `tilesim exec`
     Nvcc(cuda::Arguments),
-    /// Runs a CUDA program on an emulated GPU
+    /// Run a CUDA program on an emulated GPU
     Exec(cuda::Arguments),
-    /// Prints a shell's completion script
+    /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(tilesim completions bash)")]
     Completions {
-        /// The shell to complete for
+        /// The shell that you use
         shell: clap_complete::Shell,
     },
 }

@@ -105,7 +105,7 @@ pub fn run(config: &Config, inputs: &mut Inputs) -> Result<Results, Stop> {
             Results { arrays: names.zip(result.outputs).collect(), notes }
         }
         other => {
-            let text = format!("error: the command cannot run `{}`", other.name());
+            let text = format!("error: `tilesim run` does not support `{}`", other.name());
             return Err(Stop::Report(Status::Unsupported, text));
         }
     })

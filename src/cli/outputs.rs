@@ -28,7 +28,9 @@ pub fn prepare(
         replace::check(path).or_else(|cause| refuse(cause.to_string()))?;
         if replace::is_stdout(path) && Identity::of(path) != Identity::of(Path::new("/dev/null")) {
             if answer.is_json() {
-                return refuse(format!("--json and {option} both take standard output"));
+                return refuse(format!(
+                    "--json and {option} both write to standard output; give {option} a file"
+                ));
             }
             answer.leave_stdout();
         }

@@ -18,37 +18,42 @@ type Named = Vec<(String, Tensor)>;
 pub type Forms = BTreeMap<String, (Dtype, Vec<usize>)>;
 
 #[derive(clap::Args, Default, PartialEq)]
-#[command(next_help_heading = "Options for a launch")]
+#[command(
+    next_help_heading = "Options for a launch (a capture's own settings replace the defaults)"
+)]
 #[group(skip)]
 pub struct Arguments {
-    /// What a finding does to a kernel that could go on
+    /// Stop the kernel at its first error (raise), report errors and go on (warn), or skip the
+    /// checks (off) [default: raise]
     #[arg(long, value_parser = ["raise", "warn", "off"])]
     checks: Option<String>,
-    /// Stop at the first NaN or infinity that is made from finite inputs
+    /// Stop at the first NaN or infinity that an operation computes from finite inputs
     #[arg(long)]
     stop_at_nan: bool,
-    /// How many instructions a cluster or a grid step may run [default: 250000000]
+    /// Fail if a GPU cluster or a TPU grid step runs more than N instructions [default: 250000000]
     #[arg(long, value_name = "N")]
     step_limit: Option<NonZeroU64>,
-    /// Hold the kernel to the letter of the manual
+    /// Also report patterns that break the vendor's documented rules but work on real chips
     #[arg(long)]
     strict: bool,
-    /// Fail unless the launch has this verdict
+    /// Fail unless the run proves that every schedule gives the same result
     #[arg(long, value_parser = ["deterministic"])]
     require: Option<String>,
-    /// If the launch is not proved deterministic, compare it with N other schedules
+    /// If the launch is not proved deterministic, rerun it under N other schedules and compare
+    /// the results [default: no reruns]
     #[arg(long, value_name = "N")]
     schedules: Option<NonZeroU32>,
-    /// Whose compiler made the kernel, which picks the waivers and the advice
+    /// The compiler that built the kernel, which decides the tolerated patterns and the suggested
+    /// fixes [default: inferred from the kernel]
     #[arg(long, value_parser = ["mosaic", "triton", "gluon", "cuda"])]
     producer: Option<String>,
-    /// Describe this buffer, barrier or semaphore as the run left it; may be repeated
+    /// Print the final state of this buffer, barrier or semaphore; may be repeated
     #[arg(long, value_name = "NAME")]
     show: Vec<String>,
     /// Write the order of events as a Perfetto trace
     #[arg(long, value_name = "OUT.json")]
     pub timeline: Option<PathBuf>,
-    /// Write the report page
+    /// Write an HTML report of the findings, the memory and the timeline
     #[arg(long, value_name = "OUT.html")]
     pub page: Option<PathBuf>,
 }
@@ -162,7 +167,7 @@ fn results(capture: &Capture, replay: &Replay, with_inputs: bool) -> Result<Name
                 (true, true) => {
                     let most = arrays::MAX_ELEMENTS;
                     return Err(Stop::bad_input(format!(
-                        "--output can hold {most} elements if memory allows, and the launch has more"
+                        "the launch's arrays are too large for --output, which holds at most {most} elements if memory allows; leave it out"
                     )));
                 }
                 (true, false) => return Ok(all),

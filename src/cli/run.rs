@@ -22,22 +22,23 @@ pub struct Arguments {
     /// Run the config with this `id`, if the file has several
     #[arg(long)]
     id: Option<String>,
-    /// The target of a PTX launch, or one to use instead of a config's own
+    /// The chip to emulate, such as h100, b200 or tpu-v5e; a PTX launch needs it [default: the file's own]
     #[arg(long)]
     target: Option<Target>,
-    /// Seeds the inputs that no file gives, or picks a launch's schedule
+    /// The seed for a config's random inputs, or for a launch's schedule [default: 0, or the capture's]
     #[arg(long)]
     seed: Option<u64>,
-    /// Take inputs from a .npy, .npz or safetensors file; may be repeated for a config
+    /// Read inputs from a .npy, .npz or safetensors file; may be repeated for a config
+    /// [default: random values for a config, and NAME.npz for the PTX launch NAME.json]
     #[arg(long = "input", short, value_name = "[NAME=]FILE")]
     inputs: Vec<PathBuf>,
-    /// Write the inputs and the results here
+    /// Write the inputs and the results to this file
     #[arg(long, short, value_name = "OUT.npz")]
     output: Option<PathBuf>,
-    /// The module of a PTX launch [default: NAME.ptx, beside NAME.json]
+    /// The PTX module of a PTX launch [default: NAME.ptx, beside NAME.json]
     #[arg(long, value_name = "FILE")]
     ptx: Option<PathBuf>,
-    /// Print the outcome as one line of JSON
+    /// Print the results and findings as one line of JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -77,7 +78,7 @@ fn run_file(arguments: &Arguments, answer: &mut Answer) -> Result<Status, Stop> 
     if let Some(target) = arguments.target.filter(|&target| target != capture.launch.target) {
         let own = capture.launch.target;
         return Err(Stop::bad_input(format!(
-            "{source}: this was captured on {own}, not on {target}"
+            "{source}: this launch was captured on {own} and cannot run on {target}; leave out --target"
         )));
     }
     prepare_outputs(arguments, &files, answer)?;
@@ -101,7 +102,7 @@ fn run_config(arguments: &Arguments, bytes: &[u8], answer: &mut Answer) -> Resul
     let config = &choice::legal_config(source, &file, arguments.id.as_deref(), arguments.target)?;
     if arguments.launch != replay::Arguments::default() {
         return Err(Stop::bad_input(format!(
-            "{source} is a config, and some of these options are for launches; `tilesim explain` draws a config"
+            "{source} is a config, so the \"Options for a launch\" of `tilesim run --help` do not apply; to see its layout, use `tilesim explain`"
         )));
     }
     let files = arguments.inputs.iter().map(|argument| name_and_path(argument).1.to_owned());

@@ -25,6 +25,7 @@ impl Source<'_> {
 
     /// Those of a capture, or of configs.
     pub fn runnable(self) -> Result<Vec<u8>, String> {
+        self.refuse_code()?;
         self.bytes_up_to(|start| if start == MAGIC { MAX_MIB } else { MAX_CONFIG_FILE_MIB })
     }
 
@@ -46,7 +47,22 @@ impl Source<'_> {
     }
 
     pub fn configs(self) -> Result<ConfigFile, String> {
+        self.refuse_code()?;
         Ok(self.configs_in(&self.bytes(MAX_CONFIG_FILE_MIB)?))
+    }
+
+    /// Read as a config, a kernel's source would only get a complaint about its syntax.
+    fn refuse_code(self) -> Result<(), String> {
+        let advice = match self.0.extension().and_then(|extension| extension.to_str()) {
+            Some("py") => format!("Python; run `python -m tilesim --target TARGET {self}`"),
+            Some("cu") => "CUDA C++; build it with `tilesim nvcc`, and run `tilesim exec`".into(),
+            Some("ptx") => format!(
+                "PTX, which needs a launch with its `entry`, `grid`, `block` and `params`; \
+                 run `tilesim run LAUNCH.json --ptx {self} --target TARGET`"
+            ),
+            _ => return Ok(()),
+        };
+        Err(format!("{self} is not a config but {advice}"))
     }
 
     pub fn configs_in(self, bytes: &[u8]) -> ConfigFile {

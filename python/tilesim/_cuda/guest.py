@@ -108,7 +108,9 @@ def raising[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         if not _open:
-            raise RuntimeError("this was built inside tilesim.emulate, and runs only there")
+            raise RuntimeError(
+                "this extension was built inside tilesim.emulate, so call it inside such a block"
+            )
         outer, _THREAD.errors = _THREAD.errors, (errors := list[Exception]())
         with _open[-1]._device.errors.raised_at_once():
             try:

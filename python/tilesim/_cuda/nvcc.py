@@ -13,11 +13,11 @@ USAGE = """\
 usage: tilesim nvcc --target TARGET [NVCC'S ARGUMENTS]
        tilesim nvcc --target TARGET --print-path
 
-Builds a CUDA program for `tilesim exec`. Your arguments go to nvcc, except that the target decides
-the architecture, the runtime is a shared library, and the PTX is not compressed.
+Build a CUDA program for `tilesim exec`. Your arguments go to nvcc, except that the target sets the
+architecture, the CUDA runtime is linked as a shared library, and the PTX is not compressed.
 
-  --target TARGET  a GPU, such as h100 or b200
-  --print-path     prints the path of a compiler that does the same, for CMake or make
+  --target TARGET  the GPU to build for, such as h100 or b200 (required)
+  --print-path     print the path of an nvcc wrapper that does the same, for CMake or make
 
 Example:
   tilesim nvcc --target b200 gemm.cu -o gemm"""
@@ -37,7 +37,7 @@ def gpu_named(name: str) -> Target:
     except ValueError as error:
         raise Refusal(Status.BAD_USAGE, str(error)) from None
     if target.family != "GPU":
-        raise Refusal(Status.BAD_USAGE, f"CUDA programs run on a GPU, and {target.name} is none")
+        raise Refusal(Status.BAD_USAGE, f"CUDA programs run on a GPU, but {target.name} is a TPU")
     return target
 
 
@@ -76,7 +76,10 @@ def _take_target(arguments: list[str]) -> tuple[str, list[str]]:
             return argument.partition("=")[2], arguments[:at] + arguments[at + 1 :]
         if argument == "--target" and arguments[at + 1 :]:
             return arguments[at + 1], arguments[:at] + arguments[at + 2 :]
-    raise Refusal(Status.BAD_USAGE, "name the GPU, as in `tilesim nvcc --target h100 ...`")
+    raise Refusal(
+        Status.BAD_USAGE,
+        "--target is missing; name the GPU, as in `tilesim nvcc --target h100 ...`",
+    )
 
 
 def _passed_on(arguments: Sequence[str]) -> Iterator[str]:

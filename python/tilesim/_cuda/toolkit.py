@@ -56,7 +56,7 @@ def home(target: str, is_guest: bool = False) -> pathlib.Path:
     except OSError as error:
         # A parallel build may have been first.
         if not path.exists():
-            cause = f"cannot make {path}: {error}. $XDG_CACHE_HOME chooses the place"
+            cause = f"cannot make {path}: {error}. Set XDG_CACHE_HOME to a writable folder"
             raise Refusal(Status.BAD_USAGE, cause) from None
     return path.absolute()
 

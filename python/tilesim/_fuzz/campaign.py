@@ -51,16 +51,17 @@ def fuzz(
     replay: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> FuzzReport:
-    """Looks for the configs at which a kernel breaks, and shrinks them.
+    """Runs a kernel under many configs, compares it with a reference, and minimizes failures.
 
     Args:
       build: Takes a config, which is a dict, and returns a kernel and a tuple of its inputs.
       space: A list of values or a Hypothesis strategy for each field, or one strategy of dicts.
-      reference: Takes the inputs, and `config` if it has such a parameter. It is not checked.
+      reference: Computes the expected result from the inputs, and from `config` if it has such a
+        parameter. Any kernels that it launches are not checked.
       target: A chip, as for `emulate`.
-      cases: How many to draw. By default 100, or a smaller space whole.
-      seconds: Stops drawing after this long.
-      seed: Decides the configs and their schedules.
+      cases: How many configs to try. By default 100, or all of a smaller space.
+      seconds: Starts no new case after this long. By default there is no limit.
+      seed: The random seed for the configs and their schedules.
       tolerance: The error that a float result may have, as a share of its reference's largest
         magnitude. By default each result's follows from its own type and those of the inputs.
       compare: Replaces that rule. It gets the result and the reference's, and fails by returning
@@ -69,15 +70,17 @@ def fuzz(
       workers: How many run at once; by default, one for each local core.
       timeout: The seconds after which a case counts as crashed.
       check: Whether failures raise `FuzzError`. A run that tests nothing raises it anyway.
-      directory: Where failures are saved, and an unfinished run is kept.
-      name: Tells this run's files from those of another with the same `build` and `target`.
+      directory: The folder for failing cases, and for the state that resumes an interrupted run.
+      name: Keeps this run's files apart from those of another with the same `build` and `target`.
       replay: A saved case to run alone, in this process. Its error is raised as it is.
       **options: `strict`, `ignore`, `resident_clusters` and `checks`, as for `emulate`.
     """
     __tracebackhide__ = True
     target = emulate(target, seed=seed, **options).target
     if not (callable(build) and callable(reference)):
-        raise TypeError("the order is fuzz(build, space, reference, target)")
+        raise TypeError(
+            "expected two functions; the order is fuzz(build, space, reference, target)"
+        )
     for key, value in {"cases": cases, "workers": workers}.items():
         whole_number(key, 1 if value is None else value, range(1, 2**32))
     for key, amount in {"seconds": seconds, "timeout": timeout}.items():
@@ -118,7 +121,7 @@ def _space(space: Any, seed: int, count: int) -> Space:
 
         return Strategies(space, seed, count)
     if not isinstance(space, Mapping):
-        raise TypeError(f"a space maps each field to its values, and is no {type(space).__name__}")
+        raise TypeError(f"space must map each field to its values, not be a {type(space).__name__}")
     if not space:
         raise ValueError("the space is empty: it has no fields")
     return Product(space, seed)
@@ -164,7 +167,8 @@ class _Campaign:
         except KeyboardInterrupt:
             show_status(lambda: "")
             print(
-                f"{self._report()}\ninterrupted: the same call goes on from here", file=sys.stderr
+                f"{self._report()}\ninterrupted: make the same call again to resume",
+                file=sys.stderr,
             )
             raise
         except FuzzError:

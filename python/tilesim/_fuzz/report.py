@@ -18,7 +18,7 @@ class FuzzCase:
     config: Mapping[str, Any]
     """The value drawn for each field of the space, as `build` got it."""
     seed: int
-    """That of its schedule, as `emulate` takes it."""
+    """The seed of its schedule, as `emulate` takes it."""
     outcome: Outcome
     """Only "finding", "wrong" and "crashed" count as failures."""
     cause: str
@@ -32,9 +32,9 @@ class FuzzFailure:
     """The cases that failed for one cause."""
 
     smallest: FuzzCase
-    """Where shrinking ended. It need not be one of the cases that were drawn."""
+    """The minimized case. It need not be one of those that were generated."""
     count: int
-    """How many of the drawn cases failed for this cause."""
+    """How many of the generated cases failed for this cause."""
     replay: str | None
     """A shell command that runs `smallest` alone, if it could be saved."""
 
@@ -52,9 +52,9 @@ class FuzzReport:
     """The result of `tilesim.fuzz`. `str()` gives the whole report."""
 
     seed: int
-    """That of the whole run. The same one draws the same cases."""
+    """The seed of the whole run. The same seed gives the same cases."""
     cases: tuple[FuzzCase, ...] = dataclasses.field(repr=False)
-    """Those that were drawn, in order. Shrinking tries others."""
+    """The cases that were generated, in order. Shrinking tries others."""
     failures: tuple[FuzzFailure, ...]
     """One for each cause; empty if no case failed."""
 

@@ -53,7 +53,7 @@ def literal(name: str, text: str) -> Any:
 
 def values_of(name: object, values: Any) -> Sequence[Any]:
     if not isinstance(name, str):
-        raise TypeError(f"the fields of a space have names, not {name!r}")
+        raise TypeError(f"the fields of a space must be strings, not {name!r}")
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise TypeError(f"{name!r} needs a list of values or a strategy, not {values!r}")
     if isinstance(values, range):

@@ -35,7 +35,7 @@ class End(NamedTuple):
     cause: str = ""
     detail: str = ""
     reads: frozenset[Read] = frozenset()
-    """All that its process had read by then. Empty if the process did not live to tell."""
+    """All that its process had read by then. Empty if the process died first."""
 
 
 BROKEN = "broken"

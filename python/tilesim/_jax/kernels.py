@@ -35,7 +35,8 @@ class Kernels:
         def execute(device: int | None, share: Share) -> None:
             if self._has_ended:
                 raise RuntimeError(
-                    f"{launch.name} was compiled in a tilesim.emulate block that ended"
+                    f"{launch.name} was compiled in a tilesim.emulate block that ended; "
+                    "compile it again"
                 )
             share = dataclasses.replace(share, kept=Kept())
             self._device.note(launch, share.kept)

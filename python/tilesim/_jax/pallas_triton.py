@@ -80,7 +80,11 @@ def _compiler() -> Any:
     except ModuleNotFoundError as error:
         if error.name != "triton":
             raise
-        cure = "Run `pip install triton`" if sys.platform == "linux" else "It is only for Linux"
+        cure = (
+            "Run `pip install triton`"
+            if sys.platform == "linux"
+            else "Triton is available only on Linux"
+        )
         site = call_site()
         cause = f"the kernel called at {site} is for Pallas's Triton backend"
         message = f"{cause}, for which tilesim needs Triton. {cure}."

@@ -1,6 +1,6 @@
 """Sends the 16-bit matmuls around a GPU kernel through the tensor core, as XLA does.
 
-Tests hold a kernel to the very bits of `a @ b`, and name algorithms that the CPU backend lacks.
+Tests compare a kernel with `a @ b` bit for bit, and name algorithms that the CPU backend lacks.
 """
 
 import functools

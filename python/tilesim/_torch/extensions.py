@@ -37,7 +37,7 @@ def _install(stack: contextlib.ExitStack) -> None:
         if not (given["with_cuda"] or any(map(extensions._is_cuda_file, given["sources"]))):
             return build(*args, **kwargs)
         if not given["is_python_module"]:
-            raise refusal(f"the CUDA C++ extension {given['name']}, which is no Python module")
+            raise refusal(f"the CUDA C++ extension {given['name']}, which is not a Python module")
         home = guest.innermost().home()
         # What was built for a real GPU, or for another target, stays as it is.
         (folder := pathlib.Path(given["build_directory"], f"tilesim-{home.name}")).mkdir(

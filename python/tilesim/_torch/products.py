@@ -1,6 +1,6 @@
 """Sends a GPU's half-precision matmuls through the tensor core, as cuBLAS does.
 
-Tests hold a kernel to the very bits of `a @ b`, or to a tolerance that is finer than one of them.
+Tests compare a kernel with `a @ b` bit for bit, or with a tolerance below one last place.
 """
 
 from typing import Any

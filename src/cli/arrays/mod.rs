@@ -52,7 +52,7 @@ pub fn count_elements(shape: &[u64]) -> Result<u64, String> {
     let count = shape.iter().try_fold(1u64, |count, &size| count.checked_mul(size.max(1)));
     match count.filter(|&count| count <= MAX_ELEMENTS) {
         Some(count) if !has_room_for(count) => {
-            Err(format!("there is no memory for the shape {shape:?}"))
+            Err(format!("there is not enough memory for the shape {shape:?}"))
         }
         Some(_) => Ok(shape.iter().product()),
         None => Err(format!("the shape {shape:?} has more than {MAX_ELEMENTS} elements")),
@@ -76,8 +76,9 @@ impl Stored {
         count_elements(shape)?;
         let sizes = host_shape(shape);
         let tensor = Tensor::from_bytes(dtype, &sizes, bytes);
-        let tensor =
-            tensor.ok_or_else(|| format!("it is truncated: {dtype}{shape:?} needs more"))?;
+        let tensor = tensor.ok_or_else(|| {
+            format!("it is truncated: {dtype}{shape:?} needs more bytes than the file has")
+        })?;
         Ok(Stored { tensor, is_opaque: false })
     }
 

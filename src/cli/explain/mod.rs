@@ -27,13 +27,14 @@ pub struct Arguments {
     /// Explain the config with this `id`, if the file has several
     #[arg(long)]
     id: Option<String>,
-    /// Use this target instead of the config's own
+    /// The chip to draw for, such as h100, b200 or tpu-v5e [default: the config's `target`]
     #[arg(long)]
     target: Option<Target>,
-    /// Count the bank conflicts of a warp whose lanes form this grid, each taking so many bytes
+    /// Count the bank conflicts of a warp whose ROWS x COLUMNS lanes access BYTES each; may be
+    /// repeated [default: a few common patterns]
     #[arg(long, value_name = "ROWSxCOLUMNSxBYTES")]
     access: Vec<Lanes>,
-    /// Also draw into this file
+    /// Also write the drawing to this SVG file
     #[arg(long, value_name = "OUT.svg")]
     svg: Option<PathBuf>,
     /// Print the tables as one line of JSON

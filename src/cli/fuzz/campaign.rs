@@ -173,7 +173,10 @@ impl Folder<'_> {
                 state
             }
             _ => {
-                complain(format!("warning: cannot resume from {}; starting anew", path.display()));
+                complain(format!(
+                    "warning: cannot resume from {}; starting from the first case",
+                    path.display()
+                ));
                 fresh
             }
         }

@@ -159,7 +159,7 @@ fn space(path: &Path, wanted: &mut Vec<String>, target: Option<Target>) -> Resul
     wanted.dedup();
     let [op] = &wanted[..] else {
         return Err(Stop::bad_input(format!(
-            "{source}: a space needs one `op`, there or from --op"
+            "{source}: a space needs exactly one operation; set `op` in the file, or pass --op"
         )));
     };
     let targets: Vec<&str> =

@@ -107,7 +107,7 @@ impl Oracle {
             }
             (Err(ours), Answer::Crashed { .. }) => return End::Refused(ours.name()),
             (Err(ours), Answer::Accepted) => {
-                (format!("only we refuse, by {}", ours.name()), "ok".into())
+                (format!("only tilesim refuses, by the rule {}", ours.name()), "ok".into())
             }
             (ours, Answer::Refused { class, message, is_whole }) => {
                 let theirs = format!("{class}: {message}");

@@ -27,38 +27,38 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// Draw only this operation; may be repeated
+    /// Test only this operation; may be repeated [default: all]
     #[arg(long = "op", value_name = "OP", ignore_case = true, value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(Operation::NAMES.iter().copied()))]
     operations: Vec<String>,
-    /// Draw only for this target
+    /// Test only this chip, such as h100, b200 or tpu-v5e [default: all]
     #[arg(long)]
     target: Option<Target>,
-    /// Decides every case
+    /// The random seed; the same seed gives the same cases
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// How many cases, in all shards together [default: 10000, or no limit with --seconds]
+    /// How many cases to run, in all shards together [default: 10000, or no limit with --seconds]
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..1 << 62))]
     cases: Option<u64>,
-    /// Stop drawing after this long
+    /// Stop after this many seconds [default: no limit]
     #[arg(long, value_parser = seconds)]
     seconds: Option<Duration>,
-    /// Run only the I-th of N equal shares of the cases, from 0/N on
+    /// Split the cases into N shards and run only shard I, counted from 0
     #[arg(long, value_name = "I/N", value_parser = shard, default_value = "0/1")]
     shard: (u64, u64),
-    /// Narrow the configs to those of a file; `-` is standard input
+    /// Test only the configs that this file's fields and choices allow; `-` is standard input
     #[arg(long, value_name = "FILE")]
     space: Option<PathBuf>,
-    /// Print the legal configs of the space as JSON Lines, and run none
+    /// Print the legal configs of --space as JSON Lines, without running them
     #[arg(long, requires = "space", conflicts_with_all = ["cases", "seconds", "differential"])]
     list: bool,
-    /// Judge the configs of a file, such as a saved failure, and draw none
+    /// Test the configs in this file, such as a saved failure, instead of random ones
     #[arg(long, value_name = "FILE", conflicts_with_all = ["space", "cases", "operations"])]
     replay: Option<PathBuf>,
-    /// Compare the checks with those of the installed JAX, and run nothing
+    /// Only compare which configs tilesim and the installed JAX reject
     #[arg(long)]
     differential: bool,
-    /// Where failures are saved, and an unfinished run is kept
+    /// The folder for failing configs, and for the state that resumes an interrupted run
     #[arg(long, value_name = "DIR", default_value = "tilesim-fuzz")]
     directory: PathBuf,
     /// Print the report as one line of JSON

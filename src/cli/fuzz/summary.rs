@@ -106,7 +106,7 @@ pub fn write(
     let against = jax.map_or_else(String::new, |jax| format!(", against JAX {}", jax.version));
     writeln!(out, "\n{} (seed {}, {seconds:.1} s{against})", counts(tally), arguments.seed)?;
     if is_interrupted {
-        writeln!(out, "interrupted: the same command goes on from here")?;
+        writeln!(out, "interrupted: run the same command again to resume")?;
     }
     Ok(())
 }

@@ -67,7 +67,7 @@ def of_timings(codecache: Any, _: Device) -> Iterator[Patch]:
 
 @contextlib.contextmanager
 def apart() -> Iterator[None]:
-    """Generated sources get a folder of their own, and memory is cleared on the way in and out."""
+    """Generated sources get a folder of their own, and memory is cleared on entry and exit."""
     before = {name: os.environ.get(name) for name in _FOLDERS}
     os.environ[_FOLDERS[0]] = _own_folder(before[_FOLDERS[0]])
     _forget()
