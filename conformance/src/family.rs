@@ -89,7 +89,10 @@ pub(crate) fn replay_lines(
                 report(number, id, replay(&Record { family: &family, index, fields }));
             }
             Err(cause) => {
-                let cause = format!("the line is not JSON from column {} on", cause.column());
+                let cause = format!(
+                    "the line is not JSON from column {} on; a case is one object on one line",
+                    cause.column()
+                );
                 report(number, None, Err(Miss::Damaged(cause)));
             }
         }

@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 use tilesim_ops::config::tpu_pipeline::{Bytes, TpuPipelineError};
-use tilesim_ops::config::{Config, Operation, Refusal, Rule};
+use tilesim_ops::config::{Operation, Refusal, Rule};
+use tilesim_ops::read::{ConfigFile, Syntax};
 
 use crate::family::Record;
 use crate::{Miss, Outcome};
@@ -27,12 +28,13 @@ struct Reported {
 }
 
 pub(crate) fn replay(record: &Record) -> Outcome {
-    let damaged = |cause: serde_json::Error| Miss::Damaged(cause.to_string());
-    let mut fields = record.fields.clone();
-    let expect = fields.as_object_mut().and_then(|fields| fields.remove("expect"));
+    let expect = record.fields.get("expect");
     let expect = expect.ok_or_else(|| Miss::Damaged("missing field `expect`".into()))?;
-    let expect = Expect::deserialize(expect).map_err(damaged)?;
-    let config = Config::deserialize(fields).map_err(damaged)?;
+    let expect = Expect::deserialize(expect).map_err(|it| Miss::Damaged(it.to_string()))?;
+    // As `tilesim check` reads it, which names the field that is wrong.
+    let file = ConfigFile::new(record.fields.to_string().as_bytes(), Some(Syntax::Json));
+    let first = file.records(None).next().expect("there is a record or an error");
+    let config = first.map_err(|error| Miss::Damaged(error.cause))?.config;
     let has_text = expect.message.is_some() || expect.message_prefix.is_some();
     if expect.ok == expect.class.is_some() || (expect.ok && has_text) {
         return Err(Miss::Damaged("a refusal has a `class`, and `ok` has no class or text".into()));

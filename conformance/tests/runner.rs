@@ -162,6 +162,7 @@ fn a_verdict_passes_only_if_all_of_it_agrees() {
         (ok, r#""vmem_bytes": "#, r#""vmem_bytes": 1"#, "vmem_bytes: expected 1"),
         (ok, "vmem_bytes", "vmem", "damaged: unknown field"),
         (ok, "expect", "except", "damaged: missing field `expect`"),
+        (ok, "[3, 8192]", r#"["3", 8192]"#, "damaged: `inputs[0].array_shape[0]`: expected an"),
         (over, "JaxRuntimeError", "ValueError", "expected ValueError"),
         (over, "E1001", "E1002", "E1002"),
         (over, r#""excess": ""#, r#""excess": "1"#, "reported: expected"),
