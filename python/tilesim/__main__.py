@@ -14,6 +14,9 @@ from tilesim._options import block_of, new_parser
 from tilesim._status import Status
 from tilesim._tally import TALLY, closing_line
 
+_RUNNERS_FILES = __file__, runpy.run_path.__code__.co_filename
+_EXTRAS = {"jax": "jax", "absl": "jax", "torch": "torch", "triton": "torch"}
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = new_parser(
@@ -22,7 +25,8 @@ def _parser() -> argparse.ArgumentParser:
         "python -m tilesim --target b200 --checks warn train.py --steps 2",
     )
     parser.add_argument("script", help="the Python file to run; - reads it from standard input")
-    parser.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
+    rest = parser.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
+    rest.required = False
     return parser
 
 
@@ -78,12 +82,22 @@ def _run(
     except KeyboardInterrupt as interrupt:
         return interrupt, repr(interrupt)
     except Exception as error:
-        sys.excepthook(type(error), error, error.__traceback__)
+        _show(error)
         return Status.KERNEL_FAULT, repr(error)
     if block._device.first_fault:
         print(block._device.first_fault, file=sys.stderr)
         return Status.KERNEL_FAULT, block._device.first_fault
     return status, cause
+
+
+def _show(error: Exception) -> None:
+    """As Python would: the traceback starts in the script."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename in _RUNNERS_FILES:
+        frames = frames.tb_next
+    if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
+        error.add_note(f"To get it: pip install 'tilesim[{_EXTRAS[error.name]}]'")
+    sys.excepthook(type(error), error.with_traceback(frames), frames)
 
 
 def _status_of(asked: SystemExit) -> int:

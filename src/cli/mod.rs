@@ -117,11 +117,15 @@ impl From<io::Error> for Stop {
 /// Runs the command, whose own name comes first in `arguments`, and returns its exit status.
 /// `python` is the interpreter that it runs in, if any.
 pub fn main(arguments: impl IntoIterator<Item = OsString>, python: Option<OsString>) -> u8 {
-    let command = match Arguments::try_parse_from(arguments) {
+    let arguments = Vec::from_iter(arguments);
+    let command = match Arguments::try_parse_from(&arguments) {
         Ok(arguments) => arguments.command,
         // It quotes the arguments, which may be the names of anyone's files.
         Err(usage) if usage.use_stderr() => {
             complain(usage.to_string().trim_end());
+            if arguments.iter().any(|it| Path::new(it).extension().is_some_and(|it| it == "py")) {
+                complain("\nTo check a script, run `python -m tilesim --target TARGET script.py`.");
+            }
             return Status::BadInput as u8;
         }
         Err(help) => {

@@ -234,3 +234,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_kernels_source_is_sent_to_the_command_that_runs_it() {
+    for (file, advice) in [
+        ("k.py", "`python -m tilesim --target TARGET k.py`"),
+        ("k.cu", "`tilesim nvcc`"),
+        ("k.ptx", "`tilesim run LAUNCH.json --ptx k.ptx --target TARGET`"),
+    ] {
+        let folder = Folder::new().with(file, "x = 1");
+        for verb in ["check", "run", "explain"] {
+            folder.tilesim(&format!("{verb} {file}")).assert_fails(2, advice);
+        }
+    }
+    Folder::new().tilesim("--target h100 k.py").assert_fails(2, "`python -m tilesim --target");
+}

@@ -43,7 +43,8 @@ def _parser() -> argparse.ArgumentParser:
         "`tilesim run` replays them (default: save none)",
     )
     parser.add_argument("program", help="a CUDA program, or a command that starts CUDA programs")
-    parser.add_argument("args", nargs=argparse.REMAINDER, help="the program's own arguments")
+    rest = parser.add_argument("args", nargs=argparse.REMAINDER, help="the program's own arguments")
+    rest.required = False
     return parser
 
 

@@ -59,8 +59,8 @@ impl Installed {
             Err(cause) => cause.to_string(),
         };
         Err(Stop::bad_input(format!(
-            "--differential needs the Python package tilesim in {}; install it, or name another \
-             interpreter in $PYTHON: {cause}",
+            "--differential needs tilesim and JAX in {}; run `pip install 'tilesim[jax]'`, or name \
+             another interpreter in $PYTHON: {cause}",
             python.display()
         )))
     }

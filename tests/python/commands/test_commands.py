@@ -43,6 +43,15 @@ def test_the_last_line_says_what_was_checked(tmp_path, code, options, ending):
     assert ending in error.splitlines()[-1]
 
 
+@pytest.mark.parametrize("script", ["script.py", "-"])
+def test_a_missing_extra_is_named_after_the_scripts_own_frames(tmp_path, script):
+    (tmp_path / "script.py").write_text(code := "import sys; sys.path.clear(); import jax")
+    command = [sys.executable, "-m", "tilesim", "--target=h100", script]
+    done = subprocess.run(command, cwd=tmp_path, input=code, capture_output=True, text=True)
+    assert done.returncode == 1 and "pip install 'tilesim[jax]'" in done.stderr, done.stderr
+    assert "runpy" not in done.stderr and "__main__.py" not in done.stderr, done.stderr
+
+
 def test_every_error_of_a_script_is_shown(tmp_path):
     code = """
         import contextlib
@@ -87,6 +96,7 @@ def test_exit_status(tmp_path, code, status, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ([], "required: --target, script\n"),
         (["script.py"], "--target"),
         (["--target", "v100", "script.py"], "unknown target"),
         (["--target", "h100", "missing.py"], "cannot read missing.py"),
