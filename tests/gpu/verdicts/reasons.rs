@@ -72,7 +72,7 @@ fn pools_that_warps_draw_on_in_any_order_are_named() {
     let allocate = "shr.u32 %r2, THREAD, 5; mad.lo.u32 %r2, %r2, 4, SHARED;
         tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%r2], 32;
         ld.shared.u32 %r1, [%r2]; tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r1, 32;";
-    assert_reason(Ptx::new(&[allocate]).threads(64), 1, "allocated");
+    assert_reason(Ptx::new(&[allocate]).threads(64), 1, "tensor memory operations");
     let set = ["dec.sync.aligned.u32 24", "inc.sync.aligned.u32 40", "dec.sync.aligned.u32 24"];
     let set = set.map(|it| format!("setmaxnreg.{it};"));
     assert_reason(Ptx::new(&set.each_ref().map(String::as_str)).threads(128), 3, "registers");
