@@ -11,19 +11,23 @@ validation:
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn
-not_in_nav: /frontend/**
+not_in_nav: |
+  /frontend/**
+  /tests/**
 nav:
+  - Overview: README.md
   - Start:
-      - README.md
-      - docs/tutorial.md
-      - docs/pytorch.md
-      - docs/cuda.md
+      - docs/start/install.md
+      - docs/start/pallas.md
+      - docs/start/pytorch.md
+      - docs/start/cuda.md
   - Guides:
-      - docs/inspect.md
-      - docs/ci.md
-      - docs/fuzz.md
-      - docs/devices.md
-      - docs/conformance.md
+      - docs/guides/debugging.md
+      - docs/guides/determinism.md
+      - docs/guides/ci.md
+      - docs/guides/fuzzing.md
+      - docs/guides/devices.md
+      - docs/guides/conformance.md
   - Findings:
       - docs/findings/README.md
       - docs/findings/race.md
@@ -39,32 +43,38 @@ nav:
       - docs/findings/nondeterministic.md
       - docs/findings/unproved.md
   - Reference:
-      - docs/python.md
-      - docs/cli.md
-      - docs/targets.md
-      - docs/limits.md
-      - docs/verdict.md
-      - docs/ordering.md
-      - docs/gpu.md
-      - docs/ptx.md
-      - docs/ptx-runtime.md
-      - docs/pallas-triton.md
-      - docs/matrices.md
-      - docs/tma.md
-      - docs/tpu.md
-      - docs/sparsecore.md
-      - docs/tpu-compiler.md
-      - docs/numbers.md
-      - docs/checks.md
-      - docs/async-copy.md
-      - docs/block-pipeline.md
-      - docs/mma.md
-      - docs/tmem.md
-      - CHANGELOG.md
+      - docs/reference/python.md
+      - docs/reference/options.md
+      - docs/reference/command.md
+      - docs/reference/inspection.md
+      - docs/reference/rust.md
+      - docs/reference/jax.md
+      - docs/reference/pytorch.md
+      - docs/reference/triton.md
+      - docs/reference/cuda.md
+      - docs/reference/ptx.md
+      - docs/reference/targets.md
+      - docs/reference/gpu.md
+      - docs/reference/tma.md
+      - docs/reference/tensor-cores.md
+      - docs/reference/tpu.md
+      - docs/reference/sparsecore.md
+      - docs/reference/tpu-compiler.md
+      - docs/reference/ordering.md
+      - docs/reference/waivers.md
+      - docs/reference/configs.md
+      - docs/reference/checks.md
+      - docs/reference/formats.md
+      - docs/reference/golden-data.md
+      - docs/reference/limits.md
+      - docs/reference/glossary.md
   - Evidence:
-      - docs/faults.md
-      - docs/upstream.md
-      - docs/performance.md
+      - docs/evidence/numbers.md
+      - docs/evidence/suites.md
+      - docs/evidence/testing.md
+      - docs/evidence/speed.md
+      - docs/evidence/faults.md
   - Internals:
-      - docs/architecture.md
+      - docs/internals/architecture.md
       - CONTRIBUTING.md
+  - CHANGELOG.md

@@ -1,10 +1,10 @@
-//! Runs Hopper, Blackwell and TPU kernels on a CPU.
+//! Runs Ampere, Hopper, Blackwell and TPU kernels on a CPU.
 //!
 //! For a whole kernel, a [`Launch`] describes it as JAX lowered it. [`Kernel::lower`] reads it once,
 //! and [`Kernel::run`] executes it on plain byte buffers. What is wrong with it comes back as a
 //! [`Finding`], which serde can serialise and [`render`] lays out for people.
 //!
-//! A PTX kernel takes the same way, from [`Launch::of_ptx`]:
+//! A PTX kernel runs in the same way, starting from [`Launch::of_ptx`]:
 //!
 //! ```
 //! use tilesim::{Buffers, Kernel, Launch, Options, Param, PtxCall, Report};
@@ -107,5 +107,5 @@ pub mod single {
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/block-pipeline.md")]
-struct BlockPipelinePage;
+#[doc = include_str!("../docs/reference/rust.md")]
+struct RustPage;

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/performance.md. Each measurement has a process of its own."""
+"""Prints the tables of docs/evidence/speed.md. Each measurement has a process of its own."""
 
 import argparse
 import functools

@@ -48,7 +48,7 @@ fn copy(blocks: &mut Blocks) {
     blocks.outputs[0] = blocks.inputs[0].clone();
 }
 
-/// The rules of `docs/block-pipeline.md`, for one input and one output that visit these blocks.
+/// The rules of `docs/reference/tpu.md`, for one input and one output that visit these blocks.
 fn schedule_by_the_rules(visits: &[[i64; 2]], buffers: [usize; 2]) -> Vec<Event> {
     let enters = |at: usize, side: usize| at == 0 || visits[at][side] != visits[at - 1][side];
     let buffer = |at, side| ((0..=at).filter(|&at| enters(at, side)).count() - 1) % buffers[side];

@@ -1,4 +1,4 @@
-//! Keeps `docs/checks.md` true. `UPDATE_DOCS=1 cargo test --test checks_page` rewrites it.
+//! Keeps `docs/reference/checks.md` true. With `UPDATE_DOCS=1`, it rewrites the page.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -7,17 +7,21 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use tilesim_conformance::{golden_folder, operations_with_verdicts};
-use tilesim_ops::config::{Change, Config, Operation, Rule};
+use tilesim_isa::Target;
+use tilesim_ops::config::{Config, Operation, Rule};
 
 const INTRODUCTION: &str = "\
-# Checks
+# Rules for configs
 
-Every rule of `tilesim check`, each with a config that breaks it, the answer, the reason and the
-nearest fix. A config is refused by the first rule that it breaks, in JAX's order. Where JAX has a
-message for a rule, the class and the text are JAX's (Apache 2.0, the JAX Authors). A rule that
-several operations share may be shown under only one of them.
+`tilesim check` refuses a [config](configs.md) for the first of these rules that it breaks, in JAX's
+order. Where JAX has a message for a rule, the class and the text are JAX's (Apache 2.0, the JAX
+Authors). A rule that several operations share may be listed under only one of them.
 
-This page is made from `conformance/rules/` by `UPDATE_DOCS=1 cargo test --test checks_page`.
+`conformance/rules/` has a config that breaks each rule. To see them with their errors and fixes:
+
+```sh
+tilesim check conformance/rules/wgmma.jsonl    # exits with 1
+```
 ";
 
 fn crate_file(path: &str) -> PathBuf {
@@ -39,45 +43,37 @@ fn examples(op: &str) -> Vec<(String, Config)> {
     configs(&crate_file(&format!("rules/{op}.jsonl")))
 }
 
-fn fix(config: &Config) -> String {
-    if let Some(passing) = config.suggestion() {
-        assert_eq!(passing.check(), Ok(()));
-        let code = |change: &Change| format!("`{change}`");
-        return config.changes(&passing).iter().map(code).collect::<Vec<_>>().join(", ");
-    }
-    let passes = |&&target: &&_| Config { target, ..config.clone() }.check().is_ok();
-    let target = tilesim_isa::Target::ALL.iter().find(passes);
-    let target = target.unwrap_or_else(|| panic!("nothing mends the example {:?}", config.id));
-    format!("another target, such as `{target}`")
-}
-
 fn page() -> String {
-    let links = Operation::NAMES.iter().map(|op| format!("[`{op}`](#{op})"));
-    let mut page = format!("{INTRODUCTION}\n{}\n", links.collect::<Vec<_>>().join(" | "));
+    let mut page = INTRODUCTION.to_owned();
     for op in Operation::NAMES {
-        writeln!(page, "\n## {op}").unwrap();
+        writeln!(page, "\n## `{op}`\n").unwrap();
         for (line, config) in examples(op) {
             let refusal = config.check().expect_err(&line);
-            let (name, class, reason) = (refusal.name(), refusal.class(), refusal.reason());
+            let (name, reason) = (refusal.name(), refusal.reason());
             assert_eq!((config.operation.name(), config.id.as_deref()), (*op, Some(name)));
-            let (message, fix) = (refusal.to_string(), fix(&config));
-            let message = message.trim_end().replace('\n', "\n> ");
-            write!(page, "\n### {name}\n\n```json\n{line}\n```\n\n").unwrap();
-            writeln!(page, "> ```text\n> {class}: {message}\n> ```\n").unwrap();
-            writeln!(page, "**Why:** {reason}\n\n**Fix:** {fix}.").unwrap();
+            writeln!(page, "- `{name}`: {reason}").unwrap();
         }
     }
     page
 }
 
 #[test]
+fn every_example_has_a_fix_or_passes_on_another_target() {
+    for (line, config) in Operation::NAMES.iter().flat_map(|op| examples(op)) {
+        let elsewhere = Target::ALL.iter().map(|&target| Config { target, ..config.clone() });
+        let fixes = config.suggestion().map_or_else(|| elsewhere.collect(), |fixed| vec![fixed]);
+        assert!(fixes.iter().any(|fixed| fixed.check().is_ok()), "{line}");
+    }
+}
+
+#[test]
 fn the_page_is_current() {
-    let (path, page) = (crate_file("../docs/checks.md"), page());
+    let (path, page) = (crate_file("../docs/reference/checks.md"), page());
     if std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(&path, &page).unwrap();
     }
     let is_current = fs::read_to_string(path).is_ok_and(|written| written == page);
-    assert!(is_current, "docs/checks.md is out of date: run this test with UPDATE_DOCS=1");
+    assert!(is_current, "the page is out of date: run this test with UPDATE_DOCS=1");
 }
 
 #[test]

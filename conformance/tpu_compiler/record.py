@@ -1,9 +1,11 @@
 """Asks the TPU compiler for its verdict on each kernel of a file, and appends it to another.
 
-    python record.py KERNELS.jsonl VERDICTS.jsonl
+It needs `jax[tpu]==0.11.2`, in an environment of its own, and no TPU. libtpu looks for a cloud
+metadata server when it starts, so this refuses to run unless the network namespace is empty:
 
-It needs `jax[tpu]` and no TPU. libtpu looks for a cloud metadata server when it starts, so this
-refuses to run unless the network namespace is empty. docs/tpu-compiler.md has the command.
+    python generate.py 2026 1000 > kernels.jsonl
+    export TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v5litepod-4 TPU_WORKER_HOSTNAMES=localhost
+    JAX_PLATFORMS=cpu unshare -n python record.py kernels.jsonl verdicts.jsonl
 """
 
 import functools
@@ -17,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 if any(name != "lo" for _, name in socket.if_nameindex()):
-    sys.exit("run this under `unshare -n`: see docs/tpu-compiler.md")
+    sys.exit("run this under `unshare -n`: see the top of this file")
 
 TOPOLOGIES = {
     "tpu-v4": "v4:2x2x1",

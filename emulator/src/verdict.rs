@@ -1,4 +1,4 @@
-//! What one run proves about every schedule. `docs/verdict.md` has the argument.
+//! What one run proves about every schedule. `docs/guides/determinism.md` has the argument.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-"""A pipelined Blackwell matmul with a race. docs/tutorial.md finds it."""
+"""A pipelined Blackwell matmul with a race. docs/guides/debugging.md finds it."""
 
 from typing import Any
 

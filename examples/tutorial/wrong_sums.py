@@ -1,4 +1,4 @@
-"""A TPU kernel that sums rows, wrongly but with no finding. docs/tutorial.md finds out why."""
+"""A TPU kernel that sums rows, wrongly but with no finding. See docs/guides/debugging.md."""
 
 from typing import Any
 

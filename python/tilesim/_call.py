@@ -14,7 +14,7 @@ from tilesim._launch import Array, Launch, Producer, Site
 
 type Lent = tuple[int, int, bool]
 type Param = Mapping[str, Any]
-"""As docs/ptx.md has them."""
+"""As docs/reference/formats.md has them."""
 
 _NOT_THE_USERS = ("tilesim", "triton", "torch", "tilelang", "contextlib")
 _MOST_DESCRIBED = 64

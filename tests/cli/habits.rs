@@ -66,7 +66,7 @@ fn a_ptx_launch_on_standard_input_gives_its_finding_as_json() {
     assert_eq!((&finding["file"], &finding["line"]), (&json!("k.ptx"), &json!(5)));
     assert_eq!(finding["where"], "warp 0 (warpgroup 0) of block (0, 0, 0)");
 
-    let manual = include_str!("../../docs/findings/README.md");
+    let manual = include_str!("../../docs/reference/formats.md");
     let rows = manual.lines().skip_while(|line| !line.starts_with("| Key |")).skip(2);
     let cells = rows.map_while(|row| row.split('|').nth(1));
     let mut keys: Vec<_> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();

@@ -1,4 +1,4 @@
-"""Fuzzes JAX's shipped kernels over their tuning configs and small shapes, for docs/fuzz.md.
+"""Fuzzes JAX's shipped kernels over their tuning configs and small shapes.
 
 python tests/fuzzing/shipped_kernels.py [--cases N] [--seed N] [--all] [KERNEL ...]
 """

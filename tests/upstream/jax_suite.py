@@ -1,4 +1,4 @@
-"""A pytest plugin that lets a checkout of JAX test the installed wheel. See docs/upstream.md."""
+"""A pytest plugin with which JAX's checkout tests its wheel. See docs/evidence/suites.md."""
 
 import functools
 import importlib

@@ -1,4 +1,4 @@
-"""A pytest plugin for the kernel tests of tokamax and tpu-inference. See docs/upstream.md.
+"""A pytest plugin for the kernel tests of tokamax and tpu-inference. See docs/evidence/suites.md.
 
 It leaves out the cases that are too large for a CPU, or run no kernel.
 """

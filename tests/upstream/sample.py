@@ -1,4 +1,4 @@
-"""A pytest plugin that runs a seeded sample of someone else's suite. See docs/upstream.md."""
+"""A pytest plugin that runs a seeded sample of another suite. See docs/evidence/suites.md."""
 
 import collections
 import inspect

@@ -98,7 +98,7 @@ fn features(fields: &Value) -> BTreeSet<String> {
     all
 }
 
-/// The rules that `docs/checks.md` shows under an operation.
+/// The rules that `docs/reference/checks.md` shows under an operation.
 pub fn known_rules(op: &str) -> impl Iterator<Item = String> {
     let examples = match op {
         "async_copy" => include_str!("../../rules/async_copy.jsonl"),

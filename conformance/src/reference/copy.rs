@@ -60,7 +60,7 @@ pub fn sources(copy: &AsyncCopy) -> ArrayD<Option<usize>> {
     }
 }
 
-/// The copies that, as `docs/async-copy.md` says, do not move the slice that they name.
+/// The copies that, as `docs/reference/configs.md` says, do not move the slice that they name.
 fn quirk(copy: &AsyncCopy, axes: &[Axis]) -> Option<&'static str> {
     let any = |holds: fn(&Axis) -> bool| axes.iter().any(holds);
     let row = axes.last().map_or(0, |axis| axis.size) * i64::from(copy.dtype.bits());

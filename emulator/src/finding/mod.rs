@@ -138,7 +138,7 @@ fn in_words<S: Serializer>(actor: &Actor, serializer: S) -> Result<S::Ok, S::Err
 
 /// Something wrong with a kernel. It displays as a short report, without the source's text.
 ///
-/// It serialises as the object of docs/findings/README.md. [`Finding::reported`] adds the two keys
+/// It serialises as docs/reference/formats.md says. [`Finding::reported`] adds the two keys
 /// that come from its run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]

@@ -1,4 +1,4 @@
-//! The arithmetic of `mma.sync`, `wgmma` and `tcgen05.mma`, bit for bit. See `docs/numbers.md`.
+//! The arithmetic of `mma.sync`, `wgmma` and `tcgen05.mma`. See `docs/evidence/numbers.md`.
 //!
 //! `reference` defines every result. `moderate`, `float`, `integer` and `fp4` compute the same bits
 //! sixteen columns at a time, with the best vector instructions of this CPU. `sweep` runs them over D.

@@ -1,4 +1,4 @@
-//! One element of D at a time, in the words of `docs/numbers.md`.
+//! One element of D at a time, in the words of `docs/evidence/numbers.md`.
 //! An f64 holds every product, every cut term and their sum exactly.
 
 use tilesim_isa::mma::{Accumulator, Alignment, Arithmetic, DEPTH_BYTES, Element, Scaling};

@@ -1,4 +1,4 @@
-//! A call of a PTX entry, as the CUDA driver would get it. docs/ptx.md has its JSON.
+//! A call of a PTX entry, as the CUDA driver would get it. docs/reference/formats.md has its JSON.
 
 mod tensor_map;
 

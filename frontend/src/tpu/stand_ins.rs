@@ -1,4 +1,4 @@
-//! The operations whose bits on a TPU are not known. docs/tpu.md says what stands in for them.
+//! The operations whose bits on a TPU are not known. docs/evidence/numbers.md has their stand-ins.
 
 use crate::mlir::{Attribute, Operation};
 

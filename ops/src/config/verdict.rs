@@ -29,7 +29,7 @@ pub struct Explanation {
     pub class: Class,
     /// JAX's text, where it has one.
     pub message: String,
-    /// The rule's stable name, such as `swizzle-width`. docs/checks.md has them all.
+    /// The rule's stable name, such as `swizzle-width`. docs/reference/checks.md has them all.
     pub rule: &'static str,
     /// Why the hardware or the compiler needs the rule.
     pub reason: &'static str,

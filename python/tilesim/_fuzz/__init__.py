@@ -1,4 +1,4 @@
-"""Fuzzes a user's kernel over a space of configs. `docs/fuzz.md` is its manual."""
+"""Fuzzes a user's kernel over a space of configs. `docs/guides/fuzzing.md` is its manual."""
 
 from tilesim._fuzz.campaign import fuzz
 from tilesim._fuzz.report import FuzzCase, FuzzError, FuzzFailure, FuzzReport

@@ -1,4 +1,4 @@
-"""Writes the kernel that a config stands for, as `docs/cli.md` describes each operation."""
+"""Writes the kernel that a config stands for, as `docs/reference/configs.md` describes it."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-//! A capture's file: a ZIP archive of `capture.json` and the raw arrays. docs/reference/formats.md has the format.
+//! A capture's file: a ZIP archive of `capture.json` and raw arrays. See docs/reference/formats.md.
 
 use std::io::{self, BufWriter, Cursor, Read, Write};
 use std::path::Path;

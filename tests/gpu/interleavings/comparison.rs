@@ -36,7 +36,7 @@ fn disagreement(module: &Module, verdict: Verdict, number: u64) -> Option<String
     })
 }
 
-/// The one limit that `docs/ordering.md` states: the checker orders two `fence.sc`s only where the
+/// A limit that `docs/findings/race.md` states: the checker orders two `fence.sc`s only where the
 /// accesses of their own threads force it, and so reports what needs a third thread's to be ordered.
 fn may_need_a_third_threads_order(program: &Program) -> bool {
     let weakened = program.steps.iter().map(|step| match step.semantics {

@@ -1,4 +1,4 @@
-"""A few lines of PTX for each row of instructions in docs/targets.md, with what they must give."""
+"""PTX for each row of instructions in docs/reference/targets.md, with what it must give."""
 
 import dataclasses
 import re

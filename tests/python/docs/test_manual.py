@@ -1,6 +1,7 @@
-"""Runs the manual's examples, and follows its links.
+"""Runs the blocks of each page in order, in one folder, as a reader would.
 
-Other tests have the tutorial, the findings' reports, docs/checks.md and the Rust example.
+A `text` block is the output of the block before it, where `...` stands for any text. UPDATE_DOCS=1
+rewrites those that are whole. `cargo test` runs the Rust example.
 """
 
 import os
@@ -10,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import tomllib
 
 import jax
 import numpy as np
@@ -20,37 +22,21 @@ from jax.experimental import pallas as pl
 import tilesim
 
 ROOT = pathlib.Path(__file__).parents[3]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
-FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+FENCE = re.compile(r"^ *```(\w+)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+FILE_NAME = re.compile(r"(?:#|//) (\w+\.\w+)\n")
+# test_findings_manual.py has the reports of the findings' pages.
+PAGES = [
+    page.relative_to(ROOT).as_posix()
+    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+    if {language for language, _ in FENCE.findall(page.read_text())} - {"text", "rust"}
+]
 TILE = small_kernels.TILE
-
-
-def examples(language):
-    """Each with its page's name, and the text that is shown as its output."""
-    found = []
-    for page in PAGES:
-        if page.name not in ("tutorial.md", "checks.md"):
-            blocks = FENCE.findall(page.read_text())
-            for (own, code), (following, shown) in zip(blocks, [*blocks[1:], ("", "")]):  # noqa: B905
-                if own == language:
-                    values = page.name, textwrap.dedent(code), shown if following == "text" else ""
-                    found.append(pytest.param(*values, id=page.name))
-    assert found
-    return pytest.mark.parametrize(("page", "code", "shown"), found)
-
-
-def shell(command, folder, stdin=""):
-    path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
-    environment = os.environ | {"PATH": path, "JAX_PLATFORMS": "cpu"}
-    return subprocess.run(
-        command,
-        shell=True,
-        cwd=folder,
-        env=environment,
-        input=stdin,
-        capture_output=True,
-        text=True,
-    )
+TABLE_PTX = """.version 8.0 .target sm_90 .address_size 64
+.const .align 4 .b8 table[4];
+.entry apply(.param .u64 out) {
+    .reg .b32 value; .reg .b64 place;
+    ld.param.u64 place, [out]; ld.const.b32 value, [table]; st.global.b32 [place], value;
+}"""
 
 
 def make_kernel(block):
@@ -67,89 +53,157 @@ def for_the_target(x):
     return (small_kernels.tpu_double if is_tpu else small_kernels.gpu_double)(x)
 
 
-def names_of(page):
-    """What the examples of a page leave to the reader."""
+def names_in(code):
+    """What an example leaves to the reader."""
     names = {"jax": jax, "np": np, "pytest": pytest, "tilesim": tilesim, "P": jax.P, "x": TILE}
     names |= {"f": for_the_target, "kernel": for_the_target, "make_kernel": make_kernel}
     names |= {"faulty_kernel": small_kernels.gpu_deadlock, "callback": print}
-    if page == "fuzz.md":
+    names |= {"ptx_with_a_table": TABLE_PTX, "weights": [2.0], "out": np.zeros(1, np.float32)}
+    if "torch" in code:
         names["torch"] = pytest.importorskip("torch")
-        names["softmax"] = pytest.importorskip("triton_kernels").softmax
-    if page == "ptx.md":
-        pytest.importorskip("triton")
-        from nvrtc import compiled
-        from triton_kernels import Tensor, softmax
-
-        x, out = map(Tensor, np.ones((2, 5, 781), np.float32))
-        names |= {"softmax": softmax, "x": x, "out": out, "matrix": np.ones((40, 72), np.float32)}
+    if "softmax" in code:
+        kernels = pytest.importorskip("triton_kernels")
+        x, out = map(kernels.Tensor, np.ones((2, 5, 781), np.float32))
+        names |= {"softmax": kernels.softmax, "x": x, "out": out}
+    if "run_ptx" in code:
+        compiled = pytest.importorskip("nvrtc").compiled
         names["ptx"] = compiled("tma_scale.cu", "-DWAITS=1", "-DEXTRA_BYTES=0")
+        names["matrix"] = np.ones((40, 72), np.float32)
     return names
 
 
-@examples("python")
-@pytest.mark.filterwarnings("ignore:.*stop")
-def test_python(page, code, shown, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec(code, names := names_of(page))
-    if (test := names.get("test_kernel")) and (marks := getattr(test, "pytestmark", None)):
-        with tilesim.emulate(*marks[0].args, **marks[0].kwargs):
-            test()
-    elif test:
-        test()
+class Reader:
+    """Has a method for each language of block, which returns what it prints."""
 
+    def __init__(self, folder):
+        self.folder = folder
+        for name in ("examples", "conformance"):
+            (folder / name).symlink_to(ROOT / name)
+        shutil.copytree(ROOT / "examples/tutorial", folder, dirs_exist_ok=True)
+        shutil.copy(small_kernels.__file__, folder)
+        shutil.copy(ROOT / "tests/stored/version-1.tilesim", folder / "saved.tilesim")
+        (folder / "tilesim-fuzz").mkdir()
+        shutil.copy(ROOT / "examples/configs/matmul.json", folder / "tilesim-fuzz/FILE.json")
+        (folder / "pytest.ini").write_text("[pytest]\ntestpaths = script.py")
+        (folder / "script.py").write_text(
+            "from small_kernels import *\n"
+            "def test_double(): assert (gpu_double(TILE) == 2 * TILE).all()\n"
+            "if __name__ == '__main__': test_double()"
+        )
+        (folder / "empty.cu").write_text("__global__ void k() {}\nint main() { k<<<1, 1>>>(); }")
+        (folder / "CMakeLists.txt").write_text(
+            "cmake_minimum_required(VERSION 3.24)\nproject(empty CUDA)\nenable_testing()\n"
+            "add_executable(empty empty.cu)\nadd_test(empty empty)"
+        )
+        self.run("tilesim run examples/configs/matmul.json --output all.npz")
+        arrays = np.load(folder / "all.npz")
+        np.save(folder / "a.npy", arrays["lhs"])
+        np.savez(folder / "weights.npz", rhs=arrays["rhs"])
 
-def lay_out_files(folder):
-    for name in ("examples", "conformance"):
-        (folder / name).symlink_to(ROOT / name)
-    (folder / "pytest.ini").write_text("[pytest]\ntestpaths = script.py")
-    shutil.copy(small_kernels.__file__, folder)
-    (folder / "script.py").write_text(
-        "from small_kernels import *\n"
-        "def test_double(): assert (gpu_double(TILE) == 2 * TILE).all()\n"
-        "test_double()"
-    )
-    shutil.copy(ROOT / "tests/stored/version-1.tilesim", folder / "saved.tilesim")
-    (folder / "tilesim-fuzz").mkdir()
-    shutil.copy(ROOT / "examples/configs/matmul.json", folder / "tilesim-fuzz/FILE.json")
-    shell("tilesim run examples/configs/matmul.json --output all.npz", folder)
-    arrays = np.load(folder / "all.npz")
-    np.save(folder / "a.npy", arrays["lhs"])
-    np.savez(folder / "weights.npz", rhs=arrays["rhs"])
+    def run(self, command, stdin="", folder="."):
+        variables = {
+            "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
+            "JAX_PLATFORMS": "cpu",
+            "TILESIM": str(ROOT),
+            "CMAKE_GENERATOR": "Ninja",
+            # Without it, Triton 3.9 warns that its default will change.
+            "TRITON_DEFAULT_FP_FUSION": "1",
+        }
+        done = subprocess.run(
+            command,
+            shell=True,
+            cwd=self.folder / folder,
+            env=os.environ | variables,
+            input=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert done.returncode == command.endswith("# exits with 1"), done.stdout
+        return done.stdout.replace(f"{self.folder}{os.sep}", "")
 
-
-@examples("sh")
-def test_commands(page, code, shown, tmp_path):
-    """A developer's script takes minutes, or is this very suite, so it only has to exist."""
-    lay_out_files(tmp_path)
-    for command in code.replace("\\\n", "").splitlines():
-        if command.startswith(("tilesim ", "python -m tilesim ", "pytest ")):
-            done = shell(command, tmp_path)
-            assert done.returncode == command.endswith("# exits with 1"), done.stdout + done.stderr
-            said = done.stderr.replace(f"{tmp_path}{os.sep}", "")
-            assert not shown or said == ("" if command.startswith("tilesim nvcc") else shown)
-        else:
+    def sh(self, code):
+        printed, folder = "", "."
+        for command in code.splitlines():
             words = command.partition("#")[0].split()
-            paths = (
-                base / word for word in words for base in (ROOT, ROOT / "conformance/tpu_compiler")
+            program = next(word for word in words if "=" not in word)
+            if program == "cd":
+                folder = words[1]
+            elif program in ("tilesim", "python", "pytest", "cmake"):
+                printed += self.run(command, folder=folder)
+            else:
+                self.is_too_slow_to_run_but_exists(program, words)
+        return printed
+
+    def is_too_slow_to_run_but_exists(self, program, words):
+        """Installs, which tests/install/run makes, and a developer's suites and benchmarks."""
+        if program == "pip":
+            project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+            assert words[-1].strip("'.[]") in project["optional-dependencies"]
+        elif program == "cargo":
+            name = words[words.index("--test") + 1]
+            assert [*ROOT.glob(f"tests/{name}"), *ROOT.glob(f"*/tests/{name}.rs")], words
+        else:
+            assert (ROOT / (words[1] if program == ".venv/bin/python" else program)).exists()
+
+    def python(self, code):
+        if code.startswith("import tilesim"):
+            return self.run("python -", code)
+        exec(code, names := names_in(code))
+        if (test := names.get("test_kernel")) and (marks := getattr(test, "pytestmark", None)):
+            with tilesim.emulate(*marks[0].args, **marks[0].kwargs):
+                test()
+        elif test:
+            test()
+
+    def diff(self, code):
+        header, *lines = code.splitlines(keepends=True)
+        file = self.folder / header.split()[1]
+        old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
+        assert file.read_text().count(old) == 1
+        file.write_text(file.read_text().replace(old, new))
+
+    def json(self, code):
+        self.run("tilesim run -", code)
+
+    def toml(self, code):
+        if code.startswith("[tool.tilesim]"):
+            (self.folder / "pyproject.toml").write_text(code)
+            assert "1 launch checked" in self.run("python -m tilesim script.py")
+        else:
+            assert " ok, 0 refused" in self.run(
+                "tilesim fuzz --space - --list | tilesim check -", code
             )
-            assert any(path.exists() and ".venv" not in path.parts for path in paths), command
+
+    def yaml(self, code):
+        self.run(re.search(r"run: (pytest .*)", code)[1])
+        assert (self.folder / re.search(r"sarif_file: ([\w.]+)", code)[1]).exists()
 
 
-@examples("json")
-def test_configs(page, code, shown, tmp_path):
-    done = shell("tilesim run -", tmp_path, code)
-    assert done.returncode == 0, done.stderr
+@pytest.mark.parametrize("name", PAGES)
+@pytest.mark.filterwarnings("ignore:.*stop")
+def test_page(name, tmp_path, monkeypatch):
+    page, reader, printed = ROOT / name, Reader(tmp_path), None
+    if re.search(r"import t(orch|riton)|tilesim nvcc", page.read_text()):
+        pytest.importorskip("triton")
+    monkeypatch.chdir(tmp_path)
 
+    def follow(block):
+        nonlocal printed
+        language, code = block[1], textwrap.dedent(block[2])
+        if language == "text":
+            if os.environ.get("UPDATE_DOCS") and not re.search(r" \.\.\.\s", code):
+                return f"```text\n{printed}```"
+            pattern = ".*".join(map(re.escape, code.split("...")))
+            assert re.fullmatch(pattern, printed, re.DOTALL), printed
+        elif file := FILE_NAME.match(code):
+            (tmp_path / file[1]).write_text(code)
+        else:
+            printed = getattr(reader, language)(code)
+        return block[0]
 
-@examples("toml")
-def test_spaces_and_settings(page, code, shown, tmp_path):
-    if code.startswith("[tool.tilesim]"):
-        (tmp_path / "pyproject.toml").write_text(code)
-        done = shell("python -m tilesim --update-baseline -", tmp_path)
-        assert done.returncode == 0 and list(tmp_path.glob("*.json")), done.stderr
-        return
-    done = shell("tilesim fuzz --space - --list | tilesim check -", tmp_path, code)
-    assert done.returncode == 0 and " ok, 0 refused" in done.stdout, done.stdout + done.stderr
+    if (updated := FENCE.sub(follow, page.read_text())) != page.read_text():
+        page.write_text(updated)
 
 
 def test_the_walk_through_quotes_real_code():
@@ -158,14 +212,3 @@ def test_the_walk_through_quotes_real_code():
     assert len(steps) == 3
     for file, line in steps:
         assert line in (ROOT / file).read_text()
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    prose = re.sub(r"`[^`\n]*`", "code", FENCE.sub("", page.read_text()))
-    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings]

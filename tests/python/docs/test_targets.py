@@ -1,4 +1,4 @@
-"""Holds the tables of docs/targets.md to what each target does."""
+"""Holds the tables of docs/reference/targets.md to what each target does."""
 
 import functools
 import json
@@ -23,7 +23,7 @@ from triton.experimental import gluon  # noqa: E402
 from triton.experimental.gluon import language as gl  # noqa: E402
 
 ROOT = pathlib.Path(__file__).parents[3]
-PAGE = (ROOT / "docs/targets.md").read_text()
+PAGE = (ROOT / "docs/reference/targets.md").read_text()
 TPUS = re.findall(r"`(tpu-\w+)`", PAGE.partition("\n## ")[0])
 LACKED = "—"
 

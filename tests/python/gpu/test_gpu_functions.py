@@ -13,7 +13,7 @@ from number_cases.operations import ROUTINES, per_thread
 import tilesim
 
 EXPECTED = json.loads(number_cases.DIGESTS.read_text())
-# Here the compiler fuses the other of two products. See "Multiply and add" in docs/numbers.md.
+# Here the compiler fuses the other of two products. See docs/evidence/numbers.md.
 KNOWN_TO_DIFFER = {"cos(w)*y+w*y"}
 
 

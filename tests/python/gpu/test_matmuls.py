@@ -127,7 +127,7 @@ def test_blackwell_with_more_tiles_than_the_chip_holds(collective):
 @pytest.mark.parametrize("collective", PAIRS)
 def test_blackwell_bits_do_not_depend_on_who_takes_a_tile(collective):
     matmul = blackwell_matmul((128, 64, 64), 3, collective)
-    # A pair that takes three tiles has the faults that docs/faults.md describes.
+    # A pair that takes three tiles has the faults that docs/evidence/faults.md describes.
     faults = (
         {"barrier-misuse"} if jax.__version_info__ >= (0, 12, 2) else {"race", "barrier-misuse"}
     )

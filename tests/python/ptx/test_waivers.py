@@ -1,4 +1,4 @@
-"""Both sides of each waiver in docs/ordering.md, which a Rust test holds equal to the checker's."""
+"""Both sides of each waiver in docs/reference/waivers.md, which is made from the checker's."""
 
 import pathlib
 import re
@@ -11,7 +11,7 @@ import tilesim
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilesim.KernelWarning")
 
-MANUAL = (pathlib.Path(__file__).parents[3] / "docs" / "ordering.md").read_text()
+MANUAL = (pathlib.Path(__file__).parents[3] / "docs/reference/waivers.md").read_text()
 PRODUCERS = {"Pallas": "mosaic", "Triton": "triton", "Gluon": "gluon", "CUDA": "cuda"}
 ROWS = {
     name: {producer for title, producer in PRODUCERS.items() if f"**{title}**" in evidence}

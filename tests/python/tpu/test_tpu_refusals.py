@@ -22,7 +22,7 @@ X = np.arange(32 * 256, dtype=np.float32).reshape(32, 256)
 OUT = jax.ShapeDtypeStruct((8, 256), X.dtype)
 
 
-# The lines at which tilesim and the compiler differ. docs/tpu-compiler.md says why.
+# The lines at which tilesim and the compiler differ. docs/evidence/testing.md says why.
 DISAGREEMENTS = {
     "generated.jsonl": dict.fromkeys([95, 299, 447, 729, 730], "miss")
     | dict.fromkeys([113, 325, 568], "false alarm"),

@@ -1,7 +1,7 @@
 //! `wmma` (9.7.14.4), as plain accesses and tiles of `mma.sync`.
 //!
 //! The manual leaves the fragments open. From sm_80 on they are those of `mma.sync`, tile after tile,
-//! and `m8n32k16` is the transpose of `m32n8k16`. `docs/matrices.md` has the sources.
+//! and `m8n32k16` is the transpose of `m32n8k16`. `docs/reference/tensor-cores.md` has the sources.
 
 use tilesim_isa::gpu::alu::{IntOp, Number};
 use tilesim_isa::gpu::memory::Transfer;

@@ -1,4 +1,4 @@
-//! What the TPU compiler would refuse to compile. docs/tpu-compiler.md lists the rules.
+//! What the TPU compiler would refuse to compile. docs/reference/tpu-compiler.md lists the rules.
 //!
 //! But for those of `documented`, each rule comes from the compiler's recorded verdicts, and stays
 //! silent where they do not reach.

@@ -22,7 +22,7 @@ def test_a_workload_is_within_its_tolerance(name):
     with tilesim.emulate(workload.target, checks="warn") as run:
         out = jax.jit(workload.fn)(*inputs)
     assert run.launches
-    # docs/faults.md describes this fault.
+    # docs/evidence/faults.md describes this fault.
     is_faulty = (name, jax.__version__) == ("blackwell_matmul_collective", "0.11.2")
     errors = {finding.kind for finding in run.findings if finding.severity == "error"}
     assert errors == ({"barrier-misuse"} if is_faulty else set())

@@ -1,4 +1,4 @@
-//! The race checker: races, missing fences and misused mbarriers. `docs/ordering.md` has its rules.
+//! The race checker: races, missing fences and misused mbarriers. See `docs/reference/ordering.md`.
 //!
 //! It is built on [`crate::check`], with asynchronous units as timelines of their own: a lane's bulk
 //! groups, an mbarrier's phases. An access ends in the epoch that its timeline has open, and a wait

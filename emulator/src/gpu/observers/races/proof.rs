@@ -1,4 +1,4 @@
-//! What keeps one run from speaking for every schedule. `docs/guides/determinism.md` has the argument.
+//! What keeps one run from speaking for every schedule. See `docs/guides/determinism.md`.
 //!
 //! A run with no race proves the rest only if all that orders its accesses would do so again. This file
 //! has the doubts and the conditions on single instructions. `proof_barriers` has those on barriers

@@ -1,5 +1,5 @@
 //! `tcgen05.shift`, and the end of an MMA with `.ashift`. The manual does not say which lanes move;
-//! `docs/tmem.md` has the evidence.
+//! `docs/reference/tensor-cores.md` has the evidence.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! Which bytes a TMA tensor copy moves. `docs/tma.md` has the evidence.
+//! Which bytes a TMA tensor copy moves. `docs/reference/tma.md` has the evidence.
 
 use std::ops::Range;
 use std::sync::Arc;
