@@ -180,7 +180,7 @@ impl Parser<'_> {
                 let number = self.advance().and_then(|()| self.number("a file's number"))?;
                 let mut path = std::path::PathBuf::new();
                 while let Some(Token::String(part)) = self.token {
-                    path.push(part[1..part.len() - 1].replace("\\\\", "\\"));
+                    path.push(unescape(&part[1..part.len() - 1]));
                     self.advance()?;
                 }
                 while self.eat(b',')? {
@@ -341,5 +341,21 @@ impl Parser<'_> {
         }
         let name = Operand::Name(name.to_owned());
         Ok(if self.eat(b'+')? { Operand::Sum(name.into(), self.operand()?.into()) } else { name })
+    }
+}
+
+/// Compilers write each byte of a path that is not ASCII as three octal digits.
+fn unescape(text: &str) -> String {
+    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
+    loop {
+        let (byte, tail) = match rest {
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', tail @ ..] => {
+                ((a & 7) << 6 | (b & 7) << 3 | c & 7, tail)
+            }
+            [b'\\', byte @ (b'\\' | b'"'), tail @ ..] | [byte, tail @ ..] => (*byte, tail),
+            [] => return String::from_utf8_lossy(&bytes).into_owned(),
+        };
+        bytes.push(byte);
+        rest = tail;
     }
 }

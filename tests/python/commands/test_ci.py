@@ -46,7 +46,7 @@ RUNNER = "tilesim --target tpu-v5e"
 
 @pytest.fixture
 def project(tmp_path):
-    (folder := tmp_path / "project" / "my src").mkdir(parents=True)
+    (folder := tmp_path / "größe" / "my src").mkdir(parents=True)
     (folder.parent / ".git").mkdir()
     (folder / "test_k.py").write_text(KERNELS)
     (folder / "script.py").write_text(SCRIPT)
@@ -157,6 +157,8 @@ def test_a_new_caller_of_an_accepted_line_fails_every_test_that_launches_it(proj
     command = "pytest --emulate h100 --baseline b.json"
     status, text = run(project, f"{command} --update-baseline -k old")
     assert status == 0 and "1 added" in text, text
+    (entry,) = json.loads((project / "b.json").read_text())["findings"]
+    assert {place["file"] for side in entry["sides"] for place in side} == {"my src/test_k.py"}
     status, text = run(project, command)
     assert status == 1 and "2 failed, 1 passed" in text and "accepts 1 of 2" in text, text
 
