@@ -69,5 +69,5 @@ fn an_svg_has_a_box_for_each_chunk() {
 fn what_cannot_be_drawn_says_so() {
     Folder::new().piping(SPLAT, "explain -").assert_fails(3, "no swizzle");
     Folder::new().piping(&COPY.replace("f16", "f32"), "explain -").assert_fails(1, "swizzle-width");
-    Folder::new().piping(COPY, "run - --page x.html").assert_fails(2, "for launches");
+    Folder::new().piping(COPY, "run - --page x.html").assert_fails(2, "Options for a launch");
 }

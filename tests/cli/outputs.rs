@@ -135,7 +135,9 @@ fn streams_are_written_to() {
         assert!(folder.read("log") == [b"old", &plain[..]].concat(), "{writer}");
         assert!(folder.path("fifo").metadata().unwrap().file_type().is_fifo());
     }
-    folder().tilesim("explain c.json --json --svg /dev/stdout").assert_fails(2, "both take");
+    folder()
+        .tilesim("explain c.json --json --svg /dev/stdout")
+        .assert_fails(2, "both write to standard output");
 }
 
 #[test]
