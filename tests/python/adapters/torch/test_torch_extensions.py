@@ -55,7 +55,7 @@ def test_an_extension_runs_on_the_tensors_of_each_block(tmp_path, monkeypatch):
             assert raised.value.kind == kind and "shift_kernel" in str(raised.value)
             assert raised.value.file.endswith("cuda.cu")
         assert module.shift(torch.ones(4, device="cuda"), 0).tolist() == [1] * 4
-    with pytest.raises(RuntimeError, match="runs only there"):
+    with pytest.raises(RuntimeError, match="call it inside such a block"):
         module.shift(torch.ones(4), 0)
 
 
