@@ -21,9 +21,7 @@ from typing import Any
 import cloudpickle
 
 from tilesim._fuzz.pickling import Pickler
-
-Read = tuple[str, str, str | None]
-"""Either "file" or "variable", its name, and a digest of its value, if it has one."""
+from tilesim._fuzz.trial import Read
 
 _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _READ_BY_NATIVE_CODE = ("JAX_", "XLA_", "TRITON_", "TORCH", "PYTORCH_", "TILESIM_", "PYTHON", "LD_")

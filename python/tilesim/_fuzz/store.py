@@ -10,10 +10,10 @@ import uuid
 import warnings
 from typing import Any
 
-from tilesim._fuzz.sameness import Read, digest, fingerprint, still_holds
+from tilesim._fuzz.sameness import digest, fingerprint, still_holds
 from tilesim._fuzz.sandbox import environment
 from tilesim._fuzz.space import Config, Labels
-from tilesim._fuzz.trial import End
+from tilesim._fuzz.trial import End, Read
 
 REPLAY_VARIABLE = "TILESIM_REPLAY"
 _CASE_VERSION = 1

@@ -15,10 +15,12 @@ import numpy as np
 
 from tilesim._findings import Finding, KernelError, KernelWarning, Unsupported
 from tilesim._fuzz.frameworks import Jax, Torch, epsilon, framework_of, to_numpy
-from tilesim._fuzz.sameness import Read
 from tilesim._fuzz.space import Config
 from tilesim._imports import when_imported
 from tilesim._run import Run, emulate
+
+Read = tuple[str, str, str | None]
+"""Either "file" or "variable", its name, and a digest of its value, if it has one."""
 
 _CHECKS = ValueError, NotImplementedError, AssertionError
 _MATMUL = re.compile(r"tpu\.matmul|wgmma\.mma|tcgen05\.mma|mma\.sync")

@@ -5,6 +5,8 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -78,3 +80,13 @@ def test_each_kind_of_gap_is_noticed():
     assert undocumented(Bare) == ["Bare", "method", "computed", "cached", "made", "field"]
     assert undocumented(Heir) == ["Heir"]
     assert undocumented(function) == ["function"]
+
+
+def test_every_name_loads_without_an_extra():
+    code = (
+        "import sys; sys.modules.update(dict.fromkeys(['cloudpickle', 'jax', 'torch', 'triton']))\n"
+        "from tilesim import *\n"
+        "fuzz(print, {'n': [1]}, print, 'h100')"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stderr.endswith("`pip install cloudpickle`\n"), done.stderr
