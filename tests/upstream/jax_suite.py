@@ -69,5 +69,5 @@ def pytest_runtest_call(item: Any) -> Generator[None]:
         yield
     except tilesim.KernelError:
         source = inspect.getsource(inspect.unwrap(item.function))
-        if not re.search(r"assertRaises\(\s*jax.errors.JaxRuntimeError", source):
+        if not re.search(r"assertRaises(Regex)?\(\s*jax.errors.JaxRuntimeError", source):
             raise
