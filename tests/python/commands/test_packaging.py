@@ -15,6 +15,7 @@ def test_cargo_reads_the_source_distribution(tmp_path):
         assert not any("/golden/" in name for name in files.getnames())
         files.extractall(tmp_path, filter="data")
     (manifest,) = tmp_path.glob("*/python/Cargo.toml")
-    command = ["cargo", "metadata", "--no-deps", "--format-version=1", "--manifest-path", manifest]
+    # Unlike `cargo metadata`, it refuses a manifest that names a missing target, as a build does.
+    command = ["cargo", "fetch", "--locked", "--manifest-path", manifest]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
