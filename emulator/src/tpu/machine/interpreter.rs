@@ -12,7 +12,7 @@ use super::Context;
 use super::wait::{Polling, Until, Wait};
 use crate::random::Random;
 use crate::tpu::events::{Event, Frame, Observer, Rows, Safepoint, Transfer, locate};
-use crate::tpu::memory::{Index, Memory, Overread, View, host_limit_bytes, lanes_for};
+use crate::tpu::memory::{Index, Memory, Overread, View, host_limit_bytes};
 use crate::tpu::units::mxu::MatrixUnits;
 use crate::tpu::units::{Bus, compute, dma, indirect, print};
 use crate::{EXPLORING_SEEDS, Fault, Kind, Stop, printed};
@@ -368,9 +368,7 @@ impl<'p> Interpreter<'p> {
                 let list = self.view(reference);
                 bus.memory.check_bounds(list, None, "a DMA's read")?;
                 bus.emit(Event::Indexed { site, list });
-                let mut lanes = lanes_for(list, 0)?;
-                bus.memory.read(list, &mut lanes)?;
-                (lanes, Some(list))
+                (bus.memory.lanes(list)?, Some(list))
             }
         };
         let ignored = how.ignored.map(|slot| self.scalar(slot));

@@ -309,6 +309,16 @@ impl<'a> Memory<'a> {
         gather(self.bytes(view.allocation), view, lanes);
         Ok(())
     }
+    /// A [`read`](Self::read) into new lanes, if the process has room for them.
+    pub fn lanes(&self, view: &View) -> Result<Vec<u32>, Fault> {
+        let mut lanes = lanes_for(view, 0)?;
+        self.read(view, &mut lanes).map(|()| lanes)
+    }
+    /// For an observer, which cannot fail: the lanes of a view, or none if it is out of bounds.
+    pub fn contents(&self, view: &View) -> Vec<u32> {
+        let mut lanes = vec![0; view.elements() as usize];
+        self.read(view, &mut lanes).map_or(Vec::new(), |()| lanes)
+    }
 
     /// For a [`read`](Self::read) that was refused with `fault`: reads what is within the bounds,
     /// and poisons the other lanes. The chip checks no load of its own memory.

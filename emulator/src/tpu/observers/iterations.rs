@@ -1,5 +1,6 @@
 //! Checks that no iteration of a `parallel_loop` depends on another through memory.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -47,12 +48,6 @@ pub(super) struct Iterations {
     replaced: Vec<u32>,
 }
 
-/// Empty if it is out of bounds.
-fn lanes(view: &View, memory: &Memory) -> Vec<u32> {
-    let mut lanes = vec![0; view.elements() as usize];
-    memory.read(view, &mut lanes).map_or(Vec::new(), |()| lanes)
-}
-
 impl Iterations {
     pub fn new(run: &Reporter) -> Option<Box<Self>> {
         let loops = (0..run.topology.cores()).map(|_| Vec::new()).collect();
@@ -74,7 +69,7 @@ impl Iterations {
                 uses.for_each(|mut uses| uses.clear(&mut run.budget));
             }
             Op::Store { place, .. } if !loops.is_empty() => {
-                self.replaced = lanes(&frame.locate(place), memory)
+                self.replaced = memory.contents(&frame.locate(place))
             }
             _ => {}
         }
@@ -95,10 +90,9 @@ impl Iterations {
             Event::Stored { site, view, mask, manner, .. } => {
                 let how =
                     if let Manner::Atomic(op, _) = manner { Use::Add(op) } else { Use::Write };
+                let stored = LazyCell::new(|| memory.contents(view));
                 let is_kept = |part: Range<usize>| {
-                    self.replaced
-                        .get(part.clone())
-                        .is_some_and(|old| lanes(view, memory).get(part) == Some(old))
+                    self.replaced.get(part.clone()).is_some_and(|old| stored.get(part) == Some(old))
                 };
                 touch(loops, (site, how), view, mask.map(|mask| mask.1), is_kept, run);
             }

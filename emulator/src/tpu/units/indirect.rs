@@ -5,7 +5,7 @@ use tilesim_isa::tpu::{Binary, Compute};
 
 use super::{Bus, compute, dma};
 use crate::tpu::events::{Observer, Rows, Transfer};
-use crate::tpu::memory::{Memory, View, lanes_for};
+use crate::tpu::memory::{Memory, View};
 use crate::{Fault, Kind};
 
 /// `rows` are those of `transfer`.
@@ -57,13 +57,8 @@ pub(in crate::tpu) fn start(
     result
 }
 
-fn read(memory: &Memory, view: &View) -> Result<Vec<u32>, Fault> {
-    let mut lanes = lanes_for(view, 0)?;
-    memory.read(view, &mut lanes).map(|()| lanes)
-}
-
 fn add(memory: &mut Memory, op: Binary, from: &View, to: &View) -> Result<(), Fault> {
-    let (mut sums, terms) = (read(memory, to)?, read(memory, from)?);
+    let (mut sums, terms) = (memory.lanes(to)?, memory.lanes(from)?);
     compute::apply(&Compute::Binary(op), &mut sums, &[&terms], &mut Vec::new());
     memory.write(to, &sums, None)
 }
@@ -71,7 +66,7 @@ fn add(memory: &mut Memory, op: Binary, from: &View, to: &View) -> Result<(), Fa
 /// No source says in what order the rows of a scatter land, nor that its own sums are atomic.
 fn check_repeats(memory: &Memory, transfer: &Transfer, rows: Rows) -> Result<(), Fault> {
     let mut positions = FxHashMap::default();
-    let row = |position| read(memory, &transfer.source.slice([(position, 1, 1)]));
+    let row = |position| memory.lanes(&transfer.source.slice([(position, 1, 1)]));
     for (position, &index) in (0..).zip(rows.indices) {
         let Some((index, earlier)) =
             index.and_then(|it| Some((it, positions.insert(it, position)?)))

@@ -90,10 +90,7 @@ fn watch_operand(device: u32, parameter: usize, operand: Operand, run: &Reporter
 
 /// For each lane, whether a DMA will alter what its target holds.
 fn changes(source: &View, target: &View, memory: &Memory) -> Vec<bool> {
-    let [new, old] = [source, target].map(|view| {
-        let mut lanes = vec![0; view.elements() as usize];
-        memory.read(view, &mut lanes).map_or(Vec::new(), |()| lanes)
-    });
+    let [new, old] = [source, target].map(|view| memory.contents(view));
     new.iter().zip(old).map(|(&new, old)| new != old).collect()
 }
 
